@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(lockstep VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Checked collectives and PPO math for distributed RLHF trainers")
+
+include(GNUInstallDirs)
+
+add_library(lockstep INTERFACE)
+add_library(lockstep::lockstep ALIAS lockstep)
+target_include_directories(lockstep INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(lockstep INTERFACE cxx_std_20)
+# CMake 3.25.1 does not know CUDA C++20, and would leave nvcc at C++17.
+target_compile_options(lockstep INTERFACE
+  $<$<AND:$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>,$<NOT:$<STREQUAL:$<TARGET_PROPERTY:CUDA_STANDARD>,23>>>:-std=c++20>)
+target_link_options(lockstep INTERFACE $<HOST_LINK:-pthread>)
+
+option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep's examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_BUILD_TESTS "Build lockstep's tests" OFF)
+option(LOCKSTEP_BUILD_BENCHMARKS "Build lockstep's benchmarks, which need Google Benchmark" OFF)
+option(LOCKSTEP_INSTALL "Install lockstep's headers and CMake package" ${PROJECT_IS_TOP_LEVEL})
+
+if(LOCKSTEP_INSTALL)
+  include(cmake/install.cmake)
+endif()
+if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS OR LOCKSTEP_BUILD_BENCHMARKS)
+  include(cmake/programs.cmake)
+endif()
+if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS)
+  add_subdirectory(examples)
+endif()
+if(LOCKSTEP_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(LOCKSTEP_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,17 @@
+# Settings for lockstep's own examples, tests and benchmarks. None of them reaches a user's targets.
+option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build of lockstep's own programs on a warning" OFF)
+
+add_library(lockstep_program INTERFACE)
+target_link_libraries(lockstep_program INTERFACE lockstep::lockstep)
+target_compile_options(lockstep_program INTERFACE
+  -Wall -Wextra -Wpedantic -Wconversion -Wshadow
+  $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>
+  # With no build type, plain -O2: the kernels choose their instruction set at run time.
+  $<$<CONFIG:>:-O2>)
+
+# lockstep_add_program(<target> <source>...)
+function(lockstep_add_program target)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE lockstep_program)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF)
+endfunction()

@@ -1,0 +1,1 @@
+# The PPO tutorial and the failure examples.

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "lockstep/comm/outcome.hpp"
+
+namespace lockstep {
+
+/// Runs `body` as `ranks` ranks, one thread each, and returns when all have ended.
+///
+/// If a rank throws or aborts, the others' collectives throw `peer_failure`, and this call throws
+/// the first cause itself. Errors that every rank catches are not thrown again.
+inline void run_threads(integer ranks, const rank_function& body,
+                        const communicator_options& options = {},
+                        call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"run_threads", site};
+  const int size = require_rank_count(call, ranks);
+  const patience limits(call, options);
+  const auto shared = std::make_shared<const board>(call, size);
+  std::vector<std::exception_ptr> outcomes(to_size(size));
+  std::vector<std::thread> threads;
+  threads.reserve(outcomes.size());
+  for (int rank = 0; rank < size; ++rank) {
+    std::exception_ptr& outcome = outcomes[to_size(rank)];
+    try {
+      threads.emplace_back([&, rank] { outcome = run_started_rank(shared, rank, limits, body); });
+    } catch (const std::exception& cause) {
+      outcome = std::make_exception_ptr(call.make<launch_error>(
+          text("cannot start a thread for rank ", rank, ": ", cause.what(), "; use fewer ranks")));
+      shared->blame(rank, rank, "its thread could not be started");
+      break;
+    }
+  }
+  for (std::thread& thread : threads) thread.join();
+  throw_first_cause(*shared, outcomes);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+// What lockstep needs of the compiler, and the few macros that every folder uses.
+#pragma once
+
+#if __cplusplus < 202002L
+#error "lockstep needs C++20: pass -std=c++20, or link the CMake target lockstep::lockstep"
+#endif
+
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "lockstep's exact sums and NaN checks need IEEE arithmetic: add -fno-fast-math for this file"
+#endif
+
+#define LOCKSTEP_INLINE __attribute__((always_inline)) inline
+#define LOCKSTEP_INLINE_LAMBDA __attribute__((always_inline))
+#define LOCKSTEP_COLD __attribute__((cold, noinline)) inline
+
+// The inline namespace of the kernels and their callers. A target attribute adds to the command
+// line, so without it the linker could keep an "AVX2" kernel from a file built for AVX-512.
+// Types that users hold stay outside, so that they can cross between such files.
+#if defined(__AVX512F__)
+#define LOCKSTEP_BUILD built_for_avx512
+#elif defined(__AVX2__)
+#define LOCKSTEP_BUILD built_for_avx2
+#else
+#define LOCKSTEP_BUILD built_for_any
+#endif

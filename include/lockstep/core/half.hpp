@@ -1,0 +1,102 @@
+// The two 16-bit floating-point storage types. Arithmetic on them happens in float.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <type_traits>
+
+#include "lockstep/core/config.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// Rounds toward zero and sets the last bit if anything was lost. A second rounding to a narrower
+/// format then gives what one direct rounding would.
+template <class Number>
+constexpr float round_to_odd_float(Number number) noexcept {
+  if constexpr (std::is_same_v<Number, float>) {
+    return number;
+  } else {
+    using exact_type = std::conditional_t<std::is_same_v<Number, double>, double, long double>;
+    const auto exact = static_cast<exact_type>(number);
+    const auto nearest = static_cast<float>(exact);
+    const auto kept = static_cast<exact_type>(nearest);
+    if (!(kept < exact || kept > exact)) return nearest;
+    const bool rounded_away = (kept > exact) == (exact > 0);
+    return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - rounded_away) | 1U);
+  }
+}
+
+constexpr std::uint32_t shift_to_nearest_even(std::uint32_t bits, std::uint32_t shift) noexcept {
+  return (bits + (1U << (shift - 1)) - 1 + ((bits >> shift) & 1U)) >> shift;
+}
+
+inline constexpr std::uint32_t float_magnitude_bits = 0x7fffffff;
+inline constexpr std::uint32_t float_infinity_bits = 0x7f800000;
+
+struct bf16_format {
+  static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
+    const bool is_nan = (bits & float_magnitude_bits) > float_infinity_bits;
+    return is_nan ? (bits >> 16) | 0x40U : shift_to_nearest_even(bits, 16);
+  }
+  static constexpr std::uint32_t widen(std::uint32_t bits) noexcept { return bits << 16; }
+};
+
+struct f16_format {
+  static constexpr std::uint32_t bias_gap = (127 - 15) << 23;
+
+  static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
+    const std::uint32_t sign = (bits >> 16) & 0x8000U;
+    const std::uint32_t magnitude = bits & float_magnitude_bits;
+    const std::uint32_t exponent = magnitude >> 23;
+    if (magnitude > float_infinity_bits) return sign | 0x7e00U | ((magnitude >> 13) & 0x3ffU);
+    if (exponent > 127 + 15) return sign | 0x7c00U;
+    if (exponent >= 127 - 14) return sign | shift_to_nearest_even(magnitude - bias_gap, 13);
+    if (exponent < 127 - 25) return sign;
+    return sign | shift_to_nearest_even((magnitude & 0x7fffffU) | 0x800000U, 126 - exponent);
+  }
+
+  static constexpr std::uint32_t widen(std::uint32_t bits) noexcept {
+    const std::uint32_t sign = (bits & 0x8000U) << 16;
+    const std::uint32_t magnitude = bits & 0x7fffU;
+    if (magnitude > 0x7c00U) return sign | 0x7fc00000U | (magnitude << 13);
+    if (magnitude == 0x7c00U) return sign | float_infinity_bits;
+    if (magnitude >= 0x400U) return sign | ((magnitude << 13) + bias_gap);
+    return sign | std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  }
+};
+
+}  // namespace detail
+
+/// A 16-bit float: `bf16` or `f16`. Any number converts to it by one rounding to nearest, ties to
+/// even; NaN stays NaN and overflow gives infinity. It converts to float exactly.
+template <class Format>
+class half_float {
+ public:
+  half_float() = default;
+
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  constexpr half_float(Number number) noexcept
+      : bits_(static_cast<std::uint16_t>(
+            Format::narrow(std::bit_cast<std::uint32_t>(detail::round_to_odd_float(number))))) {}
+
+  constexpr operator float() const noexcept { return std::bit_cast<float>(Format::widen(bits_)); }
+
+  /// The number with this IEEE-style encoding.
+  static constexpr half_float from_bits(std::uint16_t bits) noexcept {
+    half_float number{};
+    number.bits_ = bits;
+    return number;
+  }
+
+  [[nodiscard]] constexpr std::uint16_t bits() const noexcept { return bits_; }
+
+ private:
+  std::uint16_t bits_;
+};
+
+using bf16 = half_float<detail::bf16_format>;  ///< bfloat16: float's range, 8 significant bits.
+using f16 = half_float<detail::f16_format>;    ///< IEEE binary16: up to 65504, 11 significant bits.
+
+}  // namespace lockstep

@@ -1,0 +1,74 @@
+// A tally is a statistic that threads and ranks can merge in any order with the same result.
+//
+// It is a struct of int64 words with a member `sums` (exact sums and counts, merged by adding) and
+// optionally, after it, a member `peaks` (merged by taking the larger). All zeros means empty.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "lockstep/core/exact_sum.hpp"
+
+namespace lockstep::detail {
+
+/// The least and greatest float seen, as keys that order like the floats and exceed zero.
+class float_range {
+ public:
+  /// An empty range, with `low` above `high`, changes nothing.
+  void include(float low, float high) noexcept {
+    if (!(low <= high)) return;
+    if (key(-low) > negated_low_) negated_low_ = key(-low);
+    if (key(high) > high_) high_ = key(high);
+  }
+
+  /// Both are 0 if nothing was included.
+  [[nodiscard]] double low() const noexcept { return high_ == 0 ? 0 : -number(negated_low_); }
+  [[nodiscard]] double high() const noexcept { return high_ == 0 ? 0 : number(high_); }
+
+ private:
+  static constexpr std::uint32_t sign_bit = 0x80000000U;
+
+  static std::int64_t key(float value) noexcept {
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    return (bits & sign_bit) != 0 ? ~bits : bits | sign_bit;
+  }
+
+  static double number(std::int64_t key) noexcept {
+    const auto bits = static_cast<std::uint32_t>(key);
+    return std::bit_cast<float>((bits & sign_bit) != 0 ? bits ^ sign_bit : ~bits);
+  }
+
+  std::int64_t negated_low_ = 0;
+  std::int64_t high_ = 0;
+};
+
+/// How a tally's bytes divide into added and maximised words.
+struct tally_layout {
+  std::size_t sum_bytes;
+  std::size_t bytes;
+};
+
+template <class Tally>
+constexpr tally_layout layout_of_tally() noexcept {
+  static_assert(std::has_unique_object_representations_v<Tally> && sizeof(Tally) % 8 == 0);
+  return {sizeof(Tally::sums), sizeof(Tally)};
+}
+
+inline void merge_tally(tally_layout layout, void* into, const void* from) noexcept {
+  using word [[gnu::may_alias]] = std::int64_t;
+  auto* __restrict const ours = static_cast<word*>(into);
+  const auto* __restrict const theirs = static_cast<const word*>(from);
+  std::size_t i = 0;
+  for (; i < layout.sum_bytes / 8; ++i) ours[i] += theirs[i];
+  for (; i < layout.bytes / 8; ++i) ours[i] = ours[i] < theirs[i] ? theirs[i] : ours[i];
+}
+
+/// A mean that is 0 over nothing.
+constexpr double mean_of(double sum, std::int64_t count) noexcept {
+  return count == 0 ? 0 : sum / static_cast<double>(count);
+}
+
+}  // namespace lockstep::detail

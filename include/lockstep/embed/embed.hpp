@@ -1,0 +1,107 @@
+// Table lookups in which every index is bounded.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "lockstep/embed/bounded_indices.hpp"
+#include "lockstep/embed/embed_cpu.hpp"
+
+namespace lockstep {
+namespace detail {
+
+template <class Space, use Use>
+using table_field = field<Space, holds::reals, per::table_row, Use>;
+template <class Space, use Use>
+using vectors_field = field<Space, holds::reals, per::token_feature, Use>;
+
+}  // namespace detail
+
+template <class Space = host>
+struct embed_args {
+  detail::bounded_input<Space> indices;
+  /// A masked position gets zeros, whatever its index.
+  detail::optional_field<detail::mask_input<Space>> mask = {};
+  detail::vectors_field<Space, detail::use::write>
+      out;                          ///< float, bf16 or f16, whatever the table is.
+  std::string_view name = "table";  ///< What errors call the table.
+};
+
+template <class Space = host>
+struct embed_grad_args {
+  detail::bounded_input<Space> indices;
+  detail::optional_field<detail::mask_input<Space>> mask = {};  ///< A masked position adds nothing.
+  detail::vectors_field<Space, detail::use::read> grad_out;  ///< The gradient of `embed`'s `out`.
+  std::optional<integer> padding_index = {};                 ///< A row that gets no gradient.
+  bool accumulate = false;          ///< Add to the table's gradient, instead of overwriting it all.
+  std::string_view name = "table";  ///< What errors call the table.
+};
+
+namespace detail::inline LOCKSTEP_BUILD {
+
+template <class Table, class Args, class Vectors>
+embed_job check_embedding(const context& call, const char* table_name, const Table& table,
+                          const Args& args, const char* vectors_name, const Vectors& vectors) {
+  const any_view& rows = usable(call, table_name, table);
+  if (rows.rank() != 2 || table.cu_seqlens) {
+    call.refuse_shape(table_name, rows.shape_text(), "needs axes", "(any axis, feature)",
+                      "reshape it");
+  }
+  row_checker check(call);
+  const token_array indices = check.take("indices", args.indices);
+  const embed_job job{{check.rows(), indices, check.take("mask", args.mask)},
+                      rows,
+                      check.take(vectors_name, vectors)};
+  check.keep_apart(table_name, rows, Table::demanded.usage);
+  if (job.vectors.inner != job.width()) {
+    call.refuse_shape(vectors_name, vectors.values.shape_text(), text(table_name, " is"),
+                      rows.shape_text(), "give both the same number of features");
+  }
+  args.indices.require_below(call, "indices", job.indices, args.name, job.table_rows());
+  return job;
+}
+
+}  // namespace detail::inline LOCKSTEP_BUILD
+
+inline namespace LOCKSTEP_BUILD {
+
+/// Copies the table's row for each index.
+///
+///   table (any axis, feature), indices (batch, seq) -> out (batch, seq, feature)
+///
+/// Throws `index_error`, before writing anything, for the first live index outside the table.
+template <executor Exec>
+void embed(Exec& exec, const detail::table_field<detail::space_of<Exec>, detail::use::read>& table,
+           const embed_args<detail::space_of<Exec>>& args, call_site site = call_site::here()) {
+  using namespace detail;
+  gather_vectors(engine_of(exec),
+                 check_embedding({"embed", site}, "table", table, args, "out", args.out));
+}
+
+/// The gradient of `embed` with respect to its table.
+///
+///   indices (batch, seq), grad_out (batch, seq, feature) -> grad_table (any axis, feature)
+///
+/// Each row is summed in float, in token order, and rounded once, so every run and every number of
+/// threads gives the same bits. Throws `index_error` as `embed` does.
+template <executor Exec>
+void embed_grad(Exec& exec,
+                const detail::table_field<detail::space_of<Exec>, detail::use::write>& grad_table,
+                const embed_grad_args<detail::space_of<Exec>>& args,
+                call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"embed_grad", site};
+  embed_job job = check_embedding(call, "grad_table", grad_table, args, "grad_out", args.grad_out);
+  if (args.padding_index) {
+    const std::int64_t padding = *args.padding_index;
+    if (padding < 0 || padding >= job.table_rows()) {
+      call.refuse("padding_index", text(padding),
+                  text("give a row of '", args.name, "', from 0 to ", job.table_rows() - 1));
+    }
+    job.indices.ignored = padding;
+  }
+  scatter_gradients(call, engine_of(exec), job, args.accumulate);
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

@@ -1,0 +1,151 @@
+// The CPU kernels of the embedding and its gradient.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+
+#include "lockstep/embed/index_check.hpp"
+#include "lockstep/exec/cpu_copy.hpp"
+#include "lockstep/exec/cpu_engine.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+struct embed_job {
+  live_indices indices;
+  const any_view& table;
+  token_array vectors;  ///< The output, or its gradient.
+
+  [[nodiscard]] std::int64_t table_rows() const noexcept { return table.extents()[0]; }
+  [[nodiscard]] std::int64_t width() const noexcept { return table.extents()[1]; }
+
+  [[nodiscard]] element_run table_row(std::int64_t index) const noexcept {
+    return {bytes_of(table) + index * table.strides()[0] * size_of(table.type()), table.type(),
+            table.strides()[1]};
+  }
+  [[nodiscard]] element_run vector_at(std::byte* data) const noexcept {
+    return {data, vectors.type, vectors.inner_stride};
+  }
+};
+
+template <class Engine>
+void gather_vectors(Engine& engine, const embed_job& job) {
+  const std::int64_t tokens = job.indices.rows.tokens;
+  const std::int64_t bytes = tokens * job.width() * size_of(job.vectors.type);
+  if (bytes == 0) return;
+  const stores mode = stores_for(bytes);
+  const int workers = engine.workers_for(tokens, 0.1 * static_cast<double>(bytes));
+  engine.parallel_for(tokens, workers, [&](std::int64_t begin, std::int64_t end, int) {
+    job.indices.rows.for_each_token(
+        begin, end, [&](const row_span& row, std::int64_t column, auto) {
+          const element_run to = job.vector_at(job.vectors.at(row, column));
+          const auto index = job.indices.at(row, column);
+          if (!index) return zero_run(engine.level(), to, job.width(), mode);
+          element_run from = job.table_row(*index);
+          // No hardware prefetcher can guess the next row.
+          const auto next = column + 1 < row.length ? job.indices.at(row, column + 1) : index;
+          from.lookahead = job.table_row(next.value_or(*index)).data - from.data;
+          copy_run(engine.level(), to, from, job.width(), mode);
+        });
+    finish_streaming();
+  });
+}
+
+struct add_kernel {
+  template <class V, class T>
+  static LOCKSTEP_INLINE void run(float* sum, const T* from, std::int64_t count,
+                                  std::int64_t lookahead) {
+    std::int64_t at = 0;
+    for (; at + lane_count <= count; at += lane_count) {
+      prefetch(from + at, lookahead);
+      (V::load(sum + at) + V::load(from + at)).store(sum + at);
+    }
+    for (; at < count; ++at) sum[at] += static_cast<float>(from[at]);
+  }
+};
+
+template <class = void>
+void add_run(simd_level level, float* sum, element_run from, std::int64_t count) noexcept {
+  visit_real(from.type, [&]<class T>(T) {
+    const auto* const source = reinterpret_cast<const T*>(from.data);
+    if (from.stride == 1) return run_kernel<add_kernel>(level, sum, source, count, from.lookahead);
+    for (std::int64_t at = 0; at < count; ++at)
+      sum[at] += static_cast<float>(source[at * from.stride]);
+  });
+}
+
+/// The live tokens' gradients, grouped by index and otherwise in token order.
+class tokens_by_index {
+ public:
+  tokens_by_index(const context& call, workspace& memory, const embed_job& job) {
+    const row_layout& rows = job.indices.rows;
+    starts_ =
+        memory.reserve<std::int64_t>(call, checked_add(call, job.table_rows(), rows.tokens + 3));
+    offsets_ = starts_ + job.table_rows() + 2;
+    std::fill(starts_, offsets_, 0);
+    const auto for_each_live = [&](auto visit) {
+      rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto) {
+        const auto index = job.indices.at(row, column);
+        if (index) visit(*index, job.vectors.at(row, column) - job.vectors.data);
+      });
+    };
+    // A counting sort. Counts go two places up, so that filling leaves each start in its own place.
+    for_each_live([&](std::int64_t index, std::int64_t) { ++starts_[index + 2]; });
+    std::partial_sum(starts_, offsets_, starts_);
+    for_each_live(
+        [&](std::int64_t index, std::int64_t offset) { offsets_[starts_[index + 1]++] = offset; });
+    offsets_[start(job.table_rows())] = 0;
+  }
+
+  [[nodiscard]] std::int64_t start(std::int64_t index) const noexcept { return starts_[index]; }
+
+  [[nodiscard]] element_run gradient(const embed_job& job, std::int64_t place) const noexcept {
+    element_run run = job.vector_at(job.vectors.data + offsets_[place]);
+    run.lookahead = offsets_[place + 1] - offsets_[place];
+    return run;
+  }
+
+ private:
+  std::int64_t* starts_;
+  std::int64_t* offsets_;
+};
+
+/// Each row of the table is summed by one thread, in token order, and written once.
+template <class Engine>
+void scatter_gradients(const context& call, Engine& engine, const embed_job& job, bool accumulate) {
+  if (job.table.size() == 0) return;
+  const tokens_by_index tokens(call, engine.staging, job);
+  const stores mode = accumulate ? stores::cached : stores_for(job.table.size_bytes());
+  const std::int64_t rows_moved =
+      tokens.start(job.table_rows()) + (accumulate ? 0 : job.table_rows());
+  const int workers = engine.workers_for(
+      job.table_rows(), 0.3 * static_cast<double>(rows_moved) * static_cast<double>(job.width()));
+  const worker_blocks sums(call, engine.scratch, workers,
+                           checked_multiply(call, job.width(), sizeof(float)));
+  const simd_level level = engine.level();
+  engine.parallel_for(job.table_rows(), workers,
+                      [&](std::int64_t begin, std::int64_t end, int worker) {
+                        auto* const sum = sums.of<float>(worker);
+                        for (std::int64_t index = begin; index < end; ++index) {
+                          const std::int64_t first = tokens.start(index);
+                          const std::int64_t count = tokens.start(index + 1) - first;
+                          const element_run to = job.table_row(index);
+                          if (count == 0) {
+                            if (!accumulate) zero_run(level, to, job.width(), mode);
+                          } else if (count == 1 && !accumulate) {
+                            copy_run(level, to, tokens.gradient(job, first), job.width(), mode);
+                          } else {
+                            std::fill_n(sum, job.width(), 0.0F);
+                            for (std::int64_t i = 0; i < count; ++i) {
+                              add_run(level, sum, tokens.gradient(job, first + i), job.width());
+                            }
+                            if (accumulate) add_run(level, sum, to, job.width());
+                            copy_run(level, to, run_of(sum), job.width(), mode);
+                          }
+                        }
+                        finish_streaming();
+                      });
+}
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

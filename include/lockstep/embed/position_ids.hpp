@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/tensor/row_checker.hpp"
+
+namespace lockstep {
+
+template <class Space = host>
+struct position_ids_args {
+  detail::mask_input<Space> mask;  ///< The attention mask.
+  detail::field<Space, detail::holds::indices, detail::per::token, detail::use::write> positions;
+  /// What masked places get. By default, the position of the last live token before them, else 0.
+  std::optional<integer> fill = {};
+};
+
+namespace detail {
+
+inline void write_positions(cpu_engine& /*engine*/, const row_layout& rows, const token_array& mask,
+                            const token_array& positions, std::optional<integer> fill) noexcept {
+  std::int64_t seen = 0;
+  rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto) {
+    const bool live = mask.is_live(row, column);
+    seen = (column == 0 ? 0 : seen) + (live ? 1 : 0);
+    const std::int64_t position =
+        !live && fill ? std::int64_t{*fill} : std::max<std::int64_t>(seen - 1, 0);
+    if (positions.type == dtype::i64) {
+      *positions.at<std::int64_t>(row, column) = position;
+    } else {
+      *positions.at<std::int32_t>(row, column) = static_cast<std::int32_t>(position);
+    }
+  });
+}
+
+}  // namespace detail
+
+/// Numbers each row's live tokens from 0, so that padding on either side moves no token.
+///
+///   mask (batch, seq) -> positions (batch, seq), int32 or int64
+///
+/// By default a masked place gets a position that is in range wherever the live ones are.
+template <executor Exec>
+void position_ids(Exec& exec, const position_ids_args<detail::space_of<Exec>>& args,
+                  call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"position_ids", site};
+  row_checker check(call);
+  const token_array positions = check.take("positions", args.positions);
+  const token_array mask = check.take("mask", args.mask);
+  const std::int64_t fill = require_at_least(call, "fill", args.fill.value_or(0), 0);
+  const std::int64_t largest = std::max(fill, check.rows().longest - 1);
+  if (positions.type == dtype::i32 && largest > INT32_MAX) {
+    call.refuse("positions", "int32", text("it must hold ", largest, ", so give int64"));
+  }
+  write_positions(engine_of(exec), check.rows(), mask, positions, args.fill);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,107 @@
+// What CPU kernels run on: an instruction set, threads and a workspace.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "lockstep/core/aligned_memory.hpp"
+#include "lockstep/exec/simd_level.hpp"
+#include "lockstep/exec/thread_pool.hpp"
+
+namespace lockstep::detail {
+
+/// Memory that is kept from call to call, so that the steady state allocates nothing.
+class workspace {
+ public:
+  /// At least `count` uninitialised elements. What an earlier call returned may be gone.
+  template <class T = std::byte>
+  T* reserve(const context& call, std::int64_t count) {
+    const std::int64_t bytes = checked_multiply(call, count, std::int64_t{sizeof(T)});
+    if (bytes > bytes_) {
+      memory_ = {};
+      bytes_ = 0;
+      memory_ = {call, bytes};
+      bytes_ = bytes;
+    }
+    return reinterpret_cast<T*>(memory_.data());
+  }
+
+  [[nodiscard]] std::int64_t bytes() const noexcept { return bytes_; }
+
+ private:
+  aligned_memory memory_;
+  std::int64_t bytes_ = 0;
+};
+
+/// One block of the workspace for each worker, on cache lines of its own.
+class worker_blocks {
+ public:
+  worker_blocks(const context& call, workspace& memory, int workers, std::int64_t bytes_each)
+      : step_(checked_round_up(call, bytes_each, 128)),
+        first_(memory.reserve(call, checked_multiply(call, step_, workers))) {}
+
+  template <class T = std::byte>
+  [[nodiscard]] T* of(int worker) const noexcept {
+    return reinterpret_cast<T*>(first_ + worker * step_);
+  }
+
+ private:
+  std::int64_t step_;
+  std::byte* first_;
+};
+
+class cpu_engine {
+ public:
+  cpu_engine(simd_level level, int threads) noexcept : level_(level), threads_(threads) {}
+
+  [[nodiscard]] simd_level level() const noexcept { return level_; }
+  [[nodiscard]] int threads() const noexcept { return threads_; }
+
+  /// How many threads pay for `items` independent pieces that take about `nanoseconds` in all.
+  [[nodiscard]] int workers_for(std::int64_t items, double nanoseconds) const noexcept {
+    constexpr double cost_of_waking = 100e3;
+    return items < 2 || nanoseconds < cost_of_waking ? 1 : threads_;
+  }
+
+  /// Calls `body(begin, end, worker)` on ranges that cover [0, items). `body` must not throw, and
+  /// its results must not depend on the ranges.
+  template <class Body>
+  void parallel_for(std::int64_t items, int workers, const Body& body) {
+    if (workers == 1) return items > 0 ? body(std::int64_t{0}, items, 0) : void();
+    struct job {
+      const Body& body;
+      std::int64_t items;
+      std::int64_t step;
+    };
+    // Several chunks a thread even out rows of unequal cost.
+    const job shared{body, items, ceil_div(items, std::int64_t{8} * workers)};
+    const auto run_chunk = [](const void* erased, std::int64_t chunk, int worker) noexcept {
+      const job& mine = *static_cast<const job*>(erased);
+      mine.body(chunk * mine.step, std::min(mine.items, (chunk + 1) * mine.step), worker);
+    };
+    pool().run(ceil_div(items, shared.step), run_chunk, &shared);
+  }
+
+  workspace scratch;  ///< For one kernel.
+  workspace staging;  ///< For what a call keeps across its kernels.
+
+ private:
+  struct destroy_unless_inherited {
+    void operator()(thread_pool* pool) const noexcept {
+      if (!pool->is_inherited()) delete pool;
+    }
+  };
+
+  thread_pool& pool() {
+    if (!pool_ || pool_->is_inherited()) pool_.reset(new thread_pool(threads_ - 1));
+    return *pool_;
+  }
+
+  simd_level level_;
+  int threads_;
+  std::unique_ptr<thread_pool, destroy_unless_inherited> pool_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,251 @@
+// Row programs (row_job.hpp) on the CPU.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <new>
+#include <utility>
+
+#include "lockstep/core/tally.hpp"
+#include "lockstep/exec/cpu_copy.hpp"
+#include "lockstep/exec/cpu_engine.hpp"
+#include "lockstep/exec/cpu_mask.hpp"
+#include "lockstep/exec/row_job.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+/// A row's live span as dense floats, which is all that kernels see.
+struct dense_row {
+  live_span span;
+  std::uint64_t* mask_bits = nullptr;
+  const float* inputs[row_job::most_inputs] = {};
+  float* outputs[row_job::most_outputs] = {};
+};
+
+/// Calls `body(i)` for i from 0 to before `Count`, unrolled so that arrays stay in registers.
+template <int Count, class Body>
+LOCKSTEP_INLINE void unrolled(const Body& body) noexcept {
+  if constexpr (Count > 0) {
+    unrolled<Count - 1>(body);
+    body(Count - 1);
+  }
+}
+
+/// Sixteen tokens of a row, and the running totals of each lane.
+template <class V, class Formula>
+struct cpu_token {
+  using lanes = V;
+
+  LOCKSTEP_INLINE V in(int slot) const noexcept {
+    return V::load_where(live, row.inputs[slot] + at);
+  }
+
+  LOCKSTEP_INLINE void out(int slot, const V& x) const noexcept {
+    const V kept = select(live, x, 0.0F);
+    if (at + lane_count <= row.span.length) {
+      kept.store(row.outputs[slot] + at);
+    } else {
+      store_first(kept, row.outputs[slot] + at, row.span.length - at);
+    }
+  }
+
+  LOCKSTEP_INLINE void add(int slot, const V& x) noexcept {
+    sum[slot] = add_where(live, sum[slot], x);
+  }
+
+  LOCKSTEP_INLINE void count(int slot, const typename V::mask& condition) noexcept {
+    sum[slot] = add_where(live & condition, sum[slot], 1.0F);
+  }
+
+  /// Passes over NaN.
+  LOCKSTEP_INLINE void range(int slot, const V& x) noexcept {
+    low[slot] = select(live, min(x, low[slot]), low[slot]);
+    high[slot] = select(live, max(x, high[slot]), high[slot]);
+  }
+
+  V sum[Formula::sums + 1];
+  V low[Formula::ranges + 1];
+  V high[Formula::ranges + 1];
+  typename V::mask live;
+  dense_row row;
+  std::int64_t at;
+};
+
+struct map_kernel {
+  /// A lane adds at most 64 floats before its sum moves to a double.
+  static constexpr std::int64_t block = 64 * lane_count;
+
+  template <class V, class Formula>
+  static LOCKSTEP_INLINE row_totals<Formula> run(const dense_row& row, const Formula formula) {
+    row_totals<Formula> totals;
+    cpu_token<V, Formula> token;
+    token.row = row;
+    unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+      token.low[i] = std::numeric_limits<float>::infinity();
+      token.high[i] = -std::numeric_limits<float>::infinity();
+    });
+    const auto* const mask_bytes = reinterpret_cast<const std::byte*>(row.mask_bits);
+    for (token.at = 0; token.at < token.row.span.length;) {
+      unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { token.sum[i] = 0.0F; });
+      const std::int64_t end = std::min(token.at + block, std::int64_t{token.row.span.length});
+      for (; token.at < end; token.at += lane_count) {
+        std::uint16_t bits = 0;
+        std::memcpy(&bits, mask_bytes + (token.at >> 3), sizeof bits);
+        token.live = V::lanes_of(bits);
+        formula(token);
+      }
+      unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+        totals.sum[i] += static_cast<double>(sum_of_lanes(token.sum[i]));
+      });
+    }
+    unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+      totals.low[i] = min_of_lanes(token.low[i]);
+      totals.high[i] = max_of_lanes(token.high[i]);
+    });
+    return totals;
+  }
+};
+
+/// One worker's current row. Operands that are dense floats are used in place; others pass through
+/// buffers of one row each.
+template <class = void>
+class cpu_row {
+ public:
+  static constexpr int spare_buffers = 2;
+
+  static std::int64_t bytes_needed(const context& call, const row_job& job) {
+    return checked_multiply(call, buffer_length(job),
+                            (buffer_count + 1) * std::int64_t{sizeof(float)});
+  }
+
+  cpu_row(simd_level level, const row_job& job, float* memory) noexcept
+      : level_(level), job_(job), memory_(memory), buffer_length_(buffer_length(job)) {
+    dense_.mask_bits = reinterpret_cast<std::uint64_t*>(buffer(buffer_count));
+  }
+
+  [[nodiscard]] const row_span& place() const noexcept { return place_; }
+  [[nodiscard]] const live_span& span() const noexcept { return dense_.span; }
+  [[nodiscard]] std::int64_t live() const noexcept { return dense_.span.live; }
+  [[nodiscard]] float first_input(int slot) const noexcept { return dense_.inputs[slot][0]; }
+
+  template <class Formula>
+  row_totals<Formula> map(const Formula& formula) const noexcept {
+    return run_kernel<map_kernel>(level_, dense_, formula);
+  }
+
+  /// Adds to an output that a map has written, at a column of the whole row. It may be a masked
+  /// one.
+  void add_to_output(int slot, std::int64_t column, float addend) noexcept {
+    late_ = {job_.outputs[to_size(slot)].at<float>(place_, column), addend};
+  }
+
+  // For programs with a kernel of their own, such as scans.
+  [[nodiscard]] simd_level level() const noexcept { return level_; }
+  [[nodiscard]] const dense_row& dense() const noexcept { return dense_; }
+  [[nodiscard]] float* spare(int slot) const noexcept { return buffer(buffer_count - 1 - slot); }
+
+  void open(std::int64_t index) noexcept {
+    place_ = job_.rows[index];
+    dense_.span = read_mask(level_, job_.mask, place_, dense_.mask_bits);
+    if (live() == 0) return;
+    for (int slot = 0; slot < row_job::most_inputs; ++slot) {
+      const token_array& input = job_.inputs[to_size(slot)];
+      if (!input.present) continue;
+      dense_.inputs[slot] = is_dense(input) ? input.at<float>(place_, span().first) : buffer(slot);
+      if (is_dense(input)) continue;
+      if (input.token_step == 0) {
+        std::fill_n(buffer(slot), span().length, input.real_at(place_, 0));
+      } else {
+        copy_run(level_, run_of(buffer(slot)), run_from(input, span().first), span().length);
+      }
+    }
+    for (int slot = 0; slot < row_job::most_outputs; ++slot) {
+      const token_array& output = job_.outputs[to_size(slot)];
+      dense_.outputs[slot] = is_dense(output) ? output.at<float>(place_, span().first)
+                                              : buffer(row_job::most_inputs + slot);
+    }
+  }
+
+  void close() noexcept {
+    const std::int64_t end = span().first + span().length;
+    for (int slot = 0; slot < row_job::most_outputs; ++slot) {
+      const token_array& output = job_.outputs[to_size(slot)];
+      if (!output.present) continue;
+      if (live() > 0 && !is_dense(output)) {
+        copy_run(level_, run_from(output, span().first), run_of(dense_.outputs[slot]),
+                 span().length);
+      }
+      if (span().first > 0) zero_run(level_, run_from(output, 0), span().first);
+      if (end < place_.length) zero_run(level_, run_from(output, end), place_.length - end);
+    }
+    if (late_.target != nullptr) *std::exchange(late_.target, nullptr) += late_.addend;
+  }
+
+ private:
+  static constexpr int buffer_count = row_job::most_inputs + row_job::most_outputs + spare_buffers;
+
+  struct late_addition {
+    float* target = nullptr;
+    float addend = 0;
+  };
+
+  // The extra line keeps rows of 1024 floats from landing on the same cache sets.
+  static std::int64_t buffer_length(const row_job& job) noexcept {
+    return (job.rows.longest / lane_count + 2) * lane_count;
+  }
+  static bool is_dense(const token_array& array) noexcept {
+    return array.type == dtype::f32 && array.token_step == sizeof(float);
+  }
+  [[nodiscard]] float* buffer(int slot) const noexcept { return memory_ + slot * buffer_length_; }
+  [[nodiscard]] element_run run_from(const token_array& array, std::int64_t column) const noexcept {
+    const std::int64_t stride = is_dense(array) ? 1 : array.token_step / size_of(array.type);
+    return {array.at(place_, column), array.type, stride};
+  }
+
+  simd_level level_;
+  const row_job& job_;
+  float* memory_;
+  std::int64_t buffer_length_;
+  row_span place_ = {};
+  dense_row dense_;
+  late_addition late_;
+};
+
+/// Runs `program` on every row that has a live token, and adds to `tally`.
+template <class Program, class Tally>
+void for_each_row(const context& call, cpu_engine& engine, const row_job& job,
+                  const Program& program, Tally& tally) {
+  if (job.rows.tokens == 0) return;
+  constexpr std::int64_t tally_bytes = ceil_div(sizeof(Tally), cache_line) * cache_line;
+  const double nanoseconds =
+      0.6 * static_cast<double>(job.rows.tokens) + 100.0 * static_cast<double>(job.rows.count);
+  const int workers = engine.workers_for(job.rows.count, nanoseconds);
+  const worker_blocks blocks(call, engine.scratch, workers,
+                             checked_add(call, tally_bytes, cpu_row<>::bytes_needed(call, job)));
+  for (int worker = 1; worker < workers; ++worker) new (blocks.of(worker)) Tally{};
+  engine.parallel_for(job.rows.count, workers,
+                      [&](std::int64_t begin, std::int64_t end, int worker) {
+                        Tally& mine = worker == 0 ? tally : *blocks.of<Tally>(worker);
+                        cpu_row<> row(engine.level(), job,
+                                      reinterpret_cast<float*>(blocks.of(worker) + tally_bytes));
+                        for (std::int64_t index = begin; index < end; ++index) {
+                          row.open(index);
+                          if (row.live() > 0) program(row, mine);
+                          row.close();
+                        }
+                      });
+  for (int worker = 1; worker < workers; ++worker) {
+    merge_tally(layout_of_tally<Tally>(), &tally, blocks.of(worker));
+  }
+}
+
+template <class Program>
+void for_each_row(const context& call, cpu_engine& engine, const row_job& job,
+                  const Program& program) {
+  no_tally nothing;
+  for_each_row(call, engine, job, [&](auto& row, no_tally&) { program(row); }, nothing);
+}
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

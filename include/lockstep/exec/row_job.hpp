@@ -1,0 +1,74 @@
+// The skeleton of per-token math, as every executor offers it: map over rows, then reduce.
+//
+// A *row program* is a function object `(Row& row, Tally& tally)`. It is called once for each row
+// that has a live token, and adds the row's sums to a tally (core/tally.hpp). A row offers:
+//
+//   row.live()            the number of live tokens
+//   row.place()           its `row_span`; `row.span()` is the part from the first live token to the
+//   last row.add_to_output(k, column, x)   adds to one element of an output, after every map
+//   row.first_input(k)    input k at the first live token
+//   row.map(formula)      runs a formula on every live token, and returns its `row_totals`
+//
+// A *formula* is a function object `(Token& token)` over the lanes `typename Token::lanes`, with
+// the constants `sums` and `ranges`, the number of each that it uses. A token offers:
+//
+//   token.in(k)  token.out(k, x)  token.add(k, x)  token.count(k, condition)  token.range(k, x)
+//
+// Outputs are 0 at masked positions. An output may be an input's memory, so a formula reads all
+// that it needs before it writes, and no later map reads an input again.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "lockstep/tensor/rows.hpp"
+
+namespace lockstep::detail {
+
+struct row_job {
+  static constexpr int most_inputs = 4;
+  static constexpr int most_outputs = 2;
+
+  row_layout rows;
+  token_array mask = {};
+  std::array<token_array, most_inputs> inputs = {};
+  std::array<token_array, most_outputs> outputs = {};
+};
+
+template <class Formula>
+struct row_totals {
+  double sum[Formula::sums + 1] = {};  // One spare, since an array cannot be empty.
+  float low[Formula::ranges + 1] = {};
+  float high[Formula::ranges + 1] = {};
+
+  [[nodiscard]] std::int64_t count(int slot) const noexcept {
+    return static_cast<std::int64_t>(sum[slot]);
+  }
+};
+
+/// For a row program that gathers nothing.
+struct no_tally {
+  std::int64_t sums = 0;
+};
+
+/// Writes one number at every live token.
+struct constant_formula {
+  static constexpr int sums = 0;
+  static constexpr int ranges = 0;
+  float value;
+
+  template <class Token>
+  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+    token.out(0, value);
+  }
+};
+
+/// Where any argument is NaN or infinite.
+template <class V, class... More>
+LOCKSTEP_INLINE auto any_non_finite(const V& first, const More&... more) noexcept {
+  V zero_or_nan = first * 0.0F;
+  ((zero_or_nan = fma(more, 0.0F, zero_or_nan)), ...);
+  return zero_or_nan != 0.0F;
+}
+
+}  // namespace lockstep::detail

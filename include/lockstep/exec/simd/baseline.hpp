@@ -1,0 +1,29 @@
+// The primitives for any processor. They give the other levels' bits, at a fraction of the speed.
+#pragma once
+
+#include <cmath>
+
+#include "lockstep/exec/simd/common.hpp"
+
+#define LOCKSTEP_TARGET
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD::baseline {
+
+#include "lockstep/exec/simd/four_lanes.inl"
+
+__attribute__((noinline)) inline part fused(part a, part b, part c) noexcept {
+  for (int i = 0; i < width; ++i) a[i] = std::fma(a[i], b[i], c[i]);
+  return a;
+}
+__attribute__((noinline)) inline part load_f16(const f16* from) noexcept {
+  return part{from[0], from[1], from[2], from[3]};
+}
+__attribute__((noinline)) inline void store_f16(f16* to, part x) noexcept {
+  for (int i = 0; i < width; ++i) to[i] = float{x[i]};
+}
+
+#include "lockstep/exec/simd/lanes.inl"
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD::baseline
+
+#undef LOCKSTEP_TARGET

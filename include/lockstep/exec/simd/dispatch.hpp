@@ -1,0 +1,57 @@
+// Runs one kernel source at the instruction set chosen at run time.
+//
+// A kernel is a struct with `template <class V> static LOCKSTEP_INLINE auto run(...)`, where V is
+// 16 float lanes (lanes.inl). Whatever it calls with a V is LOCKSTEP_INLINE too. Scalar products
+// belong outside kernels: inside, the compiler may fuse them with sums on some levels only.
+#pragma once
+
+#include "lockstep/exec/simd/avx2.hpp"
+#include "lockstep/exec/simd/avx512.hpp"
+#include "lockstep/exec/simd/baseline.hpp"
+#include "lockstep/exec/simd/neon.hpp"
+#include "lockstep/exec/simd_level.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+template <class Kernel, class... Args>
+auto run_kernel([[maybe_unused]] simd_level level, const Args&... args) noexcept {
+#if defined(__x86_64__)
+  if (level == simd_level::avx512) return avx512::run<Kernel>(args...);
+  if (level == simd_level::avx2) return avx2::run<Kernel>(args...);
+#elif defined(__aarch64__)
+  if (level == simd_level::neon) return neon::run<Kernel>(args...);
+#endif
+  return baseline::run<Kernel>(args...);
+}
+
+/// Orders this thread's streaming stores before its later stores.
+inline void finish_streaming() noexcept {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
+/// Starts fetching the cache line `ahead` bytes past `address`, which need not be mapped.
+LOCKSTEP_INLINE void prefetch(const void* address, std::int64_t ahead) noexcept {
+  const auto target =
+      reinterpret_cast<std::uintptr_t>(address) + static_cast<std::uintptr_t>(ahead);
+  __builtin_prefetch(reinterpret_cast<const void*>(target), 0, 2);  // NOLINT(*-int-to-ptr)
+}
+
+// The lanes combine in one fixed tree.
+#define LOCKSTEP_ACROSS_LANES(name, combined)       \
+  template <class V, int Gap = 8>                   \
+  LOCKSTEP_INLINE float name(const V& a) noexcept { \
+    const V b = a.template followed_by<Gap>(a);     \
+    if constexpr (Gap == 1) {                       \
+      return (combined).first();                    \
+    } else {                                        \
+      return name<V, Gap / 2>(combined);            \
+    }                                               \
+  }
+LOCKSTEP_ACROSS_LANES(sum_of_lanes, a + b)
+LOCKSTEP_ACROSS_LANES(max_of_lanes, max(a, b))
+LOCKSTEP_ACROSS_LANES(min_of_lanes, min(a, b))
+#undef LOCKSTEP_ACROSS_LANES
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

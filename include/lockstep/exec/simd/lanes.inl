@@ -1,0 +1,193 @@
+// Sixteen float lanes, written once over an instruction set's primitives.
+// Included inside the namespace of each set; it has no include guard.
+//
+// Kernels are plain templates over `floats`, so a call may cross from code without this target to
+// code with it (at -O0, every call does). The user-provided destructors make both sides pass these
+// types in memory. Without them the two sides would disagree about registers.
+
+inline constexpr int parts = lane_count / width;
+
+/// One truth value a lane.
+struct alignas(part_flags) flags {
+  part_flags of[parts];
+  LOCKSTEP_INLINE ~flags() {}  // NOLINT(modernize-use-equals-default)
+};
+
+LOCKSTEP_LANE_OP flags operator&(const flags& a, const flags& b) noexcept {
+  flags r;
+  LOCKSTEP_EACH_PART(r.of[k] = both(a.of[k], b.of[k]))
+  return r;
+}
+LOCKSTEP_LANE_OP flags operator|(const flags& a, const flags& b) noexcept {
+  flags r;
+  LOCKSTEP_EACH_PART(r.of[k] = either(a.of[k], b.of[k]))
+  return r;
+}
+
+LOCKSTEP_PART_OP part load_part(const void* from) {
+  part x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+LOCKSTEP_PART_OP void store_part(void* to, part x) { std::memcpy(to, &x, sizeof x); }
+
+/// Rounds to bf16 as `bf16_format::narrow` does, leaving the result in the upper half of each lane.
+LOCKSTEP_PART_OP part_bits round_to_bf16(part x) {
+  const auto bits = part_bits(x);
+  return part_bits(
+      choose(differ(x, x), part(bits | 0x400000U), part(bits + 0x7fffU + ((bits >> 16) & 1U))));
+}
+
+struct alignas(4 * width) floats {
+  using mask = flags;
+  part of[parts];
+
+  floats() = default;
+  LOCKSTEP_LANE_OP floats(float x) noexcept { LOCKSTEP_EACH_PART(of[k] = splat(x)) }
+  LOCKSTEP_INLINE ~floats() {}  // NOLINT(modernize-use-equals-default)
+
+  /// Lane i is true where bit i is set.
+  static LOCKSTEP_LANE_OP flags lanes_of(unsigned bits) noexcept {
+    flags r;
+    LOCKSTEP_EACH_PART(r.of[k] = flags_from(bits >> k * width))
+    return r;
+  }
+
+  /// One bit for each of 16 elements of `Bytes` bytes, set where the element is not zero.
+  /// Of 4-byte elements, only the `significant` bits count.
+  template <int Bytes>
+  static LOCKSTEP_LANE_OP unsigned nonzero(const std::byte* from,
+                                           std::uint32_t significant) noexcept {
+    if constexpr (Bytes == 1) return nonzero_8(from);
+    if constexpr (Bytes == 4) return nonzero_32(from, significant);
+    return nonzero_64(from);
+  }
+
+  static LOCKSTEP_LANE_OP floats load(const float* from) noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(r.of[k] = load_part(from + k * width))
+    return r;
+  }
+  static LOCKSTEP_LANE_OP floats load(const bf16* from) noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(r.of[k] = part(load_halves(from + k * width) << 16))
+    return r;
+  }
+  static LOCKSTEP_LANE_OP floats load(const f16* from) noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(r.of[k] = load_f16(from + k * width))
+    return r;
+  }
+  /// The other lanes are 0, and their memory is not touched.
+  static LOCKSTEP_LANE_OP floats load_where(const flags& where, const float* from) noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(r.of[k] = load_if(where.of[k], from + k * width))
+    return r;
+  }
+
+  LOCKSTEP_LANE_OP void store(float* to) const noexcept {
+    LOCKSTEP_EACH_PART(store_part(to + k * width, of[k]))
+  }
+  LOCKSTEP_LANE_OP void store(bf16* to) const noexcept {
+    LOCKSTEP_EACH_PART(store_halves(to + k * width, round_to_bf16(of[k]) >> 16))
+  }
+  LOCKSTEP_LANE_OP void store(f16* to) const noexcept {
+    LOCKSTEP_EACH_PART(store_f16(to + k * width, of[k]))
+  }
+  LOCKSTEP_LANE_OP void store_where(const flags& where, float* to) const noexcept {
+    LOCKSTEP_EACH_PART(store_if(where.of[k], to + k * width, of[k]))
+  }
+  /// Writes a whole, aligned cache line past the caches. Follow with `finish_streaming`.
+  LOCKSTEP_LANE_OP void stream(float* to) const noexcept {
+    LOCKSTEP_EACH_PART(stream_part(to + k * width, of[k]))
+  }
+
+  // Lanes that hold 32 bf16 split into the even and the odd ones, and join again, with no shuffle.
+  LOCKSTEP_LANE_OP floats even_bf16() const noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(r.of[k] = part(part_bits(of[k]) << 16))
+    return r;
+  }
+  LOCKSTEP_LANE_OP floats odd_bf16() const noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(r.of[k] = part(part_bits(of[k]) & 0xffff0000U))
+    return r;
+  }
+  static LOCKSTEP_LANE_OP floats join_bf16(const floats& even, const floats& odd) noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(r.of[k] = part((round_to_bf16(even.of[k]) >> 16) |
+                                      (round_to_bf16(odd.of[k]) & 0xffff0000U)))
+    return r;
+  }
+
+  /// Lanes `Lanes` to 15 of these, followed by the first `Lanes` of `next`.
+  template <int Lanes>
+  LOCKSTEP_LANE_OP floats followed_by(const floats& next) const noexcept {
+    floats r;
+    LOCKSTEP_EACH_PART(constexpr int at = k + Lanes / width;
+                       r.of[k] =
+                           slide<Lanes % width>((at < parts ? of : next.of)[at % parts],
+                                                (at + 1 < parts ? of : next.of)[(at + 1) % parts]))
+    return r;
+  }
+  LOCKSTEP_LANE_OP float first() const noexcept { return of[0][0]; }
+};
+
+#define LOCKSTEP_BINARY(result, name, expression)                           \
+  LOCKSTEP_LANE_OP result name(const floats& a, const floats& b) noexcept { \
+    result r;                                                               \
+    LOCKSTEP_EACH_PART(r.of[k] = (expression))                              \
+    return r;                                                               \
+  }
+LOCKSTEP_BINARY(floats, operator+, a.of[k] + b.of[k])
+LOCKSTEP_BINARY(floats, operator-, a.of[k] - b.of[k])
+LOCKSTEP_BINARY(floats, operator/, a.of[k] / b.of[k])
+// Pinned, or the compiler would fuse it with an addition on some instruction sets only.
+LOCKSTEP_BINARY(floats, operator*, pin(a.of[k] * b.of[k]))
+// Both give `b` if either is NaN.
+LOCKSTEP_BINARY(floats, max, larger(a.of[k], b.of[k]))
+LOCKSTEP_BINARY(floats, min, smaller(a.of[k], b.of[k]))
+LOCKSTEP_BINARY(flags, operator<, less(a.of[k], b.of[k]))
+LOCKSTEP_BINARY(flags, operator>, less(b.of[k], a.of[k]))
+LOCKSTEP_BINARY(flags, operator!=, differ(a.of[k], b.of[k]))
+#undef LOCKSTEP_BINARY
+
+LOCKSTEP_LANE_OP floats operator-(const floats& x) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = -x.of[k])
+  return r;
+}
+LOCKSTEP_LANE_OP floats abs(const floats& x) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = part(part_bits(x.of[k]) & float_magnitude_bits))
+  return r;
+}
+LOCKSTEP_LANE_OP floats fma(const floats& a, const floats& b, const floats& c) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = fused(a.of[k], b.of[k], c.of[k]))
+  return r;
+}
+LOCKSTEP_LANE_OP floats select(const flags& where, const floats& yes, const floats& no) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = choose(where.of[k], yes.of[k], no.of[k]))
+  return r;
+}
+LOCKSTEP_LANE_OP floats add_where(const flags& where, const floats& sum, const floats& x) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = add_if(where.of[k], sum.of[k], x.of[k]))
+  return r;
+}
+/// x * 2^n, for a whole n from -126 to 127 and a normal result. The low bits of `biased` hold
+/// n + 127; each instruction set uses the form that costs it less.
+LOCKSTEP_LANE_OP floats times_power_of_two(const floats& x, const floats& n,
+                                           const floats& biased) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = times_power(x.of[k], n.of[k], biased.of[k]))
+  return r;
+}
+
+/// Compiles `Kernel::run<floats>` for this instruction set.
+template <class Kernel, class... Args>
+LOCKSTEP_TARGET __attribute__((flatten, noinline)) auto run(const Args&... args) noexcept {
+  return Kernel::template run<floats>(args...);
+}

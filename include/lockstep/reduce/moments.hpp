@@ -1,0 +1,166 @@
+// The mean and variance of masked values over all ranks.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/exec/cpu_rows.hpp"
+#include "lockstep/reduce/exchange.hpp"
+#include "lockstep/tensor/row_checker.hpp"
+
+namespace lockstep {
+
+/// All are 0 over no values. A live NaN or infinity makes the mean and variances non-finite.
+struct moments {
+  std::int64_t count = 0;
+  double mean = 0;
+  double variance = 0;           ///< Divided by N.
+  double unbiased_variance = 0;  ///< Divided by N - 1; 0 for one value.
+};
+
+template <class Space = host>
+struct masked_moments_args {
+  detail::token_input<Space> values;
+  detail::mask_input<Space> mask;
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+};
+
+namespace detail {
+
+inline moments moments_from(std::int64_t count, double mean, double squared_deviations) noexcept {
+  if (squared_deviations < 0) squared_deviations = 0;
+  return {count, mean, mean_of(squared_deviations, count),
+          count > 1 ? mean_of(squared_deviations, count - 1) : 0};
+}
+
+/// A row's values as sums of their distances from a nearby pivot, which keep their digits however
+/// large the mean is.
+struct shifted_sums {
+  std::int64_t count;
+  double pivot;
+  double sum;
+  double squares;
+
+  [[nodiscard]] double mean() const noexcept { return pivot + sum / static_cast<double>(count); }
+
+  [[nodiscard]] moments own_moments() const noexcept {
+    return moments_from(count, mean(), squares - sum * sum / static_cast<double>(count));
+  }
+
+  /// Whether the pivot lies so far from the mean that the variance has lost digits.
+  [[nodiscard]] bool is_off_centre() const noexcept {
+    return sum * sum > 0.8 * static_cast<double>(count) * squares;
+  }
+};
+
+/// The sums of x and x^2. They are exact, so the textbook formula for the variance is safe.
+struct power_sums {
+  exact_sum first;
+  exact_sum second;
+
+  void add(const shifted_sums& row) noexcept {
+    const auto count = static_cast<double>(row.count);
+    first.add_product(count, row.pivot);
+    first.add(row.sum);
+    second.add_product(count, row.pivot * row.pivot);  // A float's square fits a double.
+    second.add_product(2 * row.pivot, row.sum);
+    second.add(row.squares);
+  }
+
+  [[nodiscard]] moments over(std::int64_t count) const noexcept {
+    if (count == 0) return {};
+    const auto n = static_cast<double>(count);
+    const double mean = first.value() / n;
+    exact_sum leftover = first;  // The sum of x - mean, which only rounding keeps from 0.
+    leftover.add_product(-n, mean);
+    const double drift = leftover.value();
+    // The sum of (x - mean)^2 is second - n * mean^2 - 2 * mean * drift.
+    exact_sum deviations = second;
+    const double square = mean * mean;
+    deviations.add_product(-n, square);
+    deviations.add_product(-n, std::fma(mean, mean, -square));
+    deviations.add_product(-2 * mean, drift);
+    return moments_from(count, mean, deviations.value() - drift * drift / n);
+  }
+};
+
+struct moments_tally {
+  struct {
+    power_sums values;
+    std::int64_t count = 0;
+  } sums;
+};
+
+inline namespace LOCKSTEP_BUILD {
+
+/// Adds a distance from a pivot to slot `first`, and its square to the next.
+template <class Token, class V>
+LOCKSTEP_INLINE void add_shifted(Token& token, int first, const V& distance) noexcept {
+  token.add(first, distance);
+  token.add(first + 1, distance * distance);
+}
+
+struct shifted_sums_formula {
+  static constexpr int sums = 2;
+  static constexpr int ranges = 0;
+  float pivot;
+
+  template <class Token>
+  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+    add_shifted(token, 0, token.in(0) - pivot);
+  }
+};
+
+/// The sums of a row's first input.
+template <class Row>
+shifted_sums shifted_sums_of(const Row& row) noexcept {
+  const auto around = [&](float pivot) {
+    const auto totals = row.map(shifted_sums_formula{pivot});
+    return shifted_sums{row.live(), pivot, totals.sum[0], totals.sum[1]};
+  };
+  const shifted_sums first_try = around(row.first_input(0));
+  return first_try.is_off_centre() ? around(static_cast<float>(first_try.mean())) : first_try;
+}
+
+/// The moments of a job's first input over all ranks, in one exchange.
+template <class Engine>
+moments global_moments(const collective& step, Engine& engine, const row_job& job) {
+  moments_tally tally;
+  const auto add_row = [](auto& row, moments_tally& mine) {
+    mine.sums.values.add(shifted_sums_of(row));
+    mine.sums.count += row.live();
+  };
+  for_each_row(step.call(), engine, {job.rows, job.mask, {job.inputs[0]}}, add_row, tally);
+  all_reduce_tally(step, tally);
+  return tally.sums.values.over(tally.sums.count);
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace detail
+
+inline namespace LOCKSTEP_BUILD {
+
+/// The count, mean and variance of `values` where `mask` is nonzero, over all ranks.
+///
+///   values (batch, seq), mask (batch, seq) -> moments
+///
+/// One collective. The ranks may have any numbers of rows, or none. The result has the same bits
+/// however the rows are ordered, padded, or split over ranks and threads.
+template <executor Exec>
+[[nodiscard]] moments masked_moments(Exec& exec, communicator& comm,
+                                     const masked_moments_args<detail::space_of<Exec>>& args,
+                                     call_site site = call_site::here()) {
+  using namespace detail;
+  return run_collective({"masked_moments", site}, comm, [&](const collective& step) {
+    row_checker check(step.call());
+    const token_array values = check.take("values", args.values);
+    const row_job job{check.rows(), check.take("mask", args.mask), {values}};
+    step.begin(call_terms{.label = args.label});
+    return global_moments(step, engine_of(exec), job);
+  });
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "lockstep/core/config.hpp"
+
+namespace lockstep {
+
+/// How the ranks' elements combine. They are taken in rank order, so every rank gets the same bits,
+/// in every run. bf16 and f16 accumulate in float and are rounded once.
+enum class op : std::uint8_t {
+  sum,   ///< Integers wrap around. For bool: any.
+  mean,  ///< Integers are summed without overflow, then truncated toward zero. For bool: all.
+  min,   ///< NaN wins.
+  max,   ///< NaN wins.
+};
+
+constexpr std::string_view name_of(op reduction) noexcept {
+  constexpr std::string_view names[] = {"sum", "mean", "min", "max"};
+  return names[static_cast<int>(reduction)];
+}
+
+}  // namespace lockstep

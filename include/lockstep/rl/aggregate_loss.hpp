@@ -1,0 +1,79 @@
+// Any per-token term, such as an entropy bonus or a KL penalty, as a globally normalised loss.
+#pragma once
+
+#include <string_view>
+
+#include "lockstep/rl/aggregation.hpp"
+
+namespace lockstep {
+
+struct loss_summary : batch_counts {
+  double loss = 0;
+};
+
+namespace detail {
+
+struct loss_tally {
+  static constexpr std::string_view name = "loss_stats";
+  struct {
+    batch_counts counts;
+    exact_sum loss;
+  } sums;
+
+  [[nodiscard]] loss_summary summary() const noexcept { return {sums.counts, sums.loss.value()}; }
+};
+
+struct aggregate_formula {
+  enum slot { loss, non_finite, sums };
+  static constexpr int ranges = 0;
+  float weight;
+
+  template <class Token>
+  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+    const auto term = token.in(0);
+    token.add(loss, term);
+    token.count(non_finite, any_non_finite(term));
+    token.out(0, weight);
+  }
+};
+
+}  // namespace detail
+
+using loss_stats = basic_stats<detail::loss_tally>;
+
+template <class Space = host>
+struct aggregate_loss_args {
+  detail::token_input<Space> losses;
+  detail::mask_input<Space> mask;
+  detail::normalizer_field normalizer;  ///< From `count_tokens`, or a number to divide by.
+  detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `losses`.
+  detail::stats_field<detail::loss_tally> stats = {};
+  lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
+  real grad_scale = 1;  ///< Multiplies `grad`, and not the loss.
+};
+
+inline namespace LOCKSTEP_BUILD {
+
+/// Adds this micro-batch's share of the masked mean of `losses` to `stats`, and writes each token's
+/// weight in it to `grad`. It does not communicate.
+///
+///   losses (batch, seq), mask (batch, seq) -> grad (batch, seq)
+template <executor Exec>
+void aggregate_loss(Exec& exec, const aggregate_loss_args<detail::space_of<Exec>>& args,
+                    call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"aggregate_loss", site};
+  row_checker check(call);
+  const token_array losses = check.take("losses", args.losses);
+  const row_job job{
+      check.rows(), check.take("mask", args.mask), {losses}, {check.take("grad", args.grad)}};
+  run_loss(call, engine_of(exec), args, job,
+           [](auto& row, const loss_weights& weights, loss_tally& tally) {
+             const auto totals = row.map(aggregate_formula{weights.for_gradient(row.live())});
+             tally.sums.loss.add(weights.share(totals.sum[aggregate_formula::loss], row.live()));
+             count_row(tally.sums.counts, row, totals.count(aggregate_formula::non_finite));
+           });
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

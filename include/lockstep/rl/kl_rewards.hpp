@@ -1,0 +1,148 @@
+// Per-token rewards from scores and a KL penalty.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "lockstep/rl/kl.hpp"
+#include "lockstep/rl/stats.hpp"
+
+namespace lockstep {
+
+/// Which position receives a row's score.
+enum class score_placement : bool {
+  last_token,  ///< The last live one.
+  /// The masked one after it, if the row has room. `gae` then needs a mask that covers it.
+  after_last_token,
+};
+
+/// Rows without a live token count in none of these. Trainers feed their KL controllers different
+/// means, which differ by a factor of the length.
+struct reward_summary : batch_counts {
+  double kl_per_token = 0;      ///< The mean over tokens.
+  double kl_per_row = 0;        ///< The mean over rows of each row's sum.
+  double kl_per_row_token = 0;  ///< The mean over rows of each row's mean.
+  double score = 0;             ///< The mean over rows of the clipped score and the token scores.
+};
+
+namespace detail {
+
+struct reward_tally {
+  static constexpr std::string_view name = "reward_stats";
+  struct {
+    batch_counts counts;
+    exact_sum kl;
+    exact_sum row_mean_kl;
+    exact_sum score;
+  } sums;
+
+  [[nodiscard]] reward_summary summary() const noexcept {
+    const double kl = sums.kl.value();
+    return {sums.counts, mean_of(kl, sums.counts.tokens), mean_of(kl, sums.counts.rows),
+            mean_of(sums.row_mean_kl.value(), sums.counts.rows),
+            mean_of(sums.score.value(), sums.counts.rows)};
+  }
+};
+
+struct reward_formula {
+  enum input { logprobs, ref_logprobs, token_scores };
+  enum slot { kl, score, non_finite, sums };
+  static constexpr int ranges = 0;
+
+  kl_estimate estimate;
+  float beta;
+  bool has_token_scores;
+
+  template <class Token>
+  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+    using V = typename Token::lanes;
+    const V d = token.in(logprobs)-token.in(ref_logprobs);
+    const V dense_score = has_token_scores ? token.in(token_scores) : V(0.0F);
+    const V penalty = estimate(d).value;
+    token.out(0, fma(penalty, -beta, dense_score));
+    token.add(kl, penalty);
+    token.add(score, dense_score);
+    token.count(non_finite, any_non_finite(d, dense_score));
+  }
+};
+
+struct reward_program {
+  reward_formula formula;
+  token_array scores;
+  float score_clip;
+  score_placement placement;
+
+  template <class Row>
+  void operator()(Row& row, reward_tally& tally) const noexcept {
+    const auto totals = row.map(formula);
+    const float raw_score = scores.real_at(row.place(), 0);
+    const float score = std::clamp(raw_score, -score_clip, score_clip);
+    const std::int64_t end = row.span().first + row.span().length;
+    const bool goes_after =
+        placement == score_placement::after_last_token && end < row.place().length;
+    row.add_to_output(0, goes_after ? end : end - 1, score);
+
+    const std::int64_t non_finite = totals.count(reward_formula::non_finite);
+    count_row(tally.sums.counts, row,
+              std::min(row.live(), non_finite + (std::isfinite(raw_score) ? 0 : 1)));
+    tally.sums.kl.add(totals.sum[reward_formula::kl]);
+    tally.sums.row_mean_kl.add(mean_of(totals.sum[reward_formula::kl], row.live()));
+    tally.sums.score.add(totals.sum[reward_formula::score] + static_cast<double>(score));
+  }
+};
+
+}  // namespace detail
+
+using reward_stats = basic_stats<detail::reward_tally>;
+
+template <class Space = host>
+struct kl_rewards_args {
+  detail::token_input<Space> logprobs;  ///< Of the policy that made the rollout.
+  detail::token_input<Space> ref_logprobs;
+  detail::optional_field<detail::row_input<Space>> scores = {};          ///< One for each row.
+  detail::optional_field<detail::token_input<Space>> token_scores = {};  ///< Added token by token.
+  detail::mask_input<Space> mask;
+  detail::token_output<Space> rewards;
+  detail::stats_field<detail::reward_tally> stats = {};
+  real beta;  ///< The weight of the KL penalty.
+  kl_estimator estimator = kl_estimator::k1;
+  std::optional<real> log_ratio_clamp = 20;  ///< As in `token_kl_args`.
+  std::optional<real> kl_clamp = {};         ///< As in `token_kl_args`.
+  std::optional<real> score_clip = {};       ///< Bounds `scores` on both sides.
+  score_placement placement = score_placement::last_token;
+};
+
+inline namespace LOCKSTEP_BUILD {
+
+/// reward = -beta * kl + token_score, plus the row's score at its last live token.
+///
+///   logprobs, ref_logprobs, mask (batch, seq), scores (batch) -> rewards (batch, seq)
+///
+/// Masked positions get 0, and a row with no live token gets no score. It does not communicate.
+template <executor Exec>
+void kl_rewards(Exec& exec, const kl_rewards_args<detail::space_of<Exec>>& args,
+                call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"kl_rewards", site};
+  row_checker check(call);
+  const token_array logprobs = check.take("logprobs", args.logprobs);
+  const row_job job{check.rows(),
+                    check.take("mask", args.mask),
+                    {logprobs, check.take("ref_logprobs", args.ref_logprobs),
+                     check.take("token_scores", args.token_scores)},
+                    {check.take("rewards", args.rewards)}};
+  const reward_program program{{kl_estimate::from(call, args),
+                                static_cast<float>(require_non_negative(call, "beta", args.beta)),
+                                args.token_scores.present},
+                               check.take("scores", args.scores),
+                               require_limit(call, "score_clip", args.score_clip),
+                               args.placement};
+  args.stats.with_tally(
+      [&](reward_tally& tally) { for_each_row(call, engine_of(exec), job, program, tally); });
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

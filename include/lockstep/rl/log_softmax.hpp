@@ -1,0 +1,130 @@
+// The mathematics of log-probs and entropy. With y = z / temperature and L = log(sum(exp(y))):
+//
+//   log p_j = y_j - L        H = -sum(p_j * log p_j)
+//   d log p_a / d z_j = ([j = a] - p_j) / temperature
+//   d H / d z_j = -p_j * (log p_j + H) / temperature
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "lockstep/exec/exp.hpp"
+
+namespace lockstep::detail {
+
+/// A temperature, in the forms that the formulas use.
+struct softmax_scale {
+  explicit softmax_scale(double temperature) noexcept
+      : inverse(1 / temperature),
+        to_base_two(static_cast<float>(log2_of_e / temperature)),
+        cutoff(static_cast<float>(-64 * temperature)) {}
+
+  double inverse;
+  float to_base_two;
+  /// A logit this far below the top has a probability under 2e-28. Stopping there handles -inf,
+  /// and keeps every product a normal number.
+  float cutoff;
+};
+
+template <class V>
+struct softmax_term {
+  V distance;  ///< z - top, no lower than the cutoff.
+  V weight;    ///< exp(distance / temperature)
+};
+
+template <class V>
+LOCKSTEP_INLINE softmax_term<V> term_of(const V& logit, float top,
+                                        const softmax_scale& scale) noexcept {
+  const V distance = max(scale.cutoff, logit - top);
+  return {distance, exp2_of_product<V>(distance, scale.to_base_two)};
+}
+
+/// The log-softmax of any part of a row. Parts merge, whether they are lanes, blocks or shards.
+struct softmax_sums {
+  /// The largest logit. It starts finite, so that a part that is all -inf gives no NaN.
+  float top = std::numeric_limits<float>::lowest();
+  double total = 0;     ///< The sum of the terms' weights.
+  double weighted = 0;  ///< The sum of weight * distance.
+
+  void merge(softmax_sums other, const softmax_scale& scale) noexcept {
+    if (other.top > top) {
+      const softmax_sums lower = *this;
+      *this = other;
+      other = lower;
+    }
+    if (other.total == 0) return;
+    const double gap = static_cast<double>(other.top) - static_cast<double>(top);
+    const double shrink = gap == 0 ? 1 : std::exp(gap * scale.inverse);
+    total += shrink * other.total;
+    weighted += shrink * (other.weighted + gap * other.total);
+  }
+};
+
+/// A whole row's distribution: log p_j = (z_j - pivot) / temperature - offset.
+/// All is NaN for a row that holds NaN or +inf, or only -inf.
+struct row_distribution {
+  float pivot;
+  double offset;
+  float entropy;
+
+  static row_distribution from_sums(const softmax_sums& sums, const softmax_scale& scale) noexcept {
+    // The top's own weight is 1, so a smaller total means that no logit was finite.
+    const double log_total = sums.total > 0.5 ? std::log(sums.total) : std::nan("");
+    const double entropy = log_total - scale.inverse * sums.weighted / sums.total;
+    constexpr double left_by_cutoff = 1e-18;
+    return {sums.top, log_total, entropy < left_by_cutoff ? 0.0F : static_cast<float>(entropy)};
+  }
+
+  /// Whether a saved log-sum-exp still holds the digits that `from_saved` needs.
+  static bool can_restore(double logsumexp) noexcept { return std::abs(logsumexp) < 1e6; }
+
+  static row_distribution from_saved(double logsumexp, float entropy,
+                                     const softmax_scale& scale) noexcept {
+    const auto pivot = static_cast<float>(logsumexp / scale.inverse);
+    return {pivot, logsumexp - static_cast<double>(pivot) * scale.inverse, entropy};
+  }
+
+  [[nodiscard]] double logsumexp(const softmax_scale& scale) const noexcept {
+    return static_cast<double>(pivot) * scale.inverse + offset;
+  }
+
+  [[nodiscard]] double logprob(float logit, const softmax_scale& scale) const noexcept {
+    return (static_cast<double>(logit) - static_cast<double>(pivot)) * scale.inverse - offset;
+  }
+};
+
+/// The gradient of g * log p_a + h * H with respect to a row's logits.
+class logits_gradient {
+ public:
+  logits_gradient(const row_distribution& row, const softmax_scale& scale, double g, double h,
+                  float target_logit) noexcept
+      : scale_(scale), pivot_(row.pivot) {
+    const double entropy = row.entropy;
+    const double factor = -std::exp(-row.offset) * scale.inverse;
+    constant_ = static_cast<float>(factor * (g + h * (entropy - row.offset)));
+    slope_ = static_cast<float>(factor * h * scale.inverse);
+    const double logprob = row.logprob(target_logit, scale);
+    const double p = std::exp(logprob);
+    const double from_entropy = p == 0 ? 0 : h * p * (logprob + entropy);
+    at_target_ = static_cast<float>((-g * std::expm1(logprob) - from_entropy) * scale.inverse);
+  }
+
+  /// At every logit but the target's.
+  template <class V>
+  LOCKSTEP_INLINE V elsewhere(const V& logit) const noexcept {
+    const softmax_term<V> term = term_of(logit, pivot_, scale_);
+    return select(term.distance != scale_.cutoff, term.weight, 0.0F) *
+           fma(term.distance, slope_, constant_);
+  }
+
+  [[nodiscard]] float at_target() const noexcept { return at_target_; }
+
+ private:
+  softmax_scale scale_;
+  float pivot_;
+  float constant_;
+  float slope_;
+  float at_target_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,152 @@
+// Log-probs and entropy from logits, and the gradient back to them.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "lockstep/embed/bounded_indices.hpp"
+#include "lockstep/rl/logprobs_cpu.hpp"
+
+namespace lockstep {
+namespace detail {
+
+template <class Space, use Use>
+using logits_field = field<Space, holds::reals, per::token_vocab, Use>;
+template <class Space, use Use>
+using logsumexp_field = optional_field<field<Space, holds::doubles, per::token, Use>>;
+
+}  // namespace detail
+
+template <class Space = host>
+struct token_logprobs_args {
+  detail::bounded_input<Space> tokens;  ///< The token that each row of logits scores. No shift.
+  detail::optional_field<detail::mask_input<Space>> mask = {};
+  detail::token_output<Space> logprobs;
+  detail::optional_field<detail::token_output<Space>> entropy = {};
+  /// For `token_logprobs_grad`. It is double: a float would lose digits to logits near -100.
+  detail::logsumexp_field<Space, detail::use::write> logsumexp = {};
+  real temperature = 1;                      ///< Logits are divided by it. Give the sampler's.
+  std::optional<integer> ignore_index = {};  ///< A token, such as -100, that counts as masked.
+  /// Throw for a live row that holds NaN or +inf, or only -inf, instead of giving NaN for it.
+  bool refuse_non_finite = false;
+  std::string_view name = "vocabulary";  ///< What errors call the vocabulary.
+};
+
+template <class Space = host>
+struct token_logprobs_grad_args {
+  detail::bounded_input<Space> tokens;
+  detail::optional_field<detail::mask_input<Space>> mask = {};
+  /// The loss's gradient with respect to the log-probs and to the entropy. Give at least one.
+  detail::optional_field<detail::token_input<Space>> grad_logprobs = {};
+  detail::optional_field<detail::token_input<Space>> grad_entropy = {};
+  /// From the forward call; with it the gradient takes one pass. `grad_entropy` then needs both.
+  detail::logsumexp_field<Space, detail::use::read> saved_logsumexp = {};
+  detail::optional_field<detail::token_input<Space>> saved_entropy = {};
+  /// In the logits' dtype. It may be the logits themselves.
+  detail::logits_field<Space, detail::use::write> grad;
+  /// With nothing saved, the same read of the logits can give the forward results too.
+  detail::optional_field<detail::token_output<Space>> logprobs = {};
+  detail::optional_field<detail::token_output<Space>> entropy = {};
+  real temperature = 1;
+  std::optional<integer> ignore_index = {};
+  std::string_view name = "vocabulary";
+};
+
+namespace detail::inline LOCKSTEP_BUILD {
+
+template <class Logits, class Args>
+logprobs_job check_logprobs(const context& call, row_checker& check, const Logits& logits,
+                            const Args& args) {
+  const double temperature =
+      require_between(call, "temperature", args.temperature, 1e-12, 1e12,
+                      "a number from 1e-12 to 1e12; score greedy decoding at 1");
+  const token_array scores = check.take("logits", logits);
+  logprobs_job job{{check.rows(), check.take("tokens", args.tokens), check.take("mask", args.mask)},
+                   scores,
+                   softmax_scale(temperature),
+                   check.take("logprobs", args.logprobs),
+                   check.take("entropy", args.entropy)};
+  if (args.ignore_index) job.tokens.ignored = *args.ignore_index;
+  args.tokens.require_below(call, "tokens", job.tokens, args.name, scores.inner);
+  return job;
+}
+
+inline void check_gradient(const context& call, const logprobs_job& job, const gradient_job& more) {
+  if (more.grad.type != job.logits.type) {
+    call.refuse("grad", name_of(more.grad.type),
+                text("give it the logits' ", name_of(job.logits.type)));
+  }
+  if (more.grad.inner != job.logits.inner) {
+    call.refuse_shape("grad", text("vocab=", more.grad.inner), "logits is",
+                      text("vocab=", job.logits.inner), "slice both to the same vocabulary");
+  }
+  if (!more.grad_logprobs.present && !more.grad_entropy.present) {
+    call.refuse("grad_logprobs", "missing", "give it, or grad_entropy, or both");
+  }
+  if (!more.saved_logsumexp.present) return;
+  if (more.grad_entropy.present && !more.saved_entropy.present) {
+    call.refuse("saved_entropy", "missing", "grad_entropy needs it beside saved_logsumexp");
+  }
+  if (job.logprobs.present || job.entropy.present) {
+    call.refuse("saved_logsumexp", "given beside logprobs or entropy",
+                "the forward call has written those, so leave them out");
+  }
+}
+
+}  // namespace detail::inline LOCKSTEP_BUILD
+
+inline namespace LOCKSTEP_BUILD {
+
+/// The log-probability of each token under its row of logits, and that row's entropy.
+///
+///   logits (batch, seq, vocab), tokens (batch, seq) -> logprobs, entropy (batch, seq)
+///
+/// Each live row is read once and a masked one never; a masked position gets 0. A logit of -inf has
+/// probability 0. A row's bits depend only on its values and dtype. Throws `index_error`, before
+/// writing anything, for a live token outside the vocabulary.
+template <executor Exec, class Logits>
+void token_logprobs(Exec& exec, Logits&& logits,
+                    const token_logprobs_args<detail::space_of<Exec>>& args,
+                    call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"token_logprobs", site};
+  const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
+  row_checker check(call);
+  logprobs_job job = check_logprobs(call, check, erased, args);
+  job.logsumexp = check.take("logsumexp", args.logsumexp);
+  visit_operand_type(logits, job.logits.type, [&]<class T>(T) {
+    score_tokens<T>(call, engine_of(exec), job, args.refuse_non_finite);
+  });
+}
+
+/// The gradient of a loss with respect to the logits of `token_logprobs`.
+///
+///   logits (batch, seq, vocab), grad_logprobs, grad_entropy (batch, seq) -> grad (batch, seq,
+///   vocab)
+///
+/// Give it the forward call's tokens, mask, temperature and ignore index. Masked rows, and rows
+/// whose incoming gradients are 0, get zeros and are not read. Probabilities under 2e-28 count as
+/// 0.
+template <executor Exec, class Logits>
+void token_logprobs_grad(Exec& exec, Logits&& logits,
+                         const token_logprobs_grad_args<detail::space_of<Exec>>& args,
+                         call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"token_logprobs_grad", site};
+  const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
+  row_checker check(call);
+  const logprobs_job job = check_logprobs(call, check, erased, args);
+  const gradient_job more{check.take("grad_logprobs", args.grad_logprobs),
+                          check.take("grad_entropy", args.grad_entropy),
+                          check.take("saved_logsumexp", args.saved_logsumexp),
+                          check.take("saved_entropy", args.saved_entropy),
+                          check.take("grad", args.grad)};
+  check_gradient(call, job, more);
+  visit_operand_type(logits, job.logits.type, [&]<class T>(T) {
+    differentiate_tokens<T>(call, engine_of(exec), job, more);
+  });
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

@@ -1,0 +1,170 @@
+// Log-probs and their gradient on the CPU: each token's row of logits belongs to one thread.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "lockstep/embed/index_check.hpp"
+#include "lockstep/exec/cpu_engine.hpp"
+#include "lockstep/rl/log_softmax_cpu.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+struct token_scores {
+  float logprob = 0;
+  float entropy = 0;
+  double logsumexp = 0;
+};
+
+struct logprobs_job {
+  live_indices tokens;
+  token_array logits;
+  softmax_scale scale;
+  token_array logprobs = {};  ///< This and the next two are outputs, each optional.
+  token_array entropy = {};
+  token_array logsumexp = {};
+
+  void write(const row_span& row, std::int64_t column, const token_scores& scores) const noexcept {
+    if (logprobs.present) *logprobs.at<float>(row, column) = scores.logprob;
+    if (entropy.present) *entropy.at<float>(row, column) = scores.entropy;
+    if (logsumexp.present) *logsumexp.at<double>(row, column) = scores.logsumexp;
+  }
+
+  [[nodiscard]] token_scores scores_of(const row_distribution& row, float target) const noexcept {
+    return {static_cast<float>(row.logprob(target, scale)), row.entropy, row.logsumexp(scale)};
+  }
+};
+
+struct gradient_job {
+  token_array grad_logprobs;
+  token_array grad_entropy;
+  token_array saved_logsumexp;
+  token_array saved_entropy;
+  token_array grad;
+};
+
+/// One token's logits, contiguous.
+template <class T>
+struct token_logits {
+  const row_span& row;
+  std::int64_t column;
+  std::int64_t number;
+  std::optional<std::int64_t> target;  ///< Empty where masked; the logits must then stay unread.
+  T* spare;                            ///< Room for one row, if any operand is strided.
+
+  [[nodiscard]] const T* read(simd_level level, const token_array& logits) const noexcept {
+    if (logits.inner_stride == 1) return logits.at<T>(row, column);
+    copy_run(level, {reinterpret_cast<std::byte*>(spare), logits.type},
+             {logits.at(row, column), logits.type, logits.inner_stride}, logits.inner);
+    return spare;
+  }
+
+  /// Along the row itself, some blocks ahead of the sums, and on into whatever follows it.
+  static read_ahead along(const T* logits, std::int64_t blocks) noexcept {
+    constexpr auto size = std::int64_t{sizeof(T)};
+    return {logits, blocks * logits_row<T>::block * size + 4096, wide_count * size};
+  }
+};
+
+template <class T, class Body>
+void for_each_token(const context& call, cpu_engine& engine, const logprobs_job& job, bool strided,
+                    const Body& body) {
+  const std::int64_t tokens = job.tokens.rows.tokens;
+  const double nanoseconds =
+      static_cast<double>(tokens) * (60 + 0.3 * static_cast<double>(job.logits.inner));
+  const int workers = engine.workers_for(tokens, nanoseconds);
+  const worker_blocks spare(call, engine.scratch, workers,
+                            strided ? job.logits.inner * std::int64_t{sizeof(T)} : 0);
+  engine.parallel_for(tokens, workers, [&](std::int64_t begin, std::int64_t end, int worker) {
+    job.tokens.rows.for_each_token(begin, end, [&](const row_span& row, auto column, auto number) {
+      body(token_logits<T>{row, column, number, job.tokens.at(row, column), spare.of<T>(worker)});
+    });
+    finish_streaming();
+  });
+}
+
+template <class T>
+void score_tokens(const context& call, cpu_engine& engine, const logprobs_job& job,
+                  bool refuse_non_finite) {
+  const row_layout& rows = job.tokens.rows;
+  // A refused call writes nothing, so the scores wait until all are known to be good.
+  auto* const held =
+      refuse_non_finite ? engine.staging.reserve<token_scores>(call, rows.tokens) : nullptr;
+  for_each_token<T>(
+      call, engine, job, job.logits.inner_stride != 1, [&](const token_logits<T>& token) {
+        token_scores scores;
+        if (token.target) {
+          const T* const logits = token.read(engine.level(), job.logits);
+          read_ahead ahead = token.along(logits, 1);
+          scores = job.scores_of(
+              distribution_of(engine.level(), logits, job.logits.inner, job.scale, ahead),
+              logits[*token.target]);
+        }
+        held != nullptr ? void(held[token.number] = scores)
+                        : job.write(token.row, token.column, scores);
+      });
+  if (held == nullptr) return;
+  rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto number) {
+    if (!std::isnan(held[number].logsumexp)) return;
+    call.refuse("logits",
+                text("NaN, +inf or all -inf at batch row ", row.index, ", column ", column),
+                "look for an overflow in the model, or mask that position out");
+  });
+  rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto number) {
+    job.write(row, column, held[number]);
+  });
+}
+
+template <class T>
+void differentiate_token(simd_level level, const logprobs_job& job, const gradient_job& more,
+                         stores mode, const token_logits<T>& token) noexcept {
+  const row_span& row = token.row;
+  const std::int64_t column = token.column;
+  const std::int64_t count = job.logits.inner;
+  const element_run grad{more.grad.at(row, column), more.grad.type, more.grad.inner_stride};
+  const float g = token.target ? more.grad_logprobs.real_at(row, column) : 0;
+  const float h = token.target ? more.grad_entropy.real_at(row, column) : 0;
+  const bool scores_wanted = job.logprobs.present || job.entropy.present;
+  if (!token.target || (g == 0 && h == 0 && !scores_wanted)) {
+    job.write(row, column, {});
+    return zero_run(level, grad, count, mode);
+  }
+
+  const T* const logits = token.read(level, job.logits);
+  const float target_logit = logits[*token.target];
+  double logsumexp =
+      more.saved_logsumexp.present ? *more.saved_logsumexp.at<double>(row, column) : NAN;
+  row_distribution distribution{0, 0, more.saved_entropy.real_at(row, column)};
+  read_ahead ahead = token.along(logits, 0);
+  if (!row_distribution::can_restore(logsumexp)) {
+    // Two passes over a row that is in the cache; together they fetch the next token's row.
+    const bool is_last = column + 1 == row.length;
+    ahead = {logits, is_last ? 0 : job.logits.token_step, ahead.pace / 2};
+    distribution = distribution_of(level, logits, count, job.scale, ahead);
+    logsumexp = distribution.logsumexp(job.scale);
+    job.write(row, column, job.scores_of(distribution, target_logit));
+  }
+  // Both ways go through the saved form, so that saving changes no bits.
+  if (row_distribution::can_restore(logsumexp)) {
+    distribution = row_distribution::from_saved(logsumexp, distribution.entropy, job.scale);
+  }
+  const logits_gradient gradient(distribution, job.scale, g, h, target_logit);
+  T* const to = grad.stride == 1 ? reinterpret_cast<T*>(grad.data) : token.spare;
+  write_gradient(level, to, logits, count, gradient, to == logits ? stores::cached : mode, ahead);
+  to[*token.target] = gradient.at_target();
+  if (grad.stride != 1) copy_run(level, grad, {reinterpret_cast<std::byte*>(to), grad.type}, count);
+}
+
+template <class T>
+void differentiate_tokens(const context& call, cpu_engine& engine, const logprobs_job& job,
+                          const gradient_job& more) {
+  const bool strided = job.logits.inner_stride != 1 || more.grad.inner_stride != 1;
+  const std::int64_t bytes = job.tokens.rows.tokens * job.logits.inner * std::int64_t{sizeof(T)};
+  const stores mode = strided ? stores::cached : stores_for(bytes);
+  for_each_token<T>(call, engine, job, strided, [&](const token_logits<T>& token) {
+    differentiate_token(engine.level(), job, more, mode, token);
+  });
+}
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

@@ -1,0 +1,96 @@
+// Logged statistics: gathered over micro-batches on each rank, and reduced once a step.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/reduce/exchange.hpp"
+
+namespace lockstep {
+
+/// What every summary counts, over all ranks and micro-batches.
+struct batch_counts {
+  std::int64_t tokens = 0;      ///< Live ones.
+  std::int64_t rows = 0;        ///< With a live token.
+  std::int64_t non_finite = 0;  ///< Live tokens with an input that is NaN or infinite.
+};
+
+namespace detail {
+
+template <class Row>
+void count_row(batch_counts& counts, const Row& row, std::int64_t non_finite) noexcept {
+  counts.tokens += row.live();
+  counts.rows += 1;
+  counts.non_finite += non_finite;
+}
+
+}  // namespace detail
+
+/// Running sums that an operation adds to, call after call. Use it as `policy_stats`,
+/// `value_stats`, `loss_stats` or `reward_stats`: make or `reset` one each step, and read it by
+/// `reduce_stats`.
+template <class Tally>
+class basic_stats {
+ public:
+  explicit basic_stats(cpu_executor& /*exec*/) noexcept {}
+
+  void reset() noexcept { internals_ = {}; }
+
+ private:
+  friend struct detail::access;
+  Tally internals_;
+};
+
+struct reduce_stats_args {
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+};
+
+namespace detail {
+
+/// Statistics to add to, if any.
+template <class Tally>
+class stats_field {
+ public:
+  stats_field() = default;
+  stats_field(basic_stats<Tally>& stats) noexcept : tally_(&access::internals(stats)) {}
+  stats_field(basic_stats<Tally>* stats) noexcept
+      : tally_(stats == nullptr ? nullptr : &access::internals(*stats)) {}
+
+  /// Calls `body` with the caller's tally, or with one that is then dropped.
+  template <class Body>
+  void with_tally(const Body& body) const {
+    if (tally_ != nullptr) return body(*tally_);
+    Tally unwanted;
+    body(unwanted);
+  }
+
+ private:
+  Tally* tally_ = nullptr;
+};
+
+}  // namespace detail
+
+inline namespace LOCKSTEP_BUILD {
+
+/// The summary of what all ranks have added to their `stats`, which stay as they are.
+///
+/// One collective. A rank that added nothing takes part like any other. The result has the same
+/// bits on every rank, however the rows were ordered, padded, or split over ranks and
+/// micro-batches.
+template <executor Exec, class Tally>
+[[nodiscard]] auto reduce_stats(Exec& exec, communicator& comm, const basic_stats<Tally>& stats,
+                                const reduce_stats_args& args = {},
+                                call_site site = call_site::here()) {
+  using namespace detail;
+  return run_collective({"reduce_stats", site}, comm, [&](const collective& step) {
+    exec.synchronize();
+    Tally all = access::internals(stats);
+    step.begin(call_terms{.label = args.label, .reduction = Tally::name});
+    all_reduce_tally(step, all);
+    return all.summary();
+  });
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

@@ -1,0 +1,186 @@
+// PPO's clipped value loss.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "lockstep/exec/exp.hpp"
+#include "lockstep/reduce/moments.hpp"
+#include "lockstep/rl/aggregation.hpp"
+
+namespace lockstep {
+
+/// Of the values at live tokens. The deviation is divided by N.
+struct spread {
+  double mean = 0;
+  double std = 0;
+  double min = 0;
+  double max = 0;
+};
+
+/// All but the loss are over live tokens, and 0 if there are none.
+struct value_summary : batch_counts {
+  double loss = 0;
+  double clip_fraction = 0;
+  double mean_squared_error = 0;
+  /// 1 - Var(returns - values) / Var(returns); 0 if the returns do not vary.
+  double explained_variance = 0;
+  spread values;
+  spread returns;
+};
+
+namespace detail {
+
+struct value_tally {
+  static constexpr std::string_view name = "value_stats";
+  struct {
+    batch_counts counts;
+    std::int64_t clipped = 0;
+    exact_sum loss;
+    power_sums values;
+    power_sums returns;
+    power_sums errors;
+  } sums;
+  struct {
+    float_range values;
+    float_range returns;
+  } peaks;
+
+  [[nodiscard]] value_summary summary() const noexcept {
+    const std::int64_t tokens = sums.counts.tokens;
+    const moments of_values = sums.values.over(tokens);
+    const moments of_returns = sums.returns.over(tokens);
+    const moments of_errors = sums.errors.over(tokens);
+    const auto spread_of = [](const moments& of, const float_range& range) {
+      return spread{of.mean, std::sqrt(of.variance), range.low(), range.high()};
+    };
+    return {sums.counts,
+            sums.loss.value(),
+            mean_of(static_cast<double>(sums.clipped), tokens),
+            mean_of(sums.errors.second.value(), tokens),
+            of_returns.variance == 0 ? 0 : 1 - of_errors.variance / of_returns.variance,
+            spread_of(of_values, peaks.values),
+            spread_of(of_returns, peaks.returns)};
+  }
+};
+
+struct value_formula {
+  enum input { values, returns, old_values };
+  enum slot {
+    loss,
+    clipped,
+    non_finite,
+    of_values,
+    of_returns = of_values + 2,
+    of_errors = of_returns + 2,
+    sums = of_errors + 2
+  };
+  static constexpr int ranges = 2;
+
+  float clip;
+  bool has_old_values;
+  float grad_weight = 0;
+  float value_pivot = 0;
+  float return_pivot = 0;
+
+  template <class Token>
+  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+    using V = typename Token::lanes;
+    const V value = token.in(values);
+    const V target = token.in(returns);
+    const V old = has_old_values ? token.in(old_values) : value;
+    const V error = value - target;
+    const V held_error = clamp<V>(value, old - clip, old + clip) - target;
+    const V square = error * error;
+    const V held_square = held_error * held_error;
+    const auto is_clipped = held_square > square;
+
+    token.out(0, select(is_clipped, 0.0F, error) * grad_weight);
+    token.add(loss, max(held_square, square));
+    token.count(clipped, is_clipped);
+    token.count(non_finite, any_non_finite(error, old));
+    add_shifted(token, of_values, value - value_pivot);
+    add_shifted(token, of_returns, target - return_pivot);
+    add_shifted(token, of_errors, error - (value_pivot - return_pivot));
+    token.range(values, value);
+    token.range(returns, target);
+  }
+};
+
+struct value_program {
+  value_formula settings;
+
+  template <class Row>
+  void operator()(Row& row, const loss_weights& weights, value_tally& tally) const noexcept {
+    using slot = value_formula::slot;
+    using input = value_formula::input;
+    value_formula formula = settings;
+    formula.grad_weight = weights.for_gradient(row.live());
+    formula.value_pivot = row.first_input(input::values);
+    formula.return_pivot = row.first_input(input::returns);
+    const auto totals = row.map(formula);
+    const auto shifted = [&](int first, float pivot) {
+      return shifted_sums{row.live(), pivot, totals.sum[first], totals.sum[first + 1]};
+    };
+    auto& sums = tally.sums;
+    count_row(sums.counts, row, totals.count(slot::non_finite));
+    sums.clipped += totals.count(slot::clipped);
+    sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
+    sums.values.add(shifted(slot::of_values, formula.value_pivot));
+    sums.returns.add(shifted(slot::of_returns, formula.return_pivot));
+    sums.errors.add(shifted(slot::of_errors, formula.value_pivot - formula.return_pivot));
+    tally.peaks.values.include(totals.low[input::values], totals.high[input::values]);
+    tally.peaks.returns.include(totals.low[input::returns], totals.high[input::returns]);
+  }
+};
+
+}  // namespace detail
+
+using value_stats = basic_stats<detail::value_tally>;
+
+template <class Space = host>
+struct value_loss_args {
+  detail::token_input<Space> values;
+  /// The critic's values at rollout time. Only a `clip` needs them.
+  detail::optional_field<detail::token_input<Space>> old_values = {};
+  detail::token_input<Space> returns;
+  detail::mask_input<Space> mask;
+  detail::normalizer_field normalizer;  ///< From `count_tokens`, or a number to divide by.
+  detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `values`.
+  detail::stats_field<detail::value_tally> stats = {};
+  std::optional<real> clip = 0.2;  ///< `std::nullopt` gives the plain squared error.
+  lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
+  real grad_scale = 1;  ///< Multiplies `grad`, and not the loss: the critic's weight goes here.
+};
+
+inline namespace LOCKSTEP_BUILD {
+
+/// PPO's loss, max((v - R)^2, (clamp(v, old - clip, old + clip) - R)^2) / 2, for one micro-batch.
+///
+///   values, old_values, returns, mask (batch, seq) -> grad (batch, seq)
+///
+/// It adds its share of the step's loss to `stats`, and does not communicate. The gradient is 0 at
+/// masked tokens, and where the clipped error is strictly the larger. `grad` may be an input.
+template <executor Exec>
+void value_loss(Exec& exec, const value_loss_args<detail::space_of<Exec>>& args,
+                call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"value_loss", site};
+  if (args.clip && !args.old_values.present) {
+    call.refuse("old_values", "missing", "give them, or set clip to std::nullopt");
+  }
+  row_checker check(call);
+  const token_array values = check.take("values", args.values);
+  const row_job job{
+      check.rows(),
+      check.take("mask", args.mask),
+      {values, check.take("returns", args.returns), check.take("old_values", args.old_values)},
+      {check.take("grad", args.grad)}};
+  const value_formula formula{require_limit(call, "clip", args.clip), args.clip.has_value()};
+  run_loss(call, engine_of(exec), args, job, value_program{formula});
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

@@ -1,0 +1,98 @@
+// Checks and descriptions of extents and strides, shared by typed and type-erased views.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "lockstep/core/checked_size.hpp"
+#include "lockstep/core/dtype.hpp"
+
+namespace lockstep {
+
+/// The most axes that a view can have.
+inline constexpr int max_rank = 8;
+
+namespace detail {
+
+using extent_span = std::span<const std::int64_t>;
+
+/// "(batch=8, seq=512)", or "(8, 512)" without names.
+LOCKSTEP_COLD std::string describe_shape(extent_span extents, const char* const* names = nullptr) {
+  std::string out = "(";
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    if (i > 0) out += ", ";
+    if (names != nullptr && *names[i] != '\0') out += text(names[i], "=");
+    out += text(extents[i]);
+  }
+  return out + ")";
+}
+
+/// Writes row-major strides and returns the number of elements.
+inline std::int64_t row_major_strides(const context& call, extent_span extents,
+                                      std::int64_t* strides) {
+  std::int64_t step = 1;
+  bool empty = false;
+  for (std::size_t i = extents.size(); i-- > 0;) {
+    if (extents[i] < 0) {
+      call.refuse_shape("the shape", describe_shape(extents), "extents must be", "0 or more",
+                        "look for a subtraction that went below zero");
+    }
+    strides[i] = step;
+    empty = empty || extents[i] == 0;
+    if (extents[i] > 0) step = checked_multiply(call, step, extents[i]);
+  }
+  return empty ? 0 : step;
+}
+
+/// After this, every count, offset and byte size of the view fits 64 bits.
+inline void require_addressable(const context& call, const void* data, dtype type,
+                                extent_span extents, const std::int64_t* strides) {
+  std::int64_t row_major[max_rank];
+  const std::int64_t count = row_major_strides(call, extents, row_major);
+  std::int64_t reach = 1;
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    if (strides[i] < 0) {
+      call.refuse_shape("the list of strides", describe_shape({strides, extents.size()}),
+                        "strides must be", "0 or more", "copy a reversed array first");
+    }
+    if (count > 0)
+      reach = checked_add(call, reach, checked_multiply(call, extents[i] - 1, strides[i]));
+  }
+  checked_multiply(call, reach > count ? reach : count, size_of(type));
+  if (count == 0) return;
+  if (data == nullptr) {
+    call.refuse("data", "null", text("the shape ", describe_shape(extents), " needs memory"));
+  }
+  if (const auto past = reinterpret_cast<std::uintptr_t>(data) % to_size(size_of(type));
+      past != 0) {
+    call.refuse("data", text("misaligned by ", past),
+                text(name_of(type), " needs an address that is a multiple of ", size_of(type),
+                     "; lay tensors out with lockstep::make_layout"));
+  }
+}
+
+constexpr bool is_row_major(extent_span extents, const std::int64_t* strides) noexcept {
+  std::int64_t step = 1;
+  bool matches = true;
+  for (std::size_t i = extents.size(); i-- > 0;) {
+    if (extents[i] == 0) return true;
+    matches = matches && (extents[i] == 1 || strides[i] == step);
+    step *= extents[i];
+  }
+  return matches;
+}
+
+[[noreturn]] LOCKSTEP_COLD void refuse_coordinate(const context& call, const char* axis_name,
+                                                  std::int64_t value, std::int64_t bound) {
+  auto made = call.make<index_error>(text("index ", value, " is outside axis '", axis_name,
+                                          "' of extent ", bound, "; give one in [0, ", bound, ")"));
+  made.table = axis_name;
+  made.value = value;
+  made.bound = bound;
+  throw std::move(made);
+}
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "lockstep/tensor/any_view.hpp"
+
+namespace lockstep {
+
+/// Rows of different lengths that lie end to end. Make one with `packed`.
+template <class Values>
+struct packed_rows {
+  Values values;        ///< Axes (token), (token, vocab) or (token, feature).
+  any_view cu_seqlens;  ///< Row r is the tokens from `cu_seqlens[r]` to before `cu_seqlens[r + 1]`.
+};
+
+/// Pairs per-token values with their rows' offsets, with no copy. `cu_seqlens` has one axis of
+/// int32 or int64 that starts at 0, never falls, and ends at the number of tokens; the call that
+/// takes the rows checks this.
+template <class Values>
+[[nodiscard]] auto packed(Values&& values, const any_view& cu_seqlens) noexcept {
+  if constexpr (detail::lends_view<Values>) {
+    detail::require_lasting<Values>();
+    return packed_rows<detail::lent_view<Values>>{values.view(), cu_seqlens};
+  } else {
+    return packed_rows<any_view>{values, cu_seqlens};
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,100 @@
+// Padded and packed rows as kernels see them: one addressing scheme for both.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lockstep/core/dtype.hpp"
+
+namespace lockstep::detail {
+
+/// Reads an int32 or an int64.
+inline std::int64_t read_index(const std::byte* address, dtype type) noexcept {
+  return type == dtype::i64 ? *reinterpret_cast<const std::int64_t*>(address)
+                            : *reinterpret_cast<const std::int32_t*>(address);
+}
+
+/// One row of a call.
+struct row_span {
+  std::int64_t index;
+  std::int64_t start;  ///< Its first token among packed rows; 0 among padded ones.
+  std::int64_t length;
+};
+
+/// The rows that all the operands of a call share.
+struct row_layout {
+  std::int64_t count = 0;
+  std::int64_t longest = 0;
+  std::int64_t tokens = 0;             ///< In all rows, padding included.
+  const std::byte* offsets = nullptr;  ///< Null for padded rows.
+  std::int64_t offset_step = 0;
+  dtype offset_type = dtype::i64;
+
+  [[nodiscard]] std::int64_t offset(std::int64_t row) const noexcept {
+    return read_index(offsets + row * offset_step, offset_type);
+  }
+
+  [[nodiscard]] row_span operator[](std::int64_t row) const noexcept {
+    if (offsets == nullptr) return {row, 0, longest};
+    return {row, offset(row), offset(row + 1) - offset(row)};
+  }
+
+  /// The row that holds the `token`-th of all tokens.
+  [[nodiscard]] std::int64_t row_holding(std::int64_t token) const noexcept {
+    if (offsets == nullptr) return token / longest;
+    std::int64_t low = 0;
+    for (std::int64_t high = count; high - low > 1;) {
+      const std::int64_t middle = low + (high - low) / 2;
+      (offset(middle) <= token ? low : high) = middle;
+    }
+    return low;
+  }
+
+  /// Calls `visit(row, column, number)` for the tokens numbered [begin, end), row after row.
+  template <class Visitor>
+  void for_each_token(std::int64_t begin, std::int64_t end, Visitor&& visit) const {
+    if (begin >= end) return;
+    for (std::int64_t index = row_holding(begin); begin < end; ++index) {
+      const row_span row = (*this)[index];
+      const std::int64_t first = offsets == nullptr ? index * longest : row.start;
+      for (; begin < end && begin - first < row.length; ++begin) visit(row, begin - first, begin);
+    }
+  }
+};
+
+/// Where an operand keeps each token. Packed rows have a `row_step` of 0, and one value a row has a
+/// `token_step` of 0.
+struct token_array {
+  std::byte* data = nullptr;
+  std::int64_t row_step = 0;      ///< In bytes.
+  std::int64_t token_step = 0;    ///< In bytes.
+  std::int64_t inner_stride = 1;  ///< In elements, along the vocab or feature axis.
+  std::int64_t inner = 1;         ///< That axis' extent.
+  dtype type = dtype::f32;
+  bool present = false;
+
+  template <class T = std::byte>
+  [[nodiscard]] T* at(const row_span& row, std::int64_t column) const noexcept {
+    return reinterpret_cast<T*>(data + row.index * row_step + (row.start + column) * token_step);
+  }
+
+  [[nodiscard]] std::int64_t index_at(const row_span& row, std::int64_t column) const noexcept {
+    return read_index(at(row, column), type);
+  }
+
+  /// 0 if the operand was left out.
+  [[nodiscard]] float real_at(const row_span& row, std::int64_t column) const noexcept {
+    if (!present) return 0;
+    return visit_real(type, [&]<class T>(T) { return static_cast<float>(*at<T>(row, column)); });
+  }
+
+  /// For a mask. Without one, every position is live.
+  [[nodiscard]] bool is_live(const row_span& row, std::int64_t column) const noexcept {
+    if (!present) return true;
+    if (type == dtype::f32) return *at<float>(row, column) != 0;
+    if (size_of(type) == 1) return *at<std::uint8_t>(row, column) != 0;
+    return index_at(row, column) != 0;
+  }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "lockstep/core/aligned_memory.hpp"
+#include "lockstep/tensor/view.hpp"
+
+namespace lockstep {
+
+/// Zeroed, row-major host memory that owns its elements and lends views of them. Copies are deep.
+/// Moving keeps lent views valid; the tensor moved from can only be assigned to or destroyed.
+/// Constructors throw `shape_error` for a negative extent, or a size that memory cannot hold.
+template <element T, class... Axes>
+class tensor {
+  static_assert(!std::is_const_v<T>, "lockstep: a tensor's elements cannot be const");
+
+ public:
+  using element_type = T;
+  using view_type = basic_view<T, host, Axes...>;
+  using const_view_type = basic_view<const T, host, Axes...>;
+  static constexpr int rank = sizeof...(Axes);
+
+  /// Every extent that is not `fixed` is 0. With no axes, there is one element.
+  tensor() : tensor(view_type::complete_extents({}), {}) {}
+
+  /// From one extent for each axis.
+  explicit tensor(detail::integer_for<Axes>... extents, call_site site = call_site::here())
+    requires(rank > 0)
+      : tensor(numbers{extents...}, site) {}
+
+  /// From the extents of the axes that are not `fixed`.
+  template <std::convertible_to<integer>... Extents>
+    requires(sizeof...(Extents) == view_type::dynamic_count && sizeof...(Extents) > 0 &&
+             sizeof...(Extents) < sizeof...(Axes))
+  explicit tensor(Extents... dynamic_extents)
+      : tensor(view_type::complete_extents({integer(dynamic_extents)...}), {}) {}
+
+  /// With the extents of another view or tensor: `tensor<float, batch, seq>(mask.extents())`.
+  explicit tensor(const std::array<std::int64_t, sizeof...(Axes)>& extents,
+                  call_site site = call_site::here())
+      : view_(typename view_type::trusted{}, nullptr, extents, {}) {
+    const detail::context call{"tensor", site};
+    const std::int64_t count = detail::row_major_strides(call, extents, view_.strides_.data());
+    memory_ = {call, detail::checked_multiply(call, count, std::int64_t{sizeof(T)})};
+    view_.data_ = reinterpret_cast<T*>(memory_.data());
+    view_.validate(call);
+  }
+
+  tensor(const tensor& other) : tensor(other.extents(), {}) {
+    std::copy_n(other.data(), size(), data());
+  }
+  tensor(tensor&& other) noexcept
+      : memory_(std::move(other.memory_)),
+        view_(std::exchange(other.view_, {typename view_type::trusted{}, nullptr, {}, {}})) {}
+  tensor& operator=(tensor other) noexcept {
+    std::swap(memory_, other.memory_);
+    std::swap(view_, other.view_);
+    return *this;
+  }
+  ~tensor() = default;
+
+  [[nodiscard]] view_type view() & noexcept { return view_; }
+  [[nodiscard]] const_view_type view() const& noexcept { return view_; }
+  void view() const&& = delete;
+
+  [[nodiscard]] T* data() noexcept { return view_.data(); }
+  [[nodiscard]] const T* data() const noexcept { return view_.data(); }
+  [[nodiscard]] T* begin() noexcept { return data(); }
+  [[nodiscard]] const T* begin() const noexcept { return data(); }
+  [[nodiscard]] T* end() noexcept { return data() + size(); }
+  [[nodiscard]] const T* end() const noexcept { return data() + size(); }
+  [[nodiscard]] std::int64_t size() const noexcept { return view_.size(); }
+  [[nodiscard]] bool empty() const noexcept { return view_.empty(); }
+  [[nodiscard]] const auto& extents() const noexcept { return view_.extents(); }
+
+  template <class Axis>
+  [[nodiscard]] std::int64_t extent(Axis axis) const noexcept {
+    return view_.extent(axis);
+  }
+
+  /// One element. Throws `index_error` outside the extents.
+  T& operator()(detail::integer_for<Axes>... indices, call_site site = call_site::here()) {
+    return view_(indices..., site);
+  }
+  const T& operator()(detail::integer_for<Axes>... indices,
+                      call_site site = call_site::here()) const {
+    return view_(indices..., site);
+  }
+
+  /// As `basic_view::slice`.
+  template <class Axis>
+  [[nodiscard]] auto slice(Axis axis, integer from, integer to,
+                           call_site site = call_site::here()) & {
+    return view().slice(axis, from, to, site);
+  }
+  template <class Axis>
+  [[nodiscard]] auto slice(Axis axis, integer from, integer to,
+                           call_site site = call_site::here()) const& {
+    return view().slice(axis, from, to, site);
+  }
+  template <class Axis>
+  void slice(Axis, integer, integer, call_site = {}) const&& = delete;
+
+ private:
+  using numbers = std::array<std::int64_t, sizeof...(Axes)>;
+
+  detail::aligned_memory memory_;
+  view_type view_;
+};
+
+}  // namespace lockstep
