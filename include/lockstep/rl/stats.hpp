@@ -37,6 +37,11 @@ class basic_stats {
 
   void reset() noexcept { internals_ = {}; }
 
+  /// Adds what `other` holds, exactly as if its calls had added here.
+  void merge(basic_stats other) noexcept {
+    detail::merge_tally(detail::layout_of_tally<Tally>(), &internals_, &other.internals_);
+  }
+
  private:
   friend struct detail::access;
   Tally internals_;
