@@ -1,1 +1,4 @@
-# The PPO tutorial and the failure examples.
+add_subdirectory(ppo)
+add_subdirectory(failures)
+
+add_custom_target(demo COMMAND ppo USES_TERMINAL COMMENT "Running the PPO example")
