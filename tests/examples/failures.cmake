@@ -1,0 +1,42 @@
+# The programs check their own results. These cases check what they tell the reader.
+cmake_minimum_required(VERSION 3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/run.cmake)
+
+function(misaligned_all_reduce)
+  expect_match("${output}" "at byte 6 end to end, at byte 16 in lockstep")
+  expect_match("${output}" "length: 42 bytes end to end, 96 in lockstep")
+  expect_match("${output}" "Every rank holds the exact mean")
+endfunction()
+
+function(mismatched_collectives)
+  expect_match("${output}" "rank 0: whiten[^\n]* at mismatched_collectives.cpp:[0-9]+, in step 7")
+  expect_match("${output}" "rank 1: gather_rows[^\n]* at mismatched_collectives.cpp:[0-9]+")
+  expect_match("${output}" "ranks with 2 and 0 rows finish together")
+endfunction()
+
+function(disturbed_rendezvous)
+  expect_match("${output}" "25 bytes, and was dropped.*8 bytes, and was dropped.*All 2 ranks met")
+  expect_match("${output}" "lockstep::connect: rank 2 of 3 did not join")
+endfunction()
+
+function(position_out_of_range)
+  expect_match("${output}" "1024 at batch row 1, column 1024, but 'critic.wpe' has 1024 entries")
+  expect_match("${output}" "'critic' has 1024 positions[^\n]*generate at most 24 tokens")
+  expect_match("${output}" "With 24 new tokens, the same executor runs the critic")
+endfunction()
+
+function(split_invariant_loss)
+  string(REGEX MATCHALL "0x[0-9a-f.]+p[-+][0-9]+" losses "${output}")
+  string(REGEX MATCHALL " -?[0-9]+\\.[0-9]+ " means_of_means "${output}")
+  list(LENGTH losses splits)
+  list(REMOVE_DUPLICATES losses)
+  list(REMOVE_DUPLICATES means_of_means)
+  list(LENGTH losses different_losses)
+  list(LENGTH means_of_means different_means)
+  if(NOT (splits EQUAL 5 AND different_losses EQUAL 1 AND different_means EQUAL 5))
+    message(FATAL_ERROR "Five splits should give one loss, and five means of means:\n${output}")
+  endif()
+endfunction()
+
+run(0)
+cmake_language(CALL ${CASE})
