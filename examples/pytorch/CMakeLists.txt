@@ -1,0 +1,18 @@
+# Built by `pip install ./examples/pytorch`, and no part of the library's own build.
+cmake_minimum_required(VERSION 3.25)
+project(lockstep_torch LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+add_subdirectory(../.. lockstep EXCLUDE_FROM_ALL)
+
+# NOMINSIZE, because nanobind's default -Os would slow the kernels.
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/module.cpp native/errors.cpp native/collectives.cpp native/lookups.cpp
+  native/statistics.cpp native/ppo_math.cpp)
+target_link_libraries(_native PRIVATE lockstep::lockstep)
+target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2> -Wall -Wextra)
+install(TARGETS _native LIBRARY DESTINATION lockstep_torch)

@@ -1,0 +1,85 @@
+// The module's entry point, and tensors from DLPack.
+#include <bit>
+#include <cstdint>
+
+#include "binding.hpp"
+
+namespace binding {
+namespace {
+
+ls::dtype element_type(nb::dlpack::dtype type) {
+  using code = nb::dlpack::dtype_code;
+  using enum ls::dtype;
+  const auto is = [&](code kind, ls::dtype candidate) {
+    return type.code == static_cast<std::uint8_t>(kind) && type.lanes == 1 &&
+           type.bits == 8 * ls::size_of(candidate);
+  };
+  for (const ls::dtype candidate : {f16, f32, f64}) {
+    if (is(code::Float, candidate)) return candidate;
+  }
+  for (const ls::dtype candidate : {i8, i16, i32, i64}) {
+    if (is(code::Int, candidate)) return candidate;
+  }
+  for (const ls::dtype candidate : {u8, u16, u32, u64}) {
+    if (is(code::UInt, candidate)) return candidate;
+  }
+  if (is(code::Bfloat, bf16)) return bf16;
+  if (is(code::Bool, boolean)) return boolean;
+  throw nb::type_error("lockstep has no such dtype");
+}
+
+operand borrow(const context& call, const nb::capsule& dlpack, const operand* offsets) {
+  const auto array = nb::cast<nb::ndarray<>>(dlpack, false);
+  const bool on_host = array.device_type() == nb::device::cpu::value ||
+                       array.device_type() == nb::device::cuda_host::value;
+  const ls::any_view values({.data = array.data(),
+                             .type = element_type(array.dtype()),
+                             .extents = {array.shape_ptr(), array.ndim()},
+                             .strides = {array.stride_ptr(), array.ndim()},
+                             .space = on_host ? ls::memory_space::host : ls::memory_space::device,
+                             .writable = true},
+                            call.site());
+  return {array, values, offsets == nullptr ? std::nullopt : std::optional(offsets->values)};
+}
+
+void bind_basics(nb::module_& module) {
+  nb::class_<ls::cpu_executor>(module, "Executor")
+      .def(
+          "__init__",
+          [](ls::cpu_executor* self, int threads, const std::string& file, int line) {
+            new (self) ls::cpu_executor({.threads = threads}, {file.c_str(), line});
+          },
+          "threads"_a, "file"_a, "line"_a)
+      .def_prop_ro("threads", &ls::cpu_executor::threads);
+
+  nb::class_<context>(module, "Context")
+      .def(
+          "__init__",
+          [](context* self, ls::cpu_executor& exec, const std::string& file, int line) {
+            new (self) context{exec, file, line};
+          },
+          "executor"_a, "file"_a, "line"_a, nb::keep_alive<1, 2>());
+
+  nb::class_<operand>(module, "Operand")
+      .def(nb::init<>())
+      .def_prop_ro("address", [](const operand& self) {
+        return std::bit_cast<std::uintptr_t>(self.values.data());
+      });
+  module.def("borrow", borrow, "call"_a, "dlpack"_a, "offsets"_a.none(), nb::keep_alive<0, 3>(),
+             nb::sig("def borrow(call: Context, dlpack: object, offsets: Operand | None) "
+                     "-> Operand"));
+}
+
+}  // namespace
+}  // namespace binding
+
+NB_MODULE(_native, module) {  // NOLINT: the macro's expansion is nanobind's.
+  // PyTorch never frees an autograd function's class, and so keeps our modules alive at exit.
+  nanobind::set_leak_warnings(false);
+  binding::translate_errors();
+  binding::bind_basics(module);
+  binding::bind_collectives(module);
+  binding::bind_lookups(module);
+  binding::bind_statistics(module);
+  binding::bind_ppo_math(module);
+}

@@ -1,0 +1,126 @@
+// Counts, running statistics, their summaries, and the KL controller that reads them.
+#include <cstdint>
+#include <lockstep/rl/aggregate_loss.hpp>
+#include <lockstep/rl/kl_controller.hpp>
+#include <lockstep/rl/kl_rewards.hpp>
+#include <lockstep/rl/policy_loss.hpp>
+#include <lockstep/rl/value_loss.hpp>
+
+#include "binding.hpp"
+
+namespace binding {
+namespace {
+
+/// Such as "Spread(max=1.0, mean=0.5, min=0.0, std=0.5)".
+nb::str list_fields(nb::handle self) {
+  nb::list fields;
+  for (const nb::handle name : nb::module_::import_("builtins").attr("dir")(self)) {
+    if (nb::str(name).c_str()[0] == '_') continue;
+    fields.append(nb::str("{}={!r}").format(name, self.attr(name)));
+  }
+  return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(fields));
+}
+
+template <class Stats>
+void bind_stats(nb::module_& module, const char* name, const char* doc) {
+  nb::class_<Stats>(module, name, doc)
+      .def("__init__",
+           [](Stats* self) {
+             ls::cpu_executor host({.threads = 1});
+             new (self) Stats(host);
+           })
+      .def("reset", &Stats::reset, "Forgets all that was added.");
+  module.def(
+      "reduce_stats",
+      [](const context& call, group& ranks, const Stats& stats, const std::string& label) {
+        const Stats snapshot = stats;  // Other threads may add to them once the GIL is released.
+        const nb::gil_scoped_release released;
+        const auto scope = ranks.open_scope();
+        return ls::reduce_stats(call.exec, ranks.comm, snapshot, {.label = label}, call.site());
+      },
+      "call"_a, "group"_a, "stats"_a, "label"_a);
+}
+
+void bind_summaries(nb::module_& module) {
+  using counts = ls::batch_counts;
+  nb::class_<counts>(module, "BatchCounts", "Live tokens, rows with one, and non-finite inputs.")
+      .def_ro("tokens", &counts::tokens)
+      .def_ro("rows", &counts::rows)
+      .def_ro("non_finite", &counts::non_finite)
+      .def("__repr__", list_fields);
+
+  using policy = ls::policy_summary;
+  nb::class_<policy, counts>(module, "PolicySummary", "The loss, and means over live tokens.")
+      .def_ro("loss", &policy::loss)
+      .def_ro("clip_fraction", &policy::clip_fraction)
+      .def_ro("clip_low_fraction", &policy::clip_low_fraction)
+      .def_ro("clip_high_fraction", &policy::clip_high_fraction)
+      .def_ro("dual_clip_fraction", &policy::dual_clip_fraction)
+      .def_ro("approx_kl_k1", &policy::approx_kl_k1)
+      .def_ro("approx_kl_k2", &policy::approx_kl_k2)
+      .def_ro("approx_kl_k3", &policy::approx_kl_k3)
+      .def_ro("ratio_mean", &policy::ratio_mean)
+      .def_ro("ratio_min", &policy::ratio_min)
+      .def_ro("ratio_max", &policy::ratio_max);
+
+  nb::class_<ls::spread>(module, "Spread", "Over live tokens. The deviation is divided by N.")
+      .def_ro("mean", &ls::spread::mean)
+      .def_ro("std", &ls::spread::std)
+      .def_ro("min", &ls::spread::min)
+      .def_ro("max", &ls::spread::max)
+      .def("__repr__", list_fields);
+
+  using value = ls::value_summary;
+  nb::class_<value, counts>(module, "ValueSummary", "The loss, and means over live tokens.")
+      .def_ro("loss", &value::loss)
+      .def_ro("clip_fraction", &value::clip_fraction)
+      .def_ro("mean_squared_error", &value::mean_squared_error)
+      .def_ro("explained_variance", &value::explained_variance)
+      .def_ro("values", &value::values)
+      .def_ro("returns", &value::returns);
+
+  nb::class_<ls::loss_summary, counts>(module, "LossSummary", "The aggregated loss.")
+      .def_ro("loss", &ls::loss_summary::loss);
+
+  using reward = ls::reward_summary;
+  nb::class_<reward, counts>(module, "RewardSummary", "Means over the rows with a live token.")
+      .def_ro("kl_per_token", &reward::kl_per_token)
+      .def_ro("kl_per_row", &reward::kl_per_row)
+      .def_ro("kl_per_row_token", &reward::kl_per_row_token)
+      .def_ro("score", &reward::score);
+}
+
+void bind_controller(nb::module_& module) {
+  using controller = ls::adaptive_kl_controller;
+  nb::class_<controller>(module, "Controller")
+      .def(
+          "__init__",
+          [](controller* self, const context& call, double beta, double target, double horizon) {
+            new (self) controller({beta, target, horizon}, call.site());
+          },
+          "call"_a, "beta"_a, "target"_a, "horizon"_a)
+      .def_prop_ro("beta", &controller::beta)
+      .def(
+          "update",
+          [](controller& self, const context& call, double kl, std::int64_t sequences) {
+            return self.update(kl, sequences, call.site());
+          },
+          "call"_a, "kl"_a, "sequences"_a);
+}
+
+}  // namespace
+
+void bind_statistics(nb::module_& module) {
+  nb::class_<ls::token_count>(module, "TokenCount", "Live tokens and rows, over all ranks.")
+      .def_prop_ro("tokens", &ls::token_count::tokens)
+      .def_prop_ro("rows", &ls::token_count::rows)
+      .def("__repr__", list_fields);
+  bind_summaries(module);
+  bind_stats<ls::policy_stats>(module, "PolicyStats", "Sums that `policy_loss` adds to.");
+  bind_stats<ls::value_stats>(module, "ValueStats", "Sums that `value_loss` adds to.");
+  bind_stats<ls::loss_stats>(module, "LossStats", "Sums that `aggregate_loss` adds to.");
+  bind_stats<ls::reward_stats>(module, "RewardStats", "Sums that `kl_rewards` adds to.");
+  bind_controller(module);
+}
+
+}  // namespace binding

@@ -1,0 +1,187 @@
+"""Joining a job, and leaving it in a way that the other ranks understand."""
+
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._call import Call, aligned, caller, printable, refusal
+
+
+def _describe(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" (raised at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    return printable(f"{type(error).__name__}: {error}{place}")
+
+
+def _leave(group: _native.Group, busy: threading.Lock, old_error: object) -> None:
+    """For a communicator that was never closed. Passes on the exception that ends the program."""
+    if not busy.acquire(blocking=False):
+        return  # A daemon thread is still inside a collective.
+    error = getattr(sys, "last_value", None)
+    if isinstance(error, BaseException) and error is not old_error:
+        group.abort(_describe(error), "", 0)
+    group.leave()
+
+
+class Communicator:
+    """One rank's handle on a group of ranks. Get one from `connect`, or use `LOCAL`.
+
+    Every collective first compares its arguments, its Python line and its scope with the other
+    ranks', and can raise `CollectiveMismatch`, `PeerFailure` or `PeerTimeout`. After those, a
+    refused argument or Ctrl-C, the communicator stays failed, and every later call raises.
+
+    As a `with` block it closes at the end, and an exception that leaves the block reaches the other
+    ranks as the reason of their `PeerFailure`. It refuses a second thread while one is using it.
+    """
+
+    def __init__(self, group: _native.Group | None) -> None:
+        self.rank: int = group.rank if group else 0
+        self.size: int = group.size if group else 1
+        self._group = group
+        self._scopes: list[str] = []
+        self._busy = threading.Lock()
+        self._closed = False
+        if group:
+            old_error = getattr(sys, "last_value", None)
+            self._finalizer = weakref.finalize(self, _leave, group, self._busy, old_error)
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_clean_exit = isinstance(error, SystemExit) and not error.code
+        if error is not None and not is_clean_exit and not self._closed:
+            self.abort(_describe(error))
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Communicator(rank={self.rank}, size={self.size})"
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether this rank or any other has failed."""
+        with self._hold("has_failed") as group:
+            return group.has_failed
+
+    def flight_record(self) -> list[str]:
+        """This rank's last 32 collectives, oldest first, as errors quote them."""
+        with self._hold("flight_record") as group:
+            return group.flight_record()
+
+    def abort(self, reason: str) -> None:
+        """Fails the job and returns. Every rank's current or next collective raises the reason."""
+        site = caller()
+        with self._hold("abort") as group:
+            group.abort(printable(reason), *site)
+
+    def close(self) -> None:
+        """Leaves the job. A rank that still waits for this one raises `PeerFailure`."""
+        if self._group is None or self._closed:
+            return
+        with self._hold("close") as group:
+            self._closed = True
+            self._finalizer.detach()
+            group.leave()
+
+    @contextmanager
+    def scope(self, name: str, number: int | None = None) -> Iterator[None]:
+        """Adds context, such as "step 3", to the collectives in the block.
+
+        Errors quote it, and ranks whose scopes differ cannot meet by accident.
+        """
+        self._scopes.append(name if number is None else f"{name} {number}")
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+
+    def _hold(self, operation: str) -> "_Hold":
+        return _Hold(self, operation)
+
+
+class _Hold:
+    """Gives one thread the communicator's group, for a `with` block."""
+
+    def __init__(self, comm: Communicator, operation: str) -> None:
+        self._comm = comm
+        self._operation = operation
+
+    def __enter__(self) -> _native.Group:
+        comm = self._comm
+        if comm._group is None:
+            return _native.Group()
+        if comm._closed:
+            raise refusal(self._operation, caller(), "comm", "closed", "use it before closing it")
+        if not comm._busy.acquire(blocking=False):
+            remedy = "make its calls from one thread, so that every rank has the same order"
+            raise refusal(self._operation, caller(), "comm", "in use by another call", remedy)
+        comm._group.scope = " > ".join(comm._scopes)
+        return comm._group
+
+    def __exit__(self, *_: object) -> None:
+        if self._comm._group is not None:
+            self._comm._busy.release()
+
+
+class Collective(Call):
+    """A call that communicates. Whatever it raises reaches the peers, so that none waits for it."""
+
+    def __init__(
+        self, operation: str, comm: Communicator, cu_seqlens: Tensor | None = None
+    ) -> None:
+        super().__init__(operation, cu_seqlens)
+        if not isinstance(comm, Communicator):
+            remedy = "give the result of connect(), or LOCAL for this process alone"
+            self.refuse("comm", f"of type {type(comm).__name__}", remedy)
+        self._hold = comm._hold(operation)
+        self._stand_ins: list[tuple[Tensor, Tensor]] = []
+
+    def __enter__(self) -> "Collective":
+        super().__enter__()
+        self.group = self._hold.__enter__()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is not None:
+                self.group.abort(printable(str(error) or type(error).__name__), *self.site)
+                return
+            for tensor, stand_in in self._stand_ins:
+                tensor.copy_(stand_in)
+        finally:
+            self._hold.__exit__()
+            super().__exit__(kind, error, traceback)
+
+    def overwritten(self, name: str, tensor: Tensor) -> _native.Operand:
+        """Borrows a tensor, and tells autograd that what it saved of it is no longer good."""
+        if self.require_tensor(name, tensor).grad_fn is not None and torch.is_grad_enabled():
+            remedy = "this call is not differentiable, so give .detach().clone()"
+            self.refuse(name, "part of an autograd graph", remedy)
+        torch.autograd.graph.increment_version(tensor)
+        tensor = tensor.detach()
+        usable = aligned(tensor)
+        if usable is not tensor:
+            self._stand_ins.append((tensor, usable))
+        return self.whole(name, usable)
+
+
+LOCAL = Communicator(None)
+"""A world of one, for statistics over this process alone. It never fails, and threads share it."""
+
+
+def connect(*, timeout: float | None = None, warn_after: float = 30) -> Communicator:
+    """Joins the ranks that torchrun started on this machine. Without a launcher, there is one rank.
+
+    The ranks meet in shared memory, so it opens no port and needs no `torch.distributed`. A wait
+    gives a `WaitWarning` after `warn_after` seconds, and raises `PeerTimeout` after `timeout`, by
+    default LOCKSTEP_TIMEOUT or 600. Signal handlers run during a wait, so Ctrl-C ends it.
+    """
+    with Call("connect") as call:
+        return Communicator(_native.connect(call.context, timeout, warn_after))

@@ -1,0 +1,122 @@
+"""Table lookups in which every index is bounded."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from . import _native
+from ._call import Call, aligned
+
+
+class _Embed(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        table: Tensor,
+        indices: Tensor,
+        mask: Tensor | None,
+        cu_seqlens: Tensor | None,
+        padding_index: int | None,
+        name: str,
+    ) -> Tensor:
+        with Call("embed", cu_seqlens) as call:
+            rows = call.whole("table", table)
+            places = call.per_token("indices", indices)
+            out = table.new_empty((*indices.shape, *table.shape[1:]))
+            live = call.maybe_per_token("mask", mask)
+            _native.embed(call.context, rows, places, live, call.per_token("out", out), name)
+            if padding_index is not None and not 0 <= padding_index < len(table):
+                remedy = f"give a row of '{name}', from 0 to {len(table) - 1}"
+                call.refuse("padding_index", str(padding_index), remedy)
+        ctx.site, ctx.padding_index, ctx.table_name = call.site, padding_index, name
+        ctx.table_shape = table.shape
+        ctx.save_for_backward(indices, mask, cu_seqlens)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        indices, mask, cu_seqlens = ctx.saved_tensors
+        grad_table = grad_out.new_empty(ctx.table_shape)
+        with Call("embed_grad", cu_seqlens, ctx.site) as call:
+            _native.embed_grad(
+                call.context,
+                grad_table=call.whole("grad_table", grad_table),
+                indices=call.per_token("indices", indices),
+                mask=call.maybe_per_token("mask", mask),
+                grad_out=call.per_token("grad_out", grad_out),
+                padding_index=ctx.padding_index,
+                name=ctx.table_name,
+            )
+        return grad_table, None, None, None, None, None
+
+
+def embed(
+    table: Tensor,
+    indices: Tensor,
+    *,
+    mask: Tensor | None = None,
+    padding_index: int | None = None,
+    name: str = "table",
+    cu_seqlens: Tensor | None = None,
+) -> Tensor:
+    """The table's row for each index, differentiably and in the table's dtype.
+
+    table (rows, feature), indices (batch, seq) -> (batch, seq, feature)
+
+    A live index outside the table raises `IndexOutOfRange`, with `name`, place, value and bound. A
+    masked position gets zeros, whatever its index. The row `padding_index` gets no gradient.
+    """
+    out: Tensor = _Embed.apply(table, indices, mask, cu_seqlens, padding_index, name)
+    return out
+
+
+class Embedding(nn.Embedding):
+    """Stands in for an `nn.Embedding`, with the same weight, and looks rows up by `embed`."""
+
+    def __init__(self, plain: nn.Embedding, name: str) -> None:
+        rows, features = plain.weight.shape
+        super().__init__(rows, features, plain.padding_idx, _weight=plain.weight.detach())
+        self.weight = plain.weight  # The very parameter, so that tied weights stay tied.
+        self.weight.data = aligned(self.weight.data)  # Once, or every lookup would copy it.
+        self.name = name
+        self.train(plain.training)
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input if input.dim() == 2 else input.reshape(1, input.numel())
+        out = embed(self.weight, rows, padding_index=self.padding_idx, name=self.name)
+        return out.view(*input.shape, self.embedding_dim)
+
+
+def check_embeddings(model: nn.Module, name: str) -> list[str]:
+    """Replaces the model's `nn.Embedding`s by `Embedding`s, and returns their names in errors.
+
+    Parameters and the state dict do not change. Subclasses, and embeddings that are sparse or
+    rescale their rows or gradients, compute something else and are left alone.
+    """
+    replaced = []
+    for path, module in list(model.named_modules(remove_duplicate=False)):
+        if not path or type(module) is not nn.Embedding:
+            continue
+        if module.sparse or module.scale_grad_by_freq or module.max_norm is not None:
+            continue
+        replaced.append(f"{name}.{path}")
+        model.set_submodule(path, Embedding(module, replaced[-1]))
+    return replaced
+
+
+def position_ids(
+    mask: Tensor, *, fill: int | None = None, cu_seqlens: Tensor | None = None
+) -> Tensor:
+    """Numbers each row's live tokens from 0, as int64, so that padding moves no token.
+
+    A masked place gets `fill`; by default, the position of the last live token before it, else 0.
+    """
+    with Call("position_ids", cu_seqlens) as call:
+        positions = call.output_like("mask", mask, torch.int64)
+        _native.position_ids(
+            call.context, call.per_token("mask", mask), call.per_token("mask", positions), fill
+        )
+    return positions

@@ -1,0 +1,189 @@
+"""Losses whose sum over ranks and micro-batches is the whole batch's, however that is split.
+
+Each is differentiable in its first argument alone, and treats the other tensors as constants. Each
+returns this micro-batch's share as a float32 scalar, adds to `stats`, and does not communicate.
+`normalizer` is the result of `count_tokens`, or a number to divide by.
+"""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from . import _native
+from ._call import Call
+from ._native import LossStats, PolicyStats, TokenCount, ValueStats
+
+Aggregation = Literal["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
+KLEstimator = Literal["k1", "abs", "k2", "k3"]
+
+
+class _WithDerivative(torch.autograd.Function):
+    """Puts a result into the graph, when the call that made it also gave its derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, operand: Tensor, results: tuple[Tensor, Tensor]) -> Tensor:
+        value, derivative = results
+        ctx.save_for_backward(derivative)
+        return value
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None]:
+        (derivative,) = ctx.saved_tensors
+        # Selected, so that a masked position gets 0 even where NaN comes in.
+        return torch.where(derivative == 0, 0, derivative * incoming), None
+
+
+def _attach(operand: Tensor, value: Tensor, derivative: Tensor) -> Tensor:
+    attached: Tensor = _WithDerivative.apply(operand, (value, derivative))
+    return attached
+
+
+def _divisor(call: Call, normalizer: TokenCount | float) -> TokenCount | float:
+    if not isinstance(normalizer, TokenCount | int | float):
+        remedy = "give the result of count_tokens, or a number"
+        call.refuse("normalizer", f"of type {type(normalizer).__name__}", remedy)
+    return normalizer
+
+
+def policy_loss(
+    logprobs: Tensor,
+    *,
+    old_logprobs: Tensor,
+    advantages: Tensor,
+    mask: Tensor | None,
+    normalizer: TokenCount | float,
+    stats: PolicyStats | None = None,
+    clip_low: float = 0.2,
+    clip_high: float = 0.2,
+    dual_clip: float | None = None,
+    log_ratio_clamp: float | None = 20,
+    ratio: Literal["token", "sequence"] = "token",
+    weights: Tensor | None = None,
+    aggregation: Aggregation = "token_mean",
+    cu_seqlens: Tensor | None = None,
+) -> Tensor:
+    """PPO's max(-A r, -A clamp(r, 1 - clip_low, 1 + clip_high)), where r = exp(logprobs - old).
+
+    `advantages` has one value for each token or for each row; with packed rows, it counts as per
+    token if it has the shape of `logprobs`. Where A < 0, r counts only up to `dual_clip`. With
+    `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights` multiply each token's
+    loss.
+    """
+    with Call("policy_loss", cu_seqlens) as call:
+        call.require_stats(stats, PolicyStats)
+        grad = call.output_like("logprobs", logprobs)
+        by_token = call.require_tensor("advantages", advantages).shape == logprobs.shape
+        loss = _native.policy_loss(
+            call.context,
+            logprobs=call.per_token("logprobs", logprobs),
+            old_logprobs=call.per_token("old_logprobs", old_logprobs),
+            advantages=(call.per_token if by_token else call.whole)("advantages", advantages),
+            mask=call.maybe_per_token("mask", mask),
+            weights=call.maybe_per_token("weights", weights),
+            grad=call.per_token("grad", grad),
+            normalizer=_divisor(call, normalizer),
+            stats=stats,
+            clip_low=clip_low,
+            clip_high=clip_high,
+            dual_clip=dual_clip,
+            log_ratio_clamp=log_ratio_clamp,
+            ratio=call.choice("ratio", ratio, _native.RatioLevel),
+            aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
+        )
+    return _attach(logprobs, grad.new_tensor(loss), grad)
+
+
+def value_loss(
+    values: Tensor,
+    *,
+    old_values: Tensor | None = None,
+    returns: Tensor,
+    mask: Tensor | None,
+    normalizer: TokenCount | float,
+    stats: ValueStats | None = None,
+    clip: float | None = 0.2,
+    aggregation: Aggregation = "token_mean",
+    cu_seqlens: Tensor | None = None,
+) -> Tensor:
+    """PPO's max((v - R)^2, (clamp(v, old - clip, old + clip) - R)^2) / 2.
+
+    `clip=None` gives half the plain squared error, and needs no `old_values`.
+    """
+    with Call("value_loss", cu_seqlens) as call:
+        call.require_stats(stats, ValueStats)
+        if clip is not None and old_values is None:
+            call.refuse("old_values", "missing", "give them, or clip=None")
+        grad = call.output_like("values", values)
+        loss = _native.value_loss(
+            call.context,
+            values=call.per_token("values", values),
+            old_values=call.maybe_per_token("old_values", old_values),
+            returns=call.per_token("returns", returns),
+            mask=call.maybe_per_token("mask", mask),
+            grad=call.per_token("grad", grad),
+            normalizer=_divisor(call, normalizer),
+            stats=stats,
+            clip=clip,
+            aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
+        )
+    return _attach(values, grad.new_tensor(loss), grad)
+
+
+def aggregate_loss(
+    losses: Tensor,
+    *,
+    mask: Tensor | None,
+    normalizer: TokenCount | float,
+    stats: LossStats | None = None,
+    aggregation: Aggregation = "token_mean",
+    cu_seqlens: Tensor | None = None,
+) -> Tensor:
+    """The masked mean of any per-token term, such as an entropy bonus or a KL penalty."""
+    with Call("aggregate_loss", cu_seqlens) as call:
+        call.require_stats(stats, LossStats)
+        grad = call.output_like("losses", losses)
+        loss = _native.aggregate_loss(
+            call.context,
+            losses=call.per_token("losses", losses),
+            mask=call.maybe_per_token("mask", mask),
+            grad=call.per_token("grad", grad),
+            normalizer=_divisor(call, normalizer),
+            stats=stats,
+            aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
+        )
+    return _attach(losses, grad.new_tensor(loss), grad)
+
+
+def token_kl(
+    logprobs: Tensor,
+    *,
+    ref_logprobs: Tensor,
+    mask: Tensor | None,
+    estimator: KLEstimator = "k1",
+    log_ratio_clamp: float | None = 20,
+    kl_clamp: float | None = None,
+    cu_seqlens: Tensor | None = None,
+) -> Tensor:
+    """Each token's estimate of the KL to the reference, as a term for `aggregate_loss`.
+
+    With d = logprobs - ref_logprobs, the estimators are d, |d|, d^2 / 2 and exp(-d) - 1 + d.
+    `log_ratio_clamp` bounds d for k3, and `kl_clamp` bounds the result.
+    """
+    with Call("token_kl", cu_seqlens) as call:
+        kl = call.output_like("logprobs", logprobs)
+        grad = torch.empty_like(kl)
+        _native.token_kl(
+            call.context,
+            logprobs=call.per_token("logprobs", logprobs),
+            ref_logprobs=call.per_token("ref_logprobs", ref_logprobs),
+            mask=call.maybe_per_token("mask", mask),
+            kl=call.per_token("kl", kl),
+            grad=call.per_token("grad", grad),
+            estimator=call.choice("estimator", estimator, _native.KLEstimator),
+            log_ratio_clamp=log_ratio_clamp,
+            kl_clamp=kl_clamp,
+        )
+    return _attach(logprobs, kl, grad)

@@ -1,0 +1,115 @@
+"""One PPO step with lockstep. No collective is inside a loop over micro-batches."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+import lockstep_torch as ls
+
+from .models import Policy
+from .options import Options
+from .rollouts import Rollouts
+from .stopwatch import Stopwatch
+
+
+@dataclass(frozen=True)
+class Experience:
+    rollouts: Rollouts
+    logprobs: Tensor
+    values: Tensor
+    advantages: Tensor
+    returns: Tensor
+    count: ls.TokenCount
+    summary: ls.RewardSummary
+
+
+class LockstepStep:
+    """The policy's and the reference's embeddings are replaced by checked ones."""
+
+    def __init__(
+        self, comm: ls.Communicator, policy: Policy, reference: Policy, options: Options
+    ) -> None:
+        ls.check_embeddings(policy.language_model, "policy")
+        ls.check_embeddings(reference.language_model, "reference")
+        self._comm = comm
+        self._policy = policy
+        self._reference = reference
+        self._options = options
+        self.math_time = Stopwatch()
+
+    def _run(self, model: Policy, batch: Rollouts) -> tuple[Tensor, Tensor, Tensor]:
+        positions = ls.position_ids(batch.attention)
+        logits, values = model(batch.tokens, batch.attention, positions, batch.response_length)
+        with self.math_time:
+            logprobs = ls.token_logprobs(
+                logits,
+                batch.responses,
+                mask=batch.mask,
+                temperature=self._options.temperature,
+                refuse_non_finite=True,
+            )
+        return logits, logprobs, values
+
+    @torch.no_grad()
+    def prepare(self, rollouts: Rollouts, beta: float) -> Experience:
+        """Turns this rank's rollouts, of which there may be none, into targets."""
+        options, mask = self._options, rollouts.mask
+        logprobs, ref_logprobs, values = (torch.empty(mask.shape) for _ in range(3))
+        for rows in rollouts.micro_batches(options.micro_batch):
+            _, logprobs[rows], values[rows] = self._run(self._policy, rollouts[rows])
+            _, ref_logprobs[rows], _ = self._run(self._reference, rollouts[rows])
+
+        ls.barrier(self._comm)  # Only so that waiting for a slower rank is not timed as math.
+        with self.math_time:
+            stats = ls.RewardStats()
+            rewards = ls.kl_rewards(
+                logprobs,
+                ref_logprobs=ref_logprobs,
+                scores=rollouts.scores,
+                mask=mask,
+                beta=beta,
+                stats=stats,
+            )
+            advantages, returns = ls.gae(
+                rewards, values=values, mask=mask, gamma=options.gamma, lam=options.lam
+            )
+            advantages = ls.whiten(self._comm, advantages, mask=mask)
+            count = ls.count_tokens(self._comm, mask)
+        summary = ls.reduce_stats(self._comm, stats)
+        return Experience(rollouts, logprobs, values, advantages, returns, count, summary)
+
+    def backward(self, experience: Experience) -> float:
+        """Returns the loss of all ranks' rollouts, and leaves its gradient in every `.grad`."""
+        options = self._options
+        policy_stats, value_stats = ls.PolicyStats(), ls.ValueStats()
+        self._policy.zero_grad()
+        for rows in experience.rollouts.micro_batches(options.micro_batch):
+            batch = experience.rollouts[rows]
+            logits, logprobs, values = self._run(self._policy, batch)
+            with self.math_time:
+                policy_loss = ls.policy_loss(
+                    logprobs,
+                    old_logprobs=experience.logprobs[rows],
+                    advantages=experience.advantages[rows],
+                    mask=batch.mask,
+                    normalizer=experience.count,
+                    stats=policy_stats,
+                    clip_low=options.clip,
+                    clip_high=options.clip,
+                )
+                value_loss = ls.value_loss(
+                    values,
+                    old_values=experience.values[rows],
+                    returns=experience.returns[rows],
+                    mask=batch.mask,
+                    normalizer=experience.count,
+                    stats=value_stats,
+                    clip=options.clip,
+                )
+            self.math_time.backward(policy_loss + options.value_weight * value_loss, logits)
+
+        ls.all_reduce_gradients(self._comm, self._policy.parameters())
+        of_policy = ls.reduce_stats(self._comm, policy_stats)
+        of_values = ls.reduce_stats(self._comm, value_stats)
+        return of_policy.loss + options.value_weight * of_values.loss
