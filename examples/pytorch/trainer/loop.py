@@ -30,9 +30,9 @@ class Trainer:
         self._sampler = Sampler(policy, tokenizer, Reward(options), prompts, options)
         self._plain = PlainStep(policy, reference, options) if options.compare else None
         self._step = LockstepStep(comm, policy, reference, options)
-        self._parameters = policy.trained()
+        self.parameters = policy.trained()
         self._optimizer = torch.optim.Adam(
-            self._parameters.values(), lr=options.learning_rate, fused=True
+            self.parameters.values(), lr=options.learning_rate, fused=True
         )
         self._controller = ls.AdaptiveKLController(
             beta=options.beta, target=options.target_kl, horizon=50 * options.rollouts * comm.size
@@ -68,11 +68,11 @@ class Trainer:
                 expected = self._plain.backward(plain_experience)
             loss = self._step.backward(experience)
             if expected:
-                self._comparison.add(loss, self._parameters, expected)
+                self._comparison.add(loss, self.parameters, expected)
             if not math.isfinite(loss):
                 rate = options.learning_rate
                 raise UsageError(f"the loss is {loss} at --learning-rate {rate}; lower it")
-            torch.nn.utils.clip_grad_norm_(self._parameters.values(), options.max_grad_norm)
+            torch.nn.utils.clip_grad_norm_(self.parameters.values(), options.max_grad_norm)
             self._optimizer.step()
         self._controller.update(summary.kl_per_row, summary.rows)
 
@@ -91,7 +91,7 @@ class Trainer:
                 "give prompts that stop in the middle of a line, or more --rollouts"
             )
         for text in self._texts[:3]:
-            print(f"sample: {text!r}")
+            print(f"sample: {text!a}")
         window = max(1, min(5, len(scores) // 2))
         print(
             f"mean reward: {fmean(scores[:window]):.2f} in the first {window} of {len(scores)} "

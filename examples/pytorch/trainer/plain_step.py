@@ -12,7 +12,7 @@ from .rollouts import Rollouts
 from .stopwatch import Stopwatch
 
 # Float32 log-probs differ by up to about this much from one implementation to the next.
-ROUNDING = 1e-4
+ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class PlainStep:
         with self.math_time:
             temperature = self._options.temperature
             scaled = logits if temperature == 1 else logits / temperature
-            logprobs = scaled.log_softmax(2).gather(2, batch.responses[:, :, None]).squeeze(2)
+            # log_softmax errs by 2e-5 on GPT-2's logits, which would blunt the check.
+            shifted = scaled - scaled.detach().amax(2, keepdim=True)
+            logprobs = shifted.gather(2, batch.responses[..., None])[..., 0] - shifted.logsumexp(2)
             logprobs = torch.where(batch.mask != 0, logprobs, 0)
         return logits, logprobs, values
 

@@ -53,8 +53,14 @@ def read_prompts(path: Path) -> list[Prompt]:
                 f"{subject}, whose line {number} holds a zero byte, as UTF-16 without a byte order "
                 "mark does; save it as UTF-8"
             )
-        # Files that were joined have a byte order mark in the middle too.
-        if stripped := line.replace("\ufeff", "").strip():
+        # Joined files have byte order marks inside, and pasted text has no-break spaces.
+        stripped = line.replace("\ufeff", "").replace("\xa0", " ").strip()
+        if control := re.search(r"[\x01-\x08\x0b-\x1f\x7f]", stripped):
+            raise UsageError(
+                f"{subject}, whose line {number} holds the control character {control[0]!r}; "
+                "remove it, or give a plain text file"
+            )
+        if stripped:
             prompts.append(Prompt(number, stripped))
     if not prompts:
         raise UsageError(f"{subject}, which holds no prompt; write one on each line")

@@ -8,7 +8,6 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 from . import _native
 from .errors import ArgumentError
@@ -147,5 +146,5 @@ class Call:
     def _borrow(
         self, name: str, tensor: Tensor, offsets: _native.Operand | None
     ) -> _native.Operand:
-        capsule = to_dlpack(aligned(self.require_tensor(name, tensor).detach()))
+        capsule = aligned(self.require_tensor(name, tensor).detach()).__dlpack__()
         return _native.borrow(self.context, capsule, offsets)

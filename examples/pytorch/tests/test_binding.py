@@ -1,0 +1,124 @@
+"""What holds for every call: borrowed memory, named errors, threads and stubs."""
+
+import ast
+import inspect
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+import lockstep_torch as ls
+from lockstep_torch import _native
+from lockstep_torch._call import Call
+
+LOGITS = torch.zeros(2, 3, 5)
+TOKENS = torch.zeros(2, 3, dtype=torch.int64)
+
+
+def test_a_slice_is_borrowed_where_it_lies():
+    sliced = torch.zeros(2, 4, 8, dtype=torch.bfloat16, requires_grad=True)[1:, :-1, 1:6]
+    with Call("test") as call:
+        assert call.per_token("logits", sliced).address == sliced.data_ptr()
+
+
+def test_the_module_does_not_link_to_libtorch():
+    libraries = subprocess.check_output(["ldd", _native.__file__], text=True)
+    assert "libc.so" in libraries
+    assert "libtorch" not in libraries
+    assert "libc10" not in libraries
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "message"),
+    [
+        ({"logits": LOGITS.double()}, ls.ArgumentError, "logits is f64; .* f32, bf16 or f16"),
+        ({"logits": LOGITS.cfloat()}, ls.ArgumentError, "logits is torch.complex64; .* float32"),
+        ({"logits": LOGITS.to("meta")}, ls.ArgumentError, "logits is on device meta; .* cpu"),
+        ({"logits": LOGITS.to_sparse()}, ls.ArgumentError, "logits is in layout .*sparse_coo"),
+        ({"logits": LOGITS.cfloat().conj().imag}, ls.ArgumentError, "logits is a lazily negated"),
+        ({"logits": LOGITS[0]}, ls.ShapeError, r"logits is \(3, 5\) .* \(batch, seq, vocab\)"),
+        ({"tokens": None}, ls.ArgumentError, "tokens is of type NoneType; give a torch.Tensor"),
+        ({"tokens": TOKENS.float()}, ls.ArgumentError, "tokens is f32; .* int32 or int64"),
+        ({"tokens": TOKENS[:, 1:]}, ls.ShapeError, r"tokens is \(2, 2\) but logits is \(2, 3, 5\)"),
+        ({"tokens": TOKENS + 5}, ls.IndexOutOfRange, "vocabulary"),
+        ({"mask": TOKENS.short()}, ls.ArgumentError, "mask is int16; .* bool, uint8"),
+        ({"temperature": 0}, ls.ArgumentError, "temperature is 0; give"),
+    ],
+)
+def test_an_error_names_what_came_what_was_expected_and_the_line(change, kind, message):
+    with pytest.raises(kind, match=message) as raised:
+        line = inspect.currentframe().f_lineno + 1
+        ls.token_logprobs(**{"logits": LOGITS, "tokens": TOKENS} | change)
+    error = raised.value
+    assert (error.operation, error.file, error.line) == ("token_logprobs", "test_binding.py", line)
+    assert f"(called at test_binding.py:{line})" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: ls.whiten(None, x, mask=None), "comm is of type NoneType"),
+        (lambda x: ls.all_reduce_coalesced(ls.LOCAL, x), "tensors is of type Tensor"),
+        (lambda x: ls.count_tokens(ls.LOCAL, None), "mask is of type NoneType"),
+        (lambda x: ls.reduce_stats(ls.LOCAL, {}), "stats is of type dict"),
+        (lambda x: ls.aggregate_loss(x, mask=None, normalizer=x), "normalizer is of type Tensor"),
+        (lambda x: ls.value_loss(x, returns=x, mask=None, normalizer=1), "or clip=None"),
+        (lambda x: ls.gae(x, values=x, mask=None, holes="fill"), "'fill'; give one of skip, zero"),
+        (lambda x: ls.embed(x, TOKENS, padding_index=2), "padding_index is 2; .* from 0 to 1"),
+        (
+            lambda x: ls.aggregate_loss(x, mask=None, normalizer=1, stats=ls.ValueStats()),
+            "stats is of type ValueStats; give a LossStats",
+        ),
+    ],
+)
+def test_other_refusals(call, message):
+    with pytest.raises(ls.ArgumentError, match=message):
+        call(torch.zeros(2, 3))
+
+
+def test_an_error_keeps_its_fields_through_pickle():
+    with pytest.raises(ValueError) as raised:
+        ls.token_logprobs(LOGITS, TOKENS[:1])
+    error = pickle.loads(pickle.dumps(raised.value))
+    assert (error.argument, error.actual, error.expected) == ("tokens", "(1, 3)", "(2, 3, 5)")
+
+
+def test_an_error_in_backward_names_the_forward_line():
+    tokens = TOKENS.clone()
+    line = inspect.currentframe().f_lineno + 1
+    logprobs = ls.token_logprobs(LOGITS.clone().requires_grad_(), tokens)
+    tokens.data[1, 2] = 9  # Behind autograd's back.
+    with pytest.raises(ls.IndexOutOfRange) as raised:
+        logprobs.sum().backward()
+    assert (raised.value.operation, raised.value.line) == ("token_logprobs_grad", line)
+
+
+def test_threads_may_call_at_once_and_share_statistics():
+    logits, tokens = torch.randn(8, 16, 4000), torch.randint(4000, (8, 16))
+    expected, stats = ls.token_logprobs(logits, tokens), ls.LossStats()
+
+    def work(_):
+        logprobs = ls.token_logprobs(logits, tokens)
+        ls.aggregate_loss(logprobs, mask=None, normalizer=1, stats=stats)
+        return torch.equal(logprobs, expected)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(100)))
+    assert ls.reduce_stats(ls.LOCAL, stats).tokens == 100 * tokens.numel()
+
+
+def test_the_stub_matches_the_module(tmp_path):
+    def declarations(path):
+        nodes = ast.parse(path.read_text()).body
+        return [ast.unparse(x) for x in nodes if not isinstance(x, ast.Import | ast.ImportFrom)]
+
+    fresh = tmp_path / "_native.pyi"
+    command = [sys.executable, "-m", "nanobind.stubgen", "-m", _native.__name__, "-o", fresh]
+    subprocess.run(command, check=True)
+    package = Path(ls.__file__).parent
+    assert declarations(package / "_native.pyi") == declarations(fresh)
+    assert (package / "py.typed").exists()

@@ -1,0 +1,201 @@
+import pytest
+import torch
+
+import lockstep_torch as ls
+import reference
+from reference import aggregate, close, leaf, poisoned, ragged_mask
+
+AGGREGATIONS = ["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
+MASK = ragged_mask()
+
+
+def check(actual_of, expected_of, values, tolerance=1e-5):
+    """Compares a loss and its gradient. NaN under the mask must change neither."""
+    ours, exact = poisoned(values, MASK).requires_grad_(), leaf(values)
+    actual, expected = actual_of(ours), expected_of(exact)
+    (3 * actual + 3 * expected).backward()
+    close(actual, expected)
+    close(ours.grad, exact.grad, tolerance)
+    assert exact.grad.any()
+
+
+@pytest.mark.parametrize("aggregation", AGGREGATIONS)
+@pytest.mark.parametrize("ratio", ["token", "sequence"])
+@pytest.mark.parametrize("by_row", [False, True], ids=["token advantages", "row advantages"])
+def test_policy_loss(aggregation, ratio, by_row):
+    logprobs, old, weights = torch.randn(4, 7) / 3, torch.randn(4, 7) / 3, torch.rand(4, 7)
+    advantages = torch.randn(4) if by_row else torch.randn(4, 7)
+    spread = advantages.view(4, -1).double()
+    check(
+        lambda ours: ls.policy_loss(
+            ours,
+            old_logprobs=old,
+            advantages=advantages,
+            mask=MASK,
+            normalizer=ls.count_tokens(ls.LOCAL, MASK),
+            clip_low=0.1,
+            clip_high=0.3,
+            dual_clip=1.5,
+            ratio=ratio,
+            weights=weights,
+            aggregation=aggregation,
+        ),
+        lambda exact: aggregate(
+            weights
+            * reference.policy_losses(exact, old, spread, MASK, 0.1, 0.3, 1.5, ratio == "sequence"),
+            MASK,
+            aggregation,
+        ),
+        logprobs,
+    )
+
+
+@pytest.mark.parametrize("aggregation", AGGREGATIONS)
+@pytest.mark.parametrize("clip", [0.3, None])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 8e-3)])
+def test_value_loss(aggregation, clip, dtype, tolerance):
+    values, old, returns = torch.randn(3, 4, 7).to(dtype)
+
+    def expected(exact):
+        held = exact.clamp(old.double() - clip, old.double() + clip) if clip else exact
+        losses = torch.maximum((exact - returns) ** 2, (held - returns) ** 2) / 2
+        return aggregate(losses, MASK, aggregation)
+
+    check(
+        lambda ours: ls.value_loss(
+            ours,
+            old_values=old if clip else None,
+            returns=returns,
+            mask=MASK,
+            normalizer=ls.count_tokens(ls.LOCAL, MASK),
+            clip=clip,
+            aggregation=aggregation,
+        ),
+        expected,
+        values,
+        tolerance,
+    )
+
+
+@pytest.mark.parametrize("estimator", ["k1", "abs", "k2", "k3"])
+def test_kl_as_a_loss(estimator):
+    logprobs, ref = torch.randn(2, 4, 7)
+    check(
+        lambda ours: ls.aggregate_loss(
+            ls.token_kl(ours, ref_logprobs=ref, mask=MASK, estimator=estimator, kl_clamp=1),
+            mask=MASK,
+            normalizer=int(MASK.sum()),
+        ),
+        lambda exact: aggregate(reference.kl(exact - ref, estimator).clamp(-1, 1), MASK),
+        logprobs,
+    )
+
+
+def test_nan_that_comes_in_at_a_masked_position_stops_there():
+    logprobs = torch.randn(4, 7, requires_grad=True)
+    kl = ls.token_kl(logprobs, ref_logprobs=torch.zeros(4, 7), mask=MASK)
+    kl.backward(poisoned(torch.ones(4, 7), MASK))
+    close(logprobs.grad, MASK)
+
+
+def test_micro_batches_give_the_bits_of_the_whole_batch():
+    logprobs, old, advantages = torch.randn(3, 4, 7) / 2
+
+    def run(splits):
+        ours, stats = logprobs.clone().requires_grad_(), ls.PolicyStats()
+        count = ls.count_tokens(ls.LOCAL, [MASK[rows] for rows in splits])
+        for rows in splits:
+            ls.policy_loss(
+                ours[rows],
+                old_logprobs=old[rows],
+                advantages=advantages[rows],
+                mask=MASK[rows],
+                normalizer=count,
+                stats=stats,
+            ).backward()
+        return ours.grad.tolist(), repr(ls.reduce_stats(ls.LOCAL, stats))
+
+    assert run([slice(0, 4)]) == run([slice(3, 4), slice(0, 0), slice(0, 3)])
+
+
+def test_packed_rows_give_the_bits_of_padded_ones():
+    mask = torch.arange(7) < torch.tensor([[7], [0], [3]])
+    offsets = torch.tensor([0, 7, 7, 10])
+    logprobs, old, advantages = torch.randn(3, 3, 7) / 2
+    count = ls.count_tokens(ls.LOCAL, mask[mask], cu_seqlens=offsets)
+    assert (count.tokens, count.rows) == (10, 2)
+    common = {"normalizer": count, "aggregation": "seq_mean_token_mean"}
+    for padded, packed in [(advantages, advantages[mask]), (advantages[:, 0], advantages[:, 0])]:
+        assert ls.policy_loss(
+            logprobs, old_logprobs=old, advantages=padded, mask=mask, **common
+        ) == ls.policy_loss(
+            logprobs[mask],
+            old_logprobs=old[mask],
+            advantages=packed,
+            mask=None,
+            cu_seqlens=offsets,
+            **common,
+        )
+
+
+def test_an_empty_mask_gives_zero_loss_and_gradient():
+    values, mask = torch.randn(2, 3, requires_grad=True), torch.zeros(2, 3)
+    loss = ls.aggregate_loss(values, mask=mask, normalizer=ls.count_tokens(ls.LOCAL, mask))
+    loss.backward()
+    assert loss == 0
+    assert not values.grad.any()
+
+
+def test_the_policy_summary():
+    logprobs, old, advantages = torch.randn(3, 4, 7) / 2
+    stats = ls.PolicyStats()
+    loss = ls.policy_loss(
+        logprobs,
+        old_logprobs=old,
+        advantages=advantages,
+        mask=MASK,
+        normalizer=14,
+        stats=stats,
+        dual_clip=1.5,
+    )
+    x, sign = (logprobs - old).double()[MASK != 0], advantages[MASK != 0]
+    low, high = (sign < 0) & (x.exp() < 0.8), (sign > 0) & (x.exp() > 1.2)
+    expected = {
+        "loss": loss,
+        "clip_fraction": low | high,
+        "clip_low_fraction": low,
+        "clip_high_fraction": high,
+        "dual_clip_fraction": (sign < 0) & (x.exp() > 1.5),
+        "approx_kl_k1": -x,
+        "approx_kl_k2": x * x / 2,
+        "approx_kl_k3": x.exp() - 1 - x,
+        "ratio_mean": x.exp(),
+        "ratio_min": x.exp().min(),
+        "ratio_max": x.exp().max(),
+    }
+    summary = ls.reduce_stats(ls.LOCAL, stats)
+    assert (summary.tokens, summary.rows, summary.non_finite) == (14, 3, 0)
+    for name, terms in expected.items():
+        assert getattr(summary, name) == pytest.approx(terms.double().mean().item(), abs=1e-6), name
+    stats.reset()
+    assert ls.reduce_stats(ls.LOCAL, stats).tokens == 0
+
+
+def test_the_value_summary():
+    values, returns = torch.randn(2, 4, 7)
+    stats = ls.ValueStats()
+    ls.value_loss(values, returns=returns, mask=MASK, normalizer=14, clip=None, stats=stats)
+    summary = ls.reduce_stats(ls.LOCAL, stats)
+    values, returns = values.double()[MASK != 0], returns.double()[MASK != 0]
+    squared_error = (values - returns).square().mean()
+    close(
+        torch.tensor([summary.loss, summary.mean_squared_error, summary.explained_variance]),
+        torch.stack(
+            [squared_error / 2, squared_error, 1 - (returns - values).var() / returns.var()]
+        ),
+    )
+    for spread, of in [(summary.values, values), (summary.returns, returns)]:
+        close(
+            torch.tensor([spread.mean, spread.std, spread.min, spread.max]),
+            torch.stack([of.mean(), of.std(correction=0), of.min(), of.max()]),
+        )
