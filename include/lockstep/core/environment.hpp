@@ -27,8 +27,9 @@ std::optional<Number> read_number(const context& call, const char* name, Number 
   const auto value = read_variable(name);
   if (!value) return std::nullopt;
   Number number{};
-  const char* const end = value->data() + value->size();
-  const auto [stop, status] = std::from_chars(value->data(), end, number);
+  const char* const begin = &value->front();
+  const char* const end = begin + value->size();
+  const auto [stop, status] = std::from_chars(begin, end, number);
   if (status != std::errc{} || stop != end || !(number >= low && number <= high)) {
     call.refuse_launch(
         name, text(name, " is ", quoted(*value), "; set it to a ",

@@ -42,7 +42,8 @@ class exact_sum {
   void add_product(double left, double right) noexcept {
     const double product = left * right;
     add(product);
-    if (std::isfinite(product)) add(std::fma(left, right, -product));
+    const double lost = std::isfinite(product) ? std::fma(left, right, -product) : 0;
+    if (lost != 0) add(lost);
   }
 
   void merge(const exact_sum& other) noexcept {

@@ -141,7 +141,7 @@ class limit_checker {
               " new); a length of ", fitting_length_, " fits every model, so ", remedy)});
   }
 
-  const live_indices& tokens_;
+  live_indices tokens_;
   std::int64_t new_tokens_;
   std::int64_t length_ = 0;
   std::int64_t longest_index_ = 0;

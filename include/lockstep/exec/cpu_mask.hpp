@@ -18,8 +18,8 @@ struct live_span {
   std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
 };
 
-/// The 64-bit words that `read_mask` needs for a row.
-constexpr std::int64_t mask_words(std::int64_t length) noexcept { return length / 64 + 2; }
+/// Rows are too short for the hardware's prefetcher to get going, so kernels fetch this far ahead.
+inline constexpr std::int64_t row_lookahead = 4096;
 
 struct mask_kernel {
   /// Fills whole words from dense elements, and returns how many elements that took.
@@ -27,6 +27,7 @@ struct mask_kernel {
   static LOCKSTEP_INLINE std::int64_t read_dense(const std::byte* from, std::int64_t length,
                                                  std::uint32_t significant, std::uint64_t* words) {
     const auto sixteen = [&](std::int64_t at) LOCKSTEP_INLINE_LAMBDA -> std::uint64_t {
+      prefetch(from + at * Bytes, row_lookahead);
       return V::template nonzero<Bytes>(from + at * Bytes, significant);
     };
     std::int64_t at = 0;
@@ -74,6 +75,7 @@ struct mask_kernel {
 };
 
 /// Sets bit i of `words` where token `first + i` is live, and clears the rest of the last word.
+/// `words` has room for the row's bits and one word more.
 template <class = void>
 live_span read_mask(simd_level level, const token_array& mask, const row_span& row,
                     std::uint64_t* words) noexcept {

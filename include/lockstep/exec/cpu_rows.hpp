@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -33,44 +34,58 @@ LOCKSTEP_INLINE void unrolled(const Body& body) noexcept {
   }
 }
 
-/// Sixteen tokens of a row, and the running totals of each lane.
+/// What each lane has gathered.
 template <class V, class Formula>
-struct cpu_token {
-  using lanes = V;
-
-  LOCKSTEP_INLINE V in(int slot) const noexcept {
-    return V::load_where(live, row.inputs[slot] + at);
-  }
-
-  LOCKSTEP_INLINE void out(int slot, const V& x) const noexcept {
-    const V kept = select(live, x, 0.0F);
-    if (at + lane_count <= row.span.length) {
-      kept.store(row.outputs[slot] + at);
-    } else {
-      store_first(kept, row.outputs[slot] + at, row.span.length - at);
-    }
-  }
-
-  LOCKSTEP_INLINE void add(int slot, const V& x) noexcept {
-    sum[slot] = add_where(live, sum[slot], x);
-  }
-
-  LOCKSTEP_INLINE void count(int slot, const typename V::mask& condition) noexcept {
-    sum[slot] = add_where(live & condition, sum[slot], 1.0F);
-  }
-
-  /// Passes over NaN.
-  LOCKSTEP_INLINE void range(int slot, const V& x) noexcept {
-    low[slot] = select(live, min(x, low[slot]), low[slot]);
-    high[slot] = select(live, max(x, high[slot]), high[slot]);
-  }
-
+struct lane_totals {
   V sum[Formula::sums + 1];
   V low[Formula::ranges + 1];
   V high[Formula::ranges + 1];
-  typename V::mask live;
-  dense_row row;
+  std::int64_t count[Formula::counts + 1] = {};
+};
+
+/// Sixteen tokens of a row. Most groups are `AllLive`, and then need no masking.
+template <class V, class Formula, bool AllLive>
+struct cpu_token {
+  using lanes = V;
+
+  LOCKSTEP_INLINE V read(int slot) const noexcept {
+    const float* const from = row.inputs[slot] + at;
+    prefetch(from, row_lookahead);
+    if constexpr (AllLive) return V::load(from);
+    return V::load_where(V::lanes_of(live_bits), from);
+  }
+
+  LOCKSTEP_INLINE void write(int slot, const V& x) const noexcept {
+    float* const to = row.outputs[slot] + at;
+    prefetch(to, row_lookahead);
+    if constexpr (AllLive) return x.store(to);
+    store_first(live_or(x, 0.0F), to, row.span.length - at);
+  }
+
+  LOCKSTEP_INLINE void add(int slot, const V& x) const noexcept {
+    totals.sum[slot] = totals.sum[slot] + live_or(x, 0.0F);
+  }
+
+  LOCKSTEP_INLINE void count(int slot, const typename V::mask& condition) const noexcept {
+    totals.count[slot] += std::popcount(AllLive ? condition.bits() : condition.bits() & live_bits);
+  }
+
+  /// Passes over NaN.
+  LOCKSTEP_INLINE void range(int slot, const V& x) const noexcept {
+    const V seen = live_or(x, std::numeric_limits<float>::quiet_NaN());
+    totals.low[slot] = min(seen, totals.low[slot]);
+    totals.high[slot] = max(seen, totals.high[slot]);
+  }
+
+  LOCKSTEP_INLINE V live_or(const V& x, float otherwise) const noexcept {
+    if constexpr (AllLive) return x;
+    return select(V::lanes_of(live_bits), x, otherwise);
+  }
+
+  const dense_row& row;
+  lane_totals<V, Formula>& totals;
   std::int64_t at;
+  unsigned live_bits;
 };
 
 struct map_kernel {
@@ -78,31 +93,35 @@ struct map_kernel {
   static constexpr std::int64_t block = 64 * lane_count;
 
   template <class V, class Formula>
-  static LOCKSTEP_INLINE row_totals<Formula> run(const dense_row& row, const Formula formula) {
+  static LOCKSTEP_INLINE row_totals<Formula> run(const dense_row row, const Formula formula) {
     row_totals<Formula> totals;
-    cpu_token<V, Formula> token;
-    token.row = row;
+    lane_totals<V, Formula> lanes;
     unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
-      token.low[i] = std::numeric_limits<float>::infinity();
-      token.high[i] = -std::numeric_limits<float>::infinity();
+      lanes.low[i] = std::numeric_limits<float>::infinity();
+      lanes.high[i] = -std::numeric_limits<float>::infinity();
     });
-    const auto* const mask_bytes = reinterpret_cast<const std::byte*>(row.mask_bits);
-    for (token.at = 0; token.at < token.row.span.length;) {
-      unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { token.sum[i] = 0.0F; });
-      const std::int64_t end = std::min(token.at + block, std::int64_t{token.row.span.length});
-      for (; token.at < end; token.at += lane_count) {
+    const std::int64_t length = row.span.length;
+    for (std::int64_t at = 0; at < length;) {
+      unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { lanes.sum[i] = 0.0F; });
+      for (const std::int64_t end = std::min(at + block, length); at < end; at += lane_count) {
         std::uint16_t bits = 0;
-        std::memcpy(&bits, mask_bytes + (token.at >> 3), sizeof bits);
-        token.live = V::lanes_of(bits);
-        formula(token);
+        std::memcpy(&bits, reinterpret_cast<const std::byte*>(row.mask_bits) + (at >> 3),
+                    sizeof bits);
+        if (bits == 0xffff) [[likely]] {
+          formula(cpu_token<V, Formula, true>{row, lanes, at, bits});
+        } else {
+          formula(cpu_token<V, Formula, false>{row, lanes, at, bits});
+        }
       }
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA {
-        totals.sum[i] += static_cast<double>(sum_of_lanes(token.sum[i]));
+        totals.sum[i] += static_cast<double>(fold_lanes<across::sum>(lanes.sum[i]));
       });
     }
+    unrolled<Formula::counts>([&](int i)
+                                  LOCKSTEP_INLINE_LAMBDA { totals.count[i] = lanes.count[i]; });
     unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
-      totals.low[i] = min_of_lanes(token.low[i]);
-      totals.high[i] = max_of_lanes(token.high[i]);
+      totals.low[i] = fold_lanes<across::min>(lanes.low[i]);
+      totals.high[i] = fold_lanes<across::max>(lanes.high[i]);
     });
     return totals;
   }

@@ -1,7 +1,10 @@
 // The exponential, as a formula over any lanes. The polynomials are minimax fits in relative error.
 #pragma once
 
-#include "lockstep/core/config.hpp"
+#include <algorithm>
+#include <optional>
+
+#include "lockstep/core/scalar.hpp"
 
 namespace lockstep::detail {
 
@@ -24,28 +27,31 @@ LOCKSTEP_INLINE V exp2_of_product(const V& x, const V& scale) noexcept {
   return times_power_of_two(fma(p, f, 1.0F), whole, biased);
 }
 
+inline constexpr float largest_exponent = 80;
+
 template <class V>
 struct exp_terms {
   V value;   ///< e^x
   V excess;  ///< e^x - 1 - x, with no cancellation near 0.
 };
 
-/// For any x. Below -86 the value stays at e^-86, above 88.72 it is infinite, and NaN stays NaN.
+/// For |x| up to `largest_exponent`, with a relative error under 3e-7. NaN stays NaN.
 template <class V>
 LOCKSTEP_INLINE exp_terms<V> exp_with_excess(const V& x) noexcept {
-  constexpr float ln2_high = 0x1.62e4p-1F;  // Short, so that its multiples are exact.
-  constexpr float ln2_low = 0x1.7f7d1cp-20F;
-  // The power is built one too low and the mantissa doubled, so that 2^128 is never formed.
-  const V bounded = min(89.0F, max(-86.0F, x));
-  const V biased = fma(bounded, static_cast<float>(log2_of_e), exponent_shifter - 1);
-  const V whole = biased - (exponent_shifter - 1);
-  const V f = fma(whole, -ln2_low, fma(whole, -ln2_high, bounded));
+  const V biased = fma(x, static_cast<float>(log2_of_e), exponent_shifter);
+  const V whole = biased - exponent_shifter;
+  const V f = fma(whole, static_cast<float>(-1 / log2_of_e), x);
   V p = fma(f, 0.00139012898F, 0.00836314354F);
   p = fma(p, f, 0.0416668542F);
   p = fma(p, f, 0.166665778F);
   const V curve = fma(p, f, 0.5F) * (f * f);
-  const V value = times_power_of_two(fma(curve + f, 2.0F, 2.0F), whole - 1.0F, biased);
+  const V value = times_power_of_two(curve + f + 1.0F, whole, biased);
   return {value, select(whole != 0.0F, value - 1.0F - x, curve)};
+}
+
+/// A `log_ratio_clamp` argument as a bound that `exp_with_excess` can take.
+inline float require_exponent_limit(const context& call, std::optional<real> limit) {
+  return std::min(require_limit(call, "log_ratio_clamp", limit), largest_exponent);
 }
 
 /// NaN stays NaN.

@@ -9,10 +9,11 @@
 //   row.first_input(k)    input k at the first live token
 //   row.map(formula)      runs a formula on every live token, and returns its `row_totals`
 //
-// A *formula* is a function object `(Token& token)` over the lanes `typename Token::lanes`, with
-// the constants `sums` and `ranges`, the number of each that it uses. A token offers:
+// A *formula* is a `token_formula` that is called with a token, and computes on the lanes
+// `typename Token::lanes`. A token offers:
 //
-//   token.in(k)  token.out(k, x)  token.add(k, x)  token.count(k, condition)  token.range(k, x)
+//   token.read(k)   token.write(k, x)
+//   token.add(k, x)   token.count(k, condition)   token.range(k, x)
 //
 // Outputs are 0 at masked positions. An output may be an input's memory, so a formula reads all
 // that it needs before it writes, and no later map reads an input again.
@@ -35,15 +36,19 @@ struct row_job {
   std::array<token_array, most_outputs> outputs = {};
 };
 
+/// The base of a formula. One that gathers something declares its own number of slots for it.
+struct token_formula {
+  static constexpr int sums = 0;
+  static constexpr int counts = 0;
+  static constexpr int ranges = 0;
+};
+
 template <class Formula>
 struct row_totals {
   double sum[Formula::sums + 1] = {};  // One spare, since an array cannot be empty.
+  std::int64_t count[Formula::counts + 1] = {};
   float low[Formula::ranges + 1] = {};
   float high[Formula::ranges + 1] = {};
-
-  [[nodiscard]] std::int64_t count(int slot) const noexcept {
-    return static_cast<std::int64_t>(sum[slot]);
-  }
 };
 
 /// For a row program that gathers nothing.
@@ -52,14 +57,12 @@ struct no_tally {
 };
 
 /// Writes one number at every live token.
-struct constant_formula {
-  static constexpr int sums = 0;
-  static constexpr int ranges = 0;
+struct constant_formula : token_formula {
   float value;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
-    token.out(0, value);
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+    token.write(0, value);
   }
 };
 

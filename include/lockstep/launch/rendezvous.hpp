@@ -203,7 +203,7 @@ class rendezvous {
   void admit(descriptor caller) {
     hello_frame hello;
     const ssize_t length = frame_message(&hello, sizeof hello).receive(caller);
-    if (length < static_cast<ssize_t>(sizeof hello.header) || !hello.header.is_ours()) return;
+    if (std::cmp_less(length, sizeof hello.header) || !hello.header.is_ours()) return;
     std::string fault;
     if (hello.header.version != frame_header::current_version || length != sizeof hello) {
       fault = "a process runs another version of lockstep; build every rank from the same";

@@ -1,6 +1,7 @@
 // Reducing the ranks' elements on the CPU.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -67,7 +68,8 @@ void combine_exactly(std::byte* to, const contributions& from, op reduction) noe
       const wide next = load(rank);
       if (reduction == op::sum || reduction == op::mean) {
         result += next;
-      } else if (next != next || (reduction == op::min ? next < result : next > result)) {
+      } else if (std::isnan(static_cast<double>(next)) ||
+                 (reduction == op::min ? next < result : next > result)) {
         result = next;
       }
     }

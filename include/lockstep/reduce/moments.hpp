@@ -97,19 +97,18 @@ inline namespace LOCKSTEP_BUILD {
 
 /// Adds a distance from a pivot to slot `first`, and its square to the next.
 template <class Token, class V>
-LOCKSTEP_INLINE void add_shifted(Token& token, int first, const V& distance) noexcept {
+LOCKSTEP_INLINE void add_shifted(const Token& token, int first, const V& distance) noexcept {
   token.add(first, distance);
   token.add(first + 1, distance * distance);
 }
 
-struct shifted_sums_formula {
+struct shifted_sums_formula : token_formula {
   static constexpr int sums = 2;
-  static constexpr int ranges = 0;
   float pivot;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
-    add_shifted(token, 0, token.in(0) - pivot);
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+    add_shifted(token, 0, token.read(0) - pivot);
   }
 };
 
@@ -117,7 +116,7 @@ struct shifted_sums_formula {
 template <class Row>
 shifted_sums shifted_sums_of(const Row& row) noexcept {
   const auto around = [&](float pivot) {
-    const auto totals = row.map(shifted_sums_formula{pivot});
+    const auto totals = row.map(shifted_sums_formula{{}, pivot});
     return shifted_sums{row.live(), pivot, totals.sum[0], totals.sum[1]};
   };
   const shifted_sums first_try = around(row.first_input(0));

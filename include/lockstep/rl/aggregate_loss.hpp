@@ -23,17 +23,17 @@ struct loss_tally {
   [[nodiscard]] loss_summary summary() const noexcept { return {sums.counts, sums.loss.value()}; }
 };
 
-struct aggregate_formula {
-  enum slot { loss, non_finite, sums };
-  static constexpr int ranges = 0;
+struct aggregate_formula : token_formula {
+  enum summed { loss, sums };
+  enum counted { non_finite, counts };
   float weight;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
-    const auto term = token.in(0);
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+    const auto term = token.read(0);
     token.add(loss, term);
     token.count(non_finite, any_non_finite(term));
-    token.out(0, weight);
+    token.write(0, weight);
   }
 };
 
@@ -69,9 +69,9 @@ void aggregate_loss(Exec& exec, const aggregate_loss_args<detail::space_of<Exec>
       check.rows(), check.take("mask", args.mask), {losses}, {check.take("grad", args.grad)}};
   run_loss(call, engine_of(exec), args, job,
            [](auto& row, const loss_weights& weights, loss_tally& tally) {
-             const auto totals = row.map(aggregate_formula{weights.for_gradient(row.live())});
+             const auto totals = row.map(aggregate_formula{{}, weights.for_gradient(row.live())});
              tally.sums.loss.add(weights.share(totals.sum[aggregate_formula::loss], row.live()));
-             count_row(tally.sums.counts, row, totals.count(aggregate_formula::non_finite));
+             count_row(tally.sums.counts, row, totals.count[aggregate_formula::non_finite]);
            });
 }
 

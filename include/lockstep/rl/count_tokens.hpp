@@ -28,7 +28,7 @@ template <class Space>
 class mask_list {
  public:
   template <class Source>
-    requires(tensor_argument<Source> || requires(Source rows) { rows.cu_seqlens; })
+    requires(tensor_argument<Source> || is_packed_rows<std::remove_cvref_t<Source>>)
   mask_list(Source&& mask) : masks_{mask_input<Space>(std::forward<Source>(mask))} {}
 
   template <class Source>

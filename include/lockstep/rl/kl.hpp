@@ -34,7 +34,7 @@ struct kl_estimate {
 
   template <class Args>
   static kl_estimate from(const context& call, const Args& args) {
-    return {args.estimator, require_limit(call, "log_ratio_clamp", args.log_ratio_clamp),
+    return {args.estimator, require_exponent_limit(call, args.log_ratio_clamp),
             require_limit(call, "kl_clamp", args.kl_clamp)};
   }
 
@@ -57,16 +57,14 @@ struct kl_estimate {
   }
 };
 
-struct kl_formula {
-  static constexpr int sums = 0;
-  static constexpr int ranges = 0;
+struct kl_formula : token_formula {
   kl_estimate estimate;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
-    const auto term = estimate(token.in(0) - token.in(1));
-    token.out(0, term.value);
-    token.out(1, term.derivative);
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+    const auto term = estimate(token.read(0) - token.read(1));
+    token.write(0, term.value);
+    token.write(1, term.derivative);
   }
 };
 
@@ -81,7 +79,7 @@ struct token_kl_args {
   /// Each token's own derivative with respect to its log-prob.
   detail::optional_field<detail::token_output<Space>> grad = {};
   kl_estimator estimator = kl_estimator::k1;
-  /// For k3 only: bounds d on both sides, so that exp cannot overflow.
+  /// For k3 only: bounds d on both sides, so that exp cannot overflow. It is never more than 80.
   std::optional<real> log_ratio_clamp = 20;
   std::optional<real> kl_clamp = {};  ///< Bounds the estimate on both sides.
 };
@@ -104,7 +102,7 @@ void token_kl(Exec& exec, const token_kl_args<detail::space_of<Exec>>& args,
                     check.take("mask", args.mask),
                     {logprobs, check.take("ref_logprobs", args.ref_logprobs)},
                     {check.take("kl", args.kl), check.take("grad", args.grad)}};
-  const kl_formula formula{kl_estimate::from(call, args)};
+  const kl_formula formula{{}, kl_estimate::from(call, args)};
   for_each_row(call, engine_of(exec), job, [&](auto& row) { row.map(formula); });
 }
 

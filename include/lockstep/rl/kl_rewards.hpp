@@ -47,22 +47,22 @@ struct reward_tally {
   }
 };
 
-struct reward_formula {
+struct reward_formula : token_formula {
   enum input { logprobs, ref_logprobs, token_scores };
-  enum slot { kl, score, non_finite, sums };
-  static constexpr int ranges = 0;
+  enum summed { kl, score, sums };
+  enum counted { non_finite, counts };
 
   kl_estimate estimate;
   float beta;
   bool has_token_scores;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
-    const V d = token.in(logprobs)-token.in(ref_logprobs);
-    const V dense_score = has_token_scores ? token.in(token_scores) : V(0.0F);
+    const V d = token.read(logprobs) - token.read(ref_logprobs);
+    const V dense_score = has_token_scores ? token.read(token_scores) : V(0.0F);
     const V penalty = estimate(d).value;
-    token.out(0, fma(penalty, -beta, dense_score));
+    token.write(0, fma(penalty, -beta, dense_score));
     token.add(kl, penalty);
     token.add(score, dense_score);
     token.count(non_finite, any_non_finite(d, dense_score));
@@ -85,7 +85,7 @@ struct reward_program {
         placement == score_placement::after_last_token && end < row.place().length;
     row.add_to_output(0, goes_after ? end : end - 1, score);
 
-    const std::int64_t non_finite = totals.count(reward_formula::non_finite);
+    const std::int64_t non_finite = totals.count[reward_formula::non_finite];
     count_row(tally.sums.counts, row,
               std::min(row.live(), non_finite + (std::isfinite(raw_score) ? 0 : 1)));
     tally.sums.kl.add(totals.sum[reward_formula::kl]);
@@ -134,7 +134,8 @@ void kl_rewards(Exec& exec, const kl_rewards_args<detail::space_of<Exec>>& args,
                     {logprobs, check.take("ref_logprobs", args.ref_logprobs),
                      check.take("token_scores", args.token_scores)},
                     {check.take("rewards", args.rewards)}};
-  const reward_program program{{kl_estimate::from(call, args),
+  const reward_program program{{{},
+                                kl_estimate::from(call, args),
                                 static_cast<float>(require_non_negative(call, "beta", args.beta)),
                                 args.token_scores.present},
                                check.take("scores", args.scores),

@@ -101,8 +101,8 @@ class logits_gradient {
       : scale_(scale), pivot_(row.pivot) {
     const double entropy = row.entropy;
     const double factor = -std::exp(-row.offset) * scale.inverse;
-    constant_ = static_cast<float>(factor * (g + h * (entropy - row.offset)));
-    slope_ = static_cast<float>(factor * h * scale.inverse);
+    constant_ = coefficient(factor * (g + h * (entropy - row.offset)));
+    slope_ = coefficient(factor * h * scale.inverse);
     const double logprob = row.logprob(target_logit, scale);
     const double p = std::exp(logprob);
     const double from_entropy = p == 0 ? 0 : h * p * (logprob + entropy);
@@ -120,6 +120,11 @@ class logits_gradient {
   [[nodiscard]] float at_target() const noexcept { return at_target_; }
 
  private:
+  /// A NaN loses its payload, which rounding the result to bf16 could carry into the sign.
+  static float coefficient(double value) noexcept {
+    return std::isnan(value) ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(value);
+  }
+
   softmax_scale scale_;
   float pivot_;
   float constant_;

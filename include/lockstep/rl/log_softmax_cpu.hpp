@@ -46,7 +46,7 @@ struct first_top_kernel {
     for (std::int64_t at = 0; at < std::min(row.whole, logits_row<T>::block); at += wide_count) {
       top = larger_of(load_wide<V>(row.data + at), top);
     }
-    return max_of_lanes(top);
+    return fold_lanes<across::max>(top);
   }
 };
 
@@ -81,9 +81,10 @@ struct softmax_kernel {
         add(logits + now.at);
       }
       if (now.at == whole) add(row.rest.elements);
-      sums.total += static_cast<double>(sum_of_lanes(total.first + total.second));
-      sums.weighted += static_cast<double>(sum_of_lanes(weighted.first + weighted.second));
-      now.top = max_of_lanes(next_top);
+      sums.total += static_cast<double>(fold_lanes<across::sum>(total.first + total.second));
+      sums.weighted +=
+          static_cast<double>(fold_lanes<across::sum>(weighted.first + weighted.second));
+      now.top = fold_lanes<across::max>(next_top);
     } while (now.at < whole && !(now.top > sums.top));
     *progress = now;
     return sums;

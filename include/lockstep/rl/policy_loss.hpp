@@ -70,20 +70,10 @@ struct policy_tally {
   }
 };
 
-struct policy_formula {
+struct policy_formula : token_formula {
   enum input { logprobs, old_logprobs, advantages, weights };
-  enum slot {
-    loss,
-    log_ratio,
-    log_ratio_squared,
-    excess,
-    low,
-    high,
-    dual,
-    non_finite,
-    slope,
-    sums
-  };
+  enum summed { gain, log_ratio, log_ratio_squared, excess, slope, sums };
+  enum counted { low, high, dual, non_finite, counts };
   static constexpr int ranges = 1;
 
   float lowest_ratio;
@@ -96,48 +86,46 @@ struct policy_formula {
   float grad_weight = 0;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
-    const V unbounded = token.in(logprobs)-token.in(old_logprobs);
-    const V advantage = has_weights ? token.in(advantages)*token.in(weights) : token.in(advantages);
+    const V unbounded = token.read(logprobs) - token.read(old_logprobs);
+    const V advantage = token.read(advantages);
+    const V weighted = has_weights ? advantage * token.read(weights) : advantage;
     const V x = clamp<V>(unbounded, -log_ratio_clamp, log_ratio_clamp);
     const exp_terms<V> own = exp_with_excess(x);
     const V ratio = has_row_ratio ? V(row_ratio) : own.value;
 
     // max(-A r, -A clamp(r)) is -A times r held within bounds that depend on the sign of A.
-    const auto favoured = advantage > 0.0F;
     const auto disfavoured = advantage < 0.0F;
-    const auto clipped_high = favoured & (ratio > highest_ratio);
-    const auto clipped_low = disfavoured & (ratio < lowest_ratio);
-    const auto clipped_dual = disfavoured & (ratio > dual_clip);
     const V held =
         select(disfavoured, clamp<V>(ratio, lowest_ratio, dual_clip), min(highest_ratio, ratio));
-    const V token_loss = -advantage * held;
-    const auto flat = clipped_high | clipped_low | clipped_dual;
+    const auto raised = ratio < held;
+    const auto lowered = ratio > held;
+    const V token_gain = weighted * held;
+    const V clamped_by = has_row_ratio ? V(0.0F) : abs(unbounded);
     const V derivative =
-        select(has_row_ratio ? flat : flat | (abs(unbounded) > log_ratio_clamp), 0.0F, token_loss);
+        select(raised | lowered | (clamped_by > log_ratio_clamp), 0.0F, token_gain);
 
-    token.out(0, derivative * grad_weight);
+    token.write(0, fma(derivative, -grad_weight, 0.0F));
     if (has_row_ratio) token.add(slope, derivative);
-    token.add(loss, token_loss);
+    token.add(gain, token_gain);
     token.add(log_ratio, x);
     token.add(log_ratio_squared, x * x);
     token.add(excess, own.excess);
-    token.count(low, clipped_low);
-    token.count(high, clipped_high);
-    token.count(dual, clipped_dual);
-    token.count(non_finite, any_non_finite(unbounded, advantage));
+    token.count(low, raised);
+    token.count(high, lowered & (advantage > 0.0F));
+    token.count(dual, lowered & disfavoured);
+    token.count(non_finite, any_non_finite(unbounded, weighted));
     token.range(0, own.value);
   }
 };
 
-struct log_ratio_formula {
+struct log_ratio_formula : token_formula {
   static constexpr int sums = 1;
-  static constexpr int ranges = 0;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
-    token.add(0, token.in(policy_formula::logprobs)-token.in(policy_formula::old_logprobs));
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+    token.add(0, token.read(policy_formula::logprobs) - token.read(policy_formula::old_logprobs));
   }
 };
 
@@ -146,7 +134,7 @@ struct policy_program {
 
   template <class Row>
   void operator()(Row& row, const loss_weights& weights, policy_tally& tally) const noexcept {
-    using slot = policy_formula::slot;
+    using slot = policy_formula;
     policy_formula formula = settings;
     formula.grad_weight = weights.for_gradient(row.live());
     bool row_is_clamped = false;
@@ -159,15 +147,15 @@ struct policy_program {
     }
     const auto totals = row.map(formula);
     if (formula.has_row_ratio) {
-      const double shared = row_is_clamped ? 0 : mean_of(totals.sum[slot::slope], row.live());
-      row.map(constant_formula{static_cast<float>(shared) * formula.grad_weight});
+      const double shared = row_is_clamped ? 0 : -mean_of(totals.sum[slot::slope], row.live());
+      row.map(constant_formula{{}, static_cast<float>(shared) * formula.grad_weight});
     }
     auto& sums = tally.sums;
-    count_row(sums.counts, row, totals.count(slot::non_finite));
-    sums.clipped_low += totals.count(slot::low);
-    sums.clipped_high += totals.count(slot::high);
-    sums.clipped_dual += totals.count(slot::dual);
-    sums.loss.add(weights.share(totals.sum[slot::loss], row.live()));
+    count_row(sums.counts, row, totals.count[slot::non_finite]);
+    sums.clipped_low += totals.count[slot::low];
+    sums.clipped_high += totals.count[slot::high];
+    sums.clipped_dual += totals.count[slot::dual];
+    sums.loss.add(weights.share(-totals.sum[slot::gain], row.live()));
     sums.log_ratio.add(totals.sum[slot::log_ratio]);
     sums.log_ratio_squared.add(totals.sum[slot::log_ratio_squared]);
     sums.excess.add(totals.sum[slot::excess]);
@@ -194,9 +182,10 @@ struct policy_loss_args {
   real clip_high = 0.2;
   std::optional<real> dual_clip = {};  ///< Above 1. Where A < 0, the ratio counts up to this.
   /// Bounds the log-ratio on both sides, so that exp cannot overflow. Beyond it the gradient is 0.
+  /// It is never more than 80, even as `std::nullopt`.
   std::optional<real> log_ratio_clamp = 20;
   ratio_level ratio = ratio_level::token;
-  /// Importance weights, 0 or more, that multiply each token's loss and have no gradient.
+  /// Importance weights, which multiply each token's loss and have no gradient.
   detail::optional_field<detail::token_input<Space>> weights = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss: for frameworks that average.
@@ -224,15 +213,14 @@ void policy_loss(Exec& exec, const policy_loss_args<detail::space_of<Exec>>& arg
        check.take("advantages", args.advantages), check.take("weights", args.weights)},
       {check.take("grad", args.grad)}};
   const policy_formula formula{
-      .lowest_ratio = static_cast<float>(1 - require_non_negative(call, "clip_low", args.clip_low)),
-      .highest_ratio =
-          static_cast<float>(1 + require_non_negative(call, "clip_high", args.clip_high)),
-      .dual_clip =
-          static_cast<float>(require_between(call, "dual_clip", args.dual_clip.value_or(infinity),
-                                             1 + 1e-6, infinity, "a number above 1")),
-      .log_ratio_clamp = require_limit(call, "log_ratio_clamp", args.log_ratio_clamp),
-      .has_weights = args.weights.present,
-      .has_row_ratio = args.ratio == ratio_level::sequence};
+      {},
+      static_cast<float>(1 - require_non_negative(call, "clip_low", args.clip_low)),
+      static_cast<float>(1 + require_non_negative(call, "clip_high", args.clip_high)),
+      static_cast<float>(require_between(call, "dual_clip", args.dual_clip.value_or(infinity),
+                                         1 + 1e-6, infinity, "a number above 1")),
+      require_exponent_limit(call, args.log_ratio_clamp),
+      args.weights.present,
+      args.ratio == ratio_level::sequence};
   run_loss(call, engine_of(exec), args, job, policy_program{formula});
 }
 

@@ -66,17 +66,10 @@ struct value_tally {
   }
 };
 
-struct value_formula {
+struct value_formula : token_formula {
   enum input { values, returns, old_values };
-  enum slot {
-    loss,
-    clipped,
-    non_finite,
-    of_values,
-    of_returns = of_values + 2,
-    of_errors = of_returns + 2,
-    sums = of_errors + 2
-  };
+  enum summed { loss, of_values = 1, of_returns = 3, of_errors = 5, sums = 7 };
+  enum counted { clipped, non_finite, counts };
   static constexpr int ranges = 2;
 
   float clip;
@@ -86,18 +79,18 @@ struct value_formula {
   float return_pivot = 0;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
-    const V value = token.in(values);
-    const V target = token.in(returns);
-    const V old = has_old_values ? token.in(old_values) : value;
+    const V value = token.read(values);
+    const V target = token.read(returns);
+    const V old = has_old_values ? token.read(old_values) : value;
     const V error = value - target;
     const V held_error = clamp<V>(value, old - clip, old + clip) - target;
     const V square = error * error;
     const V held_square = held_error * held_error;
     const auto is_clipped = held_square > square;
 
-    token.out(0, select(is_clipped, 0.0F, error) * grad_weight);
+    token.write(0, select(is_clipped, 0.0F, error) * grad_weight);
     token.add(loss, max(held_square, square));
     token.count(clipped, is_clipped);
     token.count(non_finite, any_non_finite(error, old));
@@ -114,25 +107,24 @@ struct value_program {
 
   template <class Row>
   void operator()(Row& row, const loss_weights& weights, value_tally& tally) const noexcept {
-    using slot = value_formula::slot;
-    using input = value_formula::input;
+    using slot = value_formula;
     value_formula formula = settings;
     formula.grad_weight = weights.for_gradient(row.live());
-    formula.value_pivot = row.first_input(input::values);
-    formula.return_pivot = row.first_input(input::returns);
+    formula.value_pivot = row.first_input(slot::values);
+    formula.return_pivot = row.first_input(slot::returns);
     const auto totals = row.map(formula);
     const auto shifted = [&](int first, float pivot) {
       return shifted_sums{row.live(), pivot, totals.sum[first], totals.sum[first + 1]};
     };
     auto& sums = tally.sums;
-    count_row(sums.counts, row, totals.count(slot::non_finite));
-    sums.clipped += totals.count(slot::clipped);
+    count_row(sums.counts, row, totals.count[slot::non_finite]);
+    sums.clipped += totals.count[slot::clipped];
     sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
     sums.values.add(shifted(slot::of_values, formula.value_pivot));
     sums.returns.add(shifted(slot::of_returns, formula.return_pivot));
     sums.errors.add(shifted(slot::of_errors, formula.value_pivot - formula.return_pivot));
-    tally.peaks.values.include(totals.low[input::values], totals.high[input::values]);
-    tally.peaks.returns.include(totals.low[input::returns], totals.high[input::returns]);
+    tally.peaks.values.include(totals.low[slot::values], totals.high[slot::values]);
+    tally.peaks.returns.include(totals.low[slot::returns], totals.high[slot::returns]);
   }
 };
 
@@ -178,7 +170,7 @@ void value_loss(Exec& exec, const value_loss_args<detail::space_of<Exec>>& args,
       check.take("mask", args.mask),
       {values, check.take("returns", args.returns), check.take("old_values", args.old_values)},
       {check.take("grad", args.grad)}};
-  const value_formula formula{require_limit(call, "clip", args.clip), args.clip.has_value()};
+  const value_formula formula{{}, require_limit(call, "clip", args.clip), args.clip.has_value()};
   run_loss(call, engine_of(exec), args, job, value_program{formula});
 }
 

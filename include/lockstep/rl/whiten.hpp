@@ -23,10 +23,7 @@ struct whiten_args {
 
 namespace detail {
 
-struct whiten_formula {
-  static constexpr int sums = 0;
-  static constexpr int ranges = 0;
-
+struct whiten_formula : token_formula {
   float centre;
   float scale;
   float shift;
@@ -40,12 +37,12 @@ struct whiten_formula {
     const auto centre = static_cast<float>(of.mean);
     const double shift =
         (static_cast<double>(centre) - of.mean) * scale + (args.keep_mean ? of.mean : 0);
-    return {centre, static_cast<float>(scale), static_cast<float>(shift)};
+    return {{}, centre, static_cast<float>(scale), static_cast<float>(shift)};
   }
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(Token& token) const noexcept {
-    token.out(0, fma(token.in(0) - centre, scale, shift));
+  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+    token.write(0, fma(token.read(0) - centre, scale, shift));
   }
 };
 

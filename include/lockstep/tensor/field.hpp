@@ -222,7 +222,7 @@ const any_view& usable(const context& call, const char* name, const Field& argum
 /// compiles the kernel for all three.
 template <class Source, class Visitor>
 void visit_operand_type(const Source& source, dtype type, Visitor&& visitor) {
-  if constexpr (requires { source.cu_seqlens; }) {
+  if constexpr (is_packed_rows<Source>) {
     visit_operand_type(source.values, type, visitor);
   } else if constexpr (lends_view<const Source>) {
     using element_type = std::remove_const_t<typename lent_view<const Source>::element_type>;

@@ -14,6 +14,15 @@ struct packed_rows {
   any_view cu_seqlens;  ///< Row r is the tokens from `cu_seqlens[r]` to before `cu_seqlens[r + 1]`.
 };
 
+namespace detail {
+
+template <class Source>
+inline constexpr bool is_packed_rows = false;
+template <class Values>
+inline constexpr bool is_packed_rows<packed_rows<Values>> = true;
+
+}  // namespace detail
+
 /// Pairs per-token values with their rows' offsets, with no copy. `cu_seqlens` has one axis of
 /// int32 or int64 that starts at 0, never falls, and ends at the number of tokens; the call that
 /// takes the rows checks this.

@@ -38,7 +38,9 @@ LOCKSTEP_PART_OP part_flags flags_from(unsigned bits) {
 LOCKSTEP_PART_OP part choose(part_flags f, part yes, part no) {
   return _mm256_blendv_ps(no, yes, f);
 }
-LOCKSTEP_PART_OP part add_if(part_flags f, part sum, part x) { return sum + _mm256_and_ps(f, x); }
+LOCKSTEP_PART_OP unsigned bits_of(part_flags f) {
+  return static_cast<unsigned>(_mm256_movemask_ps(f));
+}
 
 template <int Lanes>
 LOCKSTEP_PART_OP part slide(part low, part high) {

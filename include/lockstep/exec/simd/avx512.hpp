@@ -39,9 +39,7 @@ LOCKSTEP_PART_OP part_flags flags_from(unsigned bits) { return static_cast<part_
 LOCKSTEP_PART_OP part choose(part_flags f, part yes, part no) {
   return _mm512_mask_blend_ps(f, no, yes);
 }
-LOCKSTEP_PART_OP part add_if(part_flags f, part sum, part x) {
-  return _mm512_mask_add_ps(sum, f, sum, x);
-}
+LOCKSTEP_PART_OP unsigned bits_of(part_flags f) { return _cvtmask16_u32(f); }
 
 template <int Lanes>
 LOCKSTEP_PART_OP part slide(part low, part high) {

@@ -22,7 +22,12 @@ __attribute__((noinline)) inline void store_f16(f16* to, part x) noexcept {
   for (int i = 0; i < width; ++i) to[i] = float{x[i]};
 }
 
+// As calls, these cost a fraction of the compile time and code that they would inlined.
+#pragma push_macro("LOCKSTEP_LANE_OP")
+#undef LOCKSTEP_LANE_OP
+#define LOCKSTEP_LANE_OP __attribute__((noinline)) inline
 #include "lockstep/exec/simd/lanes.inl"
+#pragma pop_macro("LOCKSTEP_LANE_OP")
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD::baseline
 

@@ -38,20 +38,19 @@ LOCKSTEP_INLINE void prefetch(const void* address, std::int64_t ahead) noexcept 
   __builtin_prefetch(reinterpret_cast<const void*>(target), 0, 2);  // NOLINT(*-int-to-ptr)
 }
 
-// The lanes combine in one fixed tree.
-#define LOCKSTEP_ACROSS_LANES(name, combined)       \
-  template <class V, int Gap = 8>                   \
-  LOCKSTEP_INLINE float name(const V& a) noexcept { \
-    const V b = a.template followed_by<Gap>(a);     \
-    if constexpr (Gap == 1) {                       \
-      return (combined).first();                    \
-    } else {                                        \
-      return name<V, Gap / 2>(combined);            \
-    }                                               \
+enum class across : std::uint8_t { sum, min, max };
+
+/// Combines the lanes in one fixed tree.
+template <across Way, class V, int Gap = 8>
+LOCKSTEP_INLINE float fold_lanes(const V& a) noexcept {
+  if constexpr (Gap == 0) {
+    return a.first();
+  } else {
+    const V b = a.template followed_by<Gap>(a);
+    return fold_lanes<Way, V, Gap / 2>(Way == across::sum   ? a + b
+                                       : Way == across::min ? min(a, b)
+                                                            : max(a, b));
   }
-LOCKSTEP_ACROSS_LANES(sum_of_lanes, a + b)
-LOCKSTEP_ACROSS_LANES(max_of_lanes, max(a, b))
-LOCKSTEP_ACROSS_LANES(min_of_lanes, min(a, b))
-#undef LOCKSTEP_ACROSS_LANES
+}
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD

@@ -32,8 +32,9 @@ LOCKSTEP_PART_OP part_flags flags_from(unsigned bits) {
 LOCKSTEP_PART_OP part choose(part_flags f, part yes, part no) {
   return part((f & part_flags(yes)) | (~f & part_flags(no)));
 }
-LOCKSTEP_PART_OP part add_if(part_flags f, part sum, part x) {
-  return sum + part(f & part_flags(x));
+LOCKSTEP_PART_OP unsigned bits_of(part_flags f) {
+  const part_bits set = part_bits(f) & part_bits{1, 2, 4, 8};
+  return set[0] | set[1] | set[2] | set[3];
 }
 LOCKSTEP_PART_OP part larger(part a, part b) { return choose(b < a, a, b); }
 LOCKSTEP_PART_OP part smaller(part a, part b) { return choose(a < b, a, b); }
@@ -64,8 +65,8 @@ LOCKSTEP_PART_OP part_bits load_halves(const void* from) {
   return part_bits{x[0], x[1], x[2], x[3]};
 }
 LOCKSTEP_PART_OP void store_halves(void* to, part_bits x) {
-  const std::uint16_t halves[] = {std::uint16_t(x[0]), std::uint16_t(x[1]), std::uint16_t(x[2]),
-                                  std::uint16_t(x[3])};
+  std::uint16_t halves[width];
+  for (int i = 0; i < width; ++i) halves[i] = static_cast<std::uint16_t>(x[i]);
   std::memcpy(to, halves, sizeof halves);
 }
 LOCKSTEP_PART_OP void stream_part(float* to, part x) { std::memcpy(to, &x, sizeof x); }

@@ -10,6 +10,13 @@ inline constexpr int parts = lane_count / width;
 /// One truth value a lane.
 struct alignas(part_flags) flags {
   part_flags of[parts];
+
+  /// Bit i is set where lane i is true.
+  LOCKSTEP_LANE_OP unsigned bits() const noexcept {
+    unsigned all_bits = 0;
+    LOCKSTEP_EACH_PART(all_bits |= bits_of(of[k]) << k * width)
+    return all_bits;
+  }
   LOCKSTEP_INLINE ~flags() {}  // NOLINT(modernize-use-equals-default)
 };
 
@@ -31,11 +38,16 @@ LOCKSTEP_PART_OP part load_part(const void* from) {
 }
 LOCKSTEP_PART_OP void store_part(void* to, part x) { std::memcpy(to, &x, sizeof x); }
 
-/// Rounds to bf16 as `bf16_format::narrow` does, leaving the result in the upper half of each lane.
+/// Rounds to nearest even, leaving a bf16 in the upper half of each lane. A NaN survives only if
+/// its lower half is zero.
 LOCKSTEP_PART_OP part_bits round_to_bf16(part x) {
-  const auto bits = part_bits(x);
-  return part_bits(
-      choose(differ(x, x), part(bits | 0x400000U), part(bits + 0x7fffU + ((bits >> 16) & 1U))));
+  return part_bits(x) + 0x7fffU + ((part_bits(x) >> 16) & 1U);
+}
+
+/// As `bf16_format::narrow`, for any NaN too.
+LOCKSTEP_PART_OP part_bits narrow_to_bf16(part x) {
+  return part_bits(choose(differ(x, x), part(part_bits(x) | 0x400000U), part(round_to_bf16(x)))) >>
+         16;
 }
 
 struct alignas(4 * width) floats {
@@ -89,7 +101,7 @@ struct alignas(4 * width) floats {
     LOCKSTEP_EACH_PART(store_part(to + k * width, of[k]))
   }
   LOCKSTEP_LANE_OP void store(bf16* to) const noexcept {
-    LOCKSTEP_EACH_PART(store_halves(to + k * width, round_to_bf16(of[k]) >> 16))
+    LOCKSTEP_EACH_PART(store_halves(to + k * width, narrow_to_bf16(of[k])))
   }
   LOCKSTEP_LANE_OP void store(f16* to) const noexcept {
     LOCKSTEP_EACH_PART(store_f16(to + k * width, of[k]))
@@ -113,6 +125,7 @@ struct alignas(4 * width) floats {
     LOCKSTEP_EACH_PART(r.of[k] = part(part_bits(of[k]) & 0xffff0000U))
     return r;
   }
+  /// Any NaN must have come from a bf16, or be the default one.
   static LOCKSTEP_LANE_OP floats join_bf16(const floats& even, const floats& odd) noexcept {
     floats r;
     LOCKSTEP_EACH_PART(r.of[k] = part((round_to_bf16(even.of[k]) >> 16) |
@@ -170,11 +183,6 @@ LOCKSTEP_LANE_OP floats fma(const floats& a, const floats& b, const floats& c) n
 LOCKSTEP_LANE_OP floats select(const flags& where, const floats& yes, const floats& no) noexcept {
   floats r;
   LOCKSTEP_EACH_PART(r.of[k] = choose(where.of[k], yes.of[k], no.of[k]))
-  return r;
-}
-LOCKSTEP_LANE_OP floats add_where(const flags& where, const floats& sum, const floats& x) noexcept {
-  floats r;
-  LOCKSTEP_EACH_PART(r.of[k] = add_if(where.of[k], sum.of[k], x.of[k]))
   return r;
 }
 /// x * 2^n, for a whole n from -126 to 127 and a normal result. The low bits of `biased` hold
