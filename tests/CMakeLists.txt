@@ -1,0 +1,87 @@
+add_subdirectory(compile_fail)
+add_subdirectory(examples)
+
+# Each header compiles alone, under the project's warnings.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
+     ${PROJECT_SOURCE_DIR}/include/*.hpp)
+add_library(headers_alone OBJECT)
+target_link_libraries(headers_alone PRIVATE lockstep_program)
+target_compile_options(headers_alone PRIVATE -Werror)
+foreach(header IN LISTS headers)
+  file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
+  target_sources(headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+endforeach()
+
+# The fixed surface, as a user's project. It is skipped where `compiler` was not found.
+function(add_package_test name way compiler)
+  if(NOT compiler)
+    add_test(NAME package.${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: no such compiler")
+    set_tests_properties(package.${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS package)
+    return()
+  endif()
+  add_test(NAME package.${name}
+           COMMAND ${CMAKE_COMMAND} -DWAY=${way} -DSOURCE=${PROJECT_SOURCE_DIR}
+                   -DWORK=${CMAKE_CURRENT_BINARY_DIR}/package/${name} "-DOPTIONS=${ARGN}"
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+  set_tests_properties(package.${name} PROPERTIES LABELS package)
+endfunction()
+
+find_program(LOCKSTEP_CLANG clang++)
+find_program(LOCKSTEP_NVCC nvcc)
+set(strict "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror")
+add_package_test(installed installed ${CMAKE_CXX_COMPILER}
+                 -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=-O2)
+# Unoptimised, so that every call between instruction sets really crosses.
+add_package_test(subdirectory subdirectory ${CMAKE_CXX_COMPILER}
+                 -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_CXX_FLAGS=-O0 ${strict}")
+add_package_test(clang subdirectory ${LOCKSTEP_CLANG}
+                 -DCMAKE_CXX_COMPILER=${LOCKSTEP_CLANG} "-DCMAKE_CXX_FLAGS=-O2 ${strict}")
+add_package_test(nvcc installed ${LOCKSTEP_NVCC} -DWITH_CUDA=ON
+                 -DCMAKE_CUDA_COMPILER=${LOCKSTEP_NVCC} "-DCMAKE_CUDA_FLAGS=-O2 -Werror all-warnings")
+
+include(${PROJECT_SOURCE_DIR}/cmake/doctest.cmake)
+if(NOT doctest_include)
+  set(remedy "doctest was not found and could not be downloaded. Install it (Debian: doctest-dev), \
+or set LOCKSTEP_DOCTEST_DIR to a folder that holds doctest/doctest.h.")
+  add_test(NAME doctest_is_missing COMMAND ${CMAKE_COMMAND} -E echo "${remedy}")
+  set_tests_properties(doctest_is_missing PROPERTIES WILL_FAIL ON)
+  return()
+endif()
+
+# Tests of code that has no kernels run once; the rest at each SIMD level.
+set(plain_tests
+  comm/failure comm/mismatch core/exact_sum core/half embed/preflight exec/executor launch/connect
+  reduce/uneven tensor/operands tensor/view)
+set(kernel_tests
+  embed/embed exec/lanes pack/pack reduce/collectives rl/gae rl/logprobs rl/losses rl/rewards
+  rl/split rl/whiten vectors/advantages vectors/collectives vectors/losses vectors/scoring)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(levels baseline neon)
+else()
+  set(levels baseline avx2 avx512)
+endif()
+
+lockstep_add_program(lockstep_tests support/main.cpp support/arrays.cpp vectors/vectors.cpp)
+target_include_directories(lockstep_tests PRIVATE .)
+target_include_directories(lockstep_tests SYSTEM PRIVATE ${doctest_include})
+target_compile_definitions(lockstep_tests PRIVATE
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS LOCKSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+function(add_file_test name file)
+  cmake_path(GET file PARENT_PATH folder)
+  add_test(NAME ${name} COMMAND lockstep_tests --source-file=*/${file}_test.cpp)
+  set_tests_properties(${name} PROPERTIES LABELS ${folder} ENVIRONMENT "${ARGN}" SKIP_RETURN_CODE 77
+                       FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endfunction()
+
+foreach(file IN LISTS plain_tests kernel_tests)
+  target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
+  string(REPLACE / . name ${file})
+  if(file IN_LIST plain_tests)
+    add_file_test(${name} ${file})
+    continue()
+  endif()
+  foreach(level IN LISTS levels)
+    add_file_test(${name}.${level} ${file} LOCKSTEP_SIMD=${level})
+  endforeach()
+endforeach()

@@ -1,0 +1,148 @@
+#include <chrono>
+#include <csignal>
+#include <lockstep/reduce/collectives.hpp>
+
+#include "support/transports.hpp"
+
+namespace {
+
+/// Rank 1 does `fault` after one barrier. The others check what they are told, and throw it on.
+/// Returns what the run function throws.
+template <class Transport, class Thrown, class Fault>
+Thrown check_peers_learn(const Fault& fault, const char* reason) {
+  const auto memory = ls::detail::map_shared({"test", {}}, sizeof(std::atomic<int>));
+  auto& informed = *static_cast<std::atomic<int>*>(memory.get());
+  const auto thrown = thrown_by<Thrown>([&] {
+    Transport::run(3, [&](ls::communicator& comm) {
+      ls::barrier(comm);
+      if (comm.rank() == 1) return fault(comm);
+      const auto failure = thrown_by<ls::peer_failure>([&] { ls::barrier(comm); });
+      if (failure.rank == 1 && failure.reason.find(reason) != std::string::npos) ++informed;
+      ls::barrier(comm);
+    });
+  });
+  CHECK(informed == 2);
+  CHECK_SAYS(thrown, reason);
+  return thrown;
+}
+
+void wait_for_failure(const ls::communicator& comm) {
+  while (!comm.has_failed()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("a rank's reason reaches the others, and the run function", Transport,
+                   over_threads, over_processes) {
+  check_peers_learn<Transport, std::runtime_error>(
+      [](auto&) { throw std::runtime_error("disk full"); }, "disk full");
+  check_peers_learn<Transport, ls::peer_failure>([](auto& comm) { comm.abort("loss is NaN"); },
+                                                 "loss is NaN");
+  check_peers_learn<Transport, ls::peer_failure>([](auto&) {}, "rank 1 last entered #1 barrier");
+
+  const auto refused = check_peers_learn<Transport, ls::argument_error>(
+      [](ls::communicator& comm) {
+        ls::cpu_executor exec;
+        flat<> values(1);
+        ls::broadcast(exec, comm, values, {.root = 3});
+      },
+      "root is 3");
+  CHECK((refused.argument == "root" && refused.value == "3" && refused.operation == "broadcast"));
+
+  const auto outside =
+      check_peers_learn<Transport, ls::index_error>([](auto&) { flat<>(4)(9) = 0; }, "index 9");
+  CHECK((outside.value == 9 && outside.bound == 4 && outside.file == "failure_test.cpp"));
+}
+
+TEST_CASE("threads keep the type of a foreign exception") {
+  CHECK_THROWS_AS(ls::run_threads(2,
+                                  [](ls::communicator& comm) {
+                                    if (comm.rank() == 1)
+                                      throw 7;  // NOLINT(bugprone-std-exception-baseclass)
+                                    ls::barrier(comm);
+                                  }),
+                  int);
+}
+
+TEST_CASE("a process that is killed or exits is named with its cause") {
+  check_peers_learn<over_processes, ls::peer_failure>([](auto&) { std::raise(SIGKILL); },
+                                                      "signal 9");
+  check_peers_learn<over_processes, ls::peer_failure>([](auto&) { ::_exit(0); },
+                                                      "exited with status 0");
+}
+
+TEST_CASE_TEMPLATE("a stalled rank draws a warning, then a timeout on every rank", Transport,
+                   over_threads, over_processes) {
+  thread_local std::string warnings;
+  const ls::communicator_options options{
+      .timeout = 1, .warn_after = 0.01, .warning_sink = [](std::string_view line) {
+        warnings += line;
+      }};
+  CHECK_NOTHROW(Transport::run(
+      3,
+      [](ls::communicator& comm) {
+        if (comm.rank() == 2) wait_for_failure(comm);
+        const auto late = thrown_by<ls::timeout_error>([&] { ls::barrier(comm); });
+        EXPECT(late.missing.back() == 2 && late.seconds == 1);
+        EXPECT_SAYS(late, "within 1 s", "rank 2 has made no call yet", "LOCKSTEP_TIMEOUT");
+        if (comm.rank() != 2)
+          EXPECT_SAYS(std::runtime_error(warnings), "still waiting after 0.01 s",
+                      "rank 2 has made");
+      },
+      options));
+}
+
+TEST_CASE("a slow rank is no failure") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    for (int i = 0; i < 4; ++i) {
+      if (comm.rank() == i % 2) std::this_thread::sleep_for(std::chrono::milliseconds(70));
+      ls::barrier(comm);
+    }
+    EXPECT(comm.flight_record().size() == 4);
+  });
+}
+
+TEST_CASE("a stopped process is reported at the deadline of LOCKSTEP_TIMEOUT, and then ended") {
+  const scoped_variable timeout("LOCKSTEP_TIMEOUT", "0.3");
+  const auto late = thrown_by<ls::timeout_error>([] {
+    ls::run_processes(2, [](ls::communicator& comm) {
+      if (comm.rank() == 1) std::raise(SIGSTOP);
+      ls::barrier(comm);
+    });
+  });
+  CHECK((late.missing == std::vector{1} && late.seconds == 0.3));
+}
+
+TEST_CASE("the program can interrupt a wait") {
+  const ls::communicator_options options{
+      .while_waiting = [] { throw std::domain_error("interrupted"); }};
+  CHECK_THROWS_AS(ls::run_threads(
+                      2,
+                      [](ls::communicator& comm) {
+                        comm.rank() == 0 ? ls::barrier(comm) : wait_for_failure(comm);
+                      },
+                      options),
+                  std::domain_error);
+}
+
+TEST_CASE("a rank that finishes first fails nobody") {
+  for (int round = 0; round < 100; ++round) {
+    REQUIRE_NOTHROW(ls::run_threads(4, [](ls::communicator& comm) { ls::barrier(comm); }));
+  }
+}
+
+TEST_CASE("bad options and a moved communicator are refused") {
+  const auto nothing = [](ls::communicator&) {};
+  CHECK_REFUSED(ls::argument_error, ls::run_threads(0, nothing), "ranks is 0");
+  CHECK_REFUSED(ls::argument_error, ls::run_processes(5000, nothing), "1 to 1024");
+  CHECK_REFUSED(ls::argument_error, ls::run_threads(1, nothing, {.timeout = -1}), "timeout is -1");
+  CHECK_REFUSED(ls::argument_error,
+                ls::run_threads(1,
+                                [](ls::communicator& comm) {
+                                  const ls::communicator taken = std::move(comm);
+                                  ls::barrier(comm);  // NOLINT(bugprone-use-after-move)
+                                }),
+                "moved from");
+  const scoped_variable timeout("LOCKSTEP_TIMEOUT", "10m");
+  CHECK_REFUSED(ls::launch_error, ls::run_threads(1, nothing), "LOCKSTEP_TIMEOUT is \"10m\"");
+}

@@ -1,0 +1,127 @@
+#include <lockstep/reduce/coalesced.hpp>
+#include <lockstep/reduce/collectives.hpp>
+
+#include "support/arrays.hpp"
+#include "support/transports.hpp"
+
+using ls::dtype;
+
+namespace {
+
+/// The last rank makes one call and the others another. Every rank must throw a mismatch that holds
+/// `parts`, leave its operand alone, and throw the same again at its next call.
+template <class Call, class... Parts>
+void check_mismatch(const Call& call, const Parts&... parts) {
+  for (const int ranks : {2, 3}) {
+    check_on_ranks(ranks, [&](ls::communicator& comm) {
+      ls::cpu_executor exec;
+      ls::barrier(comm, {.label = "start"});
+      auto values = rows_of(2, {1, 2, 3, 4, 5, 6.0 + comm.rank()});
+      const numbers before = values_of(values);
+      const auto mismatch = thrown_by<ls::collective_mismatch>(
+          [&] { call(exec, comm, values, comm.rank() == ranks - 1); });
+      EXPECT_SAYS(mismatch, "#1 barrier(label=\"start\")",
+                  ranks == 2 ? "rank 0: " : "ranks 0-1: ", parts...);
+      EXPECT(mismatch.sequence == 2 && std::ssize(mismatch.calls) == ranks);
+      EXPECT(values_of(values) == before && comm.has_failed());
+      EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] { ls::barrier(comm); }), mismatch.what());
+    });
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a rank that stops early is named with both calls and their lines") {
+  check_mismatch(
+      [](auto& exec, auto& comm, auto& values, bool odd) {
+        odd ? ls::barrier(comm, {}, {"src/stop.cpp", 7})
+            : ls::all_reduce(exec, comm, values, {}, {"src/train.cpp", 42});
+      },
+      "all_reduce(f32 [2, 3], sum) at train.cpp:42", "barrier at stop.cpp:7", "same order");
+}
+
+TEST_CASE("a different count, dtype or shape is a mismatch, even with equal bytes") {
+  const auto reduce_as = [](dtype type, const shape& extents) {
+    return [=](auto& exec, auto& comm, auto& values, bool odd) {
+      const ls::any_view other(
+          {.data = values.data(), .type = type, .extents = extents, .writable = true});
+      ls::all_reduce(exec, comm, odd ? other : ls::any_view(values));
+    };
+  };
+  check_mismatch(reduce_as(dtype::f32, {2, 2}), "f32 [2, 3]", "f32 [2, 2]");
+  check_mismatch(reduce_as(dtype::f32, {0, 3}), "f32 [0, 3]");
+  check_mismatch(reduce_as(dtype::f32, {3, 2}), "f32 [3, 2]");
+  check_mismatch(reduce_as(dtype::i32, {2, 3}), "int32 [2, 3]");
+  check_mismatch(reduce_as(dtype::bf16, {2, 6}), "bf16 [2, 6]");
+}
+
+TEST_CASE("a different reduction, root or list is a mismatch") {
+  check_mismatch(
+      [](auto& exec, auto& comm, auto& values, bool odd) {
+        ls::all_reduce(exec, comm, values, {.op = odd ? ls::op::max : ls::op::sum});
+      },
+      "], max)", "], sum)");
+  check_mismatch([](auto& exec, auto& comm, auto& values,
+                    bool odd) { ls::broadcast(exec, comm, values, {.root = odd ? 1 : 0}); },
+                 "root=0", "root=1");
+  check_mismatch(
+      [](auto& exec, auto& comm, auto& values, bool odd) {
+        flat<int> a(2);
+        flat<int> b(3);
+        ls::all_reduce_coalesced(exec, comm, {values, odd ? a : b, odd ? b : a});
+      },
+      "all_reduce_coalesced(sum, tensors=3");
+  check_mismatch(
+      [](auto& exec, auto& comm, auto& values, bool odd) {
+        ls::all_reduce_coalesced(exec, comm, std::vector<ls::any_view>(odd ? 0 : 1, values));
+      },
+      "tensors=0", "tensors=1");
+}
+
+TEST_CASE("a different line, label or scope is a mismatch") {
+  check_mismatch(
+      [](auto& exec, auto& comm, auto& values, bool odd) {
+        ls::all_reduce(exec, comm, values, {}, {"train.cpp", odd ? 1 : 2});
+      },
+      "train.cpp:1", "train.cpp:2", "same .label");
+  check_mismatch(
+      [](auto&, auto& comm, auto&, bool odd) {
+        ls::barrier(comm, {.label = std::string(300, 'x') + (odd ? "a" : "b")});
+      },
+      "place or label");
+  check_mismatch(
+      [](auto&, auto& comm, auto&, bool odd) {
+        const auto epoch = comm.scope("train");
+        const auto step = comm.scope("rollout", odd ? 4 : 3);
+        ls::barrier(comm);
+      },
+      "in train > rollout 3", "in train > rollout 4", "skipped or repeated");
+}
+
+TEST_CASE("labels, directories, barriers and rooted calls match as documented") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    auto values = flat_of({1});
+    const ls::call_site own_line{"train.cpp", 1 + comm.rank()};
+    if (comm.rank() == 0) static_cast<void>(comm.scope("closed at once"));
+    ls::all_reduce(exec, comm, values, {.label = "gradients"}, own_line);
+    ls::all_reduce(exec, comm, values, {}, {comm.rank() == 0 ? "/a/train.cpp" : "b/train.cpp", 5});
+    ls::broadcast(exec, comm, values, {}, own_line);
+    for (int i = 0; i < 40; ++i) ls::barrier(comm, {}, own_line);
+    EXPECT(values(0) == 4 && comm.flight_record().size() == 32);
+    EXPECT(comm.flight_record().back() ==
+           ls::detail::text("#43 barrier at train.cpp:", own_line.line));
+  });
+}
+
+TEST_CASE_TEMPLATE("an uncaught mismatch leaves the run function with its fields", Transport,
+                   over_threads, over_processes) {
+  const auto mismatch = thrown_by<ls::collective_mismatch>([] {
+    Transport::run(3, [](ls::communicator& comm) {
+      ls::barrier(comm, {.label = comm.rank() == 1 ? "a" : "b"});
+    });
+  });
+  CHECK(mismatch.sequence == 1);
+  CHECK(mismatch.calls.size() == 3);
+  CHECK_SAYS(mismatch, "ranks 0, 2: barrier(label=\"b\")", "rank 1: barrier(label=\"a\")");
+}

@@ -1,0 +1,27 @@
+add_library(compile_fail_control OBJECT cases.cpp)
+target_link_libraries(compile_fail_control PRIVATE lockstep_program)
+
+# Passes only on a compiler error that holds `message`, so a typo in the case cannot pass.
+function(expect_compile_error macro message)
+  add_test(NAME compile_fail.${macro}
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -D${macro}
+                   -I${PROJECT_SOURCE_DIR}/include ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/cases.cpp)
+  set_tests_properties(compile_fail.${macro} PROPERTIES
+    PASS_REGULAR_EXPRESSION "error[^\n]*${message}" ENVIRONMENT LC_ALL=C LABELS compile_fail)
+endfunction()
+
+expect_compile_error(WRONG_AXES "needs axes \\(batch, seq\\)")
+expect_compile_error(WRONG_LOGITS_AXES "needs axes \\(batch, seq, vocab\\)")
+expect_compile_error(WRONG_TABLE_AXES "a table needs axes")
+expect_compile_error(MISSING_AXIS "must have this axis")
+expect_compile_error(WRONG_SPACE "another memory space")
+expect_compile_error(HOST_READS_DEVICE "cannot index device memory")
+expect_compile_error(CONST_OUTPUT "cannot be const")
+expect_compile_error(WRONG_INPUT_TYPE "needs float, bf16 or f16")
+expect_compile_error(WRONG_INDEX_TYPE "need int32 or int64")
+expect_compile_error(TEMPORARY_OPERAND "a temporary tensor")
+expect_compile_error(TEMPORARY_LOGITS "a temporary tensor")
+expect_compile_error(TEMPORARY_VIEW "a temporary tensor")
+expect_compile_error(TEMPORARY_SLICE "deleted[^\n]*slice")
+expect_compile_error(MISSING_FIELD "(could not convert|no matching)[^\n]*(field|token_input|gae)")
+expect_compile_error(FAST_MATH "need IEEE arithmetic" -ffast-math)

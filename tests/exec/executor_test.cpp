@@ -1,0 +1,87 @@
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+#include <lockstep/comm/run_processes.hpp>
+#include <lockstep/comm/run_threads.hpp>
+
+#include "support/check.hpp"
+
+namespace {
+
+/// Runs every item through the pool, and says whether each ran exactly once.
+bool covers_once(ls::cpu_executor& exec, int64_t items) {
+  std::vector<int> visits(static_cast<std::size_t>(items));
+  ls::detail::engine_of(exec).parallel_for(
+      items, exec.threads(), [&](int64_t begin, int64_t end, int) {
+        std::for_each(visits.begin() + begin, visits.begin() + end, [](int& count) { ++count; });
+      });
+  return std::ranges::count(visits, 1) == items;
+}
+
+int64_t threads_in_process() {
+  return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+}
+
+}  // namespace
+
+TEST_CASE("the pool runs every item once, job after job") {
+  ls::cpu_executor exec({.threads = 4});
+  int wrong = 0;
+  for (int64_t items = 1; items < 3000; ++items) wrong += covers_once(exec, items % 97 + 1) ? 0 : 1;
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("workers start only when needed, and take part") {
+  const int64_t before = threads_in_process();
+  ls::cpu_executor exec({.threads = 2});
+  CHECK(threads_in_process() <= before);
+  std::atomic<int> inside = 0;
+  // Each item waits for the other, so this returns only if two threads run them.
+  ls::detail::engine_of(exec).parallel_for(2, 2, [&](int64_t, int64_t, int) {
+    for (++inside; inside < 2;) std::this_thread::yield();
+  });
+  CHECK(threads_in_process() > 1);
+}
+
+TEST_CASE("a pool inherited across fork neither hangs nor is lost") {
+  std::optional<ls::cpu_executor> exec(ls::cpu_options{.threads = 3});
+  CHECK(covers_once(*exec, 100));
+  CHECK_NOTHROW(ls::run_processes(2, [&](ls::communicator& comm) {
+    if (comm.rank() == 0) EXPECT(covers_once(*exec, 100));
+    exec.reset();
+  }));
+  CHECK(covers_once(*exec, 100));
+}
+
+TEST_CASE("by default the ranks of a machine share its cores") {
+  cpu_set_t allowed;
+  REQUIRE(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+  const int cores = CPU_COUNT(&allowed);
+  const int half = std::max(1, cores / 2);
+  const scoped_variable alone("LOCAL_WORLD_SIZE", nullptr);
+  CHECK(ls::cpu_executor().threads() == cores);
+  CHECK_NOTHROW(ls::run_threads(2, [&](auto&) { EXPECT(ls::cpu_executor().threads() == half); }));
+  const scoped_variable launched("LOCAL_WORLD_SIZE", "2");
+  CHECK(ls::cpu_executor().threads() == half);
+  CHECK_REFUSED(ls::argument_error, ls::cpu_executor({.threads = -1}), "threads is -1");
+}
+
+TEST_CASE("LOCKSTEP_SIMD forces a level, and the option overrides it") {
+  for (const auto level : ls::detail::simd_levels_best_first) {
+    const scoped_variable forced("LOCKSTEP_SIMD", std::string(name_of(level)).c_str());
+    if (is_supported(level)) {
+      CHECK(ls::cpu_executor().simd() == level);
+      CHECK(ls::cpu_executor({.simd = ls::simd_level::baseline}).simd() ==
+            ls::simd_level::baseline);
+    } else {
+      CHECK_REFUSED(ls::launch_error, ls::cpu_executor(), name_of(level), "baseline");
+      CHECK_REFUSED(ls::argument_error, ls::cpu_executor({.simd = level}), name_of(level));
+    }
+  }
+  const scoped_variable as_typed("LOCKSTEP_SIMD", " Baseline\r");
+  CHECK(ls::cpu_executor().simd() == ls::simd_level::baseline);
+  const scoped_variable unknown("LOCKSTEP_SIMD", "sse9");
+  CHECK_REFUSED(ls::launch_error, ls::cpu_executor(), "LOCKSTEP_SIMD is \"sse9\"");
+}

@@ -1,0 +1,222 @@
+// Each test forks plain processes and gives them a launcher's variables.
+#include <csignal>
+#include <deque>
+#include <lockstep/comm/connect.hpp>
+#include <lockstep/reduce/collectives.hpp>
+
+#include "support/transports.hpp"
+
+using namespace ls::detail;
+
+namespace {
+
+constexpr context test{"test", {}};
+
+/// Clears what a real launcher may have set, and gives the job an identity of its own.
+struct launcher {
+  std::deque<scoped_variable> variables;
+
+  launcher() {
+    for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE",
+                             "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+      set(name, nullptr);
+    }
+    set("MASTER_PORT", "29500");
+    set("TORCHELASTIC_RUN_ID", text("test-", ::getpid(), "-", now()).c_str());
+  }
+  launcher(const launcher&) = delete;
+  launcher& operator=(const launcher&) = delete;
+  ~launcher() {
+    while (!variables.empty()) variables.pop_back();
+  }
+
+  void set(const char* name, const char* value) { variables.emplace_back(name, value); }
+
+  /// One process for each claimed rank. `body` gets its place in that list, and a separate group
+  /// through which the test orders events.
+  static void start(int size, const std::vector<int>& claims,
+                    const std::function<void(int, ls::communicator&)>& body) {
+    over_processes::run(static_cast<int>(claims.size()), [&](ls::communicator& script) {
+      const scoped_variable world("WORLD_SIZE", text(size).c_str());
+      const scoped_variable rank("RANK", text(claims[to_size(script.rank())]).c_str());
+      body(script.rank(), script);
+    });
+  }
+
+  static local_address address() { return local_address(rendezvous::name_for(read_world(test))); }
+
+  static descriptor dial() {
+    descriptor socket;
+    while (!(socket = address().dial(test))) std::this_thread::yield();
+    return socket;
+  }
+};
+
+void await(const descriptor& socket) {
+  pollfd watched{socket.get(), POLLIN, 0};
+  EXPECT(wait_readable(&watched, 1, 120));
+}
+
+void sum_ranks(ls::communicator& comm) {
+  ls::cpu_executor exec;
+  auto total = flat_of({static_cast<double>(comm.rank())});
+  ls::all_reduce(exec, comm, total);
+  EXPECT(2 * total(0) == static_cast<float>(comm.size() * (comm.size() - 1)));
+}
+
+void connect_within(double seconds) { static_cast<void>(ls::connect({.timeout = seconds})); }
+
+}  // namespace
+
+TEST_CASE_FIXTURE(launcher, "with no launcher, it is a world of one") {
+  CHECK(ls::connect().size() == 1);
+  CHECK_NOTHROW(ls::run(sum_ranks));
+}
+
+TEST_CASE_FIXTURE(launcher, "ranks meet in any order, again and again") {
+  CHECK_NOTHROW(start(4, {3, 1, 2, 0}, [](int, auto&) {
+    for (int round = 0; round < 5; ++round) {
+      ls::run(
+          [](ls::communicator& comm) {
+            EXPECT(comm.size() == 4 && text(comm.rank()) == std::getenv("RANK"));
+            sum_ranks(comm);
+          },
+          test_options());
+    }
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher, "two jobs with different ports do not meet") {
+  CHECK_NOTHROW(start(2, {0, 1, 0, 1}, [](int place, auto&) {
+    const scoped_variable port("MASTER_PORT", place < 2 ? "1" : "2");
+    ls::run([&](ls::communicator& comm) { ls::barrier(comm, {.label = place < 2 ? "a" : "b"}); },
+            test_options());
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher, "a contradictory environment is refused by the variable's name") {
+  const auto check_refused = [&](const char* name, const char* value, const char* culprit,
+                                 const char* said) {
+    const scoped_variable changed(name, value);
+    const auto refused = thrown_by<ls::launch_error>([] { connect_within(1); });
+    CHECK(refused.setting == culprit);
+    CHECK_SAYS(refused, said);
+  };
+  check_refused("RANK", "0", "WORLD_SIZE", "WORLD_SIZE is not set");
+  check_refused("OMPI_COMM_WORLD_SIZE", "2", "OMPI_COMM_WORLD_SIZE", "start the job with torchrun");
+  set("RANK", " 1\r");
+  set("WORLD_SIZE", "2");
+  check_refused("RANK", "2", "RANK", "from 0 to 1");
+  check_refused("RANK", "", "RANK", "RANK is not set");
+  check_refused("WORLD_SIZE", "2.0", "WORLD_SIZE", "\"2.0\"");
+  check_refused("WORLD_SIZE", "99999999999", "WORLD_SIZE", "whole number");
+  check_refused("WORLD_SIZE", "2000", "WORLD_SIZE", "at most 1024");
+  check_refused("LOCAL_WORLD_SIZE", "1", "LOCAL_WORLD_SIZE", "one machine");
+  check_refused("MASTER_PORT", nullptr, "MASTER_PORT", "not set");
+}
+
+TEST_CASE_FIXTURE(launcher, "at the deadline, every rank that came learns which did not") {
+  CHECK_NOTHROW(start(4, {0, 2}, [](int place, ls::communicator& script) {
+    ls::barrier(script);
+    const auto late = thrown_by<ls::timeout_error>([&] { connect_within(place == 0 ? 120 : 1.5); });
+    EXPECT(late.missing == std::vector{1, 3});
+    EXPECT_SAYS(late, "ranks 1, 3 of 4 did not join");
+  }));
+  CHECK_NOTHROW(start(2, {1}, [](int, auto&) {
+    EXPECT(thrown_by<ls::timeout_error>([] { connect_within(0.05); }).missing == std::vector{0});
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher, "a rank that is claimed twice is named to everyone") {
+  CHECK_NOTHROW(start(4, {0, 1, 0, 1}, [](int, ls::communicator& script) {
+    ls::barrier(script);
+    EXPECT_SAYS(thrown_by<ls::error>([] { connect_within(1.5); }), "is claimed twice");
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher, "strangers and another job's ranks are dropped, and the job goes on") {
+  CHECK_NOTHROW(start(2, {0, 1}, [](int place, auto&) {
+    std::vector<descriptor> silent;
+    if (place == 1) {
+      for (int i = 0; i < 100; ++i) silent.push_back(dial());
+      hello_frame future{{.version = 99}, 1, 2, 60};
+      hello_frame wild{{}, 1 << 30, 2, 60};
+      const auto bytes = [](const hello_frame& frame) {
+        return std::string(reinterpret_cast<const char*>(&frame), sizeof frame);
+      };
+      for (std::string frame : {std::string("GET / HTTP/1.1\r\n"), std::string(9999, '\xff'),
+                                bytes(future), bytes(wild)}) {
+        const descriptor stranger = dial();
+        EXPECT(frame_message(frame.data(), frame.size()).send(stranger));
+        await(stranger);
+      }
+      const scoped_variable other("WORLD_SIZE", "3");
+      EXPECT_SAYS(thrown_by<ls::launch_error>([] { connect_within(120); }),
+                  "WORLD_SIZE 3 but rank 0 has 2");
+    }
+    ls::run(sum_ranks, test_options());
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher, "a listener that is some other service is quoted, or outwaited") {
+  CHECK_NOTHROW(start(2, {0, 1}, [](int place, ls::communicator& script) {
+    if (place == 1) {
+      EXPECT_SAYS(thrown_by<ls::launch_error>([] { connect_within(120); }),
+                  "SSH-2.0-OpenSSH\\x0d\\x0a", "MASTER_PORT");
+      EXPECT(thrown_by<ls::timeout_error>([] { connect_within(0.01); }).missing == std::vector{0});
+      return ls::barrier(script);
+    }
+    const descriptor listener = address().listen(test);
+    await(listener);
+    std::string banner = "SSH-2.0-OpenSSH\r\n";
+    frame_message(banner.data(), banner.size())
+        .send(descriptor(::accept(listener.get(), nullptr, nullptr)));
+    ls::barrier(script);
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher,
+                  "a death is seen without a supervisor, even before the process is reaped") {
+  for (const char* const victim : {"0", "1"}) {
+    set("WORLD_SIZE", "2");
+    set("RANK", victim);
+    const pid_t child = ::fork();
+    if (child == 0) {
+      ls::run(
+          [](ls::communicator& comm) {
+            ls::barrier(comm);
+            std::raise(SIGKILL);
+          },
+          test_options());
+    }
+    set("RANK", *victim == '0' ? "1" : "0");
+    auto comm = ls::connect(test_options());
+    ls::barrier(comm);
+    const auto failure = thrown_by<ls::peer_failure>([&] { ls::barrier(comm); });
+    CHECK(text(failure.rank) == victim);
+    CHECK_SAYS(failure, "its process ended", "last entered #1 barrier");
+    ::waitpid(child, nullptr, 0);
+  }
+}
+
+TEST_CASE_FIXTURE(launcher, "run passes a reason on, and a forked helper does not end its rank") {
+  CHECK_NOTHROW(start(2, {0, 1}, [](int, auto&) {
+    const auto thrown = thrown_by<std::runtime_error>([] {
+      ls::run(
+          [](ls::communicator& comm) {
+            const pid_t helper = ::fork();
+            if (helper == 0) {
+              static_cast<void>(ls::communicator(std::move(comm)));
+              ::_exit(0);
+            }
+            ::waitpid(helper, nullptr, 0);
+            if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(120));
+            sum_ranks(comm);
+            if (comm.rank() == 1) throw std::runtime_error("out of prompts");
+            ls::barrier(comm);
+          },
+          test_options());
+    });
+    EXPECT_SAYS(thrown, "out of prompts");
+  }));
+}

@@ -1,0 +1,26 @@
+# A user's project. check.cmake builds it in each way of getting lockstep.
+cmake_minimum_required(VERSION 3.25)
+project(lockstep_user LANGUAGES CXX)
+
+if(LOCKSTEP_SOURCE)
+  set(flags_before "${CMAKE_CXX_FLAGS}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_STANDARD}")
+  add_subdirectory(${LOCKSTEP_SOURCE} lockstep)
+  get_directory_property(targets DIRECTORY ${LOCKSTEP_SOURCE} BUILDSYSTEM_TARGETS)
+  get_directory_property(folders DIRECTORY ${LOCKSTEP_SOURCE} SUBDIRECTORIES)
+  if(NOT targets STREQUAL "lockstep" OR folders)
+    message(FATAL_ERROR "As a subdirectory, lockstep added: ${targets} ${folders}")
+  endif()
+  if(NOT flags_before STREQUAL "${CMAKE_CXX_FLAGS}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_STANDARD}")
+    message(FATAL_ERROR "As a subdirectory, lockstep changed the flags")
+  endif()
+else()
+  find_package(lockstep 0.1 REQUIRED)
+endif()
+
+if(WITH_CUDA)
+  enable_language(CUDA)
+  set_source_files_properties(surface.cpp PROPERTIES LANGUAGE CUDA)
+endif()
+
+add_executable(surface surface.cpp)
+target_link_libraries(surface PRIVATE lockstep::lockstep)

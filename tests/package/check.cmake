@@ -1,0 +1,17 @@
+# cmake -DWAY=installed|subdirectory -DSOURCE=... -DWORK=... -DOPTIONS=... -P check.cmake
+function(run)
+  execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+file(REMOVE_RECURSE ${WORK})
+if(WAY STREQUAL "installed")
+  run(${CMAKE_COMMAND} -S ${SOURCE} -B ${WORK}/library -DLOCKSTEP_BUILD_EXAMPLES=OFF)
+  run(${CMAKE_COMMAND} --install ${WORK}/library --prefix ${WORK}/prefix)
+  file(RENAME ${WORK}/prefix "${WORK}/moved prefix")
+  list(APPEND OPTIONS "-DCMAKE_PREFIX_PATH=${WORK}/moved prefix")
+else()
+  list(APPEND OPTIONS -DLOCKSTEP_SOURCE=${SOURCE})
+endif()
+run(${CMAKE_COMMAND} -S ${SOURCE}/tests/package -B ${WORK}/user ${OPTIONS})
+run(${CMAKE_COMMAND} --build ${WORK}/user)
+run(${WORK}/user/surface)

@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <cmath>
+#include <lockstep/reduce/coalesced.hpp>
+#include <lockstep/reduce/collectives.hpp>
+
+#include "support/arrays.hpp"
+#include "support/transports.hpp"
+
+using ls::dtype;
+
+namespace {
+
+/// One tensor of which every rank can work out every other rank's values.
+struct shared_tensor {
+  dtype type;
+  shape extents;
+  std::vector<numbers> by_rank;
+
+  shared_tensor(dice& common, int ranks, int64_t longest)
+      : type(static_cast<dtype>(common.between(0, 12))),
+        extents{common.between(0, 3), common.between(0, longest)} {
+    if (common.one_in(8)) extents.clear();
+    const bool is_unsigned = type <= dtype::u64;
+    for (int rank = 0; rank < ranks; ++rank) {
+      // Small multiples of 1/8, so that float sums are exact.
+      numbers values =
+          common.values(extents.empty() ? 1 : extents[0] * extents[1], is_unsigned ? 0 : -15, 15);
+      for (double& value : values)
+        value = type < dtype::f16 ? std::trunc(value) : std::round(8 * value) / 8;
+      if (type == dtype::boolean)
+        std::ranges::for_each(values, [](double& v) { v = v > 3 ? 1 : 0; });
+      by_rank.push_back(values);
+    }
+  }
+
+  [[nodiscard]] stored of(int rank, dice& own) const {
+    return {type, extents, by_rank[static_cast<std::size_t>(rank)], own.one_in(2) ? &own : nullptr};
+  }
+
+  [[nodiscard]] numbers reduced(ls::op op) const {
+    numbers result = by_rank[0];
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      for (std::size_t rank = 1; rank < by_rank.size(); ++rank) {
+        const double next = by_rank[rank][i];
+        result[i] = op == ls::op::min   ? std::min(result[i], next)
+                    : op == ls::op::max ? std::max(result[i], next)
+                                        : result[i] + next;
+      }
+      if (op == ls::op::mean) result[i] /= static_cast<double>(by_rank.size());
+      if (type < dtype::f16) result[i] = std::trunc(result[i]);
+    }
+    return stored(type, extents, result).read();
+  }
+};
+
+void check_random_collectives(ls::communicator& comm) {
+  ls::cpu_executor exec;
+  dice common(comm.size());
+  dice own(100 + comm.rank());
+  for (int round = 0; round < 60; ++round) {
+    const shared_tensor tensor(common, comm.size(), round % 30 == 0 ? 150'000 : 40);
+    const auto op = static_cast<ls::op>(common.between(0, 3));
+    const stored reduced = tensor.of(comm.rank(), own);
+    ls::all_reduce(exec, comm, reduced.any(), {.op = op});
+    EXPECT(reduced.read() == tensor.reduced(op) && reduced.guards_are_intact());
+
+    const stored sent = tensor.of(comm.rank(), own);
+    shape stacked = tensor.extents;
+    stacked.insert(stacked.begin(), comm.size());
+    const stored gathered(tensor.type, stacked, {}, own.one_in(2) ? &own : nullptr);
+    ls::all_gather(exec, comm, sent.any(), {.out = gathered.any()});
+    numbers everything;
+    for (const numbers& part : tensor.by_rank)
+      everything.insert(everything.end(), part.begin(), part.end());
+    EXPECT(gathered.read() == everything && gathered.guards_are_intact());
+
+    const int64_t root = common.between(0, comm.size() - 1);
+    ls::broadcast(exec, comm, sent.any(), {.root = root});
+    EXPECT(sent.read() == tensor.by_rank[static_cast<std::size_t>(root)] &&
+           sent.guards_are_intact());
+  }
+}
+
+void check_random_lists(ls::communicator& comm) {
+  ls::cpu_executor exec;
+  dice common(comm.size());
+  dice own(100 + comm.rank());
+  for (int round = 0; round < 40; ++round) {
+    std::vector<shared_tensor> tensors;
+    std::vector<stored> mine;
+    std::vector<ls::any_view> list;
+    for (int64_t count = common.between(0, 15); count > 0; --count) {
+      tensors.emplace_back(common, comm.size(), common.one_in(100) ? 100'000 : 40);
+      list.push_back(mine.emplace_back(tensors.back().of(comm.rank(), own)).any());
+      if (common.one_in(5))
+        list.push_back(list[static_cast<std::size_t>(common.between(0, std::ssize(list) - 1))]);
+    }
+    const auto op = static_cast<ls::op>(common.between(0, 3));
+    ls::all_reduce_coalesced(exec, comm, list,
+                             {.op = op, .bucket_bytes = common.pick({0, 1, 200, 1 << 20})});
+    for (std::size_t i = 0; i < mine.size(); ++i) {
+      EXPECT(mine[i].read() == tensors[i].reduced(op) && mine[i].guards_are_intact());
+    }
+  }
+}
+
+template <class T>
+T reduce_one(ls::communicator& comm, T value, ls::op op) {
+  ls::cpu_executor exec;
+  ls::all_reduce(exec, comm, ls::view<T>(&value), {.op = op});
+  return value;
+}
+
+}  // namespace
+
+TEST_CASE("all-reduce, all-gather and broadcast of any dtype, shape and layout") {
+  for (const int ranks : {1, 2, 3, 5}) check_on_ranks(ranks, check_random_collectives);
+  CHECK_NOTHROW(check_random_collectives(ls::local));
+}
+
+TEST_CASE("coalesced all-reduce of any list, with repeats, at any bucket size") {
+  for (const int ranks : {1, 2, 3}) check_on_ranks(ranks, check_random_lists);
+}
+
+TEST_CASE("the mean of equal integers is that integer, and otherwise truncates") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    for (const int64_t counter : {int64_t{9007199254740993}, INT64_MAX, INT64_MIN}) {
+      EXPECT(reduce_one(comm, counter, ls::op::mean) == counter);
+    }
+    EXPECT(reduce_one(comm, UINT64_MAX, ls::op::mean) == UINT64_MAX);
+    const int64_t samples = comm.rank() == 2 ? 3 : 4;
+    EXPECT(reduce_one(comm, samples, ls::op::sum) == 11);
+    EXPECT(reduce_one(comm, samples, ls::op::mean) == 3 &&
+           reduce_one(comm, -samples, ls::op::mean) == -3);
+  });
+}
+
+TEST_CASE("16-bit floats accumulate in float, and NaN wins a minimum or maximum") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    EXPECT(reduce_one(comm, ls::f16(40000), ls::op::mean) == 40000.0F);
+    EXPECT(reduce_one(comm, ls::f16(0x1p-24), ls::op::mean) == 0x1p-24F);
+    for (const int holder : {0, 1}) {
+      EXPECT(std::isnan(reduce_one(comm, comm.rank() == holder ? NAN : 1.0F, ls::op::max)));
+      EXPECT(std::isnan(reduce_one(comm, comm.rank() == holder ? std::nan("") : 1.0, ls::op::min)));
+    }
+  });
+  check_on_ranks(5, [](ls::communicator& comm) {
+    EXPECT(reduce_one(comm, ls::bf16(comm.rank() == 0 ? 256 : 1), ls::op::sum) == 260.0F);
+  });
+}
+
+TEST_CASE("a column is reduced in place, and a rank's own part can be gathered in place") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    auto values =
+        comm.rank() == 0 ? rows_of(3, {1, 2, 3, 4, 5, 6}) : rows_of(3, {10, 20, 30, 40, 50, 60});
+    ls::all_reduce(exec, comm, values.slice(ax::seq{}, 1, 2));
+    EXPECT(values_of(values) ==
+           (comm.rank() == 0 ? numbers{1, 22, 3, 44, 5, 66} : numbers{10, 22, 30, 44, 50, 66}));
+    auto both = values.slice(ax::batch{}, 0, 2);
+    ls::all_gather(exec, comm, both.slice(ax::batch{}, comm.rank(), comm.rank() + 1),
+                   {.out = both});
+    EXPECT(both(0, 0) == 1 && both(1, 0) == 30);
+  });
+}
+
+TEST_CASE("tensors that are tied on one rank only are still reduced once") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    for (const int bucket_bytes : {0, 1}) {
+      auto first = comm.rank() == 0 ? flat_of({1, 2, 3, 4}) : flat_of({10, 20, 30, 40});
+      auto twin = first;
+      ls::all_reduce_coalesced(exec, comm, {first, comm.rank() == 0 ? first : twin},
+                               {.bucket_bytes = bucket_bytes});
+      EXPECT(values_of(first) == numbers{11, 22, 33, 44});
+    }
+  });
+}
+
+TEST_CASE("bad arguments are refused by name") {
+  ls::cpu_executor exec;
+  auto values = flat_of({1, 2, 3, 4});
+  flat<> other(5);
+  flat<int> integers(4);
+  const auto part = [&](int begin, int end) { return values.slice(ax::flat{}, begin, end); };
+  CHECK_REFUSED(ls::argument_error,
+                ls::all_reduce_coalesced(exec, ls::local, {part(0, 3), other, part(2, 4)}),
+                "tensors[2]", "overlaps tensors[0]");
+  CHECK_REFUSED(ls::argument_error,
+                ls::all_reduce_coalesced(exec, ls::local, {other, std::as_const(values)}),
+                "tensors[1] is read-only");
+  CHECK_REFUSED(ls::argument_error, ls::broadcast(exec, ls::local, values, {.root = 1}),
+                "root is 1", "0 to 0");
+  CHECK_REFUSED(ls::shape_error, ls::all_gather(exec, ls::local, values, {.out = other}),
+                "(flat=5)", "(1, 4)");
+  CHECK_REFUSED(ls::argument_error, ls::all_gather(exec, ls::local, values, {.out = integers}),
+                "out is int32");
+  CHECK_REFUSED(ls::argument_error,
+                ls::all_gather(exec, ls::local, part(0, 3), {.out = part(1, 4)}), "overlaps");
+  CHECK_FALSE(ls::local.has_failed());
+}
