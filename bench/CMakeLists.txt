@@ -1,0 +1,4 @@
+find_package(benchmark REQUIRED)
+
+lockstep_add_program(lockstep_bench main.cpp limits.cpp embed.cpp pack.cpp rl_logprobs.cpp rl_tokens.cpp)
+target_link_libraries(lockstep_bench PRIVATE benchmark::benchmark)

@@ -1,0 +1,95 @@
+// The machine's limits: the best rates at which these threads read, write and exponentiate.
+#include <lockstep/exec/cpu_copy.hpp>
+#include <lockstep/exec/exp.hpp>
+
+#include "harness.hpp"
+
+using namespace ls::detail;
+
+namespace {
+
+constexpr int64_t past_the_caches = int64_t{512} << 20;
+
+/// Reads `Streams` distant parts at once. More than one keeps more of the memory system busy.
+template <int Streams>
+struct read_kernel {
+  template <class V>
+  static LOCKSTEP_INLINE float run(const float* data, int64_t count) {
+    const int64_t part = count / Streams;
+    V sum = 0.0F;
+    for (int64_t at = 0; at + lane_count <= part; at += lane_count) {
+      V line = 0.0F;
+      for (int stream = 0; stream < Streams; ++stream) {
+        prefetch(data + stream * part + at, 4096);
+        line = line + V::load(data + stream * part + at);
+      }
+      sum = sum + line;
+    }
+    return fold_lanes<across::sum>(sum);
+  }
+};
+
+struct exp_kernel {
+  template <class V>
+  static LOCKSTEP_INLINE void run(float* to, const float* from, int64_t count) {
+    for (int64_t at = 0; at < count; at += lane_count)
+      exp2_of_product<V>(V::load(from + at), 1.44F).store(to + at);
+  }
+};
+
+/// Calls `body(first, count)` on an equal share of `count` floats in each thread.
+template <class Body>
+void on_each_thread(int64_t count, const Body& body) {
+  const int threads = executor().threads();
+  const int64_t share = count / threads / lane_count * lane_count;
+  engine_of(executor()).parallel_for(threads, threads, [&](int64_t begin, int64_t end, int) {
+    body(begin * share, (end - begin) * share);
+    finish_streaming();
+  });
+}
+
+template <int Streams>
+void read(benchmark::State& state, int64_t bytes) {
+  const auto data = normal(ls::tensor<float, ax::flat>(bytes / 4));
+  measure(state, {.bytes_read = bytes}, [&] {
+    on_each_thread(data.size(), [&](int64_t first, int64_t count) {
+      benchmark::DoNotOptimize(
+          run_kernel<read_kernel<Streams>>(executor().simd(), data.data() + first, count));
+    });
+  });
+}
+
+void write(benchmark::State& state, stores mode) {
+  ls::tensor<float, ax::flat> data(past_the_caches / 4);
+  measure(state, {.bytes_written = past_the_caches}, [&] {
+    on_each_thread(data.size(), [&](int64_t first, int64_t count) {
+      zero_run(executor().simd(), run_of(data.data() + first), count, mode);
+    });
+  });
+}
+
+void exponentiate(benchmark::State& state) {
+  constexpr int64_t count = 2048;
+  constexpr int64_t repeats = 1000;
+  const auto from = normal(ls::tensor<float, ax::flat>(count), 1, -20);
+  ls::tensor<float, ax::flat> to(count * executor().threads());
+  measure(state, {.exponentials = to.size() * repeats}, [&] {
+    on_each_thread(to.size(), [&](int64_t first, int64_t) {
+      for (int64_t i = 0; i < repeats; ++i)
+        run_kernel<exp_kernel>(executor().simd(), to.data() + first, from.data(), count);
+    });
+  });
+}
+
+}  // namespace
+
+void add_limit_benchmarks() {
+  for (int64_t bytes = int64_t{256} << 10; bytes <= past_the_caches;
+       bytes *= bytes < (4 << 20) ? 2 : 128) {
+    add(text("limit/read/", bytes, "/1"), read<1>, bytes);
+    add(text("limit/read/", bytes, "/4"), read<4>, bytes);
+  }
+  add("limit/write/cached", write, stores::cached);
+  add("limit/write/streaming", write, stores::streaming);
+  add("limit/exp", exponentiate);
+}

@@ -1,0 +1,1 @@
+"""PyTorch's side of the benchmarks: several formulations of each operation."""

@@ -1,0 +1,106 @@
+// Per-token math on right-padded rows that are half to wholly full, with a float mask.
+#include <lockstep/rl/gae.hpp>
+#include <lockstep/rl/policy_loss.hpp>
+#include <lockstep/rl/value_loss.hpp>
+#include <lockstep/rl/whiten.hpp>
+
+#include "harness.hpp"
+
+namespace {
+
+struct rollouts {
+  per_token<> mask;
+  int64_t live = 0;
+
+  rollouts(int64_t rows, int64_t steps) : mask(rows, steps) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t length = std::uniform_int_distribution<int64_t>(steps / 2, steps)(generator());
+      std::fill_n(&mask(row, 0), length, 1.0F);
+      live += length;
+    }
+  }
+
+  [[nodiscard]] per_token<> random(float deviation = 1, float mean = 0) const {
+    return normal(per_token<>(mask.extents()), deviation, mean);
+  }
+
+  [[nodiscard]] per_token<> near(const per_token<>& centres) const {
+    per_token<> moved = random(0.2F);
+    std::transform(moved.begin(), moved.end(), centres.begin(), moved.begin(), std::plus<>());
+    return moved;
+  }
+
+  /// The mask and the outputs count whole, the inputs only where they are live.
+  [[nodiscard]] work moving(int inputs, int outputs) const {
+    return {4 * (mask.size() + inputs * live), 4 * mask.size() * outputs};
+  }
+};
+
+void gae(benchmark::State& state, int64_t rows, int64_t steps) {
+  const rollouts batch(rows, steps);
+  const auto rewards = batch.random();
+  const auto values = batch.random();
+  auto advantages = batch.random();
+  auto returns = batch.random();
+  measure(state, batch.moving(2, 2), [&] {
+    ls::gae(executor(), {.rewards = rewards,
+                         .values = values,
+                         .mask = batch.mask,
+                         .advantages = advantages,
+                         .returns = returns,
+                         .gamma = 0.99,
+                         .lambda = 0.95});
+  });
+}
+
+void whiten(benchmark::State& state, int64_t rows, int64_t steps) {
+  const rollouts batch(rows, steps);
+  const auto values = batch.random(1, 1);
+  auto out = batch.random();
+  measure(state, batch.moving(1, 1), [&] {
+    ls::whiten(executor(), ls::local, {.values = values, .mask = batch.mask, .out = out});
+  });
+}
+
+/// The count, both losses and both gradients, and every logged statistic.
+void losses(benchmark::State& state, int64_t rows, int64_t steps) {
+  const rollouts batch(rows, steps);
+  const auto old_logprobs = batch.random();
+  const auto old_values = batch.random();
+  const auto advantages = batch.random();
+  const auto returns = batch.random();
+  const auto logprobs = batch.near(old_logprobs);
+  const auto values = batch.near(old_values);
+  auto grad_logprobs = batch.random();
+  auto grad_values = batch.random();
+  ls::cpu_executor& exec = executor();
+  const auto step = [&](auto policy, auto critic) {
+    const auto count = ls::count_tokens(exec, ls::local, {.mask = batch.mask});
+    ls::policy_loss(exec, {.logprobs = logprobs,
+                           .old_logprobs = old_logprobs,
+                           .advantages = advantages,
+                           .mask = batch.mask,
+                           .normalizer = count,
+                           .grad = grad_logprobs,
+                           .stats = policy});
+    ls::value_loss(exec, {.values = values,
+                          .old_values = old_values,
+                          .returns = returns,
+                          .mask = batch.mask,
+                          .normalizer = count,
+                          .grad = grad_values,
+                          .stats = critic,
+                          .grad_scale = 0.5});
+    benchmark::DoNotOptimize(ls::reduce_stats(exec, ls::local, policy).loss +
+                             ls::reduce_stats(exec, ls::local, critic).loss);
+  };
+  measure(state, batch.moving(6, 2), [&] { step(ls::policy_stats(exec), ls::value_stats(exec)); });
+}
+
+}  // namespace
+
+void add_token_benchmarks() {
+  add("gae/64x1024", gae, 64, 1024);
+  add("whiten/64x1024", whiten, 64, 1024);
+  add("losses/64x1024", losses, 64, 1024);
+}
