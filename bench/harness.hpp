@@ -72,6 +72,7 @@ void measure(benchmark::State& state, work needed, const Call& call) {
 template <class... Args>
 void add(const std::string& name, void (*function)(benchmark::State&, Args...),
          std::type_identity_t<Args>... args) {
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers.
   benchmark::RegisterBenchmark(name.c_str(), function, args...)
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);

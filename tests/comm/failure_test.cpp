@@ -146,3 +146,33 @@ TEST_CASE("bad options and a moved communicator are refused") {
   const scoped_variable timeout("LOCKSTEP_TIMEOUT", "10m");
   CHECK_REFUSED(ls::launch_error, ls::run_threads(1, nothing), "LOCKSTEP_TIMEOUT is \"10m\"");
 }
+
+TEST_CASE("a stuck process is ended even if the others catch the timeout, which quotes a dissent") {
+  const auto stuck = [](ls::communicator& comm) {
+    if (comm.rank() == 2) std::raise(SIGSTOP);
+    const auto late = thrown_by<ls::timeout_error>(
+        [&] { ls::barrier(comm, {.label = comm.rank() == 0 ? "a" : "b"}); });
+    EXPECT_SAYS(late, "has entered a different call: barrier(label=");
+  };
+  CHECK_REFUSED(ls::peer_failure, ls::run_processes(3, stuck, {.timeout = 1}), "rank 2",
+                "did not end");
+}
+
+TEST_CASE_TEMPLATE("an abort in a handler fails the job with the first error", Transport,
+                   over_threads, over_processes) {
+  const auto disagree = [](ls::communicator& comm) {
+    comm.abort(thrown_by<ls::error>([&] {
+                 ls::barrier(comm, {.label = comm.rank() == 0 ? "a" : "b"});
+               }).what());
+  };
+  CHECK_THROWS_AS(Transport::run(2, disagree), ls::collective_mismatch);
+}
+
+TEST_CASE("the body is called where it is, even one that cannot be copied") {
+  struct {
+    std::atomic<int> calls = 0;
+    void operator()(ls::communicator& /*comm*/) { ++calls; }
+  } body;
+  ls::run_threads(3, body);
+  CHECK(body.calls == 3);
+}

@@ -1,5 +1,6 @@
 // Compiles as it is. Each macro swaps in one mistake, which must fail with its own message.
 #include <lockstep/embed/embed.hpp>
+#include <lockstep/rl/count_tokens.hpp>
 #include <lockstep/rl/gae.hpp>
 #include <lockstep/rl/logprobs.hpp>
 
@@ -10,7 +11,7 @@ template <class T, class... Axes>
 using tensor = ls::tensor<T, Axes...>;
 using floats = tensor<float, ax::batch, ax::seq>;
 
-struct operands {
+struct operands {  // NOLINT(misc-use-internal-linkage): as used code, it draws no warning.
   ls::cpu_executor exec;
   floats x;
   const floats constant;
@@ -51,6 +52,8 @@ struct operands {
     const auto dangling = floats(1, 1).slice(ax::seq{}, 0, 1);
 #elif defined(MISSING_FIELD)
     ls::gae(exec, {.rewards = x, .mask = x, .advantages = x});
+#elif defined(MISSING_MASK)
+    static_cast<void>(ls::count_tokens(exec, ls::local, {.label = "step"}));
 #else
     ls::gae(exec, {.rewards = constant, .values = x, .mask = x, .advantages = x});
     ls::token_logprobs(exec, logits, {.tokens = ids, .logprobs = x});

@@ -59,3 +59,17 @@ TEST_CASE("a wide integer is rounded once") {
   CHECK(static_cast<double>(ls::bf16(tie)) == std::ldexp(256, 54));
   CHECK(static_cast<double>(ls::bf16(tie + 1)) == std::ldexp(258, 54));
 }
+
+TEST_CASE("the limits are the formats' own") {
+  using of_f16 = std::numeric_limits<ls::f16>;
+  using of_bf16 = std::numeric_limits<ls::bf16>;
+  CHECK(numbers{of_f16::max(), of_f16::lowest(), of_f16::min(), of_f16::denorm_min(),
+                of_f16::epsilon(),
+                of_f16::infinity()} == numbers{65504, -65504, 0x1p-14, 0x1p-24, 0x1p-10, HUGE_VAL});
+  CHECK(numbers{of_bf16::max(), of_bf16::min(), of_bf16::epsilon(), of_bf16::infinity()} ==
+        numbers{0x1.fep127, 0x1p-126, 0x1p-7, HUGE_VAL});
+  CHECK(std::isnan(static_cast<float>(ls::f16(of_bf16::quiet_NaN()))));
+  static_assert(of_f16::max_exponent10 == 4 && of_f16::min_exponent10 == -4 &&
+                of_bf16::min_exponent == -125);
+  CHECK((ls::bf16(256) += 1.5F) == 258.0F);
+}

@@ -60,11 +60,14 @@ TEST_CASE("by default the ranks of a machine share its cores") {
   REQUIRE(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
   const int cores = CPU_COUNT(&allowed);
   const int half = std::max(1, cores / 2);
-  const scoped_variable alone("LOCAL_WORLD_SIZE", nullptr);
+  const scoped_variable alone[] = {
+      {"LOCAL_WORLD_SIZE", nullptr}, {"LOCAL_SIZE", nullptr}, {"WORLD_SIZE", nullptr}};
   CHECK(ls::cpu_executor().threads() == cores);
   CHECK_NOTHROW(ls::run_threads(2, [&](auto&) { EXPECT(ls::cpu_executor().threads() == half); }));
-  const scoped_variable launched("LOCAL_WORLD_SIZE", "2");
+  const scoped_variable world("WORLD_SIZE", "2");
   CHECK(ls::cpu_executor().threads() == half);
+  const scoped_variable one_a_machine("LOCAL_WORLD_SIZE", "1");
+  CHECK(ls::cpu_executor().threads() == cores);
   CHECK_REFUSED(ls::argument_error, ls::cpu_executor({.threads = -1}), "threads is -1");
 }
 

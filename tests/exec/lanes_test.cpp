@@ -40,7 +40,7 @@ int count_differences(const std::vector<From>& from) {
              std::ssize(from), mode);
     finish_streaming();
     for (std::size_t i = 0; i < from.size(); ++i) {
-      const float expected = To(static_cast<float>(from[i]));
+      const auto expected = static_cast<float>(To(static_cast<float>(from[i])));
       wrong +=
           std::bit_cast<unsigned>(static_cast<float>(to[i])) != std::bit_cast<unsigned>(expected);
     }

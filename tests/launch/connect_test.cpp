@@ -120,7 +120,7 @@ TEST_CASE_FIXTURE(launcher, "at the deadline, every rank that came learns which 
     ls::barrier(script);
     const auto late = thrown_by<ls::timeout_error>([&] { connect_within(place == 0 ? 120 : 1.5); });
     EXPECT(late.missing == std::vector{1, 3});
-    EXPECT_SAYS(late, "ranks 1, 3 of 4 did not join");
+    EXPECT_SAYS(late, "ranks 1, 3 of 4 did not join within 1.5 s");
   }));
   CHECK_NOTHROW(start(2, {1}, [](int, auto&) {
     EXPECT(thrown_by<ls::timeout_error>([] { connect_within(0.05); }).missing == std::vector{0});

@@ -107,7 +107,7 @@ TEST_CASE("a list or buffer that does not fit is refused, and nothing is written
   const auto layout = ls::make_layout({a, a});
   const stored buffer(dtype::u8, {32});
   flat<std::uint8_t> bytes(48);
-  const auto pack = [&](ls::tensor_list tensors, const ls::any_view& into) {
+  const auto pack = [&](const ls::tensor_list& tensors, const ls::any_view& into) {
     ls::pack(exec, tensors, {.layout = layout, .buffer = into});
   };
   const ls::view<float, ax::flat> inside(reinterpret_cast<float*>(bytes.data()), 3);

@@ -19,6 +19,8 @@ void expect(const char* what, double actual, double expected) {
   throw std::runtime_error(what);
 }
 
+int line_of_caller(ls::call_site site = {}) { return site.line; }
+
 void step(ls::communicator& comm) {
   ls::cpu_executor exec;
   const ls::cpu_executor single({.threads = 1});
@@ -87,6 +89,7 @@ void step(ls::communicator& comm) {
 
   // Three rows of advantages (0.95, 1), whitened over six tokens.
   const double whitened = 0.025 / std::sqrt(6 * 0.025 * 0.025 / 5 + 1e-8);
+  expect("a wrapper's call site", line_of_caller(), __LINE__);
   expect("threads", single.threads(), 1);
   expect("hidden", hidden(0, 2, 7), 5);
   expect("advantage", advantages(0, 1), whitened);

@@ -199,3 +199,14 @@ TEST_CASE("bad arguments are refused by name") {
                 ls::all_gather(exec, ls::local, part(0, 3), {.out = part(1, 4)}), "overlaps");
   CHECK_FALSE(ls::local.has_failed());
 }
+
+TEST_CASE_TEMPLATE("the mean of the lowest number is that number", T, ls::bf16, float, double) {
+  check_on_ranks(5, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    using limits = std::numeric_limits<T>;
+    std::vector<flat<T>> buffers(
+        2, flat_of<T>({limits::lowest(), 1.0 * comm.rank(), limits::infinity()}));
+    ls::all_reduce_coalesced(exec, comm, buffers, {.op = ls::op::mean});
+    EXPECT(values_of(buffers[1]) == numbers{limits::lowest(), 2, HUGE_VAL});
+  });
+}

@@ -90,3 +90,13 @@ TEST_CASE("a wrong axis or pad value is refused") {
   CHECK_REFUSED(ls::argument_error, ls::pad_to_common(exec, ls::local, bytes, {.pad_value = -100}),
                 "-100", "uint8");
 }
+
+TEST_CASE("an axis of the user's own needs no name") {
+  struct head {};
+  struct tail {};
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const ls::tensor<int, head, tail> mine(1, 1 + comm.rank());
+    EXPECT(ls::pad_to_common(exec, comm, mine, {.axis = tail{}}).extent(tail{}) == 2);
+  });
+}

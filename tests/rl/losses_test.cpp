@@ -297,3 +297,29 @@ TEST_CASE("bad settings are refused by name") {
                 ls::value_loss(exec, {.values = x, .returns = x, .mask = x, .normalizer = 1}),
                 "old_values is missing");
 }
+
+TEST_CASE("the statistics keep their digits for tiny ratios, and beside an outlier") {
+  ls::cpu_executor exec;
+  const per_token<> zeros(1, 8192);
+  auto values = rows_of(1, numbers(8192, -18.25));
+  ls::policy_stats policy(exec);
+  ls::policy_loss(exec, {.logprobs = values,
+                         .old_logprobs = zeros,
+                         .advantages = zeros,
+                         .mask = ls::no_mask,
+                         .normalizer = 1,
+                         .stats = policy});
+  CHECK_CLOSE(ls::reduce_stats(exec, ls::local, policy).ratio_mean / std::exp(-18.25), 1);
+  std::ranges::fill(values, 0.05F);
+  values(0, 0) = 1000.1F;
+  ls::value_stats critic(exec);
+  ls::value_loss(exec, {.values = values,
+                        .returns = zeros,
+                        .mask = ls::no_mask,
+                        .normalizer = 1,
+                        .stats = critic,
+                        .clip = std::nullopt});
+  const auto got = ls::reduce_stats(exec, ls::local, critic);
+  CHECK_CLOSE({got.mean_squared_error, got.values.mean},
+              {(1000.1 * 1000.1 + 8191 * 0.0025) / 8192, (1000.1 + 8191 * 0.05) / 8192});
+}

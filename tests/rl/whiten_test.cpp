@@ -77,3 +77,8 @@ TEST_CASE("a live NaN stays visible, and only at live positions") {
   const double nan = std::nan("");
   CHECK_CLOSE(whiten_row({1, nan, 3, 4}, {1, 1, 0, 1}), {nan, nan, 0, nan});
 }
+
+TEST_CASE("a spread at either end of float's range is whitened too") {
+  CHECK_CLOSE(whiten_row({1e30, 2e30, 3e30}, {1, 1, 1}), {-1, 0, 1});
+  CHECK_CLOSE(whiten_row({1e-23, 2e-23, 3e-23}, {1, 1, 1}, 0), {-1, 0, 1});
+}

@@ -10,14 +10,14 @@
 inline ls::communicator_options test_options() { return {.timeout = 120}; }
 
 struct over_threads {
-  static void run(int ranks, const ls::rank_function& body,
+  static void run(int ranks, const ls::detail::rank_function& body,
                   const ls::communicator_options& options = test_options()) {
     ls::run_threads(ranks, body, options);
   }
 };
 
 struct over_processes {
-  static void run(int ranks, const ls::rank_function& body,
+  static void run(int ranks, const ls::detail::rank_function& body,
                   const ls::communicator_options& options = test_options()) {
     ls::run_processes(ranks, body, options);
   }
@@ -27,7 +27,7 @@ TYPE_TO_STRING(over_threads);
 TYPE_TO_STRING(over_processes);
 
 /// Runs `body` on `ranks` threads and then on as many processes. It asserts with EXPECT.
-inline void check_on_ranks(int ranks, const ls::rank_function& body,
+inline void check_on_ranks(int ranks, const ls::detail::rank_function& body,
                            const ls::communicator_options& options = test_options()) {
   CAPTURE(ranks);
   CHECK_NOTHROW(over_threads::run(ranks, body, options));

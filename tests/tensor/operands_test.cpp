@@ -91,3 +91,15 @@ TEST_CASE_FIXTURE(fixture, "cu_seqlens are checked before any token is touched")
   CHECK_REFUSED(ls::shape_error, run(ls::packed(mask, offsets), out.any()),
                 "all of them padded, or all packed");
 }
+
+TEST_CASE_FIXTURE(fixture, "an optional field takes an optional tensor, or none") {
+  std::optional<per_token<>> returns(std::in_place, 2, 3);
+  ls::gae(exec, {.rewards = input,
+                 .values = input,
+                 .mask = ls::no_mask,
+                 .advantages = out.any(),
+                 .returns = returns,
+                 .lambda = 1,
+                 .bootstrap = std::nullopt});
+  CHECK(values_of(*returns) == numbers{6, 5, 3, 15, 11, 6});
+}

@@ -54,10 +54,11 @@ inline communicator join_job(const context& call, const communicator_options& op
 
 /// Runs `body` with the communicator of `connect`. If it throws or aborts, the other ranks learn
 /// the reason, and this call throws it.
-inline void run(const rank_function& body, const communicator_options& options = {},
-                call_site site = call_site::here()) {
+template <rank_body Body>
+void run(Body&& body, const communicator_options& options = {},
+         call_site site = call_site::here()) {
   const std::exception_ptr thrown =
-      detail::run_rank(detail::join_job({"run", site}, options), body);
+      detail::run_rank(detail::join_job({"run", site}, options), std::ref(body));
   if (thrown) std::rethrow_exception(thrown);
 }
 

@@ -1,6 +1,7 @@
 // What the `run` functions share: running one rank, and choosing the error that ends a job.
 #pragma once
 
+#include <concepts>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -12,10 +13,13 @@
 
 namespace lockstep {
 
-/// What each rank runs.
-using rank_function = std::function<void(communicator&)>;
+/// What each rank runs. The `run` functions call it where it is, and never copy it.
+template <class Body>
+concept rank_body = std::invocable<Body&, communicator&>;
 
 namespace detail {
+
+using rank_function = std::function<void(communicator&)>;
 
 inline int require_rank_count(const context& call, std::int64_t ranks) {
   if (ranks < 1 || ranks > most_local_ranks) {

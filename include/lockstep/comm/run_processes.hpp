@@ -99,11 +99,12 @@ class supervisor {
         if (::waitpid(child, &status, WNOHANG) != 0) {
           child = 0;
           collect(rank, status);
-          if (outcomes_[to_size(rank)]) {
+          if (outcomes_[to_size(rank)] || has_timed_out()) {
             kill_at = std::min(kill_at, now() + std::min(limits_.timeout, longest_grace));
           }
         } else if (now() >= kill_at) {
           ::kill(child, SIGKILL);
+          killed_stragglers_ = true;
         }
         running = running || child != 0;
       }
@@ -112,16 +113,28 @@ class supervisor {
     }
   }
 
+  /// Other failures that the ranks have caught leave them free to finish in their own time.
+  [[nodiscard]] bool has_timed_out() const noexcept {
+    const int reporter = board_->first_reporter();
+    return reporter >= 0 && (*board_)[reporter].notice.culprit < 0;
+  }
+
+  static std::string describe_death(int status) {
+    if (!WIFSIGNALED(status))
+      return text("its process exited with status ", WEXITSTATUS(status),
+                  " before its function returned");
+    return text("its process was killed by signal ", WTERMSIG(status), " (",
+                ::strsignal(WTERMSIG(status)), ")");
+  }
+
   void collect(int rank, int status) {
     if (ending_of(rank).reached) {
       outcomes_[to_size(rank)] = ending_of(rank).outcome.load();
       return;
     }
     const std::string reason =
-        (WIFSIGNALED(status) ? text("its process was killed by signal ", WTERMSIG(status), " (",
-                                    ::strsignal(WTERMSIG(status)), ")")
-                             : text("its process exited with status ", WEXITSTATUS(status),
-                                    " before its function returned")) +
+        (killed_stragglers_ ? "it did not end after the job had failed, and was killed"
+                            : describe_death(status)) +
         last_seen(*board_, {rank});
     board_->blame(rank, rank, reason);
     outcomes_[to_size(rank)] = std::make_exception_ptr(explain_failure(call_, rank, reason));
@@ -133,6 +146,7 @@ class supervisor {
   mapping endings_;
   std::vector<pid_t> children_;  // 0 once reaped.
   std::vector<std::exception_ptr> outcomes_;
+  bool killed_stragglers_ = false;
 };
 
 }  // namespace detail
@@ -142,13 +156,13 @@ class supervisor {
 ///
 /// If a rank throws, aborts or dies, the others' collectives throw `peer_failure`, and this call
 /// throws the first cause: one of lockstep's errors with its type and fields, anything else as a
-/// `peer_failure` that quotes it. Ranks that have not ended 30 s after that (or after the timeout,
-/// if it is shorter) are killed.
-inline void run_processes(integer ranks, const rank_function& body,
-                          const communicator_options& options = {},
-                          call_site site = call_site::here()) {
+/// `peer_failure` that quotes it. Once a rank has ended so, or after a timeout, ranks that do not
+/// end within 30 s (or the timeout, if that is shorter) are killed.
+template <rank_body Body>
+void run_processes(integer ranks, Body&& body, const communicator_options& options = {},
+                   call_site site = call_site::here()) {
   const detail::context call{"run_processes", site};
-  detail::supervisor(call, detail::require_rank_count(call, ranks), options).run(body);
+  detail::supervisor(call, detail::require_rank_count(call, ranks), options).run(std::ref(body));
 }
 
 }  // namespace lockstep

@@ -8,16 +8,10 @@
 #include "lockstep/comm/outcome.hpp"
 
 namespace lockstep {
+namespace detail {
 
-/// Runs `body` as `ranks` ranks, one thread each, and returns when all have ended.
-///
-/// If a rank throws or aborts, the others' collectives throw `peer_failure`, and this call throws
-/// the first cause itself. Errors that every rank catches are not thrown again.
-inline void run_threads(integer ranks, const rank_function& body,
-                        const communicator_options& options = {},
-                        call_site site = call_site::here()) {
-  using namespace detail;
-  const context call{"run_threads", site};
+inline void run_on_threads(const context& call, std::int64_t ranks, const rank_function& body,
+                           const communicator_options& options) {
   const int size = require_rank_count(call, ranks);
   const patience limits(call, options);
   const auto shared = std::make_shared<const board>(call, size);
@@ -37,6 +31,18 @@ inline void run_threads(integer ranks, const rank_function& body,
   }
   for (std::thread& thread : threads) thread.join();
   throw_first_cause(*shared, outcomes);
+}
+
+}  // namespace detail
+
+/// Runs `body` as `ranks` ranks, one thread each, and returns when all have ended.
+///
+/// If a rank throws or aborts, the others' collectives throw `peer_failure`, and this call throws
+/// the first cause itself. Errors that every rank catches are not thrown again.
+template <rank_body Body>
+void run_threads(integer ranks, Body&& body, const communicator_options& options = {},
+                 call_site site = call_site::here()) {
+  detail::run_on_threads({"run_threads", site}, ranks, std::ref(body), options);
 }
 
 }  // namespace lockstep

@@ -98,8 +98,8 @@ class session {
   }
 
   void abort(const context& call, std::string_view reason) {
-    if (first_error_) return;
-    first_error_ = aborted_ = std::make_exception_ptr(explain_failure(call, rank_, reason));
+    if (!first_error_) first_error_ = std::make_exception_ptr(explain_failure(call, rank_, reason));
+    aborted_ = first_error_;
     board_->blame(rank_, rank_, reason);
   }
 
@@ -121,6 +121,16 @@ class session {
     return ranks;
   }
 
+  /// A line for the first rank that has come with another call, which a missing rank would hide.
+  [[nodiscard]] std::string dissent() const {
+    for (int peer = 0; peer < size(); ++peer) {
+      if (!transport_.has_arrived(peer) || transport_.digest_of(peer) == digest_) continue;
+      return text("\n  besides, rank ", peer,
+                  " has entered a different call: ", (*board_)[peer].call(sequence_).describe());
+    }
+    return "";
+  }
+
   __attribute__((noinline)) void await(const context& call, int peer, double began) {
     wait_monitor monitor(call, limits_);
     for (;;) {
@@ -137,7 +147,7 @@ class session {
       if (board_->first_reporter() >= 0) throw_reported(call);
       monitor.tick(waited, [&] {
         return text("\n  rank ", rank_, " waits for ", rank_list(absent),
-                    last_seen(*board_, absent));
+                    last_seen(*board_, absent), dissent());
       });
     }
   }
@@ -157,7 +167,7 @@ class session {
     board_->report(rank_, {-1, limits_.timeout, rank_set(absent), {}},
                    text("\n  rank ", rank_, " waited in #", sequence_, " ",
                         (*board_)[rank_].call(sequence_).describe(), last_seen(*board_, absent),
-                        "\n  If it is only slow, raise .timeout or LOCKSTEP_TIMEOUT."));
+                        dissent(), "\n  If it is only slow, raise .timeout or LOCKSTEP_TIMEOUT."));
   }
 
   [[noreturn]] LOCKSTEP_COLD void throw_reported(const context& call) const {

@@ -10,13 +10,18 @@ namespace lockstep {
 /// takes its own and forwards it, so that errors and signatures name the wrapper's caller.
 /// `file` must stay valid for the duration of the call.
 struct call_site {
-  const char* file = "";
-  int line = 0;
+  const char* file;
+  int line;
 
-  /// As a default argument, the place of the caller.
-  static constexpr call_site here(const char* file = __builtin_FILE(),
-                                  int line = __builtin_LINE()) noexcept {
-    return {file, line};
+  /// As a default argument, `call_site site = {}` is the place of the caller.
+  constexpr call_site(const char* file_path = __builtin_FILE(),
+                      int line_number = __builtin_LINE()) noexcept
+      : file(file_path), line(line_number) {}
+
+  /// The same, by name.
+  static constexpr call_site here(const char* file_path = __builtin_FILE(),
+                                  int line_number = __builtin_LINE()) noexcept {
+    return {file_path, line_number};
   }
 
   /// The file without its directory, which may differ between the ranks' builds.
@@ -26,4 +31,10 @@ struct call_site {
   }
 };
 
+namespace detail {
+
+/// For the few constructors that cannot take their caller's place.
+inline constexpr call_site nowhere{"", 0};
+
+}  // namespace detail
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "lockstep/core/config.hpp"
@@ -35,6 +36,8 @@ inline constexpr std::uint32_t float_magnitude_bits = 0x7fffffff;
 inline constexpr std::uint32_t float_infinity_bits = 0x7f800000;
 
 struct bf16_format {
+  static constexpr int fraction_bits = 7;
+
   static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
     const bool is_nan = (bits & float_magnitude_bits) > float_infinity_bits;
     return is_nan ? (bits >> 16) | 0x40U : shift_to_nearest_even(bits, 16);
@@ -43,6 +46,7 @@ struct bf16_format {
 };
 
 struct f16_format {
+  static constexpr int fraction_bits = 10;
   static constexpr std::uint32_t bias_gap = (127 - 15) << 23;
 
   static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
@@ -81,6 +85,15 @@ class half_float {
       : bits_(static_cast<std::uint16_t>(
             Format::narrow(std::bit_cast<std::uint32_t>(detail::round_to_odd_float(number))))) {}
 
+  template <class OtherFormat>
+  constexpr explicit half_float(half_float<OtherFormat> other) noexcept
+      : half_float(float{other}) {}
+
+  constexpr half_float& operator+=(float other) noexcept { return *this = *this + other; }
+  constexpr half_float& operator-=(float other) noexcept { return *this = *this - other; }
+  constexpr half_float& operator*=(float other) noexcept { return *this = *this * other; }
+  constexpr half_float& operator/=(float other) noexcept { return *this = *this / other; }
+
   constexpr operator float() const noexcept { return std::bit_cast<float>(Format::widen(bits_)); }
 
   /// The number with this IEEE-style encoding.
@@ -100,3 +113,36 @@ using bf16 = half_float<detail::bf16_format>;  ///< bfloat16: float's range, 8 s
 using f16 = half_float<detail::f16_format>;    ///< IEEE binary16: up to 65504, 11 significant bits.
 
 }  // namespace lockstep
+
+/// Without this, `infinity()` and `lowest()` would compile and give 0.
+template <class Format>
+class std::numeric_limits<lockstep::half_float<Format>> : public std::numeric_limits<float> {
+  using half = lockstep::half_float<Format>;
+  static constexpr unsigned least_normal = 1U << Format::fraction_bits;
+  static constexpr unsigned infinite = 0x8000U - least_normal;
+  static constexpr half of(unsigned bits) noexcept {
+    return half::from_bits(static_cast<std::uint16_t>(bits));
+  }
+
+ public:
+  static constexpr bool is_iec559 = Format::fraction_bits == 10;
+  static constexpr int digits = Format::fraction_bits + 1;
+  static constexpr int digits10 = (digits - 1) * 3 / 10;
+  static constexpr int max_digits10 = 2 + digits * 3 / 10;
+  static constexpr int max_exponent = 1 << (14 - Format::fraction_bits);
+  static constexpr int min_exponent = 3 - max_exponent;
+  static constexpr int max_exponent10 = max_exponent * 3 / 10;
+  static constexpr int min_exponent10 = (min_exponent - 1) * 3 / 10;
+
+  static constexpr half min() noexcept { return of(least_normal); }
+  static constexpr half max() noexcept { return of(infinite - 1); }
+  static constexpr half lowest() noexcept { return of(0x8000U | (infinite - 1)); }
+  static constexpr half epsilon() noexcept { return 1.0F / least_normal; }
+  static constexpr half round_error() noexcept { return 0.5F; }
+  static constexpr half infinity() noexcept { return of(infinite); }
+  static constexpr half denorm_min() noexcept { return of(1); }
+  // NOLINTBEGIN(readability-identifier-naming)
+  static constexpr half quiet_NaN() noexcept { return of(infinite | least_normal / 2); }
+  static constexpr half signaling_NaN() noexcept { return of(infinite | 1U); }
+  // NOLINTEND(readability-identifier-naming)
+};

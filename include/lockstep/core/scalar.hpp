@@ -37,6 +37,17 @@ class integer {
   std::int64_t value_;
 };
 
+/// A yes-or-no argument, given as a bool or any integer.
+class flag {
+ public:
+  template <std::integral Number>
+  constexpr flag(Number number) noexcept : value_(number != Number{}) {}
+  constexpr operator bool() const noexcept { return value_; }
+
+ private:
+  bool value_;
+};
+
 namespace detail {
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();

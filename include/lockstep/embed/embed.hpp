@@ -33,7 +33,7 @@ struct embed_grad_args {
   detail::optional_field<detail::mask_input<Space>> mask = {};  ///< A masked position adds nothing.
   detail::vectors_field<Space, detail::use::read> grad_out;  ///< The gradient of `embed`'s `out`.
   std::optional<integer> padding_index = {};                 ///< A row that gets no gradient.
-  bool accumulate = false;          ///< Add to the table's gradient, instead of overwriting it all.
+  flag accumulate = false;          ///< Add to the table's gradient, instead of overwriting it all.
   std::string_view name = "table";  ///< What errors call the table.
 };
 

@@ -18,7 +18,7 @@ struct model_limits {
   std::string name;
   integer vocabulary;
   std::optional<integer> positions = {};  ///< Leave it out for a model with no limit.
-  bool generates = false;  ///< Its tokens, up to its whole vocabulary, will reach the other models.
+  flag generates = false;  ///< Its tokens, up to its whole vocabulary, will reach the other models.
 };
 
 /// One table that the batch, or what is generated from it, would overrun.

@@ -23,10 +23,11 @@ inline int default_thread_count(const context& call) {
   const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
-  const int ranks = ranks_started_here > 0
-                        ? ranks_started_here
-                        : read_number(call, "LOCAL_WORLD_SIZE", 1, 1 << 20).value_or(1);
-  return std::max(1, cores / ranks);
+  int ranks = ranks_started_here;
+  for (const char* const name : {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "WORLD_SIZE"}) {
+    if (ranks == 0) ranks = read_number(call, name, 1, INT32_MAX).value_or(0);
+  }
+  return std::max(1, cores / std::max(1, ranks));
 }
 
 }  // namespace detail

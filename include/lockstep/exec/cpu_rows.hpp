@@ -147,7 +147,9 @@ class cpu_row {
   [[nodiscard]] const row_span& place() const noexcept { return place_; }
   [[nodiscard]] const live_span& span() const noexcept { return dense_.span; }
   [[nodiscard]] std::int64_t live() const noexcept { return dense_.span.live; }
-  [[nodiscard]] float first_input(int slot) const noexcept { return dense_.inputs[slot][0]; }
+  [[nodiscard]] float input(int slot, std::int64_t at) const noexcept {
+    return dense_.inputs[slot][at];
+  }
 
   template <class Formula>
   row_totals<Formula> map(const Formula& formula) const noexcept {

@@ -3,11 +3,11 @@
 // A *row program* is a function object `(Row& row, Tally& tally)`. It is called once for each row
 // that has a live token, and adds the row's sums to a tally (core/tally.hpp). A row offers:
 //
-//   row.live()            the number of live tokens
-//   row.place()           its `row_span`; `row.span()` is the part from the first live token to the
-//   last row.add_to_output(k, column, x)   adds to one element of an output, after every map
-//   row.first_input(k)    input k at the first live token
-//   row.map(formula)      runs a formula on every live token, and returns its `row_totals`
+//   row.place()                      its `row_span`
+//   row.span(), row.live()           the part from its first live token to its last; how many are
+//   live row.input(k, i)                  input k at place i of that part row.map(formula) runs a
+//   formula on every live token, and returns its `row_totals` row.add_to_output(k, column, x)  adds
+//   to one element of an output, after every map
 //
 // A *formula* is a `token_formula` that is called with a token, and computes on the lanes
 // `typename Token::lanes`. A token offers:

@@ -62,7 +62,8 @@ struct hello_frame {
   frame_header header;
   std::int32_t rank = 0;
   std::int32_t size = 0;
-  float patience = 0;  ///< Seconds. Rank 0 answers before the least patient rank gives up.
+  float seconds_left = 0;  ///< Rank 0 answers before the least patient rank gives up.
+  double timeout = 0;
 };
 
 struct reply_frame {
@@ -70,6 +71,7 @@ struct reply_frame {
 
   frame_header header;
   verdict outcome = verdict::refused;
+  double seconds = 0;
   rank_set missing = {};
   short_text<1024> reason = {};
 };
@@ -123,7 +125,8 @@ class rendezvous {
       wait_readable(nullptr, 0, 0.002);
     }
     if (!peer_is_this_user(socket)) refuse_host("belongs to another user");
-    hello_frame hello{{}, world_.rank, world_.size, static_cast<float>(deadline_ - now())};
+    hello_frame hello{
+        {}, world_.rank, world_.size, static_cast<float>(deadline_ - now()), timeout_};
     frame_message(&hello, sizeof hello).send(socket);
     constexpr double time_to_answer = 1;
     if (!await(socket, deadline_ + time_to_answer, {})) give_up({0});
@@ -143,7 +146,7 @@ class rendezvous {
                        quoted({reinterpret_cast<const char*>(&reply), kept})));
     }
     if (reply.outcome == reply_frame::verdict::timed_out) {
-      throw_timeout(call_, reply.reason.view(), "", reply.missing.list(), timeout_);
+      throw_timeout(call_, reply.reason.view(), "", reply.missing.list(), reply.seconds);
     }
     if (reply.outcome != reply_frame::verdict::welcome)
       call_.refuse_launch("", reply.reason.view());
@@ -216,7 +219,9 @@ class rendezvous {
       fault = text("rank ", hello.rank, " is claimed twice; give each process its own RANK, ",
                    "and each job its own MASTER_PORT");
     } else {
-      deadline_ = std::min(deadline_, now() + static_cast<double>(hello.patience));
+      const double theirs = now() + static_cast<double>(hello.seconds_left);
+      if (theirs < deadline_) timeout_ = hello.timeout;
+      deadline_ = std::min(deadline_, theirs);
       seats_[static_cast<std::size_t>(hello.rank)] = std::move(caller);
       return;
     }
@@ -238,7 +243,7 @@ class rendezvous {
         text(rank_list(absent), " of ", world_.size, " did not join within ", timeout_, " s; ",
              last_refusal_.empty() ? "check that every rank started, with the same MASTER_PORT"
                                    : "meanwhile, " + last_refusal_);
-    tell_everyone({{}, reply_frame::verdict::timed_out, rank_set(absent)}, reason);
+    tell_everyone({{}, reply_frame::verdict::timed_out, timeout_, rank_set(absent)}, reason);
     throw_timeout(call_, reason, "", absent, timeout_);
   }
 

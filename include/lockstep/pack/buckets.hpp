@@ -27,7 +27,7 @@ struct bucket_options {
 /// Groups tensors by dtype and size, in sending order. Each dtype has one open bucket, which is
 /// sent when the next tensor would overfill it; the rest follow in their dtypes' first order.
 /// A tensor is never split, so one above the limit gets a bucket of its own.
-[[nodiscard]] inline std::vector<bucket> plan_buckets(tensor_list tensors,
+[[nodiscard]] inline std::vector<bucket> plan_buckets(const tensor_list& tensors,
                                                       const bucket_options& options = {},
                                                       call_site site = call_site::here()) {
   const detail::context call{"plan_buckets", site};

@@ -83,7 +83,7 @@ template <std::size_t Count>
 }
 
 /// A layout with one slot for each of `tensors`.
-[[nodiscard]] inline pack_layout make_layout(tensor_list tensors,
+[[nodiscard]] inline pack_layout make_layout(const tensor_list& tensors,
                                              const layout_options& options = {},
                                              call_site site = call_site::here()) {
   std::vector<slot> slots;

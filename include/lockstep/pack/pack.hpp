@@ -55,7 +55,7 @@ __attribute__((noinline)) inline void require_fits_slot(const context& call, std
   if (overlap(values, buffer)) refuse_overlap(call, name(), "buffer");
 }
 
-inline void require_packable(const context& call, tensor_list tensors, layout_field layout,
+inline void require_packable(const context& call, view_span tensors, layout_field layout,
                              const any_view& buffer, use usage) {
   require_packed_buffer(call, buffer, layout.bytes);
   if (tensors.size() != layout.slots.size()) {
@@ -91,7 +91,7 @@ inline namespace LOCKSTEP_BUILD {
 /// real tensor is rounded if its slot has another real type. Throws before writing anything if a
 /// tensor does not fit its slot or overlaps the buffer.
 template <executor Exec>
-void pack(Exec& exec, tensor_list tensors, const pack_args<detail::space_of<Exec>>& args,
+void pack(Exec& exec, const tensor_list& tensors, const pack_args<detail::space_of<Exec>>& args,
           call_site site = call_site::here()) {
   using namespace detail;
   const context call{"pack", site};
@@ -102,7 +102,7 @@ void pack(Exec& exec, tensor_list tensors, const pack_args<detail::space_of<Exec
 
 /// The reverse of `pack`. Where tensors overlap each other, the later one's values stay.
 template <executor Exec>
-void unpack(Exec& exec, tensor_list tensors, const unpack_args<detail::space_of<Exec>>& args,
+void unpack(Exec& exec, const tensor_list& tensors, const unpack_args<detail::space_of<Exec>>& args,
             call_site site = call_site::here()) {
   using namespace detail;
   const context call{"unpack", site};

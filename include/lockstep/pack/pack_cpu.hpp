@@ -22,7 +22,7 @@ struct small_tensors_kernel {
   }
 
   template <class V, class Stored>
-  static LOCKSTEP_INLINE std::size_t run(const tensor_list tensors, const layout_field layout,
+  static LOCKSTEP_INLINE std::size_t run(const view_span tensors, const layout_field layout,
                                          std::byte* buffer, std::size_t at, Stored /*type*/) {
     // A slot is moved in whole vectors. The excess lands in the gap, as zeros, and in later slots,
     // which are written afterwards; so stop short of the buffer's end.
@@ -68,7 +68,7 @@ void move_tensor(cpu_engine& engine, const any_view& values, element_run stored,
 
 /// Tensors are moved in list order, and an empty one is passed over whatever its slot holds.
 template <direction Way>
-void move_slots(cpu_engine& engine, tensor_list tensors, layout_field layout, std::byte* buffer) {
+void move_slots(cpu_engine& engine, view_span tensors, layout_field layout, std::byte* buffer) {
   using small = small_tensors_kernel<Way>;
   const stores mode = stores_for(layout.bytes);
   const auto zero_gap_before = [&](std::size_t next) {

@@ -24,7 +24,7 @@ namespace detail {
 /// Marks each tensor that is listed again later. Only the last mention may be written, or a later
 /// bucket would reduce what is reduced already. Mentions stay in the buckets all the same, since
 /// another rank's tensors may not be tied. Any other overlap is refused.
-inline std::vector<bool> find_repeats(const context& call, tensor_list tensors) {
+inline std::vector<bool> find_repeats(const context& call, view_span tensors) {
   struct mention {
     address_range bounds;
     std::size_t index;
@@ -53,7 +53,7 @@ inline std::vector<bool> find_repeats(const context& call, tensor_list tensors) 
 }
 
 /// Checks each tensor, and describes the list for its signature.
-inline call_terms terms_of_list(const context& call, tensor_list tensors, memory_space space) {
+inline call_terms terms_of_list(const context& call, view_span tensors, memory_space space) {
   const demands demanded{space, holds::anything, per::anything, use::write};
   digest contents;
   std::int64_t bytes = 0;
@@ -80,7 +80,7 @@ inline namespace LOCKSTEP_BUILD {
 /// ranks must list the same dtypes and shapes in the same order. A tensor may be listed twice, and
 /// is then reduced once; tensors that overlap otherwise are refused.
 template <executor Exec>
-void all_reduce_coalesced(Exec& exec, communicator& comm, tensor_list tensors,
+void all_reduce_coalesced(Exec& exec, communicator& comm, const tensor_list& tensors,
                           const all_reduce_coalesced_args& args = {},
                           call_site site = call_site::here()) {
   using namespace detail;

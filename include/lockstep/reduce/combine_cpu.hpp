@@ -9,6 +9,7 @@
 
 #include "lockstep/comm/shared_transport.hpp"
 #include "lockstep/exec/cpu_copy.hpp"
+#include "lockstep/exec/row_job.hpp"
 #include "lockstep/reduce/op.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
@@ -24,6 +25,22 @@ struct contributions {
     return reinterpret_cast<const T*>(transport.inbox(rank, bytes));
   }
 };
+
+/// The mean of finite values is finite, even where their sum is not. Buffers such as attention
+/// masks do hold the lowest float.
+template <class T>
+__attribute__((noinline)) void redo_overflowed_means(T* to, const contributions& from,
+                                                     std::int64_t begin,
+                                                     std::int64_t end) noexcept {
+  constexpr double shrink = 1.0 / most_local_ranks;
+  for (std::int64_t at = begin; at < end; ++at) {
+    if (std::isfinite(static_cast<double>(to[at]))) continue;
+    long double sum = 0;
+    for (int rank = 0; rank < from.ranks; ++rank)
+      sum += static_cast<double>(from.of<T>(rank)[at]) * shrink;
+    to[at] = static_cast<T>(sum / from.ranks / shrink);
+  }
+}
 
 struct combine_kernel {
   template <class V, class T>
@@ -50,6 +67,9 @@ struct combine_kernel {
       }
       if (reduction == op::mean) result = result / static_cast<float>(ranks);
       whole ? result.store(to + at) : store_first(result, to + at, count - at);
+      if (reduction == op::mean && any_non_finite(result).bits() != 0) {
+        redo_overflowed_means(to, from, at, std::min(at + lane_count, count));
+      }
     }
   }
 };
@@ -86,6 +106,10 @@ void combine(simd_level level, std::byte* to, dtype type, const contributions& f
       run_kernel<combine_kernel>(level, reinterpret_cast<T*>(to), from, reduction);
     } else {
       combine_exactly<T>(to, from, reduction);
+      if constexpr (std::is_same_v<T, double>) {
+        if (reduction == op::mean)
+          redo_overflowed_means(reinterpret_cast<T*>(to), from, 0, from.bytes / size_of(type));
+      }
     }
   });
 }

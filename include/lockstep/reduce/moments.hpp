@@ -105,21 +105,28 @@ LOCKSTEP_INLINE void add_shifted(const Token& token, int first, const V& distanc
 struct shifted_sums_formula : token_formula {
   static constexpr int sums = 2;
   float pivot;
+  float scale;  ///< A power of two.
 
   template <class Token>
   LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
-    add_shifted(token, 0, token.read(0) - pivot);
+    add_shifted(token, 0, fma(token.read(0), scale, -pivot * scale));
   }
 };
 
 /// The sums of a row's first input.
 template <class Row>
 shifted_sums shifted_sums_of(const Row& row) noexcept {
-  const auto around = [&](float pivot) {
-    const auto totals = row.map(shifted_sums_formula{{}, pivot});
-    return shifted_sums{row.live(), pivot, totals.sum[0], totals.sum[1]};
+  const auto scaled = [&](float pivot, double scale) {
+    const auto totals = row.map(shifted_sums_formula{{}, pivot, static_cast<float>(scale)});
+    return shifted_sums{row.live(), pivot, totals.sum[0] / scale, totals.sum[1] / (scale * scale)};
   };
-  const shifted_sums first_try = around(row.first_input(0));
+  // The squares are floats, so a spread near either end of float's range is scaled toward 1.
+  const auto around = [&](float pivot) {
+    const shifted_sums plain = scaled(pivot, 1);
+    if (std::isinf(plain.squares)) return scaled(pivot, 0x1p-70);
+    return plain.squares < 1e-24 && std::abs(pivot) < 1e-4F ? scaled(pivot, 0x1p80) : plain;
+  };
+  const shifted_sums first_try = around(row.input(0, 0));
   return first_try.is_off_centre() ? around(static_cast<float>(first_try.mean())) : first_try;
 }
 

@@ -11,7 +11,7 @@ namespace lockstep {
 /// in every run. bf16 and f16 accumulate in float and are rounded once.
 enum class op : std::uint8_t {
   sum,   ///< Integers wrap around. For bool: any.
-  mean,  ///< Integers are summed without overflow, then truncated toward zero. For bool: all.
+  mean,  ///< It never overflows. Integers are truncated toward zero. For bool: all.
   min,   ///< NaN wins.
   max,   ///< NaN wins.
 };

@@ -33,21 +33,24 @@ class axis_field {
 
   template <class Axis>
     requires std::is_empty_v<Axis>
-  axis_field(Axis /*tag*/) noexcept : name_(axis_traits<Axis>::name) {}
+  axis_field(Axis /*tag*/) noexcept : tag_(&axis_traits<Axis>::name) {}
 
-  [[nodiscard]] std::size_t place_in(const context& call, const any_view& values) const {
+  template <class... Tags>
+  [[nodiscard]] std::size_t place_in(const context& call, const any_view& values,
+                                     axis_list<Tags...> /*axes*/) const {
+    const char* const* const tags[] = {&axis_traits<Tags>::name..., nullptr};
     for (int place = 0; place < values.rank(); ++place) {
-      const bool found = name_ ? !name_->empty() && *name_ == values.axis_names()[place]
-                               : place_ == place || place_ == place - values.rank();
+      const bool found = tag_ != nullptr ? tag_ == tags[place]
+                                         : place_ == place || place_ == place - values.rank();
       if (found) return to_size(place);
     }
-    call.refuse("axis", name_ ? text("'", *name_, "'") : text(place_),
-                text("give a named axis of ", values.shape_text(), ", or its place"));
+    call.refuse("axis", tag_ != nullptr ? text("'", *tag_, "'") : text(place_),
+                text("give an axis of ", values.shape_text(), ", or its place"));
   }
 
  private:
   std::int64_t place_ = 0;
-  std::optional<std::string_view> name_;
+  const char* const* tag_ = nullptr;  // Each axis has its name at an address of its own.
 };
 
 /// A number for an element whose type is known only later. It keeps every int64 and double.
@@ -74,8 +77,9 @@ class element_field {
 
 template <class View>
 struct owner_of;
-template <class T, class... Axes>
-struct owner_of<basic_view<T, host, Axes...>> {
+template <class T, class Space, class... Axes>
+struct owner_of<basic_view<T, Space, Axes...>> {
+  static_assert(std::is_same_v<Space, host>, "lockstep: this argument must be in host memory");
   using type = tensor<std::remove_const_t<T>, tag_of<Axes>...>;
 };
 
@@ -175,7 +179,8 @@ template <executor Exec, detail::lends_view Source>
   return run_collective({"pad_to_common", site}, comm, [&](const collective& step) {
     using result = tensor_like<Source>;
     const any_view ours = values;
-    const std::size_t axis = args.axis.place_in(step.call(), ours);
+    const std::size_t axis =
+        args.axis.place_in(step.call(), ours, typename result::view_type::axes{});
     const auto filler = args.pad_value.as<typename result::element_type>(step.call(), "pad_value");
     auto extents = values.extents();
     extents[axis] =
@@ -199,7 +204,7 @@ template <executor Exec, detail::lends_view Source>
     using element_type = typename result::element_type;
     const context& call = step.call();
     const any_view ours = values;
-    const std::size_t axis = args.axis.place_in(call, ours);
+    const std::size_t axis = args.axis.place_in(call, ours, typename result::view_type::axes{});
     const auto filler = args.pad_value.value_or(0).template as<element_type>(call, "pad_value");
     rank_extents shared =
         share_extents(step, ours, axis, args.pad_value.has_value(), args.side, args.label);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <iterator>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -31,9 +32,11 @@ class mask_list {
     requires(tensor_argument<Source> || is_packed_rows<std::remove_cvref_t<Source>>)
   mask_list(Source&& mask) : masks_{mask_input<Space>(std::forward<Source>(mask))} {}
 
-  template <class Source>
-  mask_list(const std::vector<Source>& masks) : masks_(masks.begin(), masks.end()) {}
+  template <class Range>
+    requires requires(const Range& masks) { mask_input<Space>(*std::begin(masks)); }
+  mask_list(const Range& masks) : masks_(std::begin(masks), std::end(masks)) {}
 
+  mask_list() = delete;  // Or a forgotten mask would count as an empty list.
   mask_list(std::initializer_list<mask_input<Space>> masks) : masks_(masks) {}
 
   [[nodiscard]] const auto& masks() const noexcept { return masks_; }
@@ -59,7 +62,7 @@ class token_count {
 
 template <class Space = host>
 struct count_tokens_args {
-  /// This rank's mask for the whole step, or a vector of its micro-batches' masks, even an empty
+  /// This rank's mask for the whole step, or a range of its micro-batches' masks, even an empty
   /// one.
   detail::mask_list<Space> mask;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.

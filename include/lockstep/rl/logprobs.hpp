@@ -29,7 +29,7 @@ struct token_logprobs_args {
   real temperature = 1;                      ///< Logits are divided by it. Give the sampler's.
   std::optional<integer> ignore_index = {};  ///< A token, such as -100, that counts as masked.
   /// Throw for a live row that holds NaN or +inf, or only -inf, instead of giving NaN for it.
-  bool refuse_non_finite = false;
+  flag refuse_non_finite = false;
   std::string_view name = "vocabulary";  ///< What errors call the vocabulary.
 };
 

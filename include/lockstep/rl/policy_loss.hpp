@@ -44,6 +44,7 @@ struct policy_tally {
     exact_sum log_ratio;
     exact_sum log_ratio_squared;
     exact_sum excess;
+    exact_sum ratio;
   } sums;
   struct {
     float_range ratio;
@@ -53,18 +54,16 @@ struct policy_tally {
     const auto mean = [&](auto sum) {
       return mean_of(static_cast<double>(sum), sums.counts.tokens);
     };
-    const double log_ratio = sums.log_ratio.value();
-    const double excess = sums.excess.value();
     return {sums.counts,
             sums.loss.value(),
             mean(sums.clipped_low + sums.clipped_high),
             mean(sums.clipped_low),
             mean(sums.clipped_high),
             mean(sums.clipped_dual),
-            mean(0 - log_ratio),
+            mean(0 - sums.log_ratio.value()),
             mean(sums.log_ratio_squared.value() / 2),
-            mean(excess),
-            mean(static_cast<double>(sums.counts.tokens) + log_ratio + excess),
+            mean(sums.excess.value()),
+            mean(sums.ratio.value()),
             peaks.ratio.low(),
             peaks.ratio.high()};
   }
@@ -72,7 +71,7 @@ struct policy_tally {
 
 struct policy_formula : token_formula {
   enum input { logprobs, old_logprobs, advantages, weights };
-  enum summed { gain, log_ratio, log_ratio_squared, excess, slope, sums };
+  enum summed { gain, log_ratio, log_ratio_squared, excess, own_ratio, slope, sums };
   enum counted { low, high, dual, non_finite, counts };
   static constexpr int ranges = 1;
 
@@ -112,6 +111,7 @@ struct policy_formula : token_formula {
     token.add(log_ratio, x);
     token.add(log_ratio_squared, x * x);
     token.add(excess, own.excess);
+    token.add(own_ratio, own.value);
     token.count(low, raised);
     token.count(high, lowered & (advantage > 0.0F));
     token.count(dual, lowered & disfavoured);
@@ -159,6 +159,7 @@ struct policy_program {
     sums.log_ratio.add(totals.sum[slot::log_ratio]);
     sums.log_ratio_squared.add(totals.sum[slot::log_ratio_squared]);
     sums.excess.add(totals.sum[slot::excess]);
+    sums.ratio.add(totals.sum[slot::own_ratio]);
     tally.peaks.ratio.include(totals.low[0], totals.high[0]);
   }
 };

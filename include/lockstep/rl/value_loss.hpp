@@ -77,6 +77,7 @@ struct value_formula : token_formula {
   float grad_weight = 0;
   float value_pivot = 0;
   float return_pivot = 0;
+  float error_pivot = 0;
 
   template <class Token>
   LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
@@ -96,7 +97,7 @@ struct value_formula : token_formula {
     token.count(non_finite, any_non_finite(error, old));
     add_shifted(token, of_values, value - value_pivot);
     add_shifted(token, of_returns, target - return_pivot);
-    add_shifted(token, of_errors, error - (value_pivot - return_pivot));
+    add_shifted(token, of_errors, error - error_pivot);
     token.range(values, value);
     token.range(returns, target);
   }
@@ -110,8 +111,17 @@ struct value_program {
     using slot = value_formula;
     value_formula formula = settings;
     formula.grad_weight = weights.for_gradient(row.live());
-    formula.value_pivot = row.first_input(slot::values);
-    formula.return_pivot = row.first_input(slot::returns);
+    // A pivot near the mean keeps the variance's digits. Of the two ends, the smaller is no
+    // outlier.
+    const auto pivot_for = [&](auto value_at) {
+      const float first = value_at(0);
+      const float last = value_at(row.span().length - 1);
+      return std::abs(first) < std::abs(last) ? first : last;
+    };
+    formula.value_pivot = pivot_for([&](auto at) { return row.input(slot::values, at); });
+    formula.return_pivot = pivot_for([&](auto at) { return row.input(slot::returns, at); });
+    formula.error_pivot = pivot_for(
+        [&](auto at) { return row.input(slot::values, at) - row.input(slot::returns, at); });
     const auto totals = row.map(formula);
     const auto shifted = [&](int first, float pivot) {
       return shifted_sums{row.live(), pivot, totals.sum[first], totals.sum[first + 1]};
@@ -122,7 +132,7 @@ struct value_program {
     sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
     sums.values.add(shifted(slot::of_values, formula.value_pivot));
     sums.returns.add(shifted(slot::of_returns, formula.return_pivot));
-    sums.errors.add(shifted(slot::of_errors, formula.value_pivot - formula.return_pivot));
+    sums.errors.add(shifted(slot::of_errors, formula.error_pivot));
     tally.peaks.values.include(totals.low[slot::values], totals.high[slot::values]);
     tally.peaks.returns.include(totals.low[slot::returns], totals.high[slot::returns]);
   }

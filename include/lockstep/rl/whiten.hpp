@@ -15,9 +15,9 @@ struct whiten_args {
   detail::token_output<Space> out;  ///< It may be `values`.
   real eps = 1e-8;                  ///< Added to the variance, under the root.
   real variance_floor = 0;          ///< The least variance, before `eps` is added.
-  bool unbiased = true;             ///< Divide the variance by N - 1, and not by N.
-  bool keep_mean = false;           ///< Add the mean back afterwards.
-  bool per_row = false;             ///< Use each row's own mean and variance.
+  flag unbiased = true;             ///< Divide the variance by N - 1, and not by N.
+  flag keep_mean = false;           ///< Add the mean back afterwards.
+  flag per_row = false;             ///< Use each row's own mean and variance.
   std::string_view label = {};      ///< If given, it is compared in place of the file and line.
 };
 

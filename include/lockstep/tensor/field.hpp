@@ -159,6 +159,12 @@ class optional_field : public Field {
   using Field::Field;
   optional_field() noexcept : Field(typename Field::absent{}) {}
 
+  optional_field(std::nullopt_t /*none*/) noexcept : optional_field() {}
+
+  template <class Source>
+  optional_field(std::optional<Source>& source) noexcept
+      : optional_field(source ? optional_field(*source) : optional_field()) {}
+
   template <class Source>
   optional_field(const std::optional<Source>& source) noexcept
       : optional_field(source ? optional_field(*source) : optional_field()) {}

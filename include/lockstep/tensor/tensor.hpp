@@ -24,7 +24,7 @@ class tensor {
   static constexpr int rank = sizeof...(Axes);
 
   /// Every extent that is not `fixed` is 0. With no axes, there is one element.
-  tensor() : tensor(view_type::complete_extents({}), {}) {}
+  tensor() : tensor(view_type::complete_extents({}), detail::nowhere) {}
 
   /// From one extent for each axis.
   explicit tensor(detail::integer_for<Axes>... extents, call_site site = call_site::here())
@@ -36,7 +36,7 @@ class tensor {
     requires(sizeof...(Extents) == view_type::dynamic_count && sizeof...(Extents) > 0 &&
              sizeof...(Extents) < sizeof...(Axes))
   explicit tensor(Extents... dynamic_extents)
-      : tensor(view_type::complete_extents({integer(dynamic_extents)...}), {}) {}
+      : tensor(view_type::complete_extents({integer(dynamic_extents)...}), detail::nowhere) {}
 
   /// With the extents of another view or tensor: `tensor<float, batch, seq>(mask.extents())`.
   explicit tensor(const std::array<std::int64_t, sizeof...(Axes)>& extents,
@@ -49,7 +49,7 @@ class tensor {
     view_.validate(call);
   }
 
-  tensor(const tensor& other) : tensor(other.extents(), {}) {
+  tensor(const tensor& other) : tensor(other.extents(), detail::nowhere) {
     std::copy_n(other.data(), size(), data());
   }
   tensor(tensor&& other) noexcept
@@ -81,6 +81,11 @@ class tensor {
     return view_.extent(axis);
   }
 
+  template <class Axis>
+  [[nodiscard]] std::int64_t stride(Axis axis) const noexcept {
+    return view_.stride(axis);
+  }
+
   /// One element. Throws `index_error` outside the extents.
   T& operator()(detail::integer_for<Axes>... indices, call_site site = call_site::here()) {
     return view_(indices..., site);
@@ -90,7 +95,7 @@ class tensor {
     return view_(indices..., site);
   }
 
-  /// As `basic_view::slice`.
+  // As `basic_view`'s. A temporary tensor has none of these.
   template <class Axis>
   [[nodiscard]] auto slice(Axis axis, integer from, integer to,
                            call_site site = call_site::here()) & {
@@ -103,6 +108,17 @@ class tensor {
   }
   template <class Axis>
   void slice(Axis, integer, integer, call_site = {}) const&& = delete;
+
+  template <class Axis>
+  [[nodiscard]] auto select(Axis axis, integer index, call_site site = call_site::here()) & {
+    return view().select(axis, index, site);
+  }
+  template <class Axis>
+  [[nodiscard]] auto select(Axis axis, integer index, call_site site = call_site::here()) const& {
+    return view().select(axis, index, site);
+  }
+  template <class Axis>
+  void select(Axis, integer, call_site = {}) const&& = delete;
 
  private:
   using numbers = std::array<std::int64_t, sizeof...(Axes)>;

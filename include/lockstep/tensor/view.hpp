@@ -113,8 +113,8 @@ class basic_view {
     requires(sizeof...(Extents) == dynamic_count && dynamic_count < sizeof...(Axes))
   explicit basic_view(T* data, Extents... dynamic_extents)
       : data_(data), extents_(complete_extents({integer(dynamic_extents)...})) {
-    detail::row_major_strides({"view", {}}, extents_, strides_.data());
-    validate({"view", {}});
+    detail::row_major_strides({"view", detail::nowhere}, extents_, strides_.data());
+    validate({"view", detail::nowhere});
   }
 
   /// From a tensor, or from a view with the same axes. It may add const and forget static extents.
