@@ -62,7 +62,9 @@ void whiten(benchmark::State& state, int64_t rows, int64_t steps) {
   });
 }
 
-/// The count, both losses and both gradients, and every logged statistic.
+/// The count, both losses and both gradients, with whatever else the two kinds of statistics
+/// gather.
+template <class PolicyStats, class ValueStats>
 void losses(benchmark::State& state, int64_t rows, int64_t steps) {
   const rollouts batch(rows, steps);
   const auto old_logprobs = batch.random();
@@ -74,7 +76,9 @@ void losses(benchmark::State& state, int64_t rows, int64_t steps) {
   auto grad_logprobs = batch.random();
   auto grad_values = batch.random();
   ls::cpu_executor& exec = executor();
-  const auto step = [&](auto policy, auto critic) {
+  measure(state, batch.moving(6, 2), [&] {
+    PolicyStats policy(exec);
+    ValueStats critic(exec);
     const auto count = ls::count_tokens(exec, ls::local, {.mask = batch.mask});
     ls::policy_loss(exec, {.logprobs = logprobs,
                            .old_logprobs = old_logprobs,
@@ -93,8 +97,7 @@ void losses(benchmark::State& state, int64_t rows, int64_t steps) {
                           .grad_scale = 0.5});
     benchmark::DoNotOptimize(ls::reduce_stats(exec, ls::local, policy).loss +
                              ls::reduce_stats(exec, ls::local, critic).loss);
-  };
-  measure(state, batch.moving(6, 2), [&] { step(ls::policy_stats(exec), ls::value_stats(exec)); });
+  });
 }
 
 }  // namespace
@@ -102,5 +105,6 @@ void losses(benchmark::State& state, int64_t rows, int64_t steps) {
 void add_token_benchmarks() {
   add("gae/64x1024", gae, 64, 1024);
   add("whiten/64x1024", whiten, 64, 1024);
-  add("losses/64x1024", losses, 64, 1024);
+  add("losses/64x1024", losses<ls::loss_stats, ls::loss_stats>, 64, 1024);
+  add("losses_and_stats/64x1024", losses<ls::policy_stats, ls::value_stats>, 64, 1024);
 }

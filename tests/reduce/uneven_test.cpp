@@ -76,7 +76,7 @@ TEST_CASE("different lengths without a pad value are a mismatch") {
     ls::cpu_executor exec;
     const auto mismatch = thrown_by<ls::collective_mismatch>(
         [&] { static_cast<void>(ls::gather_rows(exec, comm, rows_for(comm.rank()))); });
-    EXPECT_SAYS(mismatch, "int64 [*, 3]", "int64 [*, 1]");
+    EXPECT_SAYS(mismatch, "int64 [*, 3])", "int64 [*, 1]");
   });
 }
 

@@ -51,6 +51,18 @@ struct scene {
     return reference::mean(rows);
   }
 
+  /// With `loss_stats`, the loss, the count and the gradient keep their bits.
+  template <class Args, class Summary, class Loss>
+  void check_without_statistics(Args args, const Summary& full, const Loss& loss) {
+    ls::loss_stats stats(exec);
+    const auto& lean_grad = tokens.output();
+    args.stats = stats;
+    args.grad = lean_grad;
+    loss(args);
+    const auto got = ls::reduce_stats(exec, ls::local, stats);
+    CHECK((got.loss == full.loss && got.tokens == full.tokens && lean_grad.read() == grad.read()));
+  }
+
   /// The loss, and for short rows its gradient by finite differences.
   void check(double loss, const std::function<numbers(const numbers&)>& losses_at,
              const numbers& at) const {
@@ -131,6 +143,8 @@ TEST_CASE("the policy loss, its gradient and its statistics match the reference"
         },
         logprobs);
 
+    s.check_without_statistics(args, got, [&](const auto& lean) { ls::policy_loss(s.exec, lean); });
+
     const numbers r = ratios_at(logprobs);
     const numbers x = each(
         s.size, [&](std::size_t i) { return std::clamp(logprobs[i] - old[i], -limit, limit); });
@@ -166,16 +180,17 @@ TEST_CASE("the value loss, its gradient and its statistics match the reference")
     };
 
     ls::value_stats stats(s.exec);
-    ls::value_loss(s.exec, {.values = s.tokens.input(values),
-                            .old_values = s.tokens.input(old, type),
-                            .returns = s.tokens.input(returns),
-                            .mask = s.mask,
-                            .normalizer = s.count,
-                            .grad = s.grad,
-                            .stats = stats,
-                            .clip = clips ? std::optional<ls::real>(0.2) : std::nullopt,
-                            .aggregation = s.mode,
-                            .grad_scale = s.grad_scale});
+    const ls::value_loss_args<> args{.values = s.tokens.input(values),
+                                     .old_values = s.tokens.input(old, type),
+                                     .returns = s.tokens.input(returns),
+                                     .mask = s.mask,
+                                     .normalizer = s.count,
+                                     .grad = s.grad,
+                                     .stats = stats,
+                                     .clip = clips ? std::optional<ls::real>(0.2) : std::nullopt,
+                                     .aggregation = s.mode,
+                                     .grad_scale = s.grad_scale};
+    ls::value_loss(s.exec, args);
     const auto got = ls::reduce_stats(s.exec, ls::local, stats);
     s.check(
         got.loss,
@@ -185,6 +200,8 @@ TEST_CASE("the value loss, its gradient and its statistics match the reference")
           });
         },
         values);
+
+    s.check_without_statistics(args, got, [&](const auto& lean) { ls::value_loss(s.exec, lean); });
 
     const double total = reference::variance(s.live(returns), false);
     const double left = reference::variance(

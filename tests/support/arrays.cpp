@@ -156,8 +156,10 @@ const token_operand& batch::make(const numbers* values, ls::dtype type, int64_t 
   }
   shape extents = cu_seqlens_ ? shape{tokens} : shape{rows, width};
   if (inner >= 0) extents.push_back(inner);
-  operands_.push_back({stored(type, extents, kept, &random_), cu_seqlens_ ? &*cu_seqlens_ : nullptr,
-                       std::move(places), to_size(size() * each)});
+  stored elements(type, extents, kept, &random_);
+  const ls::any_rows form{elements.any(),
+                          cu_seqlens_ ? std::optional(cu_seqlens_->any()) : std::nullopt, true};
+  operands_.push_back({form, std::move(elements), std::move(places), to_size(size() * each)});
   return operands_.back();
 }
 

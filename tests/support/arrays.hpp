@@ -1,7 +1,6 @@
 // Seeded operands in every form that frameworks hand out.
 #pragma once
 
-#include <concepts>
 #include <deque>
 #include <initializer_list>
 #include <lockstep/tensor/field.hpp>
@@ -62,17 +61,10 @@ class stored {
 };
 
 /// A per-token operand, padded or packed. It converts to any field.
-struct token_operand {
+struct token_operand : ls::any_rows {
   stored elements;
-  const stored* cu_seqlens;
   std::vector<std::size_t> places;  ///< Where each element lies among the padded values.
   std::size_t padded_size;
-
-  template <std::derived_from<ls::detail::operand> Field>
-  operator Field() const {
-    if (cu_seqlens == nullptr) return Field(elements.any());
-    return Field(ls::packed(elements.any(), cu_seqlens->any()));
-  }
 
   /// Padded with zeros. Fails if anything around the elements was written.
   [[nodiscard]] numbers read() const;

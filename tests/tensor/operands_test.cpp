@@ -103,3 +103,9 @@ TEST_CASE_FIXTURE(fixture, "an optional field takes an optional tensor, or none"
                  .bootstrap = std::nullopt});
   CHECK(values_of(*returns) == numbers{6, 5, 3, 15, 11, 6});
 }
+
+TEST_CASE_FIXTURE(fixture, "absent rows mean no mask, and are refused where they are required") {
+  CHECK_REFUSED(ls::argument_error, run(ls::no_mask, ls::any_rows{}), "advantages is absent");
+  run(ls::any_rows{}, out.any());
+  CHECK_CLOSE(out.read()[0], 2 + 0.95 * 3);
+}

@@ -14,7 +14,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 
 namespace binding {
 
@@ -33,28 +32,8 @@ struct context {
 };
 
 /// A borrowed tensor, padded or packed, or one that was left out.
-struct operand {
+struct operand : ls::any_rows {
   nb::ndarray<> owner;
-  ls::any_view values;
-  std::optional<ls::any_view> offsets;
-
-  /// Calls `body` with the view, or with the packed rows.
-  template <class Body>
-  auto visit(const Body& body) const {
-    return offsets ? body(ls::packed(values, *offsets)) : body(values);
-  }
-
-  /// Becomes any per-token field of an argument struct.
-  template <class Field>
-    requires requires { Field::demanded; }
-  operator Field() const {
-    if constexpr (std::is_default_constructible_v<Field>) {
-      if (!owner.is_valid()) return Field();
-    } else if constexpr (std::is_constructible_v<Field, ls::no_mask_t>) {
-      if (!owner.is_valid()) return Field(ls::no_mask);
-    }
-    return visit([](const auto& rows) { return Field(rows); });
-  }
 };
 
 /// A communicator, and the scopes that Python's `with` blocks hold open.

@@ -26,7 +26,7 @@ void token_logprobs(const context& call, const operand& logits, const operand& t
                                        .ignore_index = ignore_index,
                                        .refuse_non_finite = refuse_non_finite,
                                        .name = name};
-  logits.visit([&](const auto& rows) { ls::token_logprobs(call.exec, rows, args, call.site()); });
+  ls::token_logprobs(call.exec, logits, args, call.site());
 }
 
 void token_logprobs_grad(const context& call, const operand& logits, const operand& tokens,
@@ -43,8 +43,7 @@ void token_logprobs_grad(const context& call, const operand& logits, const opera
                                             .grad = grad,
                                             .temperature = temperature,
                                             .ignore_index = ignore_index};
-  logits.visit(
-      [&](const auto& rows) { ls::token_logprobs_grad(call.exec, rows, args, call.site()); });
+  ls::token_logprobs_grad(call.exec, logits, args, call.site());
 }
 
 void embed(const context& call, const operand& table, const operand& indices, const operand& mask,

@@ -39,7 +39,8 @@ operand borrow(const context& call, const nb::capsule& dlpack, const operand* of
                              .space = on_host ? ls::memory_space::host : ls::memory_space::device,
                              .writable = true},
                             call.site());
-  return {array, values, offsets == nullptr ? std::nullopt : std::optional(offsets->values)};
+  return {{values, offsets == nullptr ? std::nullopt : std::optional(offsets->values), true},
+          array};
 }
 
 void bind_basics(nb::module_& module) {

@@ -31,11 +31,9 @@ auto tallied(const context& call, Stats* of_step, const Body& body) {
   return ls::reduce_stats(call.exec, ls::local, of_call);
 }
 
-double divide_by(const divisor& normalizer, ls::aggregation aggregation) {
-  if (const double* number = std::get_if<double>(&normalizer)) return *number;
-  const ls::token_count& count = *std::get<const ls::token_count*>(normalizer);
-  const bool by_token = aggregation == ls::aggregation::token_mean;
-  return static_cast<double>(by_token ? count.tokens() : count.rows());
+ls::normalizer divide_by(const divisor& given) {
+  if (const double* number = std::get_if<double>(&given)) return *number;
+  return *std::get<const ls::token_count*>(given);
 }
 
 double policy_loss(const context& call, const operand& logprobs, const operand& old_logprobs,
@@ -49,7 +47,7 @@ double policy_loss(const context& call, const operand& logprobs, const operand& 
                      .old_logprobs = old_logprobs,
                      .advantages = advantages,
                      .mask = mask,
-                     .normalizer = divide_by(normalizer, aggregation),
+                     .normalizer = divide_by(normalizer),
                      .grad = grad,
                      .stats = own,
                      .clip_low = clip_low,
@@ -74,7 +72,7 @@ double value_loss(const context& call, const operand& values, const operand& old
                     .old_values = old_values,
                     .returns = returns,
                     .mask = mask,
-                    .normalizer = divide_by(normalizer, aggregation),
+                    .normalizer = divide_by(normalizer),
                     .grad = grad,
                     .stats = own,
                     .clip = clip,
@@ -91,7 +89,7 @@ double aggregate_loss(const context& call, const operand& losses, const operand&
     ls::aggregate_loss(call.exec,
                        {.losses = losses,
                         .mask = mask,
-                        .normalizer = divide_by(normalizer, aggregation),
+                        .normalizer = divide_by(normalizer),
                         .grad = grad,
                         .stats = own,
                         .aggregation = aggregation},
@@ -174,11 +172,11 @@ void whiten(const context& call, group& ranks, const operand& values, const oper
 
 ls::token_count count_tokens(const context& call, group& ranks,
                              const std::vector<const operand*>& masks, const std::string& label) {
-  std::vector<ls::detail::mask_input<ls::host>> fields;
-  fields.reserve(masks.size());
-  for (const operand* mask : masks) fields.push_back(*mask);
+  std::vector<ls::any_rows> rows;
+  rows.reserve(masks.size());
+  for (const operand* mask : masks) rows.push_back(*mask);
   const auto scope = ranks.open_scope();
-  return ls::count_tokens(call.exec, ranks.comm, {.mask = fields, .label = label}, call.site());
+  return ls::count_tokens(call.exec, ranks.comm, {.mask = rows, .label = label}, call.site());
 }
 
 void bind_choices(nb::module_& module) {

@@ -17,8 +17,9 @@ namespace lockstep {
 /// Keeps a communicator's scope open until it is destroyed. Scopes close in reverse order.
 class [[nodiscard]] scope_guard {
  public:
-  scope_guard(const scope_guard&) = delete;
-  scope_guard& operator=(const scope_guard&) = delete;
+  scope_guard(scope_guard&& other) noexcept
+      : scope_(std::exchange(other.scope_, nullptr)), outer_length_(other.outer_length_) {}
+  scope_guard& operator=(scope_guard&&) = delete;
 
   ~scope_guard() {
     if (scope_ != nullptr && outer_length_ < scope_->size()) scope_->resize(outer_length_);

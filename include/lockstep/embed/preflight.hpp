@@ -133,7 +133,8 @@ class limit_checker {
 
   void note_positions(const model_limits& model, std::int64_t bound) {
     const std::string remedy =
-        room() > 0 ? text("generate at most ", room(), " tokens") : std::string("shorten the rows");
+        room() > 0 ? text("generate at most ", room(), room() == 1 ? " token" : " tokens")
+                   : std::string("shorten the rows");
     report_.exceeded.push_back(
         {model.name, kind::positions, longest_index_, -1, length_ - 1, bound,
          text("'", model.name, "' has ", bound, " positions, but batch row ", longest_index_,

@@ -1,25 +1,15 @@
 // Reading one row of a mask, of any type, into bits.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
 #include "lockstep/core/checked_size.hpp"
+#include "lockstep/exec/row_job.hpp"
 #include "lockstep/exec/simd/dispatch.hpp"
-#include "lockstep/tensor/rows.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
-
-/// A row from its first live token to its last. Lanes count from `first`, so padding on either side
-/// cannot change the order of a sum.
-struct live_span {
-  std::int64_t first = 0;
-  std::int64_t length = 0;
-  std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
-};
-
-/// Rows are too short for the hardware's prefetcher to get going, so kernels fetch this far ahead.
-inline constexpr std::int64_t row_lookahead = 4096;
 
 struct mask_kernel {
   /// Fills whole words from dense elements, and returns how many elements that took.
@@ -27,7 +17,6 @@ struct mask_kernel {
   static LOCKSTEP_INLINE std::int64_t read_dense(const std::byte* from, std::int64_t length,
                                                  std::uint32_t significant, std::uint64_t* words) {
     const auto sixteen = [&](std::int64_t at) LOCKSTEP_INLINE_LAMBDA -> std::uint64_t {
-      prefetch(from + at * Bytes, row_lookahead);
       return V::template nonzero<Bytes>(from + at * Bytes, significant);
     };
     std::int64_t at = 0;
@@ -77,13 +66,16 @@ struct mask_kernel {
 /// Sets bit i of `words` where token `first + i` is live, and clears the rest of the last word.
 /// `words` has room for the row's bits and one word more.
 template <class = void>
-live_span read_mask(simd_level level, const token_array& mask, const row_span& row,
+live_span read_mask(simd_level level, const row_job& job, const row_span& row,
                     std::uint64_t* words) noexcept {
-  if (row.length == 0) return {};
-  if (mask.present) return run_kernel<mask_kernel>(level, mask, row, words);
-  for (std::int64_t i = 0; i < row.length / 64; ++i) words[i] = UINT64_MAX;
-  words[row.length / 64] = (std::uint64_t{1} << row.length % 64) - 1;
-  return {0, row.length, row.length};
+  const bool is_known = job.known_spans != nullptr;
+  const live_span span =
+      is_known ? job.known_spans[row.index] : live_span{0, row.length, row.length};
+  const bool must_read = is_known ? span.live < span.length : job.mask.present && row.length > 0;
+  if (must_read) return run_kernel<mask_kernel>(level, job.mask, row, words);
+  std::fill_n(words, span.length / 64, UINT64_MAX);
+  words[span.length / 64] = (std::uint64_t{1} << span.length % 64) - 1;
+  return span;
 }
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD

@@ -40,7 +40,9 @@ struct lane_totals {
   V sum[Formula::sums + 1];
   V low[Formula::ranges + 1];
   V high[Formula::ranges + 1];
-  std::int64_t count[Formula::counts + 1] = {};
+  /// 16 bits for each slot. As an array, g++ would shuffle the counts through a vector.
+  std::uint64_t counts = 0;
+  static_assert(Formula::counts <= 4);
 };
 
 /// Sixteen tokens of a row. Most groups are `AllLive`, and then need no masking.
@@ -50,14 +52,12 @@ struct cpu_token {
 
   LOCKSTEP_INLINE V read(int slot) const noexcept {
     const float* const from = row.inputs[slot] + at;
-    prefetch(from, row_lookahead);
     if constexpr (AllLive) return V::load(from);
     return V::load_where(V::lanes_of(live_bits), from);
   }
 
   LOCKSTEP_INLINE void write(int slot, const V& x) const noexcept {
     float* const to = row.outputs[slot] + at;
-    prefetch(to, row_lookahead);
     if constexpr (AllLive) return x.store(to);
     store_first(live_or(x, 0.0F), to, row.span.length - at);
   }
@@ -67,7 +67,8 @@ struct cpu_token {
   }
 
   LOCKSTEP_INLINE void count(int slot, const typename V::mask& condition) const noexcept {
-    totals.count[slot] += std::popcount(AllLive ? condition.bits() : condition.bits() & live_bits);
+    const int count = std::popcount(AllLive ? condition.bits() : condition.bits() & live_bits);
+    totals.counts += static_cast<std::uint64_t>(count) << 16 * slot;
   }
 
   /// Passes over NaN.
@@ -116,9 +117,11 @@ struct map_kernel {
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA {
         totals.sum[i] += static_cast<double>(fold_lanes<across::sum>(lanes.sum[i]));
       });
+      unrolled<Formula::counts>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+        totals.count[i] += static_cast<std::uint16_t>(lanes.counts >> 16 * i);
+      });
+      lanes.counts = 0;
     }
-    unrolled<Formula::counts>([&](int i)
-                                  LOCKSTEP_INLINE_LAMBDA { totals.count[i] = lanes.count[i]; });
     unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
       totals.low[i] = fold_lanes<across::min>(lanes.low[i]);
       totals.high[i] = fold_lanes<across::max>(lanes.high[i]);
@@ -169,7 +172,7 @@ class cpu_row {
 
   void open(std::int64_t index) noexcept {
     place_ = job_.rows[index];
-    dense_.span = read_mask(level_, job_.mask, place_, dense_.mask_bits);
+    dense_.span = read_mask(level_, job_, place_, dense_.mask_bits);
     if (live() == 0) return;
     for (int slot = 0; slot < row_job::most_inputs; ++slot) {
       const token_array& input = job_.inputs[to_size(slot)];

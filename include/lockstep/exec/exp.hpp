@@ -41,12 +41,12 @@ LOCKSTEP_INLINE exp_terms<V> exp_with_excess(const V& x) noexcept {
   const V biased = fma(x, static_cast<float>(log2_of_e), exponent_shifter);
   const V whole = biased - exponent_shifter;
   const V f = fma(whole, static_cast<float>(-1 / log2_of_e), x);
-  V p = fma(f, 0.00139012898F, 0.00836314354F);
-  p = fma(p, f, 0.0416668542F);
-  p = fma(p, f, 0.166665778F);
-  const V curve = fma(p, f, 0.5F) * (f * f);
-  const V value = times_power_of_two(curve + f + 1.0F, whole, biased);
-  return {value, select(whole != 0.0F, value - 1.0F - x, curve)};
+  // Estrin's scheme, since formulas wait for this chain. e^f = 1 + f + f^2 * p
+  const V square = f * f;
+  const V p = fma(fma(square, 0.00139012898F, fma(f, 0.00836314354F, 0.0416668542F)), square,
+                  fma(f, 0.166665778F, 0.5F));
+  const V value = times_power_of_two(fma(p, square, f + 1.0F), whole, biased);
+  return {value, select(whole != 0.0F, value - (x + 1.0F), p * square)};
 }
 
 /// A `log_ratio_clamp` argument as a bound that `exp_with_excess` can take.

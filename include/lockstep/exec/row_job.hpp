@@ -26,6 +26,14 @@
 
 namespace lockstep::detail {
 
+/// A row from its first live token to its last. Lanes count from `first`, so padding on either side
+/// cannot change the order of a sum.
+struct live_span {
+  std::int64_t first = 0;
+  std::int64_t length = 0;
+  std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
+};
+
 struct row_job {
   static constexpr int most_inputs = 4;
   static constexpr int most_outputs = 2;
@@ -34,6 +42,8 @@ struct row_job {
   token_array mask = {};
   std::array<token_array, most_inputs> inputs = {};
   std::array<token_array, most_outputs> outputs = {};
+  /// Each row's span from an earlier pass, which spares reading the mask of a row with no holes.
+  const live_span* known_spans = nullptr;
 };
 
 /// The base of a formula. One that gathers something declares its own number of slots for it.

@@ -1,6 +1,7 @@
 // The mean and variance of masked values over all ranks.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <string_view>
@@ -130,15 +131,21 @@ shifted_sums shifted_sums_of(const Row& row) noexcept {
   return first_try.is_off_centre() ? around(static_cast<float>(first_try.mean())) : first_try;
 }
 
-/// The moments of a job's first input over all ranks, in one exchange.
+/// The moments of a job's first input over all ranks, in one exchange. It leaves the rows' spans in
+/// the job, for a second pass.
 template <class Engine>
-moments global_moments(const collective& step, Engine& engine, const row_job& job) {
+moments global_moments(const collective& step, Engine& engine, row_job& job) {
+  const std::int64_t rows = job.rows.tokens == 0 ? 0 : job.rows.count;
+  auto* const spans = engine.staging.template reserve<live_span>(step.call(), rows);
+  std::fill_n(spans, rows, live_span{});
   moments_tally tally;
-  const auto add_row = [](auto& row, moments_tally& mine) {
+  const auto add_row = [&](auto& row, moments_tally& mine) {
+    spans[row.place().index] = row.span();
     mine.sums.values.add(shifted_sums_of(row));
     mine.sums.count += row.live();
   };
   for_each_row(step.call(), engine, {job.rows, job.mask, {job.inputs[0]}}, add_row, tally);
+  job.known_spans = spans;
   all_reduce_tally(step, tally);
   return tally.sums.values.over(tally.sums.count);
 }
@@ -162,7 +169,7 @@ template <executor Exec>
   return run_collective({"masked_moments", site}, comm, [&](const collective& step) {
     row_checker check(step.call());
     const token_array values = check.take("values", args.values);
-    const row_job job{check.rows(), check.take("mask", args.mask), {values}};
+    row_job job{check.rows(), check.take("mask", args.mask), {values}};
     step.begin(call_terms{.label = args.label});
     return global_moments(step, engine_of(exec), job);
   });

@@ -1,27 +1,11 @@
 // Any per-token term, such as an entropy bonus or a KL penalty, as a globally normalised loss.
 #pragma once
 
-#include <string_view>
-
 #include "lockstep/rl/aggregation.hpp"
 
 namespace lockstep {
 
-struct loss_summary : batch_counts {
-  double loss = 0;
-};
-
 namespace detail {
-
-struct loss_tally {
-  static constexpr std::string_view name = "loss_stats";
-  struct {
-    batch_counts counts;
-    exact_sum loss;
-  } sums;
-
-  [[nodiscard]] loss_summary summary() const noexcept { return {sums.counts, sums.loss.value()}; }
-};
 
 struct aggregate_formula : token_formula {
   enum summed { loss, sums };
@@ -39,13 +23,11 @@ struct aggregate_formula : token_formula {
 
 }  // namespace detail
 
-using loss_stats = basic_stats<detail::loss_tally>;
-
 template <class Space = host>
 struct aggregate_loss_args {
   detail::token_input<Space> losses;
   detail::mask_input<Space> mask;
-  detail::normalizer_field normalizer;  ///< From `count_tokens`, or a number to divide by.
+  lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
   detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `losses`.
   detail::stats_field<detail::loss_tally> stats = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;

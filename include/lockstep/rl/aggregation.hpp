@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <string_view>
 
 #include "lockstep/rl/count_tokens.hpp"
 #include "lockstep/rl/stats.hpp"
@@ -16,18 +16,67 @@ enum class aggregation : std::uint8_t {
   seq_mean_token_sum,   ///< The sum over tokens, divided by S.
 };
 
-namespace detail {
-
-/// The result of `count_tokens`, or a number that takes the place of N or S.
-struct normalizer_field {
-  normalizer_field(const token_count& count) noexcept
-      : tokens(static_cast<double>(count.tokens())), rows(static_cast<double>(count.rows())) {}
+/// What a loss is divided by: the result of `count_tokens`, or a number in the place of N or S.
+class normalizer {
+ public:
+  normalizer(const token_count& count) noexcept
+      : tokens_(static_cast<double>(count.tokens())), rows_(static_cast<double>(count.rows())) {}
 
   template <element Number>
-  normalizer_field(Number divisor) noexcept : tokens(real(divisor)), rows(tokens) {}
+  normalizer(Number divisor) noexcept : tokens_(real(divisor)), rows_(tokens_) {}
 
-  double tokens;
-  double rows;
+  [[nodiscard]] double divisor(aggregation mode) const noexcept {
+    return mode == aggregation::token_mean ? tokens_ : rows_;
+  }
+
+ private:
+  double tokens_;
+  double rows_;
+};
+
+struct loss_summary : batch_counts {
+  double loss = 0;
+};
+
+namespace detail {
+
+struct loss_tally {
+  static constexpr std::string_view name = "loss_stats";
+  struct {
+    batch_counts counts;
+    exact_sum loss;
+  } sums;
+
+  [[nodiscard]] loss_summary summary() const noexcept { return {sums.counts, sums.loss.value()}; }
+};
+
+}  // namespace detail
+
+/// The loss and the counts alone. Every loss takes it, and then spends no time on other statistics.
+using loss_stats = basic_stats<detail::loss_tally>;
+
+namespace detail {
+
+/// A loss's own statistics, or `loss_stats`, or neither.
+template <class Tally>
+class loss_stats_field : public stats_field<Tally> {
+ public:
+  using stats_field<Tally>::stats_field;
+  loss_stats_field() = default;
+  loss_stats_field(loss_stats& stats) noexcept : loss_only_(&access::internals(stats)) {}
+
+  template <class Body>
+  void with_tally(const Body& body) const {
+    stats_field<Tally>::with_tally([&](Tally& tally) {
+      body(tally);
+      if (loss_only_ == nullptr) return;
+      const loss_tally part{{tally.sums.counts, tally.sums.loss}};
+      merge_tally(layout_of_tally<loss_tally>(), loss_only_, &part);
+    });
+  }
+
+ private:
+  loss_tally* loss_only_ = nullptr;
 };
 
 class loss_weights {
@@ -35,8 +84,7 @@ class loss_weights {
   /// `args` has the fields `normalizer`, `aggregation` and `grad_scale`.
   template <class Args>
   loss_weights(const context& call, const Args& args, const row_job& job)
-      : divisor_(args.aggregation == aggregation::token_mean ? args.normalizer.tokens
-                                                             : args.normalizer.rows),
+      : divisor_(args.normalizer.divisor(args.aggregation)),
         grad_scale_(require_finite(call, "grad_scale", args.grad_scale)),
         by_row_length_(args.aggregation == aggregation::seq_mean_token_mean) {
     if (require_non_negative(call, "normalizer", divisor_) > 0) return;

@@ -29,7 +29,8 @@ template <class Space>
 class mask_list {
  public:
   template <class Source>
-    requires(tensor_argument<Source> || is_packed_rows<std::remove_cvref_t<Source>>)
+    requires(tensor_argument<Source> || is_packed_rows<std::remove_cvref_t<Source>> ||
+             std::is_base_of_v<any_rows, std::remove_cvref_t<Source>>)
   mask_list(Source&& mask) : masks_{mask_input<Space>(std::forward<Source>(mask))} {}
 
   template <class Range>

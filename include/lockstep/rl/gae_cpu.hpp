@@ -64,8 +64,6 @@ struct gae_kernel {
     store_first(last, steps.advantages + at, rest);
     store_first(last + last_values, steps.returns + at, rest);
     while ((at -= lane_count) >= 0) {
-      prefetch(steps.rewards + at, row_lookahead);
-      prefetch(steps.values + at, row_lookahead);
       const V values = V::load(steps.values + at);
       const V advantages = advantages_from(errors_from(V::load(steps.rewards + at), values));
       advantages.store(steps.advantages + at);

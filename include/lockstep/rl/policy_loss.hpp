@@ -1,6 +1,8 @@
 // PPO's clipped policy loss.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -69,20 +71,37 @@ struct policy_tally {
   }
 };
 
-struct policy_formula : token_formula {
-  enum input { logprobs, old_logprobs, advantages, weights };
-  enum summed { gain, log_ratio, log_ratio_squared, excess, own_ratio, slope, sums };
-  enum counted { low, high, dual, non_finite, counts };
-  static constexpr int ranges = 1;
+/// A bound on the ratio. Tokens are judged by its logarithm, which need not wait for exp.
+struct ratio_bound {
+  ratio_bound(double bound) noexcept
+      : ratio(static_cast<float>(bound)),
+        log(static_cast<float>(bound > 0 ? std::log(bound) : -infinity)) {}
 
-  float lowest_ratio;
-  float highest_ratio;
-  float dual_clip;
+  float ratio;
+  float log;
+};
+
+struct policy_settings {
+  enum input { logprobs, old_logprobs, advantages, weights };
+
+  ratio_bound lowest;
+  ratio_bound highest;
+  ratio_bound dual_clip;
   float log_ratio_clamp;
   bool has_weights;
-  bool has_row_ratio;
-  float row_ratio = 1;
-  float grad_weight = 0;
+  bool logs;
+};
+
+template <ratio_level Level>
+struct policy_formula : token_formula, policy_settings {
+  enum summed { gain, log_ratio, log_ratio_squared, excess, own_ratio, slope };
+  enum counted { low, high, dual, non_finite, counts };
+  static constexpr bool by_row = Level == ratio_level::sequence;
+  static constexpr int sums = by_row ? slope + 1 : slope;
+  static constexpr int ranges = 1;
+
+  float grad_weight;
+  ratio_bound of_row = 1;
 
   template <class Token>
   LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
@@ -91,31 +110,35 @@ struct policy_formula : token_formula {
     const V advantage = token.read(advantages);
     const V weighted = has_weights ? advantage * token.read(weights) : advantage;
     const V x = clamp<V>(unbounded, -log_ratio_clamp, log_ratio_clamp);
-    const exp_terms<V> own = exp_with_excess(x);
-    const V ratio = has_row_ratio ? V(row_ratio) : own.value;
+    token.count(non_finite, any_non_finite(unbounded, weighted));
 
     // max(-A r, -A clamp(r)) is -A times r held within bounds that depend on the sign of A.
+    const V judged = by_row ? V(of_row.log) : x;
     const auto disfavoured = advantage < 0.0F;
-    const V held =
-        select(disfavoured, clamp<V>(ratio, lowest_ratio, dual_clip), min(highest_ratio, ratio));
-    const auto raised = ratio < held;
-    const auto lowered = ratio > held;
-    const V token_gain = weighted * held;
-    const V clamped_by = has_row_ratio ? V(0.0F) : abs(unbounded);
-    const V derivative =
-        select(raised | lowered | (clamped_by > log_ratio_clamp), 0.0F, token_gain);
+    const auto too_low = disfavoured & (judged < lowest.log);
+    const auto too_high = (advantage > 0.0F) & (judged > highest.log);
+    const auto past_dual = disfavoured & (judged > dual_clip.log);
+    const auto clipped = too_low | too_high | past_dual;
+    const V bound =
+        select(too_low, lowest.ratio, select(past_dual, dual_clip.ratio, highest.ratio));
+    const V live_slope =
+        select(by_row ? clipped : clipped | (abs(unbounded) > log_ratio_clamp), 0.0F, weighted);
+    if (logs) {
+      token.add(log_ratio, x);
+      token.add(log_ratio_squared, x * x);
+      token.count(low, too_low);
+      token.count(high, too_high);
+      token.count(dual, past_dual);
+    }
 
-    token.write(0, fma(derivative, -grad_weight, 0.0F));
-    if (has_row_ratio) token.add(slope, derivative);
-    token.add(gain, token_gain);
-    token.add(log_ratio, x);
-    token.add(log_ratio_squared, x * x);
+    const exp_terms<V> own = exp_with_excess(x);
+    const V ratio = by_row ? V(of_row.ratio) : own.value;
+    token.write(0, fma(live_slope * -grad_weight, ratio, 0.0F));
+    token.add(gain, weighted * select(clipped, bound, ratio));
+    if constexpr (by_row) token.add(slope, live_slope * ratio);
+    if (!logs) return;
     token.add(excess, own.excess);
     token.add(own_ratio, own.value);
-    token.count(low, raised);
-    token.count(high, lowered & (advantage > 0.0F));
-    token.count(dual, lowered & disfavoured);
-    token.count(non_finite, any_non_finite(unbounded, weighted));
     token.range(0, own.value);
   }
 };
@@ -125,42 +148,48 @@ struct log_ratio_formula : token_formula {
 
   template <class Token>
   LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
-    token.add(0, token.read(policy_formula::logprobs) - token.read(policy_formula::old_logprobs));
+    token.add(0, token.read(policy_settings::logprobs) - token.read(policy_settings::old_logprobs));
   }
 };
 
+template <ratio_level Level>
 struct policy_program {
-  policy_formula settings;
+  using formula = policy_formula<Level>;
+  formula common;
 
   template <class Row>
   void operator()(Row& row, const loss_weights& weights, policy_tally& tally) const noexcept {
-    using slot = policy_formula;
-    policy_formula formula = settings;
-    formula.grad_weight = weights.for_gradient(row.live());
-    bool row_is_clamped = false;
-    if (formula.has_row_ratio) {
-      const double limit = formula.log_ratio_clamp;
-      const double mean = mean_of(row.map(log_ratio_formula{}).sum[0], row.live());
-      row_is_clamped = std::abs(mean) > limit;
-      formula.row_ratio =
-          static_cast<float>(std::exp(row_is_clamped ? std::copysign(limit, mean) : mean));
-    }
-    const auto totals = row.map(formula);
-    if (formula.has_row_ratio) {
-      const double shared = row_is_clamped ? 0 : -mean_of(totals.sum[slot::slope], row.live());
-      row.map(constant_formula{{}, static_cast<float>(shared) * formula.grad_weight});
-    }
+    formula own = common;
+    own.grad_weight = weights.for_gradient(row.live());
+    const auto totals = map(row, own);
     auto& sums = tally.sums;
-    count_row(sums.counts, row, totals.count[slot::non_finite]);
-    sums.clipped_low += totals.count[slot::low];
-    sums.clipped_high += totals.count[slot::high];
-    sums.clipped_dual += totals.count[slot::dual];
-    sums.loss.add(weights.share(-totals.sum[slot::gain], row.live()));
-    sums.log_ratio.add(totals.sum[slot::log_ratio]);
-    sums.log_ratio_squared.add(totals.sum[slot::log_ratio_squared]);
-    sums.excess.add(totals.sum[slot::excess]);
-    sums.ratio.add(totals.sum[slot::own_ratio]);
+    count_row(sums.counts, row, totals.count[formula::non_finite]);
+    sums.loss.add(weights.share(-totals.sum[formula::gain], row.live()));
+    if (!own.logs) return;
+    sums.clipped_low += totals.count[formula::low];
+    sums.clipped_high += totals.count[formula::high];
+    sums.clipped_dual += totals.count[formula::dual];
+    sums.log_ratio.add(totals.sum[formula::log_ratio]);
+    sums.log_ratio_squared.add(totals.sum[formula::log_ratio_squared]);
+    sums.excess.add(totals.sum[formula::excess]);
+    sums.ratio.add(totals.sum[formula::own_ratio]);
     tally.peaks.ratio.include(totals.low[0], totals.high[0]);
+  }
+
+  template <class Row>
+  static row_totals<formula> map(Row& row, formula own) noexcept {
+    if constexpr (formula::by_row) {
+      const double limit = own.log_ratio_clamp;
+      const double mean = mean_of(row.map(log_ratio_formula{}).sum[0], row.live());
+      own.of_row = std::exp(std::clamp(mean, -limit, limit));
+      const auto totals = row.map(own);
+      const double shared =
+          std::abs(mean) > limit ? 0 : -mean_of(totals.sum[formula::slope], row.live());
+      row.map(constant_formula{{}, static_cast<float>(shared) * own.grad_weight});
+      return totals;
+    } else {
+      return row.map(own);
+    }
   }
 };
 
@@ -176,9 +205,9 @@ struct policy_loss_args {
   detail::field<Space, detail::holds::reals, detail::per::token_or_row, detail::use::read>
       advantages;
   detail::mask_input<Space> mask;
-  detail::normalizer_field normalizer;  ///< From `count_tokens`, or a number to divide by.
+  lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
   detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `logprobs`.
-  detail::stats_field<detail::policy_tally> stats = {};
+  detail::loss_stats_field<detail::policy_tally> stats = {};  ///< `policy_stats` or `loss_stats`.
   real clip_low = 0.2;
   real clip_high = 0.2;
   std::optional<real> dual_clip = {};  ///< Above 1. Where A < 0, the ratio counts up to this.
@@ -213,16 +242,21 @@ void policy_loss(Exec& exec, const policy_loss_args<detail::space_of<Exec>>& arg
       {logprobs, check.take("old_logprobs", args.old_logprobs),
        check.take("advantages", args.advantages), check.take("weights", args.weights)},
       {check.take("grad", args.grad)}};
-  const policy_formula formula{
-      {},
-      static_cast<float>(1 - require_non_negative(call, "clip_low", args.clip_low)),
-      static_cast<float>(1 + require_non_negative(call, "clip_high", args.clip_high)),
-      static_cast<float>(require_between(call, "dual_clip", args.dual_clip.value_or(infinity),
-                                         1 + 1e-6, infinity, "a number above 1")),
+  const policy_settings settings{
+      1 - require_non_negative(call, "clip_low", args.clip_low),
+      1 + require_non_negative(call, "clip_high", args.clip_high),
+      require_between(call, "dual_clip", args.dual_clip.value_or(infinity), 1 + 1e-6, infinity,
+                      "a number above 1"),
       require_exponent_limit(call, args.log_ratio_clamp),
       args.weights.present,
-      args.ratio == ratio_level::sequence};
-  run_loss(call, engine_of(exec), args, job, policy_program{formula});
+      args.stats.is_given()};
+  if (args.ratio == ratio_level::sequence) {
+    run_loss(call, engine_of(exec), args, job,
+             policy_program<ratio_level::sequence>{{{}, settings, 0}});
+  } else {
+    run_loss(call, engine_of(exec), args, job,
+             policy_program<ratio_level::token>{{{}, settings, 0}});
+  }
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -62,6 +62,8 @@ class stats_field {
   stats_field(basic_stats<Tally>* stats) noexcept
       : tally_(stats == nullptr ? nullptr : &access::internals(*stats)) {}
 
+  [[nodiscard]] bool is_given() const noexcept { return tally_ != nullptr; }
+
   /// Calls `body` with the caller's tally, or with one that is then dropped.
   template <class Body>
   void with_tally(const Body& body) const {

@@ -74,6 +74,7 @@ struct value_formula : token_formula {
 
   float clip;
   bool has_old_values;
+  bool logs;
   float grad_weight = 0;
   float value_pivot = 0;
   float return_pivot = 0;
@@ -93,8 +94,9 @@ struct value_formula : token_formula {
 
     token.write(0, select(is_clipped, 0.0F, error) * grad_weight);
     token.add(loss, max(held_square, square));
-    token.count(clipped, is_clipped);
     token.count(non_finite, any_non_finite(error, old));
+    if (!logs) return;
+    token.count(clipped, is_clipped);
     add_shifted(token, of_values, value - value_pivot);
     add_shifted(token, of_returns, target - return_pivot);
     add_shifted(token, of_errors, error - error_pivot);
@@ -128,8 +130,9 @@ struct value_program {
     };
     auto& sums = tally.sums;
     count_row(sums.counts, row, totals.count[slot::non_finite]);
-    sums.clipped += totals.count[slot::clipped];
     sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
+    if (!formula.logs) return;
+    sums.clipped += totals.count[slot::clipped];
     sums.values.add(shifted(slot::of_values, formula.value_pivot));
     sums.returns.add(shifted(slot::of_returns, formula.return_pivot));
     sums.errors.add(shifted(slot::of_errors, formula.error_pivot));
@@ -149,9 +152,9 @@ struct value_loss_args {
   detail::optional_field<detail::token_input<Space>> old_values = {};
   detail::token_input<Space> returns;
   detail::mask_input<Space> mask;
-  detail::normalizer_field normalizer;  ///< From `count_tokens`, or a number to divide by.
+  lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
   detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `values`.
-  detail::stats_field<detail::value_tally> stats = {};
+  detail::loss_stats_field<detail::value_tally> stats = {};  ///< `value_stats` or `loss_stats`.
   std::optional<real> clip = 0.2;  ///< `std::nullopt` gives the plain squared error.
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss: the critic's weight goes here.
@@ -180,7 +183,8 @@ void value_loss(Exec& exec, const value_loss_args<detail::space_of<Exec>>& args,
       check.take("mask", args.mask),
       {values, check.take("returns", args.returns), check.take("old_values", args.old_values)},
       {check.take("grad", args.grad)}};
-  const value_formula formula{{}, require_limit(call, "clip", args.clip), args.clip.has_value()};
+  const value_formula formula{
+      {}, require_limit(call, "clip", args.clip), args.clip.has_value(), args.stats.is_given()};
   run_loss(call, engine_of(exec), args, job, value_program{formula});
 }
 

@@ -65,7 +65,7 @@ void whiten(Exec& exec, communicator& comm, const whiten_args<detail::space_of<E
     const context& call = step.call();
     row_checker check(call);
     const token_array values = check.take("values", args.values);
-    const row_job job{
+    row_job job{
         check.rows(), check.take("mask", args.mask), {values}, {check.take("out", args.out)}};
     require_non_negative(call, "eps", args.eps);
     require_non_negative(call, "variance_floor", args.variance_floor);

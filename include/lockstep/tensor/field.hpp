@@ -99,7 +99,7 @@ constexpr void require_elements() noexcept {
                 "lockstep: a mask needs bool, uint8, int32, int64 or float");
 }
 
-/// A tensor argument with its type erased.
+/// The base of every field. It is not an `any_rows`, or any field would convert to any other.
 struct operand {
   any_view values;
   std::optional<any_view> cu_seqlens;
@@ -124,6 +124,7 @@ template <class Space, holds Kind, per Shape, use Use>
 class field : public operand {
  public:
   static constexpr demands demanded = {Space::value, Kind, Shape, Use};
+  static constexpr bool may_be_absent = Kind == holds::mask;
 
   template <tensor_argument Source>
   field(Source&& source) noexcept : operand{std::forward<Source>(source), {}, true} {
@@ -135,6 +136,10 @@ class field : public operand {
   field(const packed_rows<Values>& rows) noexcept : operand{rows.values, rows.cu_seqlens, true} {
     if constexpr (lends_view<Values>) check<Values, true>();
   }
+
+  field(const any_rows& rows) noexcept
+    requires(Shape != per::anything)
+      : operand{rows.values, rows.cu_seqlens, rows.present} {}
 
   field(no_mask_t /*none*/) noexcept
     requires(Kind == holds::mask)
@@ -156,6 +161,8 @@ class field : public operand {
 template <class Field>
 class optional_field : public Field {
  public:
+  static constexpr bool may_be_absent = true;
+
   using Field::Field;
   optional_field() noexcept : Field(typename Field::absent{}) {}
 

@@ -69,7 +69,7 @@ inline void require_addressable(const context& call, const void* data, dtype typ
       past != 0) {
     call.refuse("data", text("misaligned by ", past),
                 text(name_of(type), " needs an address that is a multiple of ", size_of(type),
-                     "; lay tensors out with lockstep::make_layout"));
+                     "; copy the tensor to aligned memory"));
   }
 }
 

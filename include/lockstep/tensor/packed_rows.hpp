@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 #include "lockstep/tensor/any_view.hpp"
@@ -12,6 +13,15 @@ template <class Values>
 struct packed_rows {
   Values values;        ///< Axes (token), (token, vocab) or (token, feature).
   any_view cu_seqlens;  ///< Row r is the tokens from `cu_seqlens[r]` to before `cu_seqlens[r + 1]`.
+};
+
+/// A per-token operand of which even the form is a run-time value, as in a language binding:
+/// padded, packed, or absent. Absent is `no_mask` for a mask, and is refused for any other required
+/// field.
+struct any_rows {
+  any_view values = {};
+  std::optional<any_view> cu_seqlens = {};  ///< Given for packed rows.
+  bool present = false;
 };
 
 namespace detail {

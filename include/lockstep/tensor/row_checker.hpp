@@ -18,6 +18,7 @@ class row_checker {
 
   template <class Field>
   token_array take(const char* name, const Field& argument) {
+    if (!argument.present && !Field::may_be_absent) call_.refuse(name, "absent", "it is required");
     return take(name, argument, Field::demanded);
   }
 

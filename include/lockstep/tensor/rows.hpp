@@ -10,8 +10,10 @@ namespace lockstep::detail {
 
 /// Reads an int32 or an int64.
 inline std::int64_t read_index(const std::byte* address, dtype type) noexcept {
+  // NOLINTBEGIN(clang-analyzer-core.NullDereference): only a view with no elements is null.
   return type == dtype::i64 ? *reinterpret_cast<const std::int64_t*>(address)
                             : *reinterpret_cast<const std::int32_t*>(address);
+  // NOLINTEND(clang-analyzer-core.NullDereference)
 }
 
 /// One row of a call.

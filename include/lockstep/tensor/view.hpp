@@ -251,6 +251,7 @@ class basic_view {
   [[nodiscard]] std::int64_t offset_along(std::size_t at, std::int64_t index,
                                           call_site site) const {
     if (index < 0 || index >= extents_[at]) {
+      // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): `at` is below the rank.
       detail::refuse_coordinate({"view", site}, axes::names[at], index, extents_[at]);
     }
     return index * strides_[at];

@@ -36,7 +36,8 @@ LOCKSTEP_PART_OP part_flags flags_from(unsigned bits) {
   return part_flags((lane_bits & bits) == lane_bits);
 }
 LOCKSTEP_PART_OP part choose(part_flags f, part yes, part no) {
-  return _mm256_blendv_ps(no, yes, f);
+  // Unlike a blend, this becomes one operation where a side is 0.
+  return part((part_bits(f) & part_bits(yes)) | (~part_bits(f) & part_bits(no)));
 }
 LOCKSTEP_PART_OP unsigned bits_of(part_flags f) {
   return static_cast<unsigned>(_mm256_movemask_ps(f));

@@ -2,10 +2,18 @@
 // Included inside the namespace of each set; it has no include guard.
 //
 // Kernels are plain templates over `floats`, so a call may cross from code without this target to
-// code with it (at -O0, every call does). The user-provided destructors make both sides pass these
-// types in memory. Without them the two sides would disagree about registers.
+// code with it (at -O0, every call does). The user-provided copies make both sides pass these
+// types in memory; without them, the two would disagree about registers. They also keep g++ from
+// copying a register through the stack in halves, which doubled the AVX2 kernels' time.
 
 inline constexpr int parts = lane_count / width;
+
+#define LOCKSTEP_COPY_BY_PARTS(type)                                                            \
+  LOCKSTEP_LANE_OP type(const type& other) noexcept { LOCKSTEP_EACH_PART(of[k] = other.of[k]) } \
+  LOCKSTEP_LANE_OP type& operator=(const type& other) noexcept {                                \
+    LOCKSTEP_EACH_PART(of[k] = other.of[k])                                                     \
+    return *this;                                                                               \
+  }
 
 /// One truth value a lane.
 struct alignas(part_flags) flags {
@@ -17,7 +25,8 @@ struct alignas(part_flags) flags {
     LOCKSTEP_EACH_PART(all_bits |= bits_of(of[k]) << k * width)
     return all_bits;
   }
-  LOCKSTEP_INLINE ~flags() {}  // NOLINT(modernize-use-equals-default)
+  flags() = default;
+  LOCKSTEP_COPY_BY_PARTS(flags)
 };
 
 LOCKSTEP_LANE_OP flags operator&(const flags& a, const flags& b) noexcept {
@@ -56,7 +65,7 @@ struct alignas(4 * width) floats {
 
   floats() = default;
   LOCKSTEP_LANE_OP floats(float x) noexcept { LOCKSTEP_EACH_PART(of[k] = splat(x)) }
-  LOCKSTEP_INLINE ~floats() {}  // NOLINT(modernize-use-equals-default)
+  LOCKSTEP_COPY_BY_PARTS(floats)
 
   /// Lane i is true where bit i is set.
   static LOCKSTEP_LANE_OP flags lanes_of(unsigned bits) noexcept {
@@ -145,6 +154,8 @@ struct alignas(4 * width) floats {
   }
   LOCKSTEP_LANE_OP float first() const noexcept { return of[0][0]; }
 };
+
+#undef LOCKSTEP_COPY_BY_PARTS
 
 #define LOCKSTEP_BINARY(result, name, expression)                           \
   LOCKSTEP_LANE_OP result name(const floats& a, const floats& b) noexcept { \
