@@ -19,6 +19,16 @@ option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep's examples" ${PROJECT_IS_TOP_LEVE
 option(LOCKSTEP_BUILD_TESTS "Build lockstep's tests" OFF)
 option(LOCKSTEP_BUILD_BENCHMARKS "Build lockstep's benchmarks, which need Google Benchmark" OFF)
 option(LOCKSTEP_INSTALL "Install lockstep's headers and CMake package" ${PROJECT_IS_TOP_LEVEL})
+set(LOCKSTEP_COMPONENTS "" CACHE STRING "The optional targets to define, such as cuda")
+
+include(cmake/components.cmake)
+set(lockstep_target_scope GLOBAL)
+foreach(component IN LISTS LOCKSTEP_COMPONENTS)
+  lockstep_find_component(${component} problem)
+  if(problem)
+    message(FATAL_ERROR "${problem}")
+  endif()
+endforeach()
 
 if(LOCKSTEP_INSTALL)
   include(cmake/install.cmake)

@@ -1,11 +1,13 @@
 include("${CMAKE_CURRENT_LIST_DIR}/lockstepTargets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/components.cmake")
 
 foreach(lockstep_component IN LISTS lockstep_FIND_COMPONENTS)
-  set(lockstep_${lockstep_component}_FOUND FALSE)
-  if(lockstep_FIND_REQUIRED_${lockstep_component})
+  lockstep_find_component(${lockstep_component} lockstep_problem)
+  string(COMPARE EQUAL "${lockstep_problem}" "" lockstep_${lockstep_component}_FOUND)
+  if(lockstep_problem AND lockstep_FIND_REQUIRED_${lockstep_component})
     set(lockstep_FOUND FALSE)
-    set(lockstep_NOT_FOUND_MESSAGE
-        "lockstep ${lockstep_VERSION} has no component '${lockstep_component}'; link lockstep::lockstep")
+    string(APPEND lockstep_NOT_FOUND_MESSAGE "${lockstep_problem}\n")
   endif()
 endforeach()
 unset(lockstep_component)
+unset(lockstep_problem)

@@ -1,3 +1,8 @@
+function(add_skipped_test name label reason)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS ${label})
+endfunction()
+
 add_subdirectory(compile_fail)
 add_subdirectory(examples)
 
@@ -15,8 +20,7 @@ endforeach()
 # The fixed surface, as a user's project. It is skipped where `compiler` was not found.
 function(add_package_test name way compiler)
   if(NOT compiler)
-    add_test(NAME package.${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: no such compiler")
-    set_tests_properties(package.${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS package)
+    add_skipped_test(package.${name} package "no such compiler")
     return()
   endif()
   add_test(NAME package.${name}
@@ -48,13 +52,6 @@ or set LOCKSTEP_DOCTEST_DIR to a folder that holds doctest/doctest.h.")
   return()
 endif()
 
-# Tests of code that has no kernels run once; the rest at each SIMD level.
-set(plain_tests
-  comm/failure comm/mismatch core/exact_sum core/half embed/preflight exec/executor launch/connect
-  reduce/uneven tensor/operands tensor/view)
-set(kernel_tests
-  embed/embed exec/lanes pack/pack reduce/collectives rl/gae rl/logprobs rl/losses rl/rewards
-  rl/split rl/whiten vectors/advantages vectors/collectives vectors/losses vectors/scoring)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(levels baseline neon)
 else()
@@ -74,14 +71,28 @@ function(add_file_test name file)
                        FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endfunction()
 
-foreach(file IN LISTS plain_tests kernel_tests)
-  target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
-  string(REPLACE / . name ${file})
-  if(file IN_LIST plain_tests)
+# add_plain_tests(<folder/name>...) adds each <folder/name>_test.cpp, to run once.
+function(add_plain_tests)
+  foreach(file IN LISTS ARGN)
+    target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
+    string(REPLACE / . name ${file})
     add_file_test(${name} ${file})
-    continue()
-  endif()
-  foreach(level IN LISTS levels)
-    add_file_test(${name}.${level} ${file} LOCKSTEP_SIMD=${level})
   endforeach()
-endforeach()
+endfunction()
+
+# The same for code with kernels, to run at each SIMD level.
+function(add_kernel_tests)
+  foreach(file IN LISTS ARGN)
+    target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
+    string(REPLACE / . name ${file})
+    foreach(level IN LISTS levels)
+      add_file_test(${name}.${level} ${file} LOCKSTEP_SIMD=${level})
+    endforeach()
+  endforeach()
+endfunction()
+
+add_plain_tests(core/exact_sum core/half embed/preflight exec/executor tensor/operands tensor/view)
+add_kernel_tests(embed/embed exec/lanes pack/pack rl/gae rl/logprobs rl/losses rl/rewards rl/split
+                 rl/whiten vectors/advantages vectors/collectives vectors/losses vectors/scoring)
+include(comm/tests.cmake)
+include(launch/tests.cmake)

@@ -1,0 +1,1 @@
+add_plain_tests(launch/connect)
