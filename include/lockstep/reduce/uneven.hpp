@@ -128,12 +128,12 @@ inline rank_extents share_extents(const collective& step, const any_view& values
   const std::array<std::int64_t, 2> mine = {shape[0], shape[axis]};
   shape[0] = any_extent;
   if (padded) shape[axis] = any_extent;
-  step.begin(
-      call_terms{.label = label,
-                 .type = name_of(values.type()),
-                 .shape = {shape, values.extents().size()},
-                 .settings = {padded ? setting{"axis", static_cast<std::int64_t>(axis)} : setting{},
-                              padded && where == side::left ? setting{"left", 1} : setting{}}});
+  call_terms terms{
+      .label = label, .type = name_of(values.type()), .shape = {shape, values.extents().size()}};
+  // nvcc 13.0 crashes on `a ? setting{...} : setting{}` inside the braces above.
+  if (padded) terms.settings[0] = {"axis", static_cast<std::int64_t>(axis)};
+  if (padded && where == side::left) terms.settings[1] = {"left", 1};
+  step.begin(terms);
   std::vector<std::array<std::int64_t, 2>> all(to_size(step.size()));
   all_gather_bytes(step, reinterpret_cast<const std::byte*>(&mine), [&](int rank) {
     return destination{reinterpret_cast<std::byte*>(&all[to_size(rank)]), sizeof mine};
