@@ -103,7 +103,7 @@ TEST_CASE_FIXTURE(launcher, "a contradictory environment is refused by the varia
     CHECK_SAYS(refused, said);
   };
   check_refused("RANK", "0", "WORLD_SIZE", "WORLD_SIZE is not set");
-  check_refused("OMPI_COMM_WORLD_SIZE", "2", "OMPI_COMM_WORLD_SIZE", "start the job with torchrun");
+  check_refused("OMPI_COMM_WORLD_SIZE", "2", "OMPI_COMM_WORLD_RANK", "is not set");
   set("RANK", " 1\r");
   set("WORLD_SIZE", "2");
   check_refused("RANK", "2", "RANK", "from 0 to 1");

@@ -1,4 +1,4 @@
-// Abstract Unix sockets that carry whole frames. They open no port and leave no file behind.
+// Abstract Unix sockets. They open no port and leave no file behind.
 #pragma once
 
 #include <poll.h>
@@ -40,7 +40,7 @@ class descriptor {
 /// Sockets at one name. None of them blocks, or survives an exec.
 class local_address {
  public:
-  explicit local_address(std::string_view name) noexcept {
+  explicit local_address(std::string_view name, int type = SOCK_SEQPACKET) noexcept : type_(type) {
     address_.sun_family = AF_UNIX;
     const std::size_t kept = name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1);
     length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + kept);
@@ -65,8 +65,8 @@ class local_address {
   }
 
  private:
-  static descriptor open(const context& call) {
-    descriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  [[nodiscard]] descriptor open(const context& call) const {
+    descriptor socket(::socket(AF_UNIX, type_ | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (!socket) call.refuse_system("open a socket", errno);
     return socket;
   }
@@ -75,16 +75,22 @@ class local_address {
     return reinterpret_cast<const sockaddr*>(&address_);
   }
 
+  int type_;
   sockaddr_un address_ = {};
   socklen_t length_;
 };
 
+/// Process 0 of no user, if the kernel does not say.
+inline ucred credentials_of_peer(int socket) noexcept {
+  ucred peer = {0, static_cast<uid_t>(-1), 0};
+  socklen_t length = sizeof peer;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+  return peer;
+}
+
 /// Anyone can reach an abstract name, so both ends ask the kernel who the other is.
 inline bool peer_is_this_user(const descriptor& socket) noexcept {
-  ucred peer = {};
-  socklen_t length = sizeof peer;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-         peer.uid == ::geteuid();
+  return credentials_of_peer(socket.get()).uid == ::geteuid();
 }
 
 /// A message of one buffer and at most one descriptor.

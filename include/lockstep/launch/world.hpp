@@ -1,16 +1,12 @@
-// What a launcher's environment says about this process.
+// A world whose ranks all share this machine.
 #pragma once
 
 #include <cstdint>
-#include <string>
 
-#include "lockstep/core/digest.hpp"
-#include "lockstep/core/environment.hpp"
+#include "lockstep/launch/launcher.hpp"
+#include "lockstep/launch/local_socket.hpp"
 
 namespace lockstep::detail {
-
-/// The most ranks that can share one machine's memory.
-inline constexpr int most_local_ranks = 1024;
 
 struct world_info {
   int rank = 0;
@@ -19,51 +15,43 @@ struct world_info {
   std::int64_t job = 0;  ///< Tells apart jobs that were given the same port.
 };
 
-/// A launcher that we cannot read must not pass for no launcher: each rank would train alone.
-inline void refuse_other_launchers(const context& call) {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    const int size = read_number(call, name, 1, INT32_MAX).value_or(1);
-    if (size == 1) continue;
-    call.refuse_launch(name,
-                       text(name, " is ", size, " but RANK and WORLD_SIZE are not set; start ",
-                            "the job with torchrun, or set both and MASTER_PORT"));
-  }
+/// The job's identity on this machine. Hydra has no job id, but each of its ranks inherits a socket
+/// from the one proxy that started them here.
+inline std::int64_t local_job(const world_description& world) {
+  const auto socket = parse_number(read_variable("PMI_FD").value_or(""), 0, INT32_MAX);
+  if (world.launcher != launcher_kind::mpich || world.master_port || !socket) return world.job;
+  return digest().add(world.job).add(credentials_of_peer(*socket).pid).value();
 }
 
-/// Reads torchrun's variables. With none of them, this process is a world of one.
+/// Refuses a job that nothing would tell apart from the user's next one.
+inline void require_identity(const context& call, const world_description& world) {
+  if (world.master_port || is_set("LOCKSTEP_JOB") || world.launcher == launcher_kind::open_mpi ||
+      world.launcher == launcher_kind::mpich || world.launcher == launcher_kind::slurm) {
+    return;
+  }
+  call.refuse_launch("MASTER_PORT",
+                     "MASTER_PORT is not set; give every rank the same number, "
+                     "and no other job on this machine (that port is not opened)");
+}
+
+/// Throws `launch_error` if the launcher's ranks span machines.
 inline world_info read_world(const context& call) {
-  const auto size = read_number(call, "WORLD_SIZE", 1, INT32_MAX);
-  const auto rank = read_number(call, "RANK", 0, size.value_or(INT32_MAX) - 1);
-  if (!size && !rank) {
-    refuse_other_launchers(call);
-    return {};
+  const world_description world = describe_world(call);
+  if (world.size == 1) return {};
+  const char* const size_name = variables_of(world.launcher).size;
+  if (world.local_size.value_or(world.size) != world.size) {
+    const char* const name = local_size_variable(world.launcher);
+    call.refuse_launch(
+        name, text(name, " puts ", *world.local_size, " here but ", size_name, " is ", world.size,
+                   "; shared memory joins one machine only, so run every rank on one"));
   }
-  if (!size || !rank) {
-    const char* const missing = size ? "RANK" : "WORLD_SIZE";
-    call.refuse_launch(missing, text(size ? "WORLD_SIZE" : "RANK", " is ", size ? *size : *rank,
-                                     " but ", missing, " is not set; set both, or neither"));
-  }
-  if (*size == 1) return {};
-  for (const char* name : {"LOCAL_WORLD_SIZE", "LOCAL_SIZE"}) {
-    const int here = read_number(call, name, 1, *size).value_or(*size);
-    if (here == *size) continue;
-    call.refuse_launch(name,
-                       text(name, " is ", here, " but WORLD_SIZE is ", *size,
-                            "; shared memory joins one machine only, so run every rank on one"));
-  }
-  if (*size > most_local_ranks) {
-    call.refuse_launch("WORLD_SIZE",
-                       text("WORLD_SIZE is ", *size, "; one machine can hold at most ",
+  if (world.size > most_local_ranks) {
+    call.refuse_launch(size_name,
+                       text(size_name, " is ", world.size, "; one machine can hold at most ",
                             most_local_ranks, " ranks"));
   }
-  const auto port = read_number(call, "MASTER_PORT", 0, 65535);
-  if (!port) {
-    call.refuse_launch("MASTER_PORT",
-                       "MASTER_PORT is not set; give every rank the same number, "
-                       "and no other job on this machine (no port is opened)");
-  }
-  return {*rank, *size, *port,
-          digest().add(read_variable("TORCHELASTIC_RUN_ID").value_or("")).value()};
+  require_identity(call, world);
+  return {world.rank, world.size, world.master_port.value_or(0), local_job(world)};
 }
 
 }  // namespace lockstep::detail
