@@ -1,1 +1,1 @@
-add_plain_tests(launch/connect)
+add_plain_tests(launch/connect launch/hostfile launch/launcher launch/properties)
