@@ -147,12 +147,10 @@ TEST_CASE("bad options and a moved communicator are refused") {
   CHECK_REFUSED(ls::launch_error, ls::run_threads(1, nothing), "LOCKSTEP_TIMEOUT is \"10m\"");
 }
 
-TEST_CASE("a stuck process is ended even if the others catch the timeout, which quotes a dissent") {
+TEST_CASE("a stuck process is ended even if the others catch the timeout") {
   const auto stuck = [](ls::communicator& comm) {
     if (comm.rank() == 2) std::raise(SIGSTOP);
-    const auto late = thrown_by<ls::timeout_error>(
-        [&] { ls::barrier(comm, {.label = comm.rank() == 0 ? "a" : "b"}); });
-    EXPECT_SAYS(late, "has entered a different call: barrier(label=");
+    EXPECT_SAYS(thrown_by<ls::timeout_error>([&] { ls::barrier(comm); }), "is stopped");
   };
   CHECK_REFUSED(ls::peer_failure, ls::run_processes(3, stuck, {.timeout = 1}), "rank 2",
                 "did not end");

@@ -70,12 +70,12 @@ TEST_CASE("a different reduction, root or list is a mismatch") {
         flat<int> b(3);
         ls::all_reduce_coalesced(exec, comm, {values, odd ? a : b, odd ? b : a});
       },
-      "all_reduce_coalesced(sum, tensors=3");
+      "first differ at tensors[1]", ": int32 [2]", ": int32 [3]");
   check_mismatch(
       [](auto& exec, auto& comm, auto& values, bool odd) {
         ls::all_reduce_coalesced(exec, comm, std::vector<ls::any_view>(odd ? 0 : 1, values));
       },
-      "tensors=0", "tensors=1");
+      "first differ at tensors[0]", "none, in a list of 0", "f32 [2, 3]");
 }
 
 TEST_CASE("a different line, label or scope is a mismatch") {

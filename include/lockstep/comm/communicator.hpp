@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/session.hpp"
+#include "lockstep/comm/collective.hpp"
 #include "lockstep/core/access.hpp"
 
 namespace lockstep {
@@ -38,11 +38,12 @@ class [[nodiscard]] scope_guard {
 };
 
 /// One rank's handle on a group of ranks. Get one from `run`, `run_threads`, `run_processes` or
-/// `connect`, or use `local`. It serves one thread at a time.
+/// `connect`, or use `local`. It serves one thread at a time, but any thread may call `abort`,
+/// `has_failed` and `flight_record`.
 ///
 /// Every collective first compares its signature with the other ranks', and can throw
 /// `collective_mismatch`, `peer_failure` or `timeout_error`. After those, or after a refused
-/// argument, the communicator stays failed, and every later call throws the first error.
+/// argument, the job stays failed in all its groups, and every later call throws the first error.
 class communicator {
  public:
   struct world_of_one {};
@@ -52,7 +53,18 @@ class communicator {
 
   [[nodiscard]] int rank() const noexcept { return joined() ? joined()->rank() : 0; }
   [[nodiscard]] int size() const noexcept { return joined() ? joined()->size() : 1; }
-  [[nodiscard]] bool has_failed() const noexcept { return joined() && joined()->has_failed(); }
+
+  /// Whether this rank knows the job to have failed.
+  [[nodiscard]] bool has_failed() const {
+    if (joined() == nullptr) return false;
+    joined()->member().link().poll();
+    return joined()->member().is_troubled();
+  }
+
+  /// Each rank's number in the whole job, by which errors name it.
+  [[nodiscard]] std::vector<int> members() const {
+    return joined() ? joined()->members() : std::vector<int>{0};
+  }
 
   /// Adds context, such as "rollout 3", to the calls made while the result lives. It is part of
   /// their signatures, so ranks that are at different steps cannot meet by accident.
@@ -64,12 +76,22 @@ class communicator {
   /// Fails the job and returns. Every rank's current or next collective throws a `peer_failure`
   /// with this reason. On `local` it does nothing.
   void abort(std::string_view reason, call_site site = call_site::here()) {
-    if (joined()) joined()->abort({"abort", site}, reason);
+    if (joined()) joined()->member().abort({"abort", site}, reason);
   }
 
-  /// This rank's last 32 collectives, oldest first, as errors quote them.
+  /// Leaves the group now, as the destructor would, once the asynchronous calls have ended. It is
+  /// no failure unless another rank then waits for this one. Later collectives are refused.
+  void leave() {
+    if (joined()) joined()->leave();
+  }
+
+  /// This rank's last 32 calls in any of its groups, oldest first, as errors quote them.
   [[nodiscard]] std::vector<std::string> flight_record() const {
-    return joined() ? joined()->flight_record() : std::vector<std::string>{};
+    std::vector<std::string> calls;
+    if (joined() == nullptr) return calls;
+    for (const auto& past : joined()->member().record().last(32))
+      calls.push_back(past.call.numbered());
+    return calls;
   }
 
  private:
@@ -89,48 +111,25 @@ inline constinit communicator local{communicator::world_of_one{}};
 
 namespace detail {
 
-/// A collective in progress. With `local` there are no peers, and nothing is checked or moved.
-class collective {
- public:
-  collective(const context& call, session* joined) noexcept : call_(call), joined_(joined) {}
-
-  [[nodiscard]] const context& call() const noexcept { return call_; }
-  [[nodiscard]] int rank() const noexcept { return joined_ != nullptr ? joined_->rank() : 0; }
-  [[nodiscard]] int size() const noexcept { return joined_ != nullptr ? joined_->size() : 1; }
-  [[nodiscard]] bool is_alone() const noexcept { return size() == 1; }
-
-  void begin(const call_terms& terms) const noexcept {
-    if (joined_ != nullptr) joined_->begin(call_, terms);
-  }
-
-  void exchange() const {
-    if (joined_ != nullptr) joined_->exchange(call_);
-  }
-
-  /// Only if not alone.
-  [[nodiscard]] const shared_transport& transport() const noexcept { return joined_->transport(); }
-
- private:
-  context call_;
-  session* joined_;
-};
-
-/// Runs `body(collective)`, which validates, begins and exchanges. Whatever it throws fails the
-/// communicator, so that no peer is left waiting for this rank.
-template <class Body>
-decltype(auto) run_collective(const context& call, communicator& comm, const Body& body) {
+/// Null for `local`.
+inline session* session_of(const context& call, communicator& comm) {
   const auto& internals = access::internals(comm);
-  session* const joined = internals.joined.get();
-  if (joined == nullptr && !internals.is_local) {
+  if (internals.is_local) return nullptr;
+  if (internals.joined == nullptr) {
     call.refuse("comm", "moved from", "use the communicator that it was moved to");
   }
-  try {
-    if (joined != nullptr) joined->require_healthy(call);
-    return body(collective(call, joined));
-  } catch (...) {
-    if (joined != nullptr) joined->fail(std::current_exception());
-    throw;
+  if (internals.joined->has_left()) {
+    call.refuse("comm", "one that this rank has left", "call leave after the last collective");
   }
+  return internals.joined.get();
+}
+
+/// Runs `body(step)` on the calling thread, after the asynchronous calls, as `run_step` does.
+template <class Body>
+decltype(auto) run_collective(const context& call, communicator& comm, const Body& body) {
+  session* const joined = session_of(call, comm);
+  if (joined != nullptr) joined->take_turn();
+  return run_step(collective(call, joined), body);
 }
 
 }  // namespace detail

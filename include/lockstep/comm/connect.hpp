@@ -36,7 +36,8 @@ inline communicator join_job(const context& call, const communicator_options& op
   } else {
     meeting.join(take_seat);
   }
-  return communicator(std::make_unique<session>(std::move(shared), world.rank, std::move(limits)));
+  return communicator(
+      std::make_unique<session>(shared_transport(shared, world.rank), std::move(limits)));
 }
 
 }  // namespace detail

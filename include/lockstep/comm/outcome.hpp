@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
+#include "lockstep/comm/shared_transport.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/launch/world.hpp"
 
 namespace lockstep {
 
@@ -34,10 +36,10 @@ inline std::exception_ptr run_rank(communicator comm, const rank_function& body)
   try {
     body(comm);
   } catch (...) {
-    if (joined) joined->fail(std::current_exception());
+    if (joined) joined->member().fail(std::current_exception());
     return std::current_exception();
   }
-  return joined ? joined->aborted() : nullptr;
+  return joined ? joined->member().aborted() : nullptr;
 }
 
 /// Runs a rank on the calling thread, whose executors then share the cores with the other ranks.
@@ -46,9 +48,10 @@ inline std::exception_ptr run_started_rank(const std::shared_ptr<const board>& s
                                            const rank_function& body) noexcept {
   ranks_started_here = shared->size();
   try {
-    return run_rank(communicator(std::make_unique<session>(shared, rank, limits)), body);
+    return run_rank(communicator(std::make_unique<session>(shared_transport(shared, rank), limits)),
+                    body);
   } catch (...) {
-    shared->blame(rank, rank, "it ran out of memory");
+    shared->blame(rank, "it ran out of memory");
     return std::current_exception();
   }
 }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -13,6 +14,7 @@
 #include <iostream>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "lockstep/comm/error_parcel.hpp"
@@ -44,7 +46,7 @@ class supervisor {
       }
       children_[to_size(rank)] = child;
     }
-    watch();
+    supervise();
     throw_first_cause(*board_, outcomes_);
   }
 
@@ -82,12 +84,12 @@ class supervisor {
       call_.refuse_system(text("start a process for rank ", rank), code);
     } catch (const launch_error& cause) {
       outcomes_[to_size(rank)] = std::current_exception();
-      board_->blame(rank, rank, cause.what());
+      board_->blame(rank, cause.what());
     }
   }
 
   /// Polls its own children only, since the program may have others.
-  void watch() {
+  void supervise() {
     constexpr double longest_grace = 30;
     double kill_at = infinity;
     for (double nap = 1e-4;; nap = std::min(2 * nap, 0.02)) {
@@ -109,14 +111,14 @@ class supervisor {
         running = running || child != 0;
       }
       if (!running) return;
-      wait_readable(nullptr, 0, nap);
+      std::this_thread::sleep_for(std::chrono::duration<double>(nap));
     }
   }
 
   /// Other failures that the ranks have caught leave them free to finish in their own time.
   [[nodiscard]] bool has_timed_out() const noexcept {
-    const int reporter = board_->first_reporter();
-    return reporter >= 0 && (*board_)[reporter].notice.culprit < 0;
+    const failure_notice* const notice = board_->first_report();
+    return notice != nullptr && notice->kind == failure_notice::cause::timeout;
   }
 
   static std::string describe_death(int status) {
@@ -135,8 +137,8 @@ class supervisor {
     const std::string reason =
         (killed_stragglers_ ? "it did not end after the job had failed, and was killed"
                             : describe_death(status)) +
-        last_seen(*board_, {rank});
-    board_->blame(rank, rank, reason);
+        last_seen({rank, latest_call((*board_)[rank].record)}, true);
+    board_->blame(rank, reason);
     outcomes_[to_size(rank)] = std::make_exception_ptr(explain_failure(call_, rank, reason));
   }
 

@@ -25,7 +25,7 @@ inline void run_on_threads(const context& call, std::int64_t ranks, const rank_f
     } catch (const std::exception& cause) {
       outcome = std::make_exception_ptr(call.make<launch_error>(
           text("cannot start a thread for rank ", rank, ": ", cause.what(), "; use fewer ranks")));
-      shared->blame(rank, rank, "its thread could not be started");
+      shared->blame(rank, "its thread could not be started");
       break;
     }
   }

@@ -1,192 +1,205 @@
-// One rank's checks: it compares signatures, watches its peers and remembers the first failure.
+// One rank's place in one group: it numbers the calls, records them and has them compared.
 #pragma once
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/diagnosis.hpp"
-#include "lockstep/comm/options.hpp"
-#include "lockstep/comm/shared_transport.hpp"
+#include "lockstep/comm/call_queue.hpp"
+#include "lockstep/comm/watch.hpp"
 
 namespace lockstep::detail {
 
-LOCKSTEP_COLD std::string reason_of(const std::exception_ptr& thrown) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const std::exception& cause) {
-    return cause.what();
-  } catch (...) {
-    return "it threw something that is not a std::exception";
-  }
-}
-
 class session {
  public:
-  session(std::shared_ptr<const board> shared, int rank, patience limits)
-      : board_(std::move(shared)),
-        rank_(rank),
-        limits_(std::move(limits)),
-        transport_(*board_, rank) {}
+  /// The whole job.
+  session(transport carrier, patience limits)
+      : member_(std::make_shared<membership>(carrier.job, carrier.rank, carrier.size,
+                                             std::move(limits))),
+        carrier_(std::move(carrier)),
+        members_(to_size(size())),
+        channel_(world_channel) {
+    std::iota(members_.begin(), members_.end(), 0);
+  }
+
+  /// A part of `parent`'s group.
+  session(transport carrier, const session& parent, const subgroup& part, std::string_view name)
+      : member_(parent.member_),
+        carrier_(std::move(carrier)),
+        members_(part.job_members),
+        channel_(part.channel) {
+    state_.mine.group.assign(name);
+  }
 
   session(const session&) = delete;
   session& operator=(const session&) = delete;
 
   ~session() {
-    if (::getpid() != owner_) return;  // A forked helper's copy does not speak for the rank.
-    if (std::uncaught_exceptions() > exceptions_at_start_) {
-      board_->blame(rank_, rank_,
-                    "an exception destroyed its communicator; to pass the message on, "
-                    "use lockstep::run or call abort");
+    if (::getpid() != owner_) {             // A forked helper's copy does not speak for the rank.
+      static_cast<void>(queue_.release());  // NOLINT(bugprone-unused-return-value)
+      static_cast<void>(new (std::nothrow) std::pair(std::move(member_), std::move(carrier_)));
+      return;
     }
-    (*board_)[rank_].has_left.store(true);
-    (*board_)[rank_].ring();
+    if (std::uncaught_exceptions() > exceptions_at_start_ && !has_left()) {
+      if (channel_ == world_channel) {
+        member_->link().report(failure_notice::of_rank(
+            rank(),
+            "an exception destroyed its communicator; to pass the message on, use a run function "
+            "or call abort"));
+      } else {
+        member_->keep_seat(carrier_.control);
+      }
+    }
+    leave();
   }
 
-  [[nodiscard]] int rank() const noexcept { return rank_; }
-  [[nodiscard]] int size() const noexcept { return board_->size(); }
-  [[nodiscard]] const shared_transport& transport() const noexcept { return transport_; }
+  [[nodiscard]] int rank() const noexcept { return carrier_.rank; }
+  [[nodiscard]] int size() const noexcept { return carrier_.size; }
+  [[nodiscard]] membership& member() const noexcept { return *member_; }
+  [[nodiscard]] const transport& carrier() const noexcept { return carrier_; }
+  [[nodiscard]] const std::vector<int>& members() const noexcept { return members_; }
+  [[nodiscard]] call_state& state() noexcept { return state_; }
   [[nodiscard]] std::string& scope() noexcept { return scope_; }
-  [[nodiscard]] const std::exception_ptr& aborted() const noexcept { return aborted_; }
+  [[nodiscard]] bool has_left() const noexcept { return carrier_.control == nullptr; }
 
-  [[nodiscard]] bool has_failed() const noexcept {
-    return first_error_ != nullptr || board_->first_reporter() >= 0;
+  void leave() {
+    if (has_left()) return;
+    queue_.reset();
+    for (const auto& [partner, pair] : pairs_) member_->close(pair.channel);
+    member_->close(channel_);
+    carrier_ = {carrier_.rank, carrier_.size, {}, {}, {}};
+  }
+
+  /// Lets the asynchronous calls end, since calls must keep their order.
+  void take_turn() {
+    if (queue_) queue_->drain();
+    member_->note_call();
+  }
+
+  /// Runs a collective on the worker. `task` must not throw.
+  void enqueue(std::function<void()> task) {
+    if (!queue_) queue_ = std::make_unique<call_queue>();
+    member_->note_call();
+    queue_->push(std::move(task));
+    count_issue(issued_);
   }
 
   /// Throws the first error, if this rank or any other has had one.
   void require_healthy(const context& call) const {
-    if (first_error_) std::rethrow_exception(first_error_);
-    if (board_->first_reporter() >= 0) throw_reported(call);
+    if (member_->is_troubled()) throw_trouble(call);
   }
 
-  /// Starts a collective, which must then make at least one `exchange`.
-  void begin(const context& call, const call_terms& terms) noexcept {
-    seat& mine = (*board_)[rank_];
-    signature& record = mine.call(++sequence_);
-    record.fill(sequence_, call, terms, scope_);
-    digest_ = record.whole_digest();
-    mine.calls.store(sequence_, std::memory_order_release);  // Publishes the record to `last_seen`.
+  /// Starts a call, which must then make at least one `exchange`. `queued_scope` is the scope in
+  /// which an asynchronous call was issued, and null for the others.
+  void begin(const context& call, const call_terms& terms, const std::string* queued_scope) {
+    call_position position = {channel_, sequence_ + 1};
+    if (terms.partner == everyone) {
+      ++sequence_;
+      if (queued_scope == nullptr) count_issue(issued_);
+    } else {
+      position = next_with(terms.partner);
+    }
+    state_.mine.fill(position, call, terms, queued_scope != nullptr ? *queued_scope : scope_);
+    state_.partner = terms.partner;
+    state_.rounds = 0;
+    state_.straggler = -1;
+    state_.is_queued = queued_scope != nullptr;
+    state_.has_waited = false;
   }
 
-  /// One round: returns once every rank has published the same signature.
+  /// One round: returns once every rank has announced the same signature.
   void exchange(const context& call) {
-    transport_.publish(digest_);
-    bool agreed = true;
-    double began = 0;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (!transport_.arrives_soon(peer)) {
-        if (began == 0) began = now();
-        await(call, peer, began);
-      }
-      agreed = agreed && transport_.digest_of(peer) == digest_;
-    }
-    if (!agreed) throw explain_mismatch(call, *board_, rank_, sequence_);
+    carrier_.control->announce(state_.mine, state_.partner);
+    // After the announcement, so that it costs nothing while that travels.
+    if (state_.rounds++ == 0) place_ = member_->record().open(state_.mine, entered_ = now());
+    const attendance seen = carrier_.control->await(0);
+    if (seen.straggler >= 0) state_.straggler = seen.straggler;
+    if (!seen.complete || seen.dissent) settle(call);
   }
 
-  /// Keeps the first error, and tells the other ranks unless one of them has failed first.
-  void fail(const std::exception_ptr& thrown) {
-    if (first_error_) return;
-    first_error_ = thrown;
-    board_->blame(rank_, rank_, reason_of(thrown));
+  [[nodiscard]] watch watch_over(const context& call) {
+    return {call, *member_, *carrier_.control, members_, channel_, state_};
   }
 
-  void abort(const context& call, std::string_view reason) {
-    if (!first_error_) first_error_ = std::make_exception_ptr(explain_failure(call, rank_, reason));
-    aborted_ = first_error_;
-    board_->blame(rank_, rank_, reason);
+  /// Ends the call's record. One prompt round is not worth a second look at the clock.
+  void end() noexcept {
+    if (place_ < 0) return;
+    const bool took_time = state_.has_waited || state_.rounds > 1;
+    member_->record().close(std::exchange(place_, -1), took_time ? now() : entered_,
+                            state_.straggler < 0 ? -1 : members_[to_size(state_.straggler)]);
   }
 
-  [[nodiscard]] std::vector<std::string> flight_record() const {
-    std::vector<std::string> calls;
-    const std::int64_t oldest = std::max<std::int64_t>(1, sequence_ - seat::remembered_calls + 1);
-    for (std::int64_t past = oldest; past <= sequence_; ++past) {
-      calls.push_back(text("#", past, " ", (*board_)[rank_].call(past).describe()));
-    }
-    return calls;
+  /// Room for a region of each rank, so that no call allocates it.
+  [[nodiscard]] std::span<region> spare_regions(std::size_t which) {
+    spare_regions_[which].resize(members_.size());
+    return spare_regions_[which];
   }
 
  private:
-  [[nodiscard]] std::vector<int> missing() const {
-    std::vector<int> ranks;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (!transport_.has_arrived(peer)) ranks.push_back(peer);
+  struct pair_channel {
+    std::int64_t channel;
+    std::atomic<std::int64_t>* issued;
+  };
+
+  /// Relaxed, and no read-modify-write: one thread at a time issues a channel's calls.
+  static std::int64_t count_issue(std::atomic<std::int64_t>& issued) noexcept {
+    const std::int64_t count = issued.load(std::memory_order_relaxed) + 1;
+    issued.store(count, std::memory_order_relaxed);
+    return count;
+  }
+
+  __attribute__((noinline)) call_position next_with(int partner) {
+    auto found = pairs_.find(partner);
+    if (found == pairs_.end()) {
+      const std::int64_t channel = digest()
+                                       .add(channel_)
+                                       .add("pair")
+                                       .add(std::min(rank(), partner))
+                                       .add(std::max(rank(), partner))
+                                       .value();
+      found = pairs_.emplace(partner, pair_channel{channel, &member_->progress(channel)}).first;
     }
-    return ranks;
+    return {found->second.channel, count_issue(*found->second.issued)};
   }
 
-  /// A line for the first rank that has come with another call, which a missing rank would hide.
-  [[nodiscard]] std::string dissent() const {
-    for (int peer = 0; peer < size(); ++peer) {
-      if (!transport_.has_arrived(peer) || transport_.digest_of(peer) == digest_) continue;
-      return text("\n  besides, rank ", peer,
-                  " has entered a different call: ", (*board_)[peer].call(sequence_).describe());
+  __attribute__((noinline)) void settle(const context& call) { watch_over(call).until_agreed(); }
+
+  LOCKSTEP_COLD void throw_trouble(const context& call) const {
+    if (const std::exception_ptr first = member_->first_error()) std::rethrow_exception(first);
+    const failure_notice* const notice = member_->link().first_report();
+    // A rank that is late for a mismatch enters it, so that its error shows its own call too.
+    if (notice == nullptr || (notice->kind == failure_notice::cause::mismatch &&
+                              notice->position == call_position{channel_, sequence_ + 1})) {
+      return;
     }
-    return "";
+    throw_notice(call, *notice, member_->size());
   }
 
-  __attribute__((noinline)) void await(const context& call, int peer, double began) {
-    wait_monitor monitor(call, limits_);
-    for (;;) {
-      transport_.doze(peer, nap_until(began + limits_.timeout));
-      if (transport_.has_arrived(peer)) return;
-      // Read before looking for arrivals: a rank that failed after this round has published it.
-      const bool reported = board_->first_reporter() >= 0;
-      const std::vector<int> absent = missing();
-      if (absent.empty() || absent.front() != peer) return;
-      if (reported) throw_reported(call);
-      for (const int other : absent) report_if_gone(other);
-      const double waited = now() - began;
-      if (waited >= limits_.timeout) report_timeout(absent);
-      if (board_->first_reporter() >= 0) throw_reported(call);
-      monitor.tick(waited, [&] {
-        return text("\n  rank ", rank_, " waits for ", rank_list(absent),
-                    last_seen(*board_, absent), dissent());
-      });
-    }
-  }
-
-  void report_if_gone(int peer) const {
-    const bool dead = board_->has_died(peer);
-    const bool left = (*board_)[peer].has_left.load();
-    if ((!dead && !left) || transport_.has_arrived(peer)) return;
-    const char* const how = left ? "it finished, or destroyed its communicator,"
-                                 : "its process ended, by a signal or a call to exit,";
-    board_->blame(
-        rank_, peer,
-        text(how, " while others wait in collective #", sequence_, last_seen(*board_, {peer})));
-  }
-
-  void report_timeout(const std::vector<int>& absent) const {
-    board_->report(rank_, {-1, limits_.timeout, rank_set(absent), {}},
-                   text("\n  rank ", rank_, " waited in #", sequence_, " ",
-                        (*board_)[rank_].call(sequence_).describe(), last_seen(*board_, absent),
-                        dissent(), "\n  If it is only slow, raise .timeout or LOCKSTEP_TIMEOUT."));
-  }
-
-  [[noreturn]] LOCKSTEP_COLD void throw_reported(const context& call) const {
-    const failure_notice& notice = (*board_)[board_->first_reporter()].notice;
-    if (notice.culprit >= 0) throw explain_failure(call, notice.culprit, notice.reason.view());
-    const std::vector<int> absent = notice.missing.list();
-    throw_timeout(call, text(rank_list(absent), " did not arrive within ", notice.seconds, " s"),
-                  notice.reason.view(), absent, notice.seconds);
-  }
-
-  std::shared_ptr<const board> board_;
-  int rank_;
-  patience limits_;
-  shared_transport transport_;
+  std::shared_ptr<membership> member_;
+  transport carrier_;
+  std::vector<int> members_;
+  std::int64_t channel_;
+  std::atomic<std::int64_t>& issued_ = member_->progress(channel_);
   std::int64_t sequence_ = 0;
-  std::int64_t digest_ = 0;
+  call_state state_;
+  std::int64_t place_ = -1;  // Of the call in the flight record.
+  double entered_ = 0;
   std::string scope_;
-  std::exception_ptr first_error_;
-  std::exception_ptr aborted_;
+  std::map<int, pair_channel> pairs_;
+  std::array<std::vector<region>, 2> spare_regions_;
+  std::unique_ptr<call_queue> queue_;
   pid_t owner_ = ::getpid();
   int exceptions_at_start_ = std::uncaught_exceptions();
 };

@@ -1,74 +1,274 @@
-// Moves bytes between threads or processes through a board, one round at a time.
+// The transport for threads, and for the processes of one machine.
 #pragma once
+
+#include <sched.h>
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <numeric>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "lockstep/comm/board.hpp"
+#include "lockstep/comm/round_transport.hpp"
 #include "lockstep/exec/thread_pool.hpp"
 
 namespace lockstep::detail {
 
-/// In a round, every rank fills its outbox, publishes, waits for all the others and reads their
-/// inboxes. An inbox stays valid until this rank publishes again.
-class shared_transport {
+/// The link of a job whose ranks are all on one board.
+class board_link final : public job_link {
  public:
-  shared_transport(const board& shared, int rank) noexcept : board_(shared), rank_(rank) {}
-
-  [[nodiscard]] std::byte* outbox(std::int64_t bytes) const noexcept {
-    return box(rank_, round_ + 1).payload(bytes);
+  board_link(std::shared_ptr<const board> shared, int rank) noexcept
+      : board_(std::move(shared)), rank_(rank) {
+    (*board_)[rank].process.store(::getpid());
   }
 
-  void publish(std::int64_t digest) noexcept {
-    mailbox& mine = box(rank_, ++round_);
-    mine.digest = digest;
-    // Sequentially consistent, like the two accesses in `doze`: either the sleeper sees this round
-    // or this rank sees the sleeper.
-    mine.round.store(round_);
-    if (board_[rank_].sleepers.load() != 0) board_[rank_].ring();
+  void report(const failure_notice& notice) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    board_->report(rank_, notice);
   }
 
+  [[nodiscard]] const failure_notice* first_report() const noexcept override {
+    return board_->first_report();
+  }
+
+  void post(const wait_note* note) override {
+    const std::scoped_lock lock(mutex_);
+    berth& mine = (*board_)[rank_];
+    if (note != nullptr) mine.note.store(*note);
+    const int had = mine.has_note.exchange(note != nullptr) ? 1 : 0;
+    board_->note_count().fetch_add((note != nullptr ? 1 : 0) - had);
+  }
+
+  [[nodiscard]] std::vector<wait_note> notes() override {
+    std::vector<wait_note> posted;
+    for (int rank = 0; rank < board_->size() && board_->note_count().load() > 0; ++rank) {
+      if (!(*board_)[rank].has_note.load()) continue;
+      if (const auto note = (*board_)[rank].note.load()) posted.push_back(*note);
+    }
+    return posted;
+  }
+
+  [[nodiscard]] flight_ring* record_of(int rank) const noexcept override {
+    return &(*board_)[rank].record;
+  }
+
+ private:
+  std::shared_ptr<const board> board_;
+  int rank_;
+  std::mutex mutex_;
+};
+
+class shared_rounds final : public round_transport {
+ public:
+  /// A subgroup's room, and its place in the board's file.
+  struct annex {
+    std::shared_ptr<void> memory;
+    std::int64_t place;
+  };
+
+  /// `berths` are the members' places on the board. Without an annex, they use the main room.
+  shared_rounds(std::shared_ptr<const board> shared, std::vector<int> berths, int rank, annex extra)
+      : round_transport(rank, static_cast<int>(berths.size()),
+                        {mailbox::capacity, mailbox::capacity / std::ssize(berths) / 64 * 64,
+                         mailbox::capacity / 2}),
+        board_(std::move(shared)),
+        berths_(std::move(berths)),
+        annex_(std::move(extra)),
+        room_(annex_.memory ? room(static_cast<std::byte*>(annex_.memory.get()), size())
+                            : board_->main_room()),
+        pair_rounds_(berths_.size()),
+        spins_(std::cmp_greater(board_->size(), std::thread::hardware_concurrency()) ? 0 : 256) {}
+
+  shared_rounds(const shared_rounds&) = delete;
+  shared_rounds& operator=(const shared_rounds&) = delete;
+
+  ~shared_rounds() override {
+    room_[rank()].has_left.store(true);
+    berth_of(rank()).ring();
+    if (annex_.memory && room_.departures().fetch_add(1) + 1 == size())
+      board_->free_room(annex_.place, size());
+  }
+
+  /// The control and host planes of a group, with what splits it.
+  static transport make(std::shared_ptr<const board> shared, std::vector<int> berths, int rank,
+                        annex extra) {
+    const auto rounds = std::make_shared<shared_rounds>(std::move(shared), std::move(berths), rank,
+                                                        std::move(extra));
+    return {rank,
+            rounds->size(),
+            {},
+            rounds,
+            rounds,
+            {},
+            [rounds](const collective& step, const subgroup& part) {
+              return rounds->split(step, part);
+            }};
+  }
+
+  void announce(const signature& mine, int partner) override {
+    partner_ = partner;
+    round_ = partner == everyone ? ++group_round_ : ++pair_rounds_[to_size(partner)];
+    digest_ = mine.whole_digest;
+    tone_ = std::uint32_t{1} << (mine.position.channel & 31);
+    next_ = first_peer();
+    seen_ = {};
+    round_flag& flag = flag_of(rank());
+    flag.digest = digest_;
+    // Sequentially consistent, like the accesses in `doze`: either the sleeper sees this round, or
+    // this rank sees the sleeper.
+    flag.round.store(round_);
+    if (sleepers_of(rank()).load() != 0) berth_of(rank()).ring(tone_);
+  }
+
+  attendance await(double seconds) override {
+    const double until = seconds > 0 ? now() + seconds : 0;
+    for (; next_ < peers_end(); ++next_) {
+      if (next_ == rank()) continue;
+      if (!has_arrived(next_)) {
+        const bool is_new = std::exchange(seen_.straggler, next_) != next_;
+        if (!(is_new && arrives_soon(next_)) && !(seconds > 0 && doze(next_, until))) {
+          return so_far();
+        }
+      }
+      seen_.dissent = seen_.dissent || flag_of(next_).digest != digest_;
+    }
+    return {true, seen_.dissent, seen_.straggler};
+  }
+
+  [[nodiscard]] std::vector<absentee> absent() override {
+    std::vector<absentee> missing;
+    for (int peer = next_; peer < peers_end(); ++peer) {
+      if (has_arrived(peer)) continue;
+      const presence state =
+          room_[peer].has_left.load()
+              ? presence::left
+              : board_->presence_of(berths_[to_size(peer)], missing.size() < most_described);
+      // It may have come just before it went.
+      if (!has_arrived(peer)) missing.push_back({peer, state});
+    }
+    return missing;
+  }
+
+ private:
+  /// A pair's rounds alternate between the halves of the mailbox that the group's next round will
+  /// use. Every rank has finished reading it, and both partners are at the same round of the group.
+  [[nodiscard]] std::byte* payload(audience kind, int from, int to, std::int64_t bytes,
+                                   std::int64_t ahead) const noexcept {
+    if (kind == audience::partner) {
+      const std::int64_t round = pair_rounds_[to_size(from == rank() ? to : from)] + ahead;
+      return room_[from].mailboxes[(group_round_ + 1) & 1].large +
+             (round & 1) * limits().to_partner;
+    }
+    mailbox& box = room_[from].mailboxes[(group_round_ + ahead) & 1];
+    if (kind == audience::each) return box.large + to * limits().to_each;
+    return bytes <= std::int64_t{sizeof box.small} ? box.small : box.large;
+  }
+
+  std::byte* outbox(audience kind, int peer, std::int64_t bytes) override {
+    return payload(kind, rank(), peer, bytes, 1);
+  }
+
+  const std::byte* inbox(audience kind, int peer, std::int64_t bytes) override {
+    return payload(kind, peer, rank(), bytes, 0);
+  }
+
+  transport split(const collective& step, const subgroup& part) const {
+    const int ranks = static_cast<int>(part.members.size());
+    const std::int64_t offered = part.rank == 0 ? board_->add_room(step.call(), ranks) : 0;
+    const std::int64_t place = step.share(offered)[to_size(part.members.front())];
+    std::vector<int> berths;
+    berths.reserve(part.members.size());
+    for (const int member : part.members) berths.push_back(berths_[to_size(member)]);
+    return make(board_, std::move(berths), part.rank,
+                {board_->map_room(step.call(), place, ranks), place});
+  }
+
+  [[nodiscard]] int first_peer() const noexcept { return partner_ == everyone ? 0 : partner_; }
+  [[nodiscard]] int peers_end() const noexcept {
+    return partner_ == everyone ? size() : partner_ + 1;
+  }
+
+  [[nodiscard]] berth& berth_of(int peer) const noexcept {
+    return (*board_)[berths_[to_size(peer)]];
+  }
+
+  [[nodiscard]] pair_seat& pair_seat_of(int peer) const noexcept {
+    return room_.between(peer, peer == rank() ? partner_ : rank());
+  }
+
+  [[nodiscard]] round_flag& flag_of(int peer) const noexcept {
+    return partner_ == everyone ? room_[peer].mailboxes[round_ & 1].flag
+                                : pair_seat_of(peer).flags[round_ & 1];
+  }
+
+  [[nodiscard]] std::atomic<std::uint32_t>& sleepers_of(int peer) const noexcept {
+    return partner_ == everyone ? room_[peer].sleepers : pair_seat_of(peer).sleepers;
+  }
+
+  /// Acquires the digest and the payload. It is sequentially consistent for `doze`'s sake, which
+  /// takes the same instruction on x86-64 and on aarch64.
   [[nodiscard]] bool has_arrived(int peer) const noexcept {
-    return box(peer, round_).round.load() == round_;
+    return flag_of(peer).round.load() == round_;
   }
 
   /// Waits for some tens of microseconds without sleeping, and says whether `peer` came.
   [[nodiscard]] bool arrives_soon(int peer) const noexcept {
-    for (int spins = 0; spins < 400; ++spins) {
-      if (has_arrived(peer)) return true;
-      spins < 200 ? relax() : std::this_thread::yield();  // The peer may need this very core.
+    constexpr int yields = 200;  // The peer may need this very core.
+    const std::atomic<std::int64_t>& theirs = flag_of(peer).round;
+    for (int tries = 0; tries < spins_ + yields; ++tries) {
+      tries < spins_ ? relax() : std::this_thread::yield();
+      if (theirs.load() == round_) return true;
     }
     return false;
   }
 
-  /// Sleeps until `peer` publishes or leaves, the job fails, or `seconds` pass.
-  void doze(int peer, double seconds) const noexcept {
-    seat& theirs = board_[peer];
-    const std::uint32_t heard = theirs.doorbell.load();
-    theirs.sleepers.fetch_add(1);
-    if (!has_arrived(peer) && !theirs.has_left.load() && board_.first_reporter() < 0) {
-      theirs.sleep(heard, seconds);
+  /// Sleeps until `peer` comes or leaves, the job fails, or the time is up. Says whether it came.
+  [[nodiscard]] bool doze(int peer, double until) const noexcept {
+    const std::uint32_t heard = berth_of(peer).doorbell.load();
+    sleepers_of(peer).fetch_add(1);
+    if (!has_arrived(peer) && !room_[peer].has_left.load() && board_->first_reporter() < 0) {
+      berth_of(peer).sleep(heard, tone_, until);
     }
-    theirs.sleepers.fetch_sub(1);
+    sleepers_of(peer).fetch_sub(1);
+    return has_arrived(peer);
   }
 
-  [[nodiscard]] std::int64_t digest_of(int peer) const noexcept { return box(peer, round_).digest; }
-
-  /// `bytes` is what `peer` passed to `outbox`.
-  [[nodiscard]] const std::byte* inbox(int peer, std::int64_t bytes) const noexcept {
-    return box(peer, round_).payload(bytes);
+  /// A missing rank must not hide a dissent among those after it.
+  [[nodiscard]] attendance so_far() const noexcept {
+    attendance seen = seen_;
+    for (int peer = next_; peer < peers_end() && !seen.dissent; ++peer) {
+      seen.dissent = has_arrived(peer) && flag_of(peer).digest != digest_;
+    }
+    return seen;
   }
 
- private:
-  [[nodiscard]] mailbox& box(int rank, std::int64_t round) const noexcept {
-    return board_[rank].mailboxes[round & 1];
-  }
-
-  const board& board_;
-  int rank_;
+  std::shared_ptr<const board> board_;
+  std::vector<int> berths_;
+  annex annex_;
+  room room_;
+  std::int64_t group_round_ = 0;
+  std::vector<std::int64_t> pair_rounds_;
+  int spins_;
+  // The round in progress.
+  int partner_ = everyone;
   std::int64_t round_ = 0;
+  std::int64_t digest_ = 0;
+  std::uint32_t tone_ = 0;  // So that a sleeper is not woken by the rounds of other channels.
+  int next_ = 0;            // Those before it have arrived.
+  attendance seen_;
 };
+
+/// For `rank` of a job whose ranks are all on this board.
+inline transport shared_transport(const std::shared_ptr<const board>& shared, int rank) {
+  std::vector<int> berths(to_size(shared->size()));
+  std::iota(berths.begin(), berths.end(), 0);
+  transport made = shared_rounds::make(shared, std::move(berths), rank, {});
+  made.job = std::make_shared<board_link>(shared, rank);
+  return made;
+}
 
 }  // namespace lockstep::detail

@@ -1,4 +1,8 @@
-// Reducing many tensors in few transfers.
+// Collectives on many tensors of any dtypes, shapes and strides, each as one checked call.
+//
+// The tensors travel in buckets of one dtype. The ranks must list the same dtypes and shapes in the
+// same order; if they do not, the mismatch names the first tensor that differs. Each call takes a
+// list, or a `coalesced_plan` made from one, whose `bucket_bytes` then holds.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +11,10 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/pack/buckets.hpp"
 #include "lockstep/pack/pack.hpp"
+#include "lockstep/reduce/coalesced_plan.hpp"
 #include "lockstep/reduce/exchange.hpp"
+#include "lockstep/reduce/parts.hpp"
 
 namespace lockstep {
 
@@ -19,114 +24,208 @@ struct all_reduce_coalesced_args {
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
-namespace detail {
+struct broadcast_coalesced_args {
+  integer root = 0;
+  integer bucket_bytes = default_bucket_bytes;
+  std::string_view label = {};  ///< Rooted calls match from any line, if their labels are equal.
+};
 
-/// Marks each tensor that is listed again later. Only the last mention may be written, or a later
-/// bucket would reduce what is reduced already. Mentions stay in the buckets all the same, since
-/// another rank's tensors may not be tied. Any other overlap is refused.
-inline std::vector<bool> find_repeats(const context& call, view_span tensors) {
-  struct mention {
-    address_range bounds;
-    std::size_t index;
+struct all_gather_coalesced_args {
+  /// One for each tensor, as in `all_gather_args`. They may overlap the tensors in any way.
+  tensor_list out;
+  integer bucket_bytes = default_bucket_bytes;
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+};
+
+namespace detail::inline LOCKSTEP_BUILD {
+
+/// Calls `transfer(bytes, type)` on each bucket, packing before it and unpacking after as asked.
+template <class Engine, class Transfer>
+void for_each_bucket(const collective& step, Engine& engine, const list_plan& plan, bool packs,
+                     bool unpacks, const Transfer& transfer) {
+  const auto needs_buffer = [](const list_plan::load& next) {
+    return next.sources.size() > 1 || !next.sources.front().is_contiguous() ||
+           !next.last_mentions.empty();
   };
-  std::vector<mention> by_address;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].size() > 0) by_address.push_back({bounds_of(tensors[i]), i});
+  std::int64_t largest = 0;
+  for (const list_plan::load& next : plan.loads()) {
+    if (needs_buffer(next)) largest = std::max(largest, next.layout.bytes());
   }
-  std::sort(by_address.begin(), by_address.end(),
-            [](const mention& a, const mention& b) { return a.bounds.begin < b.bounds.begin; });
-  std::vector<bool> repeated(tensors.size());
-  for (auto a = by_address.begin(); a != by_address.end(); ++a) {
-    for (auto b = a + 1; b != by_address.end() && b->bounds.begin < a->bounds.end; ++b) {
-      const std::size_t earlier = std::min(a->index, b->index);
-      const std::size_t later = std::max(a->index, b->index);
-      if (same_elements(tensors[earlier], tensors[later])) {
-        repeated[earlier] = true;
-      } else if (overlap(tensors[earlier], tensors[later])) {
-        call.refuse(text("tensors[", later, "]"),
-                    text("in memory that overlaps tensors[", earlier, "]"),
-                    "list the storage once, or as the same view each time");
+  std::byte* const buffer = engine.staging.reserve(step.call(), largest);
+  plan.naming_differences(step, [&] {
+    for (const list_plan::load& next : plan.loads()) {
+      // A lone tensor goes at its own length, so that one rank can pack it and another need not.
+      const std::int64_t bytes =
+          next.sources.size() == 1 ? next.sources.front().size_bytes() : next.layout.bytes();
+      if (!needs_buffer(next)) {
+        transfer(region{bytes_of(next.sources.front()), bytes}, next.type);
+        continue;
       }
+      if (packs) move_slots<direction::to_flat>(engine, next.sources, next.layout, buffer);
+      transfer(region{buffer, bytes}, next.type);
+      if (unpacks) move_slots<direction::from_flat>(engine, next.targets(), next.layout, buffer);
+    }
+  });
+}
+
+template <class Engine>
+void all_reduce_list(const collective& step, Engine& engine, const list_plan& plan,
+                     const all_reduce_coalesced_args& args) {
+  const memory_space space = placement_of(engine).space;
+  plan.begin(step, reducing(step.call(), call_terms{.label = args.label}, args.op), space,
+             use::write);
+  if (step.is_alone() && !is_logical(args.op) && step.plane_for(space) == nullptr) return;
+  for_each_bucket(step, engine, plan, true, true, [&](region values, dtype type) {
+    all_reduce_bytes(step, engine, values, type, args.op);
+  });
+}
+
+template <class Engine>
+void broadcast_list(const collective& step, Engine& engine, const list_plan& plan,
+                    const broadcast_coalesced_args& args) {
+  const int root = require_rank(step, "root", args.root);
+  plan.begin(step, rooted(call_terms{.label = args.label}, root), placement_of(engine).space,
+             use::write);
+  for_each_bucket(step, engine, plan, root == step.rank(), root != step.rank(),
+                  [&](region values, dtype) { broadcast_bytes(step, engine, values, root); });
+}
+
+/// The part of a checked `out` that holds `rank`'s copy of `like`.
+inline any_view part_of(const any_view& out, const any_view& like, int rank) {
+  if (like.size() == 0) return {};
+  const bool stacked = out.rank() > like.rank();
+  const std::int64_t first = rank * (stacked ? 1 : like.extents()[0]) * out.strides()[0];
+  return any_view({.data = bytes_of(out) + first * size_of(out.type()),
+                   .type = out.type(),
+                   .extents = like.extents(),
+                   .strides = out.strides().subspan(stacked ? 1 : 0),
+                   .space = out.space(),
+                   .writable = true});
+}
+
+template <class Engine>
+void all_gather_list(const collective& step, Engine& engine, const list_plan& plan,
+                     const all_gather_coalesced_args& args) {
+  const context& call = step.call();
+  const memory_space space = placement_of(engine).space;
+  const view_span outs = args.out;
+  if (outs.size() != plan.length()) {
+    call.refuse_shape("out", text("a list of ", outs.size()), "there are",
+                      text(plan.length(), " tensors"), "give one for each");
+  }
+  require_each_usable(call, "out", outs, {space, holds::anything, per::anything, use::write});
+  std::int64_t total = 0;
+  std::int64_t largest = 0;
+  for (const list_plan::load& next : plan.loads()) {
+    total = checked_add(call, total, next.layout.bytes());
+    largest = std::max(largest, next.layout.bytes());
+    for (std::size_t i = 0; i < next.members.size(); ++i) {
+      const any_view& out = outs[next.members[i]];
+      if (out.type() == next.type && holds_equal_parts(out, next.sources[i], step.size())) continue;
+      const std::string name = text("out[", next.members[i], "]");
+      require_same_type(call, name, out, "its tensor", next.sources[i]);
+      require_equal_parts(call, name, out, next.sources[i], step.size());
     }
   }
-  return repeated;
-}
-
-/// Checks each tensor, and describes the list for its signature.
-inline call_terms terms_of_list(const context& call, view_span tensors, memory_space space) {
-  const demands demanded{space, holds::anything, per::anything, use::write};
-  digest contents;
-  std::int64_t bytes = 0;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const any_view& values = tensors[i];
-    if (!is_usable(values, demanded))
-      require_usable(call, text("tensors[", i, "]"), values, demanded);
-    contents.add(static_cast<std::int64_t>(values.type())).add(values.rank());
-    for (const std::int64_t extent : values.extents()) contents.add(extent);
-    bytes = checked_add(call, bytes, values.size_bytes());
+  plan.begin(step, call_terms{.label = args.label}, space, use::read);
+  // All is read before anything is written, which is what lets the two lists overlap.
+  std::byte* const packed = engine.staging.reserve(
+      call, checked_add(call, total, checked_multiply(call, largest, step.size())));
+  std::byte* const gathered = packed + total;
+  std::byte* mine = packed;
+  for (const list_plan::load& next : plan.loads()) {
+    move_slots<direction::to_flat>(engine, next.sources, next.layout, mine);
+    mine += next.layout.bytes();
   }
-  return {.settings = {setting{"tensors", static_cast<std::int64_t>(tensors.size())},
-                       {"bytes", bytes},
-                       {"shapes_hash", contents.value() & INT64_MAX}}};
+  mine = packed;
+  plan.naming_differences(step, [&] {
+    for (const list_plan::load& next : plan.loads()) {
+      const division shares(next.layout.bytes());
+      all_gather_bytes(step, engine, mine, shares.of(gathered));
+      mine += next.layout.bytes();
+      for (int rank = 0; rank < step.size(); ++rank) {
+        std::vector<any_view>& parts = plan.spare_views();
+        parts.clear();
+        for (std::size_t i = 0; i < next.members.size(); ++i)
+          parts.push_back(part_of(outs[next.members[i]], next.sources[i], rank));
+        move_slots<direction::from_flat>(engine, parts, next.layout,
+                                         shares.part(gathered, rank).data);
+      }
+    }
+  });
 }
 
-}  // namespace detail
+/// A plan for one call.
+template <class Exec, class Args>
+list_plan plan_for(const collective& step, view_span tensors, use usage, const Args& args) {
+  return {step.call(), tensors, space_of<Exec>::value, usage, args.bucket_bytes, step.size()};
+}
+
+}  // namespace detail::inline LOCKSTEP_BUILD
 
 inline namespace LOCKSTEP_BUILD {
 
-/// `all_reduce` for a list of tensors of any dtypes, shapes and strides, as one checked call.
-///
-/// The tensors travel in buckets of one dtype whose addresses and lengths are all aligned. The
-/// ranks must list the same dtypes and shapes in the same order. A tensor may be listed twice, and
-/// is then reduced once; tensors that overlap otherwise are refused.
+/// `all_reduce` on each tensor. One that is listed twice is reduced once; tensors that overlap
+/// otherwise are refused.
 template <executor Exec>
 void all_reduce_coalesced(Exec& exec, communicator& comm, const tensor_list& tensors,
                           const all_reduce_coalesced_args& args = {},
                           call_site site = call_site::here()) {
   using namespace detail;
   run_collective({"all_reduce_coalesced", site}, comm, [&](const collective& step) {
-    const context& call = step.call();
-    auto& engine = engine_of(exec);
-    call_terms terms = terms_of_list(call, tensors, space_of<Exec>::value);
-    terms.label = args.label;
-    terms.reduction = name_of(args.op);
-    terms.settings[3] = {"bucket_bytes",
-                         require_at_least(call, "bucket_bytes", args.bucket_bytes, 0)};
-    const std::vector<bool> repeated = find_repeats(call, tensors);
-    step.begin(terms);
-    if (tensors.empty() || step.is_alone()) return step.exchange();
+    all_reduce_list(step, engine_of(exec), plan_for<Exec>(step, tensors, use::write, args), args);
+  });
+}
 
-    const auto buckets = plan_buckets(tensors, {args.bucket_bytes, step.size()}, site);
-    const auto travels_as_it_is = [&](const bucket& next) {
-      const any_view& first = tensors[next.members.front()];
-      return next.members.size() == 1 && !repeated[next.members.front()] && first.is_contiguous() &&
-             first.size_bytes() == next.layout.bytes() &&
-             reinterpret_cast<std::uintptr_t>(first.data()) % slot_alignment == 0;
-    };
-    std::int64_t largest = 0;
-    for (const bucket& next : buckets) {
-      if (!travels_as_it_is(next)) largest = std::max(largest, next.layout.bytes());
-    }
-    std::byte* const buffer = engine.staging.reserve(call, largest);
-    std::vector<any_view> members;
-    members.reserve(tensors.size());
-    for (const bucket& next : buckets) {
-      const auto reduce = [&](std::byte* data) {
-        all_reduce_bytes(step, engine.level(), data, next.layout.bytes(), next.type, args.op);
-      };
-      if (travels_as_it_is(next)) {
-        reduce(bytes_of(tensors[next.members.front()]));
-        continue;
-      }
-      members.clear();
-      for (const std::size_t index : next.members) members.push_back(tensors[index]);
-      move_slots<direction::to_flat>(engine, members, next.layout, buffer);
-      reduce(buffer);
-      for (std::size_t i = 0; i < members.size(); ++i) {
-        if (repeated[next.members[i]]) members[i] = {};
-      }
-      move_slots<direction::from_flat>(engine, members, next.layout, buffer);
-    }
+template <executor Exec>
+void all_reduce_coalesced(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                          const all_reduce_coalesced_args& args = {},
+                          call_site site = call_site::here()) {
+  using namespace detail;
+  run_collective({"all_reduce_coalesced", site}, comm, [&](const collective& step) {
+    all_reduce_list(step, engine_of(exec), access::internals(plan), args);
+  });
+}
+
+/// `broadcast` on each tensor, with the same rule for overlaps.
+template <executor Exec>
+void broadcast_coalesced(Exec& exec, communicator& comm, const tensor_list& tensors,
+                         const broadcast_coalesced_args& args = {},
+                         call_site site = call_site::here()) {
+  using namespace detail;
+  run_collective({"broadcast_coalesced", site}, comm, [&](const collective& step) {
+    broadcast_list(step, engine_of(exec), plan_for<Exec>(step, tensors, use::write, args), args);
+  });
+}
+
+template <executor Exec>
+void broadcast_coalesced(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                         const broadcast_coalesced_args& args = {},
+                         call_site site = call_site::here()) {
+  using namespace detail;
+  run_collective({"broadcast_coalesced", site}, comm, [&](const collective& step) {
+    broadcast_list(step, engine_of(exec), access::internals(plan), args);
+  });
+}
+
+/// `all_gather` of each tensor into its `out`. Where outputs overlap each other, either may win.
+template <executor Exec>
+void all_gather_coalesced(Exec& exec, communicator& comm, const tensor_list& tensors,
+                          const all_gather_coalesced_args& args,
+                          call_site site = call_site::here()) {
+  using namespace detail;
+  run_collective({"all_gather_coalesced", site}, comm, [&](const collective& step) {
+    all_gather_list(step, engine_of(exec), plan_for<Exec>(step, tensors, use::read, args), args);
+  });
+}
+
+template <executor Exec>
+void all_gather_coalesced(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                          const all_gather_coalesced_args& args,
+                          call_site site = call_site::here()) {
+  using namespace detail;
+  run_collective({"all_gather_coalesced", site}, comm, [&](const collective& step) {
+    all_gather_list(step, engine_of(exec), access::internals(plan), args);
   });
 }
 

@@ -1,109 +1,116 @@
-// The collectives on contiguous host bytes. Each makes at least one round, even for no bytes, so
-// that the signatures are compared before any output changes.
+// The collectives on contiguous bytes in an engine's memory, for any communicator. Each has the
+// signatures compared before it changes anything, even if there are no bytes.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/core/tally.hpp"
-#include "lockstep/exec/cpu_engine.hpp"
-#include "lockstep/reduce/combine_cpu.hpp"
+#include "lockstep/reduce/local_work_cpu.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-/// The part of `bytes` that the round at `offset` carries.
-constexpr std::int64_t piece_at(std::int64_t offset, std::int64_t bytes) noexcept {
-  return std::clamp<std::int64_t>(bytes - offset, 0, mailbox::capacity);
+/// All that a rank which is alone has to do.
+template <class Engine>
+void keep_own(const collective& step, Engine& engine, region to, const std::byte* from) {
+  if (to.bytes > 0 && to.data != from) copy_bytes(step.call(), engine, to, from);
 }
 
-/// Sends `bytes` of `mine` in pieces, calling `receive(offset)` after each round. `longest` is the
-/// most that any rank sends.
-template <class Receive>
-void send_in_pieces(const collective& step, const std::byte* mine, std::int64_t bytes,
-                    std::int64_t longest, const Receive& receive) {
-  if (longest == 0) return step.exchange();
-  for (std::int64_t offset = 0; offset < longest; offset += mailbox::capacity) {
-    const std::int64_t piece = piece_at(offset, bytes);
-    if (piece > 0) std::memcpy(step.transport().outbox(piece), mine + offset, to_size(piece));
-    step.exchange();
-    receive(offset);
+template <class Engine>
+void all_reduce_bytes(const collective& step, Engine& engine, region values, dtype type, op how) {
+  const placement where = placement_of(engine);
+  if (data_plane* const plane = step.plane_for(where.space)) {
+    plane->all_reduce(step, where.stream, values, reduction_for(engine, type, how));
+  } else if (is_logical(how)) {
+    make_truth_values(step.call(), engine, values, type);
   }
 }
 
+// The rest are as `data_plane` describes them, with a function from a rank to its region.
+
+template <class Engine, class Parts>
+void reduce_scatter_bytes(const collective& step, Engine& engine, const Parts& part_for,
+                          std::byte* out, dtype type, op how) {
+  const placement where = placement_of(engine);
+  if (data_plane* const plane = step.plane_for(where.space)) {
+    return plane->reduce_scatter(step, where.stream, step.list_regions(0, part_for), out,
+                                 reduction_for(engine, type, how));
+  }
+  const region own = part_for(0);
+  keep_own(step, engine, {out, own.bytes}, own.data);
+  if (is_logical(how)) make_truth_values(step.call(), engine, {out, own.bytes}, type);
+}
+
+template <class Engine, class Places>
+void all_gather_bytes(const collective& step, Engine& engine, const std::byte* mine,
+                      const Places& place_of) {
+  const placement where = placement_of(engine);
+  data_plane* const plane = step.plane_for(where.space);
+  if (plane == nullptr) return keep_own(step, engine, place_of(0), mine);
+  plane->all_gather(step, where.stream, mine, step.list_regions(0, place_of));
+}
+
+template <class Engine>
+void broadcast_bytes(const collective& step, Engine& engine, region values, int root) {
+  all_gather_bytes(step, engine, values.data,
+                   [&](int rank) { return rank == root ? values : region{}; });
+}
+
+template <class Engine, class Sent, class Received>
+void all_to_all_bytes(const collective& step, Engine& engine, const Sent& sent_to,
+                      const Received& received_from, std::int64_t longest) {
+  const placement where = placement_of(engine);
+  data_plane* const plane = step.plane_for(where.space);
+  if (plane == nullptr) return keep_own(step, engine, received_from(0), sent_to(0).data);
+  plane->all_to_all(step, where.stream, step.list_regions(0, sent_to),
+                    step.list_regions(1, received_from), longest);
+}
+
+/// Reduces int64 words in host memory, whatever the executor.
 template <class = void>
-void all_reduce_bytes(const collective& step, simd_level level, std::byte* data, std::int64_t bytes,
-                      dtype type, op reduction) {
-  if (step.is_alone()) return step.exchange();
-  send_in_pieces(step, data, bytes, bytes, [&](std::int64_t offset) {
-    combine(level, data + offset, type, {step.transport(), step.size(), piece_at(offset, bytes)},
-            reduction);
-  });
-}
-
-/// Where one rank's bytes go.
-struct destination {
-  std::byte* data;
-  std::int64_t bytes;
-};
-
-/// Copies each rank's bytes to `place_of(rank)`, whose sizes all ranks must know alike.
-/// A null destination is passed over.
-template <class Places>
-void all_gather_bytes(const collective& step, const std::byte* mine, const Places& place_of) {
-  const destination own = place_of(step.rank());
-  if (step.is_alone()) {
-    step.exchange();
-    if (own.bytes > 0 && own.data != nullptr) std::memmove(own.data, mine, to_size(own.bytes));
-    return;
+void all_reduce_words(const collective& step, void* words, std::size_t bytes, op how) {
+  if (data_plane* const plane = step.plane_for(memory_space::host)) {
+    plane->all_reduce(step, nullptr,
+                      {static_cast<std::byte*>(words), static_cast<std::int64_t>(bytes)},
+                      {dtype::i64, how, combine_exactly<std::int64_t>});
   }
-  std::int64_t longest = 0;
-  for (int rank = 0; rank < step.size(); ++rank) longest = std::max(longest, place_of(rank).bytes);
-  send_in_pieces(step, mine, own.bytes, longest, [&](std::int64_t offset) {
-    for (int rank = 0; rank < step.size(); ++rank) {
-      const destination theirs = place_of(rank);
-      const std::int64_t piece = piece_at(offset, theirs.bytes);
-      if (piece == 0 || theirs.data == nullptr) continue;
-      std::memcpy(theirs.data + offset, step.transport().inbox(rank, piece), to_size(piece));
-    }
-  });
 }
 
-/// Replaces `tally` by the merger of all ranks' tallies.
+/// Replaces `tally`, which is in host memory, by the merger of all ranks' tallies.
 template <class Tally>
 void all_reduce_tally(const collective& step, Tally& tally) {
-  static_assert(sizeof(Tally) <= mailbox::capacity);
-  if (step.is_alone()) return step.exchange();
-  std::memcpy(step.transport().outbox(sizeof tally), &tally, sizeof tally);
-  step.exchange();
-  for (int rank = 0; rank < step.size(); ++rank) {
-    if (rank == step.rank()) continue;
-    merge_tally(layout_of_tally<Tally>(), &tally, step.transport().inbox(rank, sizeof tally));
-  }
+  constexpr tally_layout layout = layout_of_tally<Tally>();
+  auto* const words = reinterpret_cast<std::byte*>(&tally);
+  all_reduce_words(step, words, layout.sum_bytes, op::sum);
+  if (layout.bytes == layout.sum_bytes) return;
+  all_reduce_words(step, words + layout.sum_bytes, layout.bytes - layout.sum_bytes, op::max);
 }
 
 /// A view as contiguous bytes: its own if it has no gaps, else a copy in `spare`.
-template <class = void>
+template <class Engine>
 class flattened {
  public:
-  flattened(const context& call, simd_level level, workspace& spare, const any_view& values)
-      : level_(level),
+  template <class Workspace>
+  flattened(const context& call, Engine& engine, Workspace& spare, const any_view& values)
+      : call_(call),
+        engine_(engine),
         values_(values),
         data_(values.is_contiguous() ? bytes_of(values)
                                      : spare.reserve(call, values.size_bytes())) {}
 
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
-  void read() const noexcept { copy(direction::to_flat); }
-  void write_back() const noexcept { copy(direction::from_flat); }
+  [[nodiscard]] region bytes() const noexcept { return {data_, values_.size_bytes()}; }
+  void read() const { copy(direction::to_flat); }
+  void write_back() const { copy(direction::from_flat); }
 
  private:
-  void copy(direction way) const noexcept {
-    if (!values_.is_contiguous()) copy_flat(level_, values_, way, {data_, values_.type()});
+  void copy(direction way) const {
+    if (!values_.is_contiguous()) move_flat(call_, engine_, values_, way, data_);
   }
 
-  simd_level level_;
+  const context& call_;
+  Engine& engine_;
   const any_view& values_;
   std::byte* data_;
 };

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <optional>
 #include <string_view>
@@ -15,8 +16,8 @@
 
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/reduce/exchange.hpp"
-#include "lockstep/tensor/field.hpp"
-#include "lockstep/tensor/tensor.hpp"
+#include "lockstep/reduce/parts.hpp"
+#include "lockstep/reduce/result.hpp"
 
 namespace lockstep {
 
@@ -35,10 +36,21 @@ class axis_field {
     requires std::is_empty_v<Axis>
   axis_field(Axis /*tag*/) noexcept : tag_(&axis_traits<Axis>::name) {}
 
+  /// Only a typed view has tags.
+  template <class Source>
+  [[nodiscard]] std::size_t place_in(const context& call, const any_view& values) const {
+    if constexpr (lends_view<const Source>) {
+      return place_among(call, values, typename lent_view<const Source>::axes{});
+    } else {
+      return place_among(call, values, axis_list<>{});
+    }
+  }
+
+ private:
   template <class... Tags>
-  [[nodiscard]] std::size_t place_in(const context& call, const any_view& values,
-                                     axis_list<Tags...> /*axes*/) const {
-    const char* const* const tags[] = {&axis_traits<Tags>::name..., nullptr};
+  [[nodiscard]] std::size_t place_among(const context& call, const any_view& values,
+                                        axis_list<Tags...> /*axes*/) const {
+    const char* const* const tags[max_rank] = {&axis_traits<Tags>::name...};
     for (int place = 0; place < values.rank(); ++place) {
       const bool found = tag_ != nullptr ? tag_ == tags[place]
                                          : place_ == place || place_ == place - values.rank();
@@ -48,7 +60,6 @@ class axis_field {
                 text("give an axis of ", values.shape_text(), ", or its place"));
   }
 
- private:
   std::int64_t place_ = 0;
   const char* const* tag_ = nullptr;  // Each axis has its name at an address of its own.
 };
@@ -59,33 +70,27 @@ class element_field {
   template <element Number>
   element_field(Number number) noexcept : value_(static_cast<long double>(number)) {}
 
-  template <class T>
-  [[nodiscard]] T as(const context& call, const char* name) const {
-    if constexpr (std::is_integral_v<T>) {
-      using limits = std::numeric_limits<T>;
-      if (!(value_ >= limits::min() && value_ <= limits::max() && value_ == std::trunc(value_))) {
-        call.refuse(name, text(static_cast<double>(value_)),
-                    text("give a value that ", name_of(dtype_of<T>), " can hold"));
+  /// The element's bytes.
+  [[nodiscard]] std::array<std::byte, 8> as(const context& call, const char* name,
+                                            dtype type) const {
+    std::array<std::byte, 8> bytes = {};
+    visit_dtype(type, [&]<class T>(T) {
+      if constexpr (std::is_integral_v<T>) {
+        using limits = std::numeric_limits<T>;
+        if (!(value_ >= limits::min() && value_ <= limits::max() && value_ == std::trunc(value_))) {
+          call.refuse(name, text(static_cast<double>(value_)),
+                      text("give a value that ", name_of(type), " can hold"));
+        }
       }
-    }
-    return static_cast<T>(value_);
+      const auto element = static_cast<T>(value_);
+      std::memcpy(bytes.data(), &element, sizeof element);
+    });
+    return bytes;
   }
 
  private:
   long double value_;
 };
-
-template <class View>
-struct owner_of;
-template <class T, class Space, class... Axes>
-struct owner_of<basic_view<T, Space, Axes...>> {
-  static_assert(std::is_same_v<Space, host>, "lockstep: this argument must be in host memory");
-  using type = tensor<std::remove_const_t<T>, tag_of<Axes>...>;
-};
-
-/// The tensor type that holds a copy of `Source`, with no static extents.
-template <class Source>
-using tensor_like = typename owner_of<lent_view<const Source>>::type;
 
 }  // namespace detail
 
@@ -114,120 +119,125 @@ struct gathered_rows {
 
 namespace detail::inline LOCKSTEP_BUILD {
 
-struct rank_extents {
-  std::vector<std::int64_t> rows;
-  std::vector<std::int64_t> along;
+/// One rank's operand, and how it is to be padded.
+class padder {
+ public:
+  template <class Source, class Args>
+  padder(const context& call, memory_space space, const Source& source, const Args& args,
+         const std::optional<element_field>& pad_value)
+      : values_(source),
+        axis_(args.axis.template place_in<Source>(call, values_)),
+        pads_(pad_value.has_value()),
+        is_left_(pads_ && args.side == side::left),
+        filler_(pad_value.value_or(0).as(call, "pad_value", values_.type())),
+        extents_(values_.extents().begin(), values_.extents().end()) {
+    require_usable(call, "values", values_, {space, holds::anything, per::anything, use::read});
+  }
+
+  [[nodiscard]] const any_view& values() const noexcept { return values_; }
+
+  /// The operand's, with the longest rank's along the axis.
+  [[nodiscard]] const std::vector<std::int64_t>& extents() const noexcept { return extents_; }
+
+  /// Begins the call, and shares the first extent and the one along the axis. The first is free to
+  /// differ, and so is the other if it is padded; the signature holds the rest.
+  void share_extents(const collective& step, std::string_view label) {
+    any_rows_shape shape(values_);
+    call_terms terms = terms_for(values_, label);
+    if (pads_) {
+      shape.extents[axis_] = any_extent;
+      terms.settings[0] = {"axis", static_cast<std::int64_t>(axis_)};
+    }
+    if (is_left_) terms.settings[1] = {"left", 1};
+    terms.shape = shape;
+    step.begin(terms);
+    for (const auto& theirs : step.share(std::array{extents_[0], extents_[axis_]})) {
+      counts.push_back(theirs[0]);
+      lengths.push_back(theirs[1]);
+    }
+    extents_[axis_] = std::ranges::max(lengths);
+  }
+
+  /// Fills `rows`, a stretch of the row-major `result`, with the operand and its padding.
+  template <class Engine>
+  void write(const context& call, Engine& engine, const any_view& result, region rows) {
+    if (rows.bytes == 0) return;
+    if (rows.bytes > values_.size_bytes())
+      fill_elements(call, engine, rows, values_.type(), filler_.data());
+    if (values_.size() == 0) return;
+    const std::int64_t skipped =
+        is_left_ && rows.bytes > values_.size_bytes()
+            ? (extents_[axis_] - values_.extents()[axis_]) * result.strides()[axis_]
+            : 0;
+    const any_view inner({.data = rows.data + skipped * size_of(values_.type()),
+                          .type = values_.type(),
+                          .extents = values_.extents(),
+                          .strides = result.strides(),
+                          .space = values_.space(),
+                          .writable = true});
+    const flattened flat(call, engine, engine.scratch, values_);
+    flat.read();
+    move_flat(call, engine, inner, direction::from_flat, flat.data());
+  }
+
+  std::vector<std::int64_t> counts;   ///< Each rank's first extent.
+  std::vector<std::int64_t> lengths;  ///< Each rank's extent along the axis.
+
+ private:
+  any_view values_;
+  std::size_t axis_;
+  bool pads_;
+  bool is_left_;
+  alignas(8) std::array<std::byte, 8> filler_;
+  std::vector<std::int64_t> extents_;
 };
-
-/// Begins the call, and shares the first extent and the one at `axis`. The first is free to differ,
-/// and so is the other if `padded`; the signature holds the rest.
-inline rank_extents share_extents(const collective& step, const any_view& values, std::size_t axis,
-                                  bool padded, side where, std::string_view label) {
-  std::int64_t shape[max_rank] = {};
-  std::ranges::copy(values.extents(), shape);
-  const std::array<std::int64_t, 2> mine = {shape[0], shape[axis]};
-  shape[0] = any_extent;
-  if (padded) shape[axis] = any_extent;
-  call_terms terms{
-      .label = label, .type = name_of(values.type()), .shape = {shape, values.extents().size()}};
-  // nvcc 13.0 crashes on `a ? setting{...} : setting{}` inside the braces above.
-  if (padded) terms.settings[0] = {"axis", static_cast<std::int64_t>(axis)};
-  if (padded && where == side::left) terms.settings[1] = {"left", 1};
-  step.begin(terms);
-  std::vector<std::array<std::int64_t, 2>> all(to_size(step.size()));
-  all_gather_bytes(step, reinterpret_cast<const std::byte*>(&mine), [&](int rank) {
-    return destination{reinterpret_cast<std::byte*>(&all[to_size(rank)]), sizeof mine};
-  });
-  rank_extents shared;
-  for (const auto& theirs : all) {
-    shared.rows.push_back(theirs[0]);
-    shared.along.push_back(theirs[1]);
-  }
-  return shared;
-}
-
-/// Writes `values`, padded along `axis` to the extents of `padded`, from element `first` of it.
-template <class Tensor>
-void write_padded(const context& call, cpu_engine& engine, const any_view& values, std::size_t axis,
-                  side where, Tensor& padded, std::int64_t first) {
-  if (values.size() == 0) return;
-  const auto whole = padded.view();
-  if (where == side::left) {
-    first += (whole.extents()[axis] - values.extents()[axis]) * whole.strides()[axis];
-  }
-  const any_view inner({.data = whole.data() + first,
-                        .type = values.type(),
-                        .extents = values.extents(),
-                        .strides = whole.strides(),
-                        .writable = true});
-  const flattened<> flat(call, engine.level(), engine.scratch, values);
-  flat.read();
-  copy_flat(engine.level(), inner, direction::from_flat, {flat.data(), values.type()});
-}
 
 }  // namespace detail::inline LOCKSTEP_BUILD
 
 inline namespace LOCKSTEP_BUILD {
 
 /// A copy of `values`, padded along one axis to the longest extent that any rank has there.
-/// The ranks may differ along that axis and the first, and may be empty.
-template <executor Exec, detail::lends_view Source>
+/// The ranks may differ along that axis and the first, and may be empty. The result is a `tensor`
+/// for a typed operand on the host, and otherwise an `any_tensor`.
+template <executor Exec, detail::tensor_argument Source>
 [[nodiscard]] auto pad_to_common(Exec& exec, communicator& comm, const Source& values,
                                  const pad_to_common_args& args = {},
                                  call_site site = call_site::here()) {
   using namespace detail;
   return run_collective({"pad_to_common", site}, comm, [&](const collective& step) {
-    using result = tensor_like<Source>;
-    const any_view ours = values;
-    const std::size_t axis =
-        args.axis.place_in(step.call(), ours, typename result::view_type::axes{});
-    const auto filler = args.pad_value.as<typename result::element_type>(step.call(), "pad_value");
-    auto extents = values.extents();
-    extents[axis] =
-        std::ranges::max(share_extents(step, ours, axis, true, args.side, args.label).along);
-    result padded(extents, site);
-    std::fill(padded.begin(), padded.end(), filler);
-    write_padded(step.call(), engine_of(exec), ours, axis, args.side, padded, 0);
+    auto& engine = engine_of(exec);
+    padder ours(step.call(), space_of<Exec>::value, values, args, args.pad_value);
+    ours.share_extents(step, args.label);
+    auto padded =
+        make_result<tensor_like<Source>>(step.call(), engine, ours.values(), ours.extents());
+    const any_view all = erased(padded);
+    ours.write(step.call(), engine, all, {bytes_of(all), all.size_bytes()});
     return padded;
   });
 }
 
 /// Every rank's rows, joined along the first axis in rank order, on every rank. The ranks may have
 /// different numbers of rows, or none; with a `pad_value`, they may differ along `axis` too.
-template <executor Exec, detail::lends_view Source>
+template <executor Exec, detail::tensor_argument Source>
 [[nodiscard]] auto gather_rows(Exec& exec, communicator& comm, const Source& values,
                                const gather_rows_args& args = {},
                                call_site site = call_site::here()) {
   using namespace detail;
   return run_collective({"gather_rows", site}, comm, [&](const collective& step) {
-    using result = tensor_like<Source>;
-    using element_type = typename result::element_type;
     const context& call = step.call();
-    const any_view ours = values;
-    const std::size_t axis = args.axis.place_in(call, ours, typename result::view_type::axes{});
-    const auto filler = args.pad_value.value_or(0).template as<element_type>(call, "pad_value");
-    rank_extents shared =
-        share_extents(step, ours, axis, args.pad_value.has_value(), args.side, args.label);
-
-    std::vector<std::int64_t> starts = {0};
-    for (const std::int64_t rows : shared.rows)
-      starts.push_back(checked_add(call, starts.back(), rows));
-    auto extents = values.extents();
-    extents[axis] = std::ranges::max(shared.along);
-    extents[0] = starts.back();
-    result rows(extents, site);
-    const std::int64_t row_size = rows.empty() ? 0 : rows.size() / extents[0];
-    const auto start_of = [&](int rank) { return rows.data() + starts[to_size(rank)] * row_size; };
-    std::fill(start_of(step.rank()), start_of(step.rank() + 1), filler);
-    write_padded(call, engine_of(exec), ours, axis, axis == 0 ? side::right : args.side, rows,
-                 start_of(step.rank()) - rows.data());
-    all_gather_bytes(
-        step, reinterpret_cast<const std::byte*>(start_of(step.rank())), [&](int rank) {
-          return destination{
-              rank == step.rank() ? nullptr : reinterpret_cast<std::byte*>(start_of(rank)),
-              shared.rows[to_size(rank)] * row_size * std::int64_t{sizeof(element_type)}};
-        });
-    return gathered_rows<result>{std::move(rows), std::move(shared.rows), std::move(shared.along)};
+    auto& engine = engine_of(exec);
+    padder ours(call, space_of<Exec>::value, values, args, args.pad_value);
+    ours.share_extents(step, args.label);
+    std::vector<std::int64_t> extents = ours.extents();
+    extents[0] = division(step, "counts", ours.counts, 0).rows();
+    auto rows = make_result<tensor_like<Source>>(call, engine, ours.values(), extents);
+    const any_view all = erased(rows);
+    const division parts(step, "counts", ours.counts, row_bytes_of(call, "values", all));
+    const region own = parts.part(bytes_of(all), step.rank());
+    ours.write(call, engine, all, own);
+    all_gather_bytes(step, engine, own.data, parts.of(bytes_of(all)));
+    return gathered_rows<decltype(rows)>{std::move(rows), std::move(ours.counts),
+                                         std::move(ours.lengths)};
   });
 }
 

@@ -1,0 +1,155 @@
+// Reductions that go on while the caller computes, as during a backward pass.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lockstep/reduce/coalesced.hpp"
+#include "lockstep/reduce/collectives.hpp"
+
+namespace lockstep {
+namespace detail {
+
+struct call_outcome {
+  std::exception_ptr thrown;
+  std::atomic<bool> is_done = false;  // Sequentially consistent; it publishes the call's work.
+};
+
+}  // namespace detail
+
+/// A call that may still be running. Until it is done, its operands must stay alive and untouched.
+/// The destructor waits; an error that nobody has waited for stays on the communicator.
+class pending {
+ public:
+  /// Done already.
+  pending() = default;
+  explicit pending(std::shared_ptr<detail::call_outcome> outcome) noexcept
+      : outcome_(std::move(outcome)) {}
+  pending(pending&&) noexcept = default;
+  pending& operator=(pending other) noexcept {
+    std::swap(outcome_, other.outcome_);
+    return *this;
+  }
+  ~pending() { finish(); }
+
+  [[nodiscard]] bool is_done() const noexcept { return !outcome_ || outcome_->is_done.load(); }
+
+  /// Returns or throws as the blocking call would have, within the same deadline.
+  void wait() const {
+    finish();
+    if (outcome_ && outcome_->thrown) std::rethrow_exception(outcome_->thrown);
+  }
+
+ private:
+  void finish() const noexcept {
+    if (outcome_) outcome_->is_done.wait(false);
+  }
+
+  std::shared_ptr<detail::call_outcome> outcome_;
+};
+
+namespace detail::inline LOCKSTEP_BUILD {
+
+/// The worker's own, since the caller's goes on working. It lasts as long as that thread.
+inline cpu_engine& worker_engine(simd_level level) {
+  thread_local std::optional<cpu_engine> engine;
+  if (!engine || engine->level() != level) engine.emplace(level, 1);
+  return *engine;
+}
+
+/// Has `body(step, engine, args)` run in its turn. It must own whatever it refers to.
+template <class Exec, class Args, class Body>
+pending start_collective(const context& call, Exec& exec, communicator& comm, const Args& args,
+                         Body body) {
+  auto outcome = std::make_shared<call_outcome>();
+  const auto record = [outcome](const auto& run) noexcept {
+    try {
+      run();
+    } catch (...) {
+      outcome->thrown = std::current_exception();
+    }
+    outcome->is_done.store(true);
+    outcome->is_done.notify_all();
+  };
+  session* const joined = session_of(call, comm);
+  if constexpr (std::is_same_v<space_of<Exec>, host>) {
+    if (joined != nullptr && joined->carrier().allows_worker) {
+      joined->enqueue([=, level = engine_of(exec).level(), scope = joined->scope(),
+                       file = std::string(call.site.file_name()), label = std::string(args.label)] {
+        Args kept = args;
+        kept.label = label;
+        record([&] {
+          run_step(collective({call.operation, {file.c_str(), call.site.line}}, joined, &scope),
+                   [&](const collective& step) { body(step, worker_engine(level), kept); });
+        });
+      });
+      return pending(std::move(outcome));
+    }
+  }
+  record([&] {
+    run_collective(call, comm, [&](const collective& step) { body(step, engine_of(exec), args); });
+  });
+  return pending(std::move(outcome));
+}
+
+}  // namespace detail::inline LOCKSTEP_BUILD
+
+inline namespace LOCKSTEP_BUILD {
+
+/// Starts an `all_reduce` on the communicator's own thread, and returns. Calls run in the order of
+/// their issue, and a blocking call on the same communicator waits for them. Any error, a refused
+/// argument too, comes from `wait`. On a device, the work is queued on the executor's stream
+/// instead.
+template <executor Exec>
+[[nodiscard]] pending all_reduce_async(Exec& exec, communicator& comm,
+                                       const detail::any_output<detail::space_of<Exec>>& values,
+                                       const all_reduce_args& args = {},
+                                       call_site site = call_site::here()) {
+  using namespace detail;
+  return start_collective({"all_reduce_async", site}, exec, comm, args,
+                          [values](const collective& step, auto& engine, const auto& kept) {
+                            all_reduce_view(step, engine, values, kept);
+                          });
+}
+
+/// The same for `all_reduce_coalesced`. The list is copied.
+template <executor Exec>
+[[nodiscard]] pending all_reduce_coalesced_async(Exec& exec, communicator& comm,
+                                                 const tensor_list& tensors,
+                                                 const all_reduce_coalesced_args& args = {},
+                                                 call_site site = call_site::here()) {
+  using namespace detail;
+  return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
+                          [list = std::vector<any_view>(tensors.begin(), tensors.end())](
+                              const collective& step, auto& engine, const auto& kept) {
+                            all_reduce_list(step, engine,
+                                            plan_for<Exec>(step, list, use::write, kept), kept);
+                          });
+}
+
+/// The plan must outlive the call.
+template <executor Exec>
+[[nodiscard]] pending all_reduce_coalesced_async(Exec& exec, communicator& comm,
+                                                 const coalesced_plan& plan,
+                                                 const all_reduce_coalesced_args& args = {},
+                                                 call_site site = call_site::here()) {
+  using namespace detail;
+  return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
+                          [&plan](const collective& step, auto& engine, const auto& kept) {
+                            all_reduce_list(step, engine, access::internals(plan), kept);
+                          });
+}
+
+template <executor Exec>
+[[nodiscard]] pending all_reduce_coalesced_async(Exec&, communicator&, const coalesced_plan&&,
+                                                 const all_reduce_coalesced_args& = {},
+                                                 call_site = {}) = delete;
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep
