@@ -61,6 +61,11 @@ class communicator {
     return joined()->member().is_troubled();
   }
 
+  /// What carries the data, in words for people, such as "shared memory". Empty after `leave`.
+  [[nodiscard]] std::string transport_name() const {
+    return joined() ? joined()->carrier().name : "none";
+  }
+
   /// Each rank's number in the whole job, by which errors name it.
   [[nodiscard]] std::vector<int> members() const {
     return joined() ? joined()->members() : std::vector<int>{0};

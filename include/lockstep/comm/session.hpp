@@ -41,6 +41,7 @@ class session {
         members_(part.job_members),
         channel_(part.channel) {
     state_.mine.group.assign(name);
+    carrier_.name = parent.carrier_.name;
   }
 
   session(const session&) = delete;

@@ -268,6 +268,7 @@ inline transport shared_transport(const std::shared_ptr<const board>& shared, in
   std::iota(berths.begin(), berths.end(), 0);
   transport made = shared_rounds::make(shared, std::move(berths), rank, {});
   made.job = std::make_shared<board_link>(shared, rank);
+  made.name = "shared memory";
   return made;
 }
 

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "lockstep/comm/flight_ring.hpp"
@@ -152,6 +153,7 @@ struct transport {
   std::function<transport(const collective& step, const subgroup& part)> split = {};
   /// Whether a second thread may drive the group. If not, asynchronous calls run at once.
   bool allows_worker = true;
+  std::string name = {};  ///< For people, such as "shared memory". A subgroup's is not used.
 };
 
 }  // namespace lockstep::detail

@@ -24,7 +24,8 @@ inline int default_thread_count(const context& call) {
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
   int ranks = ranks_started_here;
-  for (const char* const name : {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "WORLD_SIZE"}) {
+  for (const char* const name : {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                                 "MPI_LOCALNRANKS", "WORLD_SIZE"}) {
     if (ranks == 0) ranks = read_number(call, name, 1, INT32_MAX).value_or(0);
   }
   return std::max(1, cores / std::max(1, ranks));
