@@ -42,7 +42,7 @@ LOCKSTEP_COLD std::string rank_list(const std::vector<int>& ranks) {
 }
 
 /// Bytes from outside in quotes, shortened, with the unprintable ones as \xNN.
-LOCKSTEP_COLD std::string quoted(std::string_view bytes) {
+LOCKSTEP_COLD std::string quote_bytes(std::string_view bytes) {
   constexpr std::size_t longest = 48;
   constexpr std::string_view hex = "0123456789abcdef";
   std::string out = "\"";
@@ -56,6 +56,10 @@ LOCKSTEP_COLD std::string quoted(std::string_view bytes) {
   }
   return out + (bytes.size() > longest ? "...\"" : "\"");
 }
+
+/// Not a function, or a call with a `std::string` would find `std::quoted` wherever <iomanip> is
+/// included, and prefer it.
+inline constexpr auto quoted = [](std::string_view bytes) { return quote_bytes(bytes); };
 
 /// Text of bounded length that can live in shared memory or travel in a frame. Longer text is cut.
 template <std::size_t Capacity>
