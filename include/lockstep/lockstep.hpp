@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lockstep/comm/connect.hpp"
+#include "lockstep/comm/flight_trace.hpp"
 #include "lockstep/comm/run_processes.hpp"
 #include "lockstep/comm/run_threads.hpp"
 #include "lockstep/comm/split.hpp"
@@ -14,10 +15,14 @@
 #include "lockstep/launch/hostfile_world.hpp"
 #include "lockstep/pack/buckets.hpp"
 #include "lockstep/pack/pack.hpp"
+#include "lockstep/reduce/agreement.hpp"
 #include "lockstep/reduce/async.hpp"
 #include "lockstep/reduce/coalesced.hpp"
 #include "lockstep/reduce/collectives.hpp"
+#include "lockstep/reduce/metrics.hpp"
 #include "lockstep/reduce/moments.hpp"
+#include "lockstep/reduce/norm.hpp"
+#include "lockstep/reduce/rebalance.hpp"
 #include "lockstep/reduce/send.hpp"
 #include "lockstep/reduce/uneven.hpp"
 #include "lockstep/rl/aggregate_loss.hpp"

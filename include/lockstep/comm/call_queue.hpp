@@ -3,16 +3,30 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 
 namespace lockstep::detail {
+
+/// A queued call's number. Through it the worker learns when its wait holds up the program too,
+/// which is when that wait can be part of a deadlock.
+struct queue_ticket {
+  std::shared_ptr<std::atomic<std::int64_t>> awaited_call = {};
+  std::int64_t sequence = 0;
+  std::thread::id issuer = std::this_thread::get_id();
+
+  void begin_waiting() const noexcept {
+    if (awaited_call && issuer == std::this_thread::get_id()) awaited_call->store(sequence);
+  }
+};
 
 class call_queue {
  public:

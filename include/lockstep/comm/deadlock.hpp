@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lockstep/comm/notice.hpp"
@@ -65,6 +66,20 @@ LOCKSTEP_COLD std::string explain_deadlock(const wait_note& mine,
     }
   }
   return "";
+}
+
+/// Follows the waits from `rank` on. Returns a line for each, and leaves `rank` at the last one
+/// awaited, which as far as is known waits for nobody.
+LOCKSTEP_COLD std::string follow_waits(int& rank, std::vector<wait_note>& notes) {
+  std::string lines;
+  for (;;) {
+    const auto note = std::find_if(notes.begin(), notes.end(),
+                                   [&](const wait_note& each) { return each.rank == rank; });
+    if (note == notes.end() || note->awaited < 0) return lines;
+    lines += text("\n  rank ", rank, " itself waits for rank ", note->awaited, " in ",
+                  note->call.numbered());
+    rank = std::exchange(note->awaited, -1);  // No wait is told twice.
+  }
 }
 
 }  // namespace lockstep::detail

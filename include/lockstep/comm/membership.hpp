@@ -100,7 +100,7 @@ class membership {
   }
 
   [[nodiscard]] wait_note note_for(const signature& call, std::int64_t group, int partner) const {
-    wait_note note = {rank_, partner, group, 0, {}, call};
+    wait_note note = {rank_, partner, group, -1, 0, {}, call};
     const std::scoped_lock lock(mutex_);
     for (const auto& [channel, count] : progress_) {
       const std::size_t place = to_size(note.channels++);

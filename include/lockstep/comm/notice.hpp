@@ -112,7 +112,8 @@ struct wait_note {
   std::int32_t rank;
   std::int32_t partner;   ///< Whom a send or receive awaits; else `everyone`.
   std::int64_t group;     ///< The channel of the call's group.
-  std::int64_t channels;  ///< How many it has. Only the first `most_channels` are listed.
+  std::int32_t awaited;   ///< The first rank that it still misses, or -1.
+  std::int32_t channels;  ///< How many it has. Only the first `most_channels` are listed.
   call_position progress[most_channels];
   signature call;
 };

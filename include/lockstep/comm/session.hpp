@@ -77,6 +77,7 @@ class session {
 
   void leave() {
     if (has_left()) return;
+    drain();
     queue_.reset();
     for (const auto& [partner, pair] : pairs_) member_->close(pair.channel);
     member_->close(channel_);
@@ -85,16 +86,16 @@ class session {
 
   /// Lets the asynchronous calls end, since calls must keep their order.
   void take_turn() {
-    if (queue_) queue_->drain();
+    drain();
     member_->note_call();
   }
 
   /// Runs a collective on the worker. `task` must not throw.
-  void enqueue(std::function<void()> task) {
+  queue_ticket enqueue(std::function<void()> task) {
     if (!queue_) queue_ = std::make_unique<call_queue>();
     member_->note_call();
     queue_->push(std::move(task));
-    count_issue(issued_);
+    return {awaited_call_, count_issue(issued_)};
   }
 
   /// Throws the first error, if this rank or any other has had one.
@@ -116,7 +117,7 @@ class session {
     state_.partner = terms.partner;
     state_.rounds = 0;
     state_.straggler = -1;
-    state_.is_queued = queued_scope != nullptr;
+    state_.awaited_call = queued_scope != nullptr ? awaited_call_.get() : nullptr;
     state_.has_waited = false;
   }
 
@@ -161,6 +162,12 @@ class session {
     return count;
   }
 
+  void drain() {
+    if (!queue_) return;
+    awaited_call_->store(issued_.load(std::memory_order_relaxed));
+    queue_->drain();
+  }
+
   __attribute__((noinline)) call_position next_with(int partner) {
     auto found = pairs_.find(partner);
     if (found == pairs_.end()) {
@@ -178,6 +185,7 @@ class session {
   __attribute__((noinline)) void settle(const context& call) { watch_over(call).until_agreed(); }
 
   LOCKSTEP_COLD void throw_trouble(const context& call) const {
+    member_->link().poll();  // An abort from another thread may still have to be sent.
     if (const std::exception_ptr first = member_->first_error()) std::rethrow_exception(first);
     const failure_notice* const notice = member_->link().first_report();
     // A rank that is late for a mismatch enters it, so that its error shows its own call too.
@@ -200,6 +208,8 @@ class session {
   std::string scope_;
   std::map<int, pair_channel> pairs_;
   std::array<std::vector<region>, 2> spare_regions_;
+  std::shared_ptr<std::atomic<std::int64_t>> awaited_call_ =
+      std::make_shared<std::atomic<std::int64_t>>(0);
   std::unique_ptr<call_queue> queue_;
   pid_t owner_ = ::getpid();
   int exceptions_at_start_ = std::uncaught_exceptions();

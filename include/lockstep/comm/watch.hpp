@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,7 +29,8 @@ struct call_state {
   int partner = everyone;
   std::int64_t rounds = 0;
   int straggler = -1;
-  bool is_queued = false;  ///< It runs on the worker, so the program is not held up.
+  /// For a call on the worker: the last such call that the program has begun to wait for.
+  const std::atomic<std::int64_t>* awaited_call = nullptr;
   bool has_waited = false;
   bool only_lists_differ = false;  ///< Set with a mismatch that its caller may look into further.
 };
@@ -92,7 +95,7 @@ class watch {
       }
       for (const absentee& missing : absent) require_reachable(missing);
       if (waited >= limits.timeout) time_out(absent);
-      look_for_deadlock(waited);
+      look_for_deadlock(waited, absent);
       if (waited < next_tick) continue;
       next_tick = waited + longest_nap / 2;
       monitor.tick(waited, [&] {
@@ -193,15 +196,23 @@ class watch {
     return absent.empty() ? "the transfer" : rank_list(job_ranks(absent));
   }
 
-  /// What each of the first few did last, as lines.
+  /// What each of the first few did last, or whom it waits for in turn, as lines.
   [[nodiscard]] LOCKSTEP_COLD std::string whereabouts(const std::vector<absentee>& absent) const {
     std::string lines;
+    std::vector<wait_note> notes = member_.link().notes();
+    std::erase_if(notes, [&](const wait_note& note) {
+      return note.call.position.channel == state_.mine.position.channel;
+    });
     for (std::size_t i = 0; i < std::min(absent.size(), most_described); ++i) {
-      const int rank = in_job(absent[i].rank);
+      int rank = in_job(absent[i].rank);
+      const std::string waits = absent[i].state == presence::alive ? follow_waits(rank, notes) : "";
       const flight_ring* const record = member_.record_of(rank);
-      lines += last_seen(
-          {rank, record != nullptr ? latest_call(*record) : control_.last_call(absent[i].rank)},
-          record != nullptr, absent[i].state);
+      lines += waits;
+      if (record != nullptr) {
+        lines += last_seen({rank, latest_call(*record)}, true, absent[i].state);
+      } else if (waits.empty()) {
+        lines += last_seen({rank, control_.last_call(absent[i].rank)}, false, absent[i].state);
+      }
     }
     return lines;
   }
@@ -239,15 +250,25 @@ class watch {
              describe(absent), "\n  If it is only slow, raise .timeout or LOCKSTEP_TIMEOUT.")));
   }
 
+  [[nodiscard]] bool holds_up_the_rank() const noexcept {
+    return member_.has_one_thread() &&
+           (state_.awaited_call == nullptr ||
+            state_.awaited_call->load() >= state_.mine.position.sequence);
+  }
+
   /// The last rank to post its note finds the ring, so the looks can grow rarer.
-  void look_for_deadlock(double waited) {
-    if (waited < next_look_ || state_.is_queued || !member_.has_one_thread()) return;
+  void look_for_deadlock(double waited, const std::vector<absentee>& absent) {
+    const int awaited = absent.empty() ? -1 : in_job(absent.front().rank);
+    if (note_ && std::exchange(note_->awaited, awaited) != awaited)
+      member_.link().post(note_.get());
+    if (waited < next_look_ || !holds_up_the_rank()) return;
     const std::vector<wait_note> notes = member_.link().notes();
     if (!note_) {
       // Collectives of the whole job cannot deadlock among themselves.
       if (state_.mine.position.channel == world_channel && notes.empty()) return;
       note_ = std::make_unique<wait_note>(member_.note_for(
           state_.mine, group_, state_.partner == everyone ? everyone : in_job(state_.partner)));
+      note_->awaited = awaited;
       member_.link().post(note_.get());
       posted_at_ = waited;
     }

@@ -17,6 +17,7 @@ namespace lockstep {
 namespace detail {
 
 struct call_outcome {
+  queue_ticket ticket;
   std::exception_ptr thrown;
   std::atomic<bool> is_done = false;  // Sequentially consistent; it publishes the call's work.
 };
@@ -48,7 +49,9 @@ class pending {
 
  private:
   void finish() const noexcept {
-    if (outcome_) outcome_->is_done.wait(false);
+    if (is_done()) return;
+    outcome_->ticket.begin_waiting();
+    outcome_->is_done.wait(false);
   }
 
   std::shared_ptr<detail::call_outcome> outcome_;
@@ -80,15 +83,16 @@ pending start_collective(const context& call, Exec& exec, communicator& comm, co
   session* const joined = session_of(call, comm);
   if constexpr (std::is_same_v<space_of<Exec>, host>) {
     if (joined != nullptr && joined->carrier().allows_worker) {
-      joined->enqueue([=, level = engine_of(exec).level(), scope = joined->scope(),
-                       file = std::string(call.site.file_name()), label = std::string(args.label)] {
-        Args kept = args;
-        kept.label = label;
-        record([&] {
-          run_step(collective({call.operation, {file.c_str(), call.site.line}}, joined, &scope),
-                   [&](const collective& step) { body(step, worker_engine(level), kept); });
-        });
-      });
+      outcome->ticket = joined->enqueue(
+          [=, level = engine_of(exec).level(), scope = joined->scope(),
+           file = std::string(call.site.file_name()), label = std::string(args.label)] {
+            Args kept = args;
+            kept.label = label;
+            record([&] {
+              run_step(collective({call.operation, {file.c_str(), call.site.line}}, joined, &scope),
+                       [&](const collective& step) { body(step, worker_engine(level), kept); });
+            });
+          });
       return pending(std::move(outcome));
     }
   }

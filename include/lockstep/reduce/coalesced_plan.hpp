@@ -17,7 +17,8 @@ namespace detail {
 /// Marks each tensor that is listed again later. Only the last mention may be written, or a later
 /// bucket would reduce what is reduced already. Mentions stay in the buckets all the same, since
 /// another rank's tensors may not be tied. Any other overlap is refused.
-inline std::vector<bool> find_repeats(const context& call, view_span tensors) {
+template <class Name>
+std::vector<bool> find_repeats(const context& call, view_span tensors, const Name& name_at) {
   struct mention {
     address_range bounds;
     std::size_t index;
@@ -37,8 +38,7 @@ inline std::vector<bool> find_repeats(const context& call, view_span tensors) {
       if (same_elements(tensors[earlier], tensors[later])) {
         repeated[earlier] = true;
       } else if (overlap(tensors[earlier], tensors[later])) {
-        call.refuse(text("tensors[", later, "]"),
-                    text("in memory that overlaps tensors[", earlier, "]"),
+        call.refuse(name_at(later), "in memory that overlaps " + name_at(earlier),
                     "list the storage once, or as the same view each time");
       }
     }
@@ -80,8 +80,9 @@ class list_plan {
         bucket_bytes_(require_at_least(call, "bucket_bytes", bucket_bytes, 0)),
         ranks_(ranks) {
     require_each_usable(call, "tensors", tensors, {space, holds::anything, per::anything, usage});
+    const auto name_at = [](std::size_t i) { return text("tensors[", i, "]"); };
     const std::vector<bool> repeated =
-        usage == use::write ? find_repeats(call, tensors) : std::vector<bool>(length_);
+        usage == use::write ? find_repeats(call, tensors, name_at) : std::vector<bool>(length_);
     digest contents;
     for (const any_view& values : tensors) contents.add(digest_of_shape(values));
     digest_ = contents.value();

@@ -36,7 +36,7 @@ void move_flat(const context& /*call*/, cpu_engine& engine, const any_view& valu
   copy_flat(engine.level(), values, way, {flat, values.type()});
 }
 
-/// The two do not overlap.
+/// The two do not overlap. On a device, either may be in host memory instead.
 inline void copy_bytes(const context& /*call*/, cpu_engine& /*engine*/, region to,
                        const std::byte* from) noexcept {
   std::memcpy(to.data, from, to_size(to.bytes));

@@ -20,12 +20,12 @@ class number_list : public std::vector<std::int64_t> {
  public:
   number_list() = default;
 
-  number_list(std::initializer_list<integer> numbers) : vector(numbers.begin(), numbers.end()) {}
+  number_list(std::initializer_list<integer> given) : vector(given.begin(), given.end()) {}
 
   template <class Range>
-    requires requires(const Range& numbers) { integer(*std::begin(numbers)); }
-  number_list(const Range& numbers) {
-    for (const auto& each : numbers) push_back(integer(each));
+    requires requires(const Range& given) { integer(*std::begin(given)); }
+  number_list(const Range& given) {
+    for (const auto& each : given) push_back(integer(each));
   }
 };
 

@@ -1,0 +1,187 @@
+// The flight record in the trace-event format, which Perfetto and chrome://tracing open.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <map>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <tuple>
+#include <vector>
+
+#include "lockstep/comm/communicator.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// The length of the UTF-8 sequence of several bytes with which `bytes` starts, or 0.
+inline std::size_t multibyte_length(std::string_view bytes) noexcept {
+  const auto at = [&](std::size_t i) {
+    return static_cast<unsigned char>(i < bytes.size() ? bytes[i] : 0);
+  };
+  const std::size_t length = at(0) < 0xc2 || at(0) > 0xf4 ? 0
+                             : at(0) < 0xe0               ? 2
+                             : at(0) < 0xf0               ? 3
+                                                          : 4;
+  for (std::size_t i = 1; i < length; ++i) {
+    if ((at(i) & 0xc0) != 0x80) return 0;
+  }
+  const bool is_overlong = (at(0) == 0xe0 && at(1) < 0xa0) || (at(0) == 0xf0 && at(1) < 0x90);
+  const bool is_no_character = (at(0) == 0xed && at(1) >= 0xa0) || (at(0) == 0xf4 && at(1) >= 0x90);
+  return is_overlong || is_no_character ? 0 : length;
+}
+
+/// Bytes that are not UTF-8, as where a label was cut, become U+FFFD.
+LOCKSTEP_COLD std::string json_string(std::string_view bytes) {
+  constexpr std::string_view hex = "0123456789abcdef";
+  std::string out = "\"";
+  while (!bytes.empty()) {
+    const auto byte = static_cast<unsigned char>(bytes.front());
+    const std::size_t length = byte < 0x80 ? 1 : multibyte_length(bytes);
+    if (length == 0) {
+      out += "\\ufffd";
+    } else if (byte < ' ' || byte == '"' || byte == '\\') {
+      out += {'\\', 'u', '0', '0', hex[byte / 16], hex[byte % 16]};
+    } else {
+      out += bytes.substr(0, length);
+    }
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return out + '"';
+}
+
+class trace_writer {
+ public:
+  explicit trace_writer(const membership& member) {
+    for (int rank = 0; rank < member.size(); ++rank) {
+      if (const flight_ring* const record = member.record_of(rank)) {
+        records_[rank] = record->last(flight_ring::capacity);
+      }
+    }
+    for (const auto& [rank, calls] : records_) {
+      for (const recorded_call& past : calls) entries_[key_of(rank, past)] = past.entered;
+    }
+    for (const auto& [rank, calls] : records_) add_rank(rank, calls);
+  }
+
+  [[nodiscard]] const std::string& events() const noexcept { return events_; }
+
+ private:
+  using key = std::tuple<int, std::int64_t, std::int64_t>;
+
+  static key key_of(int rank, const recorded_call& past) noexcept {
+    return {rank, past.call.position.channel, past.call.position.sequence};
+  }
+
+  /// Whole microseconds since 1970, so that the traces of several machines line up.
+  [[nodiscard]] std::int64_t stamp(double time) const noexcept {
+    return written_at_ + std::llround((time - now_) * 1e6);
+  }
+
+  void add(std::string_view phase, int rank, int track, std::string_view fields) {
+    events_ += text(events_.empty() ? "" : ",", "\n{\"ph\":\"", phase, "\",\"pid\":", rank + 1,
+                    ",\"tid\":", track, ",", fields, "}");
+  }
+
+  void add_name(std::string_view of, int rank, int track, std::string_view name) {
+    add("M", rank, track,
+        text("\"name\":\"", of, "_name\",\"args\":{\"name\":", json_string(name), "}"));
+  }
+
+  /// Groups may be used at once, so each has a track. Its number is unique in the job.
+  int track_of(int rank, const signature& call) {
+    const std::string group(call.group.view());
+    const auto [found, is_new] = tracks_.try_emplace({rank, group}, 0);
+    if (is_new) {
+      found->second = (rank + 1) * 1000 + ++track_counts_[rank];
+      add_name("thread", rank, found->second, group.empty() ? "all ranks" : group);
+    }
+    return found->second;
+  }
+
+  void add_rank(int rank, const std::vector<recorded_call>& calls) {
+    add_name("process", rank, 0, text("rank ", rank));
+    for (const recorded_call& past : calls) {
+      const int track = track_of(rank, past.call);
+      const bool is_open = past.left == 0;
+      const std::int64_t begin = stamp(past.entered);
+      const std::int64_t end = std::max(begin, stamp(is_open ? now_ : past.left));
+      add("X", rank, track,
+          text("\"cat\":\"lockstep\",\"name\":", json_string(past.call.operation.view()),
+               ",\"ts\":", begin, ",\"dur\":", end - begin, ",\"args\":{\"rank\":", rank,
+               ",\"sequence\":", past.call.position.sequence, ",\"call\":",
+               json_string(past.call.describe()), ",\"ended\":", is_open ? "false" : "true",
+               past.awaited < 0 ? "" : text(",\"waited_for\":", past.awaited), "}"));
+      // An arrow from the moment at which the awaited rank came.
+      const auto came = entries_.find(key_of(past.awaited, past));
+      if (came == entries_.end() || stamp(came->second) <= begin || stamp(came->second) >= end)
+        continue;
+      const std::string arrow = text("\"cat\":\"lockstep\",\"name\":\"awaited\",\"id\":", ++arrows_,
+                                     ",\"ts\":", stamp(came->second));
+      add("s", past.awaited, track_of(past.awaited, past.call), arrow);
+      add("f", rank, track, arrow + ",\"bp\":\"e\"");
+    }
+  }
+
+  double now_ = now();
+  std::int64_t written_at_ = std::chrono::duration_cast<std::chrono::microseconds>(
+                                 std::chrono::system_clock::now().time_since_epoch())
+                                 .count();
+  std::map<int, std::vector<recorded_call>> records_;
+  std::map<key, double> entries_;
+  std::map<std::pair<int, std::string>, int> tracks_;
+  std::map<int, int> track_counts_;
+  std::int64_t arrows_ = 0;
+  std::string events_;
+};
+
+}  // namespace detail
+
+/// The last 256 calls of this rank and of those that share its memory, dead ones included, as JSON.
+/// It does not communicate, so it works after a failure, and from any thread.
+template <class = void>
+[[nodiscard]] std::string flight_trace(const communicator& comm) {
+  using namespace detail;
+  const auto& joined = access::internals(comm).joined;
+  const failure_notice* const notice = joined ? joined->member().link().first_report() : nullptr;
+  const std::string failure =
+      notice == nullptr
+          ? "null"
+          : json_string(text(notice->culprit < 0 ? "" : text("rank ", notice->culprit, " failed: "),
+                             notice->words.view()));
+  return text(R"({"otherData":{"format":"lockstep flight record","version":1,"failure":)", failure,
+              "},\n\"traceEvents\":[", joined ? trace_writer(joined->member()).events() : "",
+              "\n]}\n");
+}
+
+/// Writes `flight_trace` to a file, whole or not at all, so several ranks may name the same one.
+/// Throws `argument_error` if it cannot.
+template <class = void>
+void write_flight_trace(const communicator& comm, const std::string& path,
+                        call_site site = call_site::here()) {
+  using namespace detail;
+  const std::string json = flight_trace(comm);
+  const std::string draft =
+      text(path, ".", comm.members()[to_size(comm.rank())], "-", ::gettid(), ".tmp");
+  std::FILE* const file = std::fopen(draft.c_str(), "we");
+  bool is_written =
+      file != nullptr && std::fwrite(json.data(), 1, json.size(), file) == json.size();
+  is_written = file != nullptr && std::fclose(file) == 0 && is_written;
+  if (is_written && std::rename(draft.c_str(), path.c_str()) == 0) return;
+  const int code = errno;
+  static_cast<void>(std::remove(draft.c_str()));
+  context{"write_flight_trace", site}.refuse(
+      "path", text("\"", path, "\""),
+      text(std::generic_category().message(code),
+           ", so name a file in a folder that can be written"));
+}
+
+}  // namespace lockstep
