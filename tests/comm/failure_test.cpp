@@ -174,3 +174,26 @@ TEST_CASE("the body is called where it is, even one that cannot be copied") {
   ls::run_threads(3, body);
   CHECK(body.calls == 3);
 }
+
+TEST_CASE("a rank that has left is refused, and fails nobody") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::barrier(comm);
+    comm.leave();
+    comm.leave();
+    EXPECT_SAYS(thrown_by<ls::argument_error>([&] { ls::barrier(comm); }), "has left");
+    EXPECT(!comm.has_failed() && comm.size() == 2);
+  });
+}
+
+TEST_CASE("other threads can abort a rank that is waiting") {
+  const auto body = [](ls::communicator& comm) {
+    if (comm.rank() == 1) return wait_for_failure(comm);
+    const auto watchdog = [&] {
+      while (comm.flight_record().empty()) std::this_thread::yield();
+      comm.abort("out of time");
+    };
+    const std::jthread watchdogs[] = {std::jthread(watchdog), std::jthread(watchdog)};
+    ls::barrier(comm);
+  };
+  CHECK_REFUSED(ls::peer_failure, over_threads::run(2, body), "rank 0 failed", "out of time");
+}

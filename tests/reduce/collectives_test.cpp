@@ -2,6 +2,7 @@
 #include <cmath>
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <lockstep/reduce/send.hpp>
 
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
@@ -81,29 +82,6 @@ void check_random_collectives(ls::communicator& comm) {
   }
 }
 
-void check_random_lists(ls::communicator& comm) {
-  ls::cpu_executor exec;
-  dice common(comm.size());
-  dice own(100 + comm.rank());
-  for (int round = 0; round < 40; ++round) {
-    std::vector<shared_tensor> tensors;
-    std::vector<stored> mine;
-    std::vector<ls::any_view> list;
-    for (int64_t count = common.between(0, 15); count > 0; --count) {
-      tensors.emplace_back(common, comm.size(), common.one_in(100) ? 100'000 : 40);
-      list.push_back(mine.emplace_back(tensors.back().of(comm.rank(), own)).any());
-      if (common.one_in(5))
-        list.push_back(list[static_cast<std::size_t>(common.between(0, std::ssize(list) - 1))]);
-    }
-    const auto op = static_cast<ls::op>(common.between(0, 3));
-    ls::all_reduce_coalesced(exec, comm, list,
-                             {.op = op, .bucket_bytes = common.pick({0, 1, 200, 1 << 20})});
-    for (std::size_t i = 0; i < mine.size(); ++i) {
-      EXPECT(mine[i].read() == tensors[i].reduced(op) && mine[i].guards_are_intact());
-    }
-  }
-}
-
 template <class T>
 T reduce_one(ls::communicator& comm, T value, ls::op op) {
   ls::cpu_executor exec;
@@ -116,10 +94,6 @@ T reduce_one(ls::communicator& comm, T value, ls::op op) {
 TEST_CASE("all-reduce, all-gather and broadcast of any dtype, shape and layout") {
   for (const int ranks : {1, 2, 3, 5}) check_on_ranks(ranks, check_random_collectives);
   CHECK_NOTHROW(check_random_collectives(ls::local));
-}
-
-TEST_CASE("coalesced all-reduce of any list, with repeats, at any bucket size") {
-  for (const int ranks : {1, 2, 3}) check_on_ranks(ranks, check_random_lists);
 }
 
 TEST_CASE("the mean of equal integers is that integer, and otherwise truncates") {
@@ -197,6 +171,23 @@ TEST_CASE("bad arguments are refused by name") {
                 "out is int32");
   CHECK_REFUSED(ls::argument_error,
                 ls::all_gather(exec, ls::local, part(0, 3), {.out = part(1, 4)}), "overlaps");
+  CHECK_REFUSED(ls::shape_error,
+                ls::all_gather(exec, ls::local, values, {.out = other, .counts = {4, 1}}),
+                "counts is a list of 2", "1 ranks");
+  CHECK_REFUSED(ls::argument_error,
+                ls::scatter(exec, ls::local, values, {.out = other, .counts = {-1}}),
+                "counts is -1");
+  CHECK_REFUSED(ls::shape_error,
+                ls::reduce_scatter(exec, ls::local, values, {.out = other, .counts = {5}}),
+                "values is (flat=4)", "counts add up");
+  CHECK_REFUSED(ls::argument_error, ls::gather(exec, ls::local, values, {}), "out is missing");
+  CHECK_REFUSED(ls::argument_error, ls::all_to_all(exec, ls::local, values, {.out = values}),
+                "overlaps");
+  CHECK_REFUSED(ls::shape_error,
+                ls::all_to_all(exec, ls::local, values, {.out = other, .send_counts = {4}}),
+                "receive_counts is a list of 0");
+  CHECK_REFUSED(ls::argument_error, ls::send(exec, ls::local, values, {.to = 0}), "this rank");
+  CHECK_REFUSED(ls::argument_error, ls::receive(exec, ls::local, values, {.from = 1}), "from is 1");
   CHECK_FALSE(ls::local.has_failed());
 }
 
@@ -208,5 +199,62 @@ TEST_CASE_TEMPLATE("the mean of the lowest number is that number", T, ls::bf16, 
         2, flat_of<T>({limits::lowest(), 1.0 * comm.rank(), limits::infinity()}));
     ls::all_reduce_coalesced(exec, comm, buffers, {.op = ls::op::mean});
     EXPECT(values_of(buffers[1]) == numbers{limits::lowest(), 2, HUGE_VAL});
+  });
+}
+
+TEST_CASE("products wrap, and any value but zero is true") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    EXPECT(reduce_one(comm, std::uint16_t{65535}, ls::op::product) == 65535);
+    EXPECT(reduce_one(comm, std::int8_t{-100}, ls::op::product) == -64);
+    EXPECT(reduce_one(comm, ls::bf16(3), ls::op::product) == 27.0F);
+    EXPECT(reduce_one(comm, int64_t{1} << (40 + comm.rank()), ls::op::logical_and) == 1);
+    EXPECT(reduce_one(comm, comm.rank() == 1 ? NAN : -0.0F, ls::op::logical_or) == 1);
+    EXPECT(reduce_one(comm, comm.rank() == 1 ? -0.0 : 0.5, ls::op::logical_and) == 0);
+  });
+  CHECK(reduce_one(ls::local, -7, ls::op::logical_or) == 1);
+}
+
+TEST_CASE("floats are added in rank order, whole or in slices") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const float terms[] = {1e8F, -1e8F, 1};  // Any other order loses the 1.
+    for (const int count : {5, 100'003}) {
+      flat<> values(count);
+      std::ranges::fill(values, terms[comm.rank()]);
+      ls::all_reduce(exec, comm, values);
+      EXPECT(std::ranges::count(values, 1.0F) == count);
+    }
+  });
+}
+
+TEST_CASE("more than 2^31 elements" *
+          doctest::skip(std::getenv("LOCKSTEP_LARGE_TESTS") == nullptr)) {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    constexpr int64_t count = (int64_t{1} << 31) + 1003;
+    const int other = 1 - comm.rank();
+    flat<std::uint8_t> values(count);
+    const auto holds = [&](int body, int last) {
+      return values(count - 1) == last &&
+             std::count(values.begin(), values.end() - 1, body) == count - 1;
+    };
+    std::ranges::fill(values, 1 + comm.rank());
+    values(count - 1) = 10;
+    ls::all_reduce(exec, comm, values);
+    EXPECT(holds(3, 20));
+    flat<std::uint8_t> tail(3);
+    ls::all_reduce_coalesced(exec, comm, {values, tail}, {.bucket_bytes = 0});
+    EXPECT(holds(6, 40));
+    if (comm.rank() == 0) std::ranges::fill(values, 0);
+    ls::broadcast(exec, comm, values, {.root = 1});
+    EXPECT(holds(6, 40));
+    if (comm.rank() == 0) std::ranges::fill(values, 7);
+    comm.rank() == 0 ? ls::send(exec, comm, values, {.to = other})
+                     : ls::receive(exec, comm, values, {.from = other});
+    EXPECT(holds(7, 7));
+    const auto own = values.slice(ax::flat{}, comm.rank() == 0 ? 0 : count - 1, count - other);
+    ls::reduce_scatter(exec, comm, values, {.out = own, .counts = {count - 1, 1}});
+    ls::all_gather(exec, comm, own, {.out = values, .counts = {count - 1, 1}});
+    EXPECT(holds(14, 14));
   });
 }

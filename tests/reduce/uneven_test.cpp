@@ -1,5 +1,9 @@
 #include <algorithm>
+#include <lockstep/reduce/agreement.hpp>
+#include <lockstep/reduce/metrics.hpp>
+#include <lockstep/reduce/rebalance.hpp>
 #include <lockstep/reduce/uneven.hpp>
+#include <numeric>
 
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
@@ -98,5 +102,142 @@ TEST_CASE("an axis of the user's own needs no name") {
     ls::cpu_executor exec;
     const ls::tensor<int, head, tail> mine(1, 1 + comm.rank());
     EXPECT(ls::pad_to_common(exec, comm, mine, {.axis = tail{}}).extent(tail{}) == 2);
+  });
+}
+
+TEST_CASE("an any_view is padded and gathered into an any_tensor") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const auto mine = rows_for(comm.rank());
+    const auto elements = [](const ls::any_tensor& result) {
+      const auto* const first = static_cast<const int64_t*>(result.any().data());
+      return shape(first, first + result.any().size());
+    };
+    const auto all =
+        ls::gather_rows(exec, comm, ls::any_view(mine), {.pad_value = 9, .side = ls::side::left});
+    EXPECT(elements(all.rows) == shape{1, 2, 3, 9, 9, 4, 9, 9, 5});
+    const ls::any_tensor padded =
+        ls::pad_to_common(exec, comm, ls::any_view(mine), {.pad_value = 7});
+    EXPECT(elements(padded) ==
+           std::vector<shape>{
+               {1, 2, 3}, {}, {4, 7, 7, 5, 7, 7}}[static_cast<std::size_t>(comm.rank())]);
+  });
+}
+
+TEST_CASE("ranks agree on their steps, and those that run out get empty minibatches") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    const auto me = static_cast<std::size_t>(comm.rank());
+    const shape rows = {5, 0, 3};
+    EXPECT(ls::agree_on_steps(comm, rows[me]) == 5);
+    EXPECT(ls::agree_on_steps(comm, rows[me], {.rule = ls::steps_of::shortest}) == 0);
+    shape bounds;
+    for (const auto [begin, end] : ls::minibatches(comm, {.rows = rows[me], .size = 2}))
+      bounds.insert(bounds.end(), {begin, end});
+    EXPECT(bounds ==
+           std::vector<shape>{{0, 2, 2, 4, 4, 5}, {0, 0, 0, 0, 0, 0}, {0, 2, 2, 3, 3, 3}}[me]);
+    EXPECT(
+        ls::minibatches(comm, {.rows = 4 + me, .size = 2, .rule = ls::steps_of::shortest}).size() ==
+        2);
+    shape busy;
+    while (const int count = ls::count_ranks(comm, std::ssize(busy) < rows[me]))
+      busy.push_back(count);
+    EXPECT(busy == shape{2, 2, 2, 1, 1});
+  });
+  CHECK_REFUSED(ls::argument_error, ls::minibatches(ls::local, {.rows = 3, .size = 0}),
+                "size is 0");
+  CHECK_REFUSED(ls::argument_error, ls::agree_on_steps(ls::local, -1), "steps is -1");
+}
+
+TEST_CASE("a value that must be equal is shown for each rank") {
+  const auto check_differ = [](const ls::detail::comparable& usual,
+                               const ls::detail::comparable& odd, const char* words) {
+    check_on_ranks(3, [&](ls::communicator& comm) {
+      ls::require_equal(comm, {.name = "zero", .value = comm.rank() == 0 ? 0.0 : -0.0});
+      EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] {
+                    ls::require_equal(comm,
+                                      {.name = "seed", .value = comm.rank() == 1 ? odd : usual});
+                  }),
+                  "ranks 0, 2: ", "label=\"seed\"", words);
+    });
+  };
+  check_differ(UINT64_MAX, UINT64_MAX - 1, "rank 1: require_equal(18446744073709551614");
+  check_differ(0.1, 0.1F, "rank 1: require_equal(0.10000000149011612");
+  check_differ("llama", "qwen", "rank 1: require_equal(\"qwen\"");
+  check_differ(std::string(999, 'x') + "a", std::string(999, 'x') + "b", "text with digest");
+}
+
+TEST_CASE("metrics are reduced over the ranks that have them") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    const std::vector<std::vector<ls::metric>> given = {
+        {{.name = "loss", .value = 4, .weight = 1},
+         {"dropped", 2, ls::op::sum},
+         {"", -3, ls::op::max}},
+        {},
+        {{"dropped", 1, ls::op::sum},
+         {.name = "loss", .value = 1, .weight = 3},
+         {.name = "loss", .value = NAN, .weight = 0},
+         {.name = "unseen", .value = 5, .weight = 0},
+         {"", -5, ls::op::max},
+         {"kl", NAN, ls::op::min},
+         {"kl", 1, ls::op::min}}};
+    const auto all = ls::reduce_metrics(comm, given[static_cast<std::size_t>(comm.rank())]);
+    EXPECT(all.size() == 5 && all.at("dropped").value == 3 && all.at("").value == -3);
+    EXPECT(all.at("loss").value == 1.75 && all.at("loss").weight == 4 && all.at("loss").ranks == 2);
+    EXPECT(all.at("unseen").value == 0 && std::isnan(all.at("kl").value));
+    EXPECT(ls::reduce_metrics(comm, {}).empty());
+    EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] {
+                  static_cast<void>(ls::reduce_metrics(
+                      comm, {{"kl", 1, comm.rank() == 2 ? ls::op::max : ls::op::mean}}));
+                }),
+                "\"kl\"", "rank 0: mean", "rank 2: max");
+  });
+  CHECK_REFUSED(ls::argument_error, ls::reduce_metrics(ls::local, {{"a", 1, ls::op::product}}),
+                "\"a\" is product");
+  CHECK_REFUSED(ls::argument_error, ls::reduce_metrics(ls::local, {{"a", 1, ls::op::mean, -1}}),
+                "weight of \"a\" is -1");
+}
+
+TEST_CASE("rows are evened out by count in their order, and results come back") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const auto me = static_cast<std::size_t>(comm.rank());
+    const std::vector<numbers> before = {{}, {0, 1, 2, 3, 4, 5}, {6}};
+    const std::vector<numbers> after = {{0, 1, 2}, {3, 4}, {5, 6}};
+    const auto mine = flat_of<int>(before[me]);
+    const ls::row_plan plan = ls::balance_by_count(comm, mine.size());
+    EXPECT(values_of(ls::rebalance_rows(exec, comm, mine, {plan})) == after[me]);
+    EXPECT(values_of(plan.origins()) == after[me]);
+    EXPECT(values_of(ls::restore_rows(exec, comm, flat_of<ls::bf16>(after[me]), {plan})) ==
+           before[me]);
+    EXPECT(ls::rebalance_rows(exec, comm, flat<>(0), {ls::balance_by_count(comm, 0)}).empty());
+  });
+  ls::cpu_executor exec;
+  CHECK_REFUSED(
+      ls::shape_error,
+      ls::rebalance_rows(exec, ls::local, flat<>(3), {ls::balance_by_count(ls::local, 2)}),
+      "(flat=3)", "make the plan for these rows");
+  CHECK_REFUSED(ls::argument_error, ls::balance_by_tokens(ls::local, {3, -1}), "tokens[1] is -1");
+}
+
+TEST_CASE("rows are evened out by tokens, with counts that differ by at most one") {
+  check_on_ranks(4, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    dice own(comm.rank());
+    for (int round = 0; round < 20; ++round) {
+      // Rank 0 has the most rows, and the longest.
+      const auto tokens = flat_of<int64_t>(
+          own.values(own.between(0, 40 >> comm.rank()), 0, 1000 >> comm.rank(), ls::dtype::i64));
+      const ls::row_plan plan = ls::balance_by_tokens(comm, tokens);
+      const auto moved = ls::rebalance_rows(exec, comm, tokens, {plan});
+      EXPECT(values_of(ls::restore_rows(exec, comm, moved, {plan})) == values_of(tokens));
+      const auto spread = [&](int64_t mine) {
+        return ls::agree_on_steps(comm, mine) -
+               ls::agree_on_steps(comm, mine, {.rule = ls::steps_of::shortest});
+      };
+      const int64_t longest =
+          ls::agree_on_steps(comm, tokens.empty() ? 0 : std::ranges::max(tokens));
+      EXPECT(spread(plan.rows()) <= 1 &&
+             spread(std::accumulate(moved.begin(), moved.end(), int64_t{0})) <= longest);
+    }
   });
 }

@@ -1,0 +1,216 @@
+// A group's rounds over MPI: one message from each rank to each other, which starts with a digest.
+//
+// MPI's own collectives are not used. They cannot be cancelled, do not say who is missing, and
+// leave the order of a sum open. All messages pass through memory that we own, and every receive
+// has room for the longest, so ranks that disagree about a size cannot overrun anything.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/mpi/link.hpp"
+#include "lockstep/comm/round_transport.hpp"
+#include "lockstep/core/aligned_memory.hpp"
+
+namespace lockstep::detail {
+
+class mpi_rounds final : public round_transport {
+ public:
+  struct address {
+    int rank;  ///< In the job.
+    int tag;   ///< For the group's rounds; the next is for those of a pair.
+  };
+
+  mpi_rounds(const context& call, std::shared_ptr<mpi_link> link,
+             const std::vector<address>& members, int rank, std::int64_t channel)
+      : round_transport(rank, static_cast<int>(members.size()),
+                        capacities_for(std::ssize(members))),
+        link_(std::move(link)),
+        channel_(channel),
+        memory_(call, 2 * std::ssize(members) * (header_room + limits().to_all)) {
+    for (const address& member : members) lines_.push_back({member});
+  }
+
+  mpi_rounds(const mpi_rounds&) = delete;
+  mpi_rounds& operator=(const mpi_rounds&) = delete;
+
+  ~mpi_rounds() override {
+    if (!mpi_is_running()) return;
+    bool is_idle = true;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer == rank()) continue;
+      line& theirs = line_to(peer);
+      is_idle = give_up(theirs.receiving, true) && is_idle;
+      is_idle = give_up(theirs.sending, false) && is_idle;
+      link_->say_farewell(theirs.to.rank, {channel_, group_rounds_, theirs.pair_rounds});
+    }
+    link_->flush();
+    if (!is_idle) never_free(std::move(memory_));
+  }
+
+  static transport make(const context& call, const std::shared_ptr<mpi_link>& link,
+                        const std::vector<address>& members, int rank, std::int64_t channel) {
+    const auto rounds = std::make_shared<mpi_rounds>(call, link, members, rank, channel);
+    const auto split = [link](const collective& step, const subgroup& part) {
+      const std::vector<address> all =
+          step.share(address{link->rank(), link->new_tags(step.call())});
+      std::vector<address> ours;
+      ours.reserve(part.members.size());
+      for (const int member : part.members) ours.push_back(all[to_size(member)]);
+      return make(step.call(), link, ours, part.rank, part.channel);
+    };
+    return {rank, rounds->size(), link, rounds, rounds, {}, split, link->allows_threads(), "MPI"};
+  }
+
+  void announce(const signature& mine, int partner) override {
+    link_->note_thread();
+    mine_ = &mine;
+    partner_ = partner;
+    seen_ = {};
+    has_shown_ = false;
+    began_ = 0;
+    ++(partner == everyone ? group_rounds_ : line_to(partner).pair_rounds);
+    const int tag_offset = partner == everyone ? 0 : 1;
+    const std::int64_t common_bytes = std::exchange(line_to(rank()).bytes_out, 0);
+    if (common_bytes > 0) write_digest(rank());
+    for_each_in_round([&](int peer, line& theirs) {
+      const std::int64_t bytes = common_bytes + std::exchange(theirs.bytes_out, 0);
+      if (common_bytes == 0) write_digest(peer);
+      check_mpi(MPI_Isend(out_of(common_bytes > 0 ? rank() : peer) - digest_bytes,
+                          static_cast<int>(digest_bytes + bytes), MPI_BYTE, theirs.to.rank,
+                          theirs.to.tag + tag_offset, link_->comm(), &theirs.sending),
+                "MPI_Isend");
+      check_mpi(
+          MPI_Irecv(in_from(peer) - digest_bytes, static_cast<int>(digest_bytes + limits().to_all),
+                    MPI_BYTE, theirs.to.rank, line_to(rank()).to.tag + tag_offset, link_->comm(),
+                    &theirs.receiving),
+          "MPI_Irecv");
+    });
+  }
+
+  attendance await(double seconds) override {
+    constexpr int quick_polls = 256;
+    for (int polls = began_ == 0 ? quick_polls : 1; polls > 0 && !advance();) --polls;
+    if (seen_.complete) return seen_;
+    if (began_ == 0) began_ = now();
+    for (const double until = now() + seconds; now() < until && !advance();) {
+      link_->poll();
+      if (seen_.dissent || link_->first_report() != nullptr) return back_off(1e-3), seen_;
+      back_off(now() - began_);
+    }
+    return seen_;
+  }
+
+  [[nodiscard]] std::vector<absentee> absent() override {
+    std::vector<absentee> missing;
+    for_each_in_round([&](int peer, const line& theirs) {
+      // A rank that has announced the round but does not take our message holds us up just as much.
+      if (theirs.receiving == MPI_REQUEST_NULL &&
+          (theirs.sending == MPI_REQUEST_NULL || seen_.dissent))
+        return;
+      const auto farewell = link_->farewell_of(theirs.to.rank, channel_);
+      const bool has_left =
+          farewell && (partner_ == everyone ? farewell->group_rounds < group_rounds_
+                                            : farewell->pair_rounds < theirs.pair_rounds);
+      missing.push_back({peer, has_left ? presence::left : presence::alive});
+    });
+    return missing;
+  }
+
+  [[nodiscard]] std::optional<signature> last_call(int peer) override {
+    return link_->last_call(line_to(peer).to.rank);
+  }
+
+ private:
+  struct line {
+    address to;
+    std::int64_t pair_rounds = 0;
+    std::int64_t bytes_out = 0;  ///< This rank's own line has those for everyone.
+    MPI_Request sending = MPI_REQUEST_NULL;
+    MPI_Request receiving = MPI_REQUEST_NULL;
+  };
+
+  static constexpr std::int64_t digest_bytes = sizeof(signature::whole_digest);
+  static constexpr std::int64_t header_room = 64;  // Keeps the payload on a cache line.
+
+  /// About 8 MiB each way for the whole group.
+  static capacities capacities_for(std::int64_t ranks) noexcept {
+    const std::int64_t each =
+        std::clamp<std::int64_t>((8 << 20) / ranks / 64 * 64, 4 << 10, 256 << 10);
+    return {each, each, each};
+  }
+
+  [[nodiscard]] line& line_to(int peer) noexcept { return lines_[to_size(peer)]; }
+
+  [[nodiscard]] std::byte* out_of(int peer) const noexcept {
+    return memory_.data() + peer * (header_room + limits().to_all) + header_room;
+  }
+  [[nodiscard]] std::byte* in_from(int peer) const noexcept { return out_of(size() + peer); }
+
+  void write_digest(int peer) const noexcept {
+    std::memcpy(out_of(peer) - digest_bytes, &mine_->whole_digest, digest_bytes);
+  }
+
+  std::byte* outbox(audience /*kind*/, int peer, std::int64_t bytes) override {
+    const int place = peer == everyone ? rank() : peer;
+    line_to(place).bytes_out = bytes;
+    return out_of(place);
+  }
+
+  const std::byte* inbox(audience /*kind*/, int peer, std::int64_t /*bytes*/) override {
+    return in_from(peer);
+  }
+
+  /// Each rank starts with its neighbour, so that they do not all write to rank 0 first.
+  template <class Body>
+  void for_each_in_round(const Body& body) {
+    if (partner_ != everyone) return body(partner_, line_to(partner_));
+    for (int step = 1; step < size(); ++step) {
+      const int peer = rank() + step < size() ? rank() + step : rank() + step - size();
+      body(peer, line_to(peer));
+    }
+  }
+
+  /// Looks at every request once, and says whether the round is over. After a dissent the sends do
+  /// not count, since the buffers will not be used again.
+  bool advance() {
+    bool has_all = true;
+    bool has_sent = true;
+    for_each_in_round([&](int peer, line& theirs) {
+      if (theirs.receiving != MPI_REQUEST_NULL) {
+        if (!is_complete(theirs.receiving)) {
+          has_all = false;
+          seen_.straggler = peer;
+        } else if (std::memcmp(in_from(peer) - digest_bytes, &mine_->whole_digest, digest_bytes) !=
+                   0) {
+          seen_.dissent = true;
+        }
+      }
+      has_sent = is_complete(theirs.sending) && has_sent;
+    });
+    if (seen_.dissent && !std::exchange(has_shown_, true)) {
+      for_each_in_round([&](int, const line& theirs) { link_->show(theirs.to.rank, *mine_); });
+    }
+    return seen_.complete = has_all && (has_sent || seen_.dissent);
+  }
+
+  std::shared_ptr<mpi_link> link_;
+  std::int64_t channel_;
+  aligned_memory memory_;
+  std::vector<line> lines_;
+  std::int64_t group_rounds_ = 0;
+  // The round in progress.
+  const signature* mine_ = nullptr;
+  int partner_ = everyone;
+  attendance seen_;
+  bool has_shown_ = false;
+  double began_ = 0;  // 0 until the quick polls are spent.
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,35 @@
+# Reads the trace of record_test.cpp: rank 1 is late for a barrier, and then dies.
+file(READ flight_trace.json trace)
+
+function(expect wanted)
+  string(JSON found GET "${trace}" ${ARGN})
+  if(NOT found MATCHES "${wanted}")
+    message(FATAL_ERROR "${ARGN} is '${found}', which does not match '${wanted}'")
+  endif()
+endfunction()
+
+expect("^1$" otherData version)
+expect("^rank 1 failed: .*signal 9" otherData failure)
+
+string(JSON count LENGTH "${trace}" traceEvents)
+math(EXPR last "${count} - 1")
+set(outline "")
+foreach(at RANGE ${last})
+  string(JSON phase GET "${trace}" traceEvents ${at} ph)
+  string(JSON process GET "${trace}" traceEvents ${at} pid)
+  if(NOT phase STREQUAL "M")
+    list(APPEND outline ${phase}${process})
+    set(${phase}${process}_places ${${phase}${process}_places} ${at})
+  endif()
+endforeach()
+# Rank 0's first call, an arrow to it from rank 1, its second call, and rank 1's only call.
+if(NOT outline STREQUAL "X1;s2;f1;X1;X2")
+  message(FATAL_ERROR "the events are ${outline}")
+endif()
+
+list(GET X1_places 0 waiting)
+expect("^1$" traceEvents ${waiting} args waited_for)
+expect("^[0-9][0-9][0-9][0-9][0-9]+$" traceEvents ${waiting} dur)
+expect("^barrier\\(label=\"a \"b\" \\\\ \t é �\"\\) at record_test.cpp:" traceEvents ${waiting} args call)
+string(JSON came GET "${trace}" traceEvents ${X2_places} ts)
+expect("^${came}$" traceEvents ${s2_places} ts)

@@ -1,0 +1,99 @@
+// Run under mpirun. With no argument, or "threads" for MPI_THREAD_MULTIPLE: the conformance suite
+// and a soak. With "kill" or "stop": the last rank does that, and the others print what they are
+// told.
+#include <csignal>
+#include <cstdio>
+#include <lockstep/mpi.hpp>
+
+#include "comm/scenario.hpp"
+
+namespace {
+
+using ls::detail::text;
+
+int rank = 0;
+int ranks = 0;
+int failures = 0;
+
+/// The program's own traffic goes on beside lockstep's, and keeps the checks apart.
+void conclude(std::string_view name, const std::string& complaint) {
+  if (!complaint.empty())
+    std::puts(text("FAILED on rank ", rank, ": ", name, ": ", complaint).c_str());
+  int failed = complaint.empty() ? 0 : 1;
+  MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+  failures += failed;
+}
+
+template <class Body>
+std::string complaint_of(const Body& body) {
+  try {
+    body();
+    return "";
+  } catch (const std::exception& cause) {
+    return cause.what();
+  }
+}
+
+void conform() {
+  for (const named_check& check : cpu_checks()) {
+    if (ranks < check.least_ranks) continue;
+    conclude(check.name, complaint_of([&] {
+               ls::communicator comm = ls::mpi::connect(MPI_COMM_WORLD, check.options);
+               check.run(comm);
+             }));
+  }
+}
+
+void soak(int runs) {
+  for (int seed = 0; seed < runs && ranks > 1; ++seed) {
+    const scenario plan = scenario::random(seed, start::mpi, ranks);
+    rank_log log = {};
+    complaint_of([&] {
+      ls::mpi::run(
+          MPI_COMM_WORLD, [&](ls::communicator& comm) { perform(plan, comm, log); },
+          plan.options());
+    });
+    conclude(plan.describe(), log.has_passed ? "" : text("got: ", log.complaint));
+  }
+}
+
+void expect_refusal(std::string_view name, const std::string& said, std::string_view words) {
+  conclude(name, said.find(words) == std::string::npos ? "it said: " + said : "");
+}
+
+void suffer(int signal) {
+  std::puts(complaint_of([&] {
+              ls::communicator comm =
+                  ls::mpi::connect(MPI_COMM_WORLD, {.timeout = signal == SIGSTOP ? 1 : 20});
+              check_all_reduce(comm, 100);
+              if (rank == ranks - 1) std::raise(signal);
+              check_all_reduce(comm, 100'000);
+            }).c_str());
+  std::fflush(stdout);
+  MPI_Abort(MPI_COMM_WORLD, 3);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string too_soon =
+      complaint_of([] { static_cast<void>(ls::mpi::connect(MPI_COMM_WORLD)); });
+  const std::string_view mode = argc > 1 ? argv[1] : "";
+  int level = 0;
+  MPI_Init_thread(&argc, &argv, mode == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
+                  &level);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  if (mode == "kill" || mode == "stop") suffer(mode == "kill" ? SIGKILL : SIGSTOP);
+
+  expect_refusal("before MPI_Init", too_soon, "MPI is not running");
+  expect_refusal("a null communicator",
+                 complaint_of([] { static_cast<void>(ls::mpi::connect(MPI_COMM_NULL)); }),
+                 "MPI_COMM_NULL");
+  conform();
+  soak(ls::detail::read_number({"soak", {}}, "LOCKSTEP_SOAK_RUNS", 0, 10'000).value_or(22));
+  const ls::communicator outlives_mpi = ls::mpi::connect(MPI_COMM_WORLD);
+  if (rank == 0) std::puts(text(failures, " checks failed on ", ranks, " ranks").c_str());
+  MPI_Finalize();
+  return failures == 0 ? 0 : 1;
+}

@@ -1,0 +1,108 @@
+// What a reader is left with after a fault: the message, and the trace.
+#include <csignal>
+#include <filesystem>
+#include <lockstep/comm/flight_trace.hpp>
+#include <lockstep/comm/split.hpp>
+#include <lockstep/reduce/agreement.hpp>
+#include <lockstep/reduce/uneven.hpp>
+#include <lockstep/rl/whiten.hpp>
+
+#include "support/transports.hpp"
+
+namespace {
+
+/// Whitens each minibatch of two rows, and then gathers the scores.
+void train(ls::communicator& comm, int64_t rows, const std::vector<ls::row_range>& minibatches) {
+  ls::cpu_executor exec;
+  per_token<> advantages(rows, 4);
+  const auto scope = comm.scope("rollout", 3);
+  for (const ls::row_range range : minibatches) {
+    const auto part = advantages.slice(ax::batch{}, range.begin, range.end);
+    ls::whiten(exec, comm, {.values = part, .mask = ls::no_mask, .out = part}, {"train.cpp", 42});
+  }
+  static_cast<void>(ls::gather_rows(exec, comm, flat<>(rows), {}, {"train.cpp", 57}));
+}
+
+}  // namespace
+
+TEST_CASE("a rank that drops its empty responses is told what happened, and what to use") {
+  for (const int64_t kept : {2, 6}) {
+    check_on_ranks(3, [&](ls::communicator& comm) {
+      const int64_t rows = comm.rank() == 2 ? kept : 4;
+      std::vector<ls::row_range> own;
+      for (int64_t row = 0; row < rows; row += 2) own.push_back({row, row + 2});
+      const std::string whitens = "whiten at train.cpp:42, in rollout 3";
+      const std::string gathers = "gather_rows(f32 [*]) at train.cpp:57, in rollout 3";
+      EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] { train(comm, rows, own); }),
+                  "\n  ranks 0-1: " + (kept == 2 ? whitens : gathers),
+                  "\n  rank 2: " + (kept == 2 ? gathers : whitens),
+                  "the last calls that matched:\n    #1 " + whitens, "lockstep::minibatches");
+    });
+    check_on_ranks(3, [&](ls::communicator& comm) {
+      const int64_t rows = comm.rank() == 2 ? kept : 4;
+      train(comm, rows, ls::minibatches(comm, {.rows = rows, .size = 2}));
+    });
+  }
+}
+
+TEST_CASE("among many ranks that all differ, the message stays short and shows the odd ones") {
+  over_threads::run(24, [](ls::communicator& comm) {
+    const auto mismatch = thrown_by<ls::collective_mismatch>([&] {
+      ls::require_equal(comm, {.name = "step", .value = comm.rank() < 12 ? 0 : comm.rank()});
+    });
+    EXPECT(std::ranges::count(std::string_view(mismatch.what()), '\n') < 24);
+    // A busy machine may keep some ranks from coming in time.
+    if (std::ranges::count(mismatch.calls, "") > 0) return;
+    EXPECT_SAYS(mismatch, "ranks 0-11: require_equal(0, label=\"step\")",
+                "rank 12: ", "5 more that differ");
+  });
+}
+
+TEST_CASE("a timeout follows the waits to the rank that holds all up") {
+  check_on_ranks(3,
+                 [](ls::communicator& comm) {
+                   ls::communicator pair =
+                       ls::split(comm, {.color = comm.rank() == 0, .name = "pair"});
+                   while (comm.rank() == 2 && !comm.has_failed())
+                     std::this_thread::sleep_for(std::chrono::milliseconds(1));
+                   const auto late = thrown_by<ls::timeout_error>([&] {
+                     if (comm.rank() == 1)
+                       std::this_thread::sleep_for(std::chrono::milliseconds(300));
+                     ls::barrier(comm.rank() == 0 ? comm : pair);
+                   });
+                   EXPECT_SAYS(late, "rank 1 itself waits for rank 2 in #1 barrier",
+                               "among group \"pair\"", "rank 2 last entered #1 split");
+                 },
+                 {.timeout = 1.5});
+}
+
+TEST_CASE("ranks that use two groups from two threads are in no deadlock") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::communicator twin = ls::split(comm, {.color = 0});
+    const auto meet = [](ls::communicator& group, bool is_late) {
+      if (is_late) std::this_thread::sleep_for(std::chrono::milliseconds(400));
+      ls::barrier(group);
+    };
+    const std::jthread other([&] { meet(twin, comm.rank() == 0); });
+    meet(comm, comm.rank() == 1);
+  });
+}
+
+TEST_CASE("a survivor writes the trace of a rank that was late and then died") {
+  std::filesystem::remove("flight_trace.json");
+  const auto body = [](ls::communicator& comm) {
+    while (comm.rank() == 1 && ls::flight_trace(comm).find("barrier") == std::string::npos) {
+    }
+    if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    ls::barrier(comm, {.label = "a \"b\" \\ \t \xc3\xa9 \xc3"});
+    while (comm.rank() == 1) {
+      if (ls::flight_trace(comm).find("\"sequence\":2") != std::string::npos) std::raise(SIGKILL);
+    }
+    thrown_by<ls::peer_failure>([&] { ls::barrier(comm); });
+    ls::write_flight_trace(comm, "flight_trace.json");
+  };
+  CHECK_THROWS_AS(over_processes::run(2, body), ls::peer_failure);
+  CHECK(std::filesystem::exists("flight_trace.json"));
+  CHECK_REFUSED(ls::argument_error, ls::write_flight_trace(ls::local, "no such folder/trace.json"),
+                "no such folder/trace.json", "No such file");
+}

@@ -1,0 +1,227 @@
+#include "comm/scenario.hpp"
+
+#include <sys/mman.h>
+
+#include <csignal>
+#include <cstdio>
+#include <ctime>
+#include <lockstep/comm/board.hpp>
+#include <lockstep/conformance.hpp>
+
+using namespace ls::detail;
+
+namespace {
+
+constexpr std::string_view fault_names[] = {
+    "other call", "other count",      "other dtype",        "other reduction",
+    "other root", "other label",      "skipped call",       "opposite orders",
+    "no fault",   "exception",        "early return",       "exit",
+    "kill",       "kill in transfer", "kill at any moment", "stop"};
+
+constexpr const char* victims_reason = "the reward model is down";
+
+/// One rank's walk through the program.
+class player {
+ public:
+  player(const scenario& plan, ls::communicator& comm, rank_log& log)
+      : plan_(plan), world_(comm), log_(log) {}
+
+  void play() {
+    if (is_victim_ && plan_.kind == fault::kill_at_any_moment) arm_timer();
+    const int me = world_.rank();
+    groups_.push_back(ls::split(world_, {.color = me % 2, .key = -me}));
+    groups_.push_back(ls::split(world_, {.color = 2 * me / plan_.ranks}));
+    const std::int64_t calls = 1 + draw(12, plan_.seed, 40);
+    const std::int64_t faulty = draw(calls, plan_.seed, 41);
+    for (std::int64_t step = 0; step < calls; ++step) {
+      const std::string label = text("step ", step);
+      ls::communicator& group = group_for(step, step == faulty);
+      trial next = trial::random(draw(INT32_MAX, plan_.seed, step, group.members().front()),
+                                 group.size(), draw(24, plan_.seed, step, 42) == 0 ? 40'000 : 40);
+      next.label = label;
+      if (step != faulty || !holds_victim(group)) {
+        run_trial(exec_, group, next);
+      } else if (!go_wrong(group, next)) {
+        return;
+      }
+    }
+    while (is_victim_ && plan_.kind == fault::kill_at_any_moment) ::pause();
+    ls::barrier(world_, {.label = "end"});
+  }
+
+ private:
+  [[nodiscard]] bool holds_victim(const ls::communicator& group) const {
+    return std::ranges::count(group.members(), plan_.victim()) > 0;
+  }
+
+  /// From four ranks up, every group has someone to disagree with.
+  ls::communicator& group_for(std::int64_t step, bool is_faulty) {
+    const std::int64_t which = draw(4, plan_.seed, step, 43);
+    return which >= 2 || (is_faulty && plan_.ranks < 4) ? world_ : groups_[to_size(which)];
+  }
+
+  void arm_timer() {
+    const long nanoseconds = 1 + draw(3'000'000, plan_.seed, 44);
+    sigevent event = {};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = SIGKILL;
+    timer_t timer = {};
+    const itimerspec when = {{}, {0, nanoseconds}};
+    log_.fault_at = now() + 1e-9 * static_cast<double>(nanoseconds);
+    expect(::timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 &&
+               ::timer_settime(timer, 0, &when, nullptr) == 0,
+           "no timer");
+  }
+
+  /// The victim's operand ends in a page that kills it, several pieces in.
+  void die_in_transfer(ls::communicator& group) {
+    constexpr std::size_t bytes = 2 << 20;
+    constexpr std::size_t hole = 64 << 10;
+    const mapping memory = map_shared({"test", {}}, bytes);
+    if (is_victim_) {
+      std::signal(SIGSEGV, [](int) { std::raise(SIGKILL); });
+      ::mprotect(static_cast<char*>(memory.get()) + bytes - hole, hole, PROT_NONE);
+    }
+    ls::all_reduce(exec_, group,
+                   ls::view<float, ls::axis::flat>(static_cast<float*>(memory.get()), bytes / 4));
+    expect(false, "a transfer that was cut short was returned as good");
+  }
+
+  /// A kind of call that has what the fault changes.
+  [[nodiscard]] call_kind fitting_kind(call_kind drawn) const {
+    constexpr call_kind rooted[] = {call_kind::reduce, call_kind::broadcast,
+                                    call_kind::broadcast_coalesced, call_kind::gather,
+                                    call_kind::scatter};
+    const int number = static_cast<int>(drawn);
+    if (plan_.kind == fault::other_root) return rooted[number % 5];
+    if (plan_.kind == fault::other_reduction) return static_cast<call_kind>(1 + number % 5);
+    const bool needs_operand = plan_.kind == fault::other_count || plan_.kind == fault::other_dtype;
+    return drawn == call_kind::send || (needs_operand && drawn == call_kind::barrier)
+               ? call_kind::all_reduce
+               : drawn;
+  }
+
+  /// False if this rank is to return.
+  bool go_wrong(ls::communicator& group, trial next) {
+    next.kind = fitting_kind(next.kind);
+    const auto another = []<class Kind>(Kind value, Kind last) {
+      return static_cast<Kind>((static_cast<int>(value) + 1) % (static_cast<int>(last) + 1));
+    };
+    if (plan_.kind != fault::kill_at_any_moment && (is_victim_ || plan_.kind < fault::none))
+      log_.fault_at = now();
+    if (plan_.kind == fault::opposite_orders) {
+      ls::communicator twin = ls::split(group, {.color = 0, .name = "twin"});
+      run_trial(exec_, is_victim_ ? twin : group, next);
+      expect(false, "ranks in different groups met");
+    }
+    if (plan_.kind == fault::kill_in_transfer) die_in_transfer(group);
+    switch (is_victim_ ? plan_.kind : fault::none) {
+      case fault::other_call: next.kind = another(next.kind, call_kind::rebalance_rows); break;
+      case fault::other_count: ++next.width; break;
+      case fault::other_dtype: next.type = another(next.type, ls::dtype::f64); break;
+      case fault::other_reduction: next.how = another(next.how, ls::op::logical_or); break;
+      case fault::other_root: next.root = another(next.root, group.size() - 1); break;
+      case fault::other_label: next.label = "another"; break;
+      case fault::skipped_call: return true;
+      case fault::exception: throw std::runtime_error(victims_reason);
+      case fault::early_return: return false;
+      case fault::exit: ::_exit(0);
+      case fault::kill: std::raise(SIGKILL); break;
+      case fault::stop: std::raise(SIGSTOP); break;
+      default: break;
+    }
+    run_trial(exec_, group, next);
+    expect(plan_.kind >= fault::none, "a call that differed returned");
+    return true;
+  }
+
+  const scenario& plan_;
+  ls::communicator& world_;
+  rank_log& log_;
+  ls::cpu_executor exec_{{.threads = 1}};
+  bool is_victim_ = world_.rank() == plan_.victim();
+  std::vector<ls::communicator> groups_;
+};
+
+std::string_view expected_cause(const scenario& plan) {
+  if (plan.kind == fault::exception) return victims_reason;
+  if (plan.kind == fault::early_return) return "it finished";
+  if (plan.way == start::launched) return "its process ended";
+  return plan.kind == fault::exit ? "exited with status 0" : "killed by signal 9";
+}
+
+bool names_the_cause(const scenario& plan, const ls::error& thrown) {
+  const std::string message = thrown.what();
+  const auto says = [&](std::string_view words) {
+    return message.find(words) != std::string::npos;
+  };
+  const std::string victim = text("rank ", plan.victim());
+  if (plan.kind < fault::none) {
+    return dynamic_cast<const ls::collective_mismatch*>(&thrown) != nullptr &&
+           (says(victim + ": ") || says(victim + " waits for"));
+  }
+  if (plan.kind == fault::stop) {
+    return dynamic_cast<const ls::timeout_error*>(&thrown) != nullptr &&
+           says(victim + " last entered");
+  }
+  const auto* const failure = dynamic_cast<const ls::peer_failure*>(&thrown);
+  return plan.kind != fault::none && failure != nullptr && failure->rank == plan.victim() &&
+         says(expected_cause(plan));
+}
+
+}  // namespace
+
+scenario scenario::random(std::int64_t seed, start way, int ranks) {
+  const bool has_processes = way == start::forked || way == start::launched;
+  const int faults = has_processes ? fault_count : static_cast<int>(fault::exit);
+  return {seed, way, ranks, static_cast<fault>(draw(faults, seed, 30))};
+}
+
+int scenario::victim() const { return static_cast<int>(draw(ranks, seed, 31)); }
+
+ls::communicator_options scenario::options() const {
+  return {.timeout = kind == fault::stop ? 1 : 25};
+}
+
+std::string scenario::describe() const {
+  constexpr std::string_view ways[] = {"threads", "forked", "launched", "MPI"};
+  return text("seed ", seed, ": ", ranks, " ranks, ", ways[static_cast<int>(way)], ", ",
+              fault_names[static_cast<int>(kind)], " on rank ", victim());
+}
+
+void perform(const scenario& plan, ls::communicator& comm, rank_log& log) {
+  const auto complain = [&](const char* words) {
+    std::snprintf(log.complaint, sizeof log.complaint, "%s", words);
+  };
+  const bool is_victim = comm.rank() == plan.victim();
+  try {
+    player(plan, comm, log).play();
+    log.has_passed = plan.kind == fault::none || (is_victim && plan.kind == fault::early_return);
+    complain("the fault went unnoticed");
+  } catch (const ls::error& thrown) {
+    log.error_at = now();
+    complain(thrown.what());
+    log.has_passed = names_the_cause(plan, thrown);
+  } catch (const std::exception& thrown) {
+    complain(thrown.what());
+    log.has_passed = is_victim && thrown.what() == std::string_view(victims_reason);
+    throw;
+  }
+}
+
+std::vector<named_check> cpu_checks() {
+  std::vector<named_check> checks;
+  for (const auto& check : ls::conformance_checks()) {
+    checks.push_back(
+        {check.name, check.needs.ranks, check.options, [run = check.run](ls::communicator& comm) {
+           ls::cpu_executor exec({.threads = 1});
+           run(exec, comm);
+         }});
+  }
+  return checks;
+}
+
+void check_all_reduce(ls::communicator& comm, std::int64_t count) {
+  ls::cpu_executor exec({.threads = 1});
+  run_trial(exec, comm, {.type = ls::dtype::i64, .rows = 1, .width = count});
+}

@@ -1,0 +1,156 @@
+// The conformance suite, the fault matrix and the soak, on threads and on real processes.
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+
+#include <filesystem>
+#include <lockstep/core/environment.hpp>
+
+#include "comm/jobs.hpp"
+
+using ls::detail::text;
+
+namespace {
+
+bool all_succeed(std::vector<child_process> children) {
+  return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
+}
+
+void reduce_a_while(ls::communicator& comm) {
+  for (int round = 0; round < 20; ++round) check_all_reduce(comm, 1000 + round);
+}
+
+/// Gives this process mounts of its own.
+bool isolates_mounts() {
+  return ::unshare(CLONE_NEWNS) == 0 &&
+         ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
+}
+
+bool can_isolate_mounts() {
+  return child_process([] { ::_exit(isolates_mounts() ? 0 : 1); }).succeeds();
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("conformance", Transport, over_threads, over_processes) {
+  for (const int ranks : {1, 2, 3, 8}) {
+    for (const named_check& check : cpu_checks()) {
+      if (ranks < check.least_ranks) continue;
+      INFO(text(check.name, ", on ", ranks, " ranks"));
+      bool has_returned = false;
+      try {
+        Transport::run(ranks, check.run, check.options);
+        has_returned = true;
+      } catch (const ls::peer_failure& failure) {
+        // A run function throws a rank's abort on, which is just what these checks make.
+        has_returned = check.name.starts_with("an abort") && failure.rank == ranks - 1;
+        if (!has_returned) throw;
+      }
+      CHECK(has_returned);
+    }
+  }
+}
+
+TEST_CASE("faults: every survivor names the rank and the cause") {
+  for (const int ranks : {2, 3, 8}) {
+    for (int kind = 0; kind < fault_count; ++kind) {
+      for (const start way : {start::forked, start::launched}) {
+        CHECK(play({100 * ranks + kind, way, ranks, static_cast<fault>(kind)}).complaints ==
+              std::string());
+      }
+    }
+  }
+}
+
+TEST_CASE("soak: random programs with one random fault") {
+  const ls::detail::context call{"soak", {}};
+  const int first =
+      ls::detail::read_number(call, "LOCKSTEP_SOAK_SEED", 0, INT32_MAX / 2).value_or(0);
+  const int runs =
+      ls::detail::read_number(call, "LOCKSTEP_SOAK_RUNS", 1, INT32_MAX / 2).value_or(60);
+  constexpr int sizes[] = {2, 3, 4, 5, 8};
+  double slowest = 0;
+  for (int seed = first; seed < first + runs; ++seed) {
+    const scenario plan = scenario::random(seed, static_cast<start>(seed % 3), sizes[seed % 5]);
+    const verdict found = play(plan);
+    CHECK(found.complaints == std::string());
+    if (plan.kind != fault::stop) slowest = std::max(slowest, found.seconds_to_learn);
+  }
+  MESSAGE(text(runs, " runs; every rank knew of its fault within ", slowest, " s"));
+}
+
+TEST_CASE("machine: two jobs at once, and a restart under the name of one that crashed") {
+  const std::string job = new_job_name();
+  CHECK_FALSE(all_succeed(launch(job, 3, [](ls::communicator& comm) {
+    reduce_a_while(comm);
+    std::raise(SIGKILL);
+  })));
+  auto restarted = launch(job, 3, reduce_a_while);
+  auto other = launch(new_job_name(), 8, reduce_a_while);
+  CHECK(all_succeed(std::move(restarted)));
+  CHECK(all_succeed(std::move(other)));
+}
+
+TEST_CASE("machine: a /dev/shm that is small or missing is enough, and stays empty" *
+          doctest::skip(!can_isolate_mounts())) {
+  for (const bool is_missing : {false, true}) {
+    CHECK(child_process([&] {
+            EXPECT(isolates_mounts());
+            EXPECT(::mount("tmpfs", is_missing ? "/dev" : "/dev/shm", "tmpfs", 0, "size=64m") == 0);
+            const auto body = [](ls::communicator& comm) { check_all_reduce(comm, 300'000); };
+            for (const int ranks : {2, 3, 8}) {
+              ls::run_processes(ranks, body, test_options());
+              EXPECT(all_succeed(launch(new_job_name(), ranks, body)));
+            }
+            // More ranks than 64 MiB would hold, and a crash.
+            EXPECT(ls::detail::board::bytes_for(200) > 64 << 20);
+            thrown_by<ls::peer_failure>([] {
+              ls::run_processes(200, [](ls::communicator& comm) {
+                ls::barrier(comm);
+                std::raise(SIGKILL);
+              });
+            });
+            EXPECT(std::filesystem::is_empty(is_missing ? "/dev" : "/dev/shm"));
+          }).succeeds());
+  }
+}
+
+TEST_CASE("machine: a limit on file sizes is an error, not a signal") {
+  CHECK(child_process([] {
+          const rlimit limit = {4096, 4096};
+          EXPECT(::setrlimit(RLIMIT_FSIZE, &limit) == 0);
+          EXPECT_SAYS(thrown_by<ls::launch_error>([] { ls::run_processes(2, reduce_a_while); }),
+                      "ulimit -f");
+        }).succeeds());
+}
+
+TEST_CASE("machine: another user's process can neither join nor read" *
+          doctest::skip(::geteuid() != 0)) {
+  const std::string job = new_job_name();
+  const auto rank = [&](int number) {
+    return child_process([&] {
+      pose_as_rank(job, number, 2);
+      ls::run(reduce_a_while, test_options());
+    });
+  };
+  child_process first = rank(0);
+  std::string memory;
+  for (const double began = ls::detail::now(); memory.empty() && ls::detail::now() < began + 60;) {
+    for (const auto& file :
+         std::filesystem::directory_iterator(text("/proc/", first.id(), "/fd"))) {
+      std::error_code gone;
+      if (read_symlink(file, gone).string().starts_with("/memfd:lockstep")) memory = file.path();
+    }
+  }
+  REQUIRE(ls::detail::descriptor(::open(memory.c_str(), O_RDONLY)));
+  CHECK(child_process([&] {
+          constexpr uid_t nobody = 65534;
+          EXPECT(::setgid(nobody) == 0 && ::setuid(nobody) == 0);
+          EXPECT(::open(memory.c_str(), O_RDONLY) < 0 && errno == EACCES);
+          pose_as_rank(job, 1, 2);
+          thrown_by<ls::error>([] { static_cast<void>(ls::connect({.timeout = 0.3})); });
+        }).succeeds());
+  CHECK(rank(1).succeeds());
+  CHECK(first.succeeds());
+}

@@ -1,0 +1,106 @@
+// Plans and asynchronous calls. The conformance suite has their results on random lists.
+#include <lockstep/comm/split.hpp>
+#include <lockstep/reduce/async.hpp>
+
+#include "support/allocations.hpp"
+#include "support/transports.hpp"
+
+TEST_CASE("a plan allocates nothing after its first use" *
+          doctest::skip(!allocations_are_counted())) {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec({.threads = 1});
+    per_token<> weights(300, 301);
+    flat<ls::bf16> bias(7);
+    per_token<> all_weights(900, 300);
+    flat<ls::bf16> all_biases(21);
+    const auto columns = weights.slice(ax::seq{}, 0, 300);
+    const ls::coalesced_plan plan(comm, {columns, bias, bias}, {.bucket_bytes = 1024});
+    const std::vector<ls::any_view> outs = {all_weights, all_biases, all_biases};
+    int64_t before = 0;
+    int64_t workspace = 0;
+    for (int step = 0; step < 3; ++step) {
+      if (step == 1)
+        std::tie(before, workspace) = std::pair(allocations_on_this_thread, exec.workspace_bytes());
+      bias(6) = static_cast<float>(comm.rank());
+      ls::all_gather_coalesced(exec, comm, plan, {.out = outs});
+      ls::all_reduce_coalesced(exec, comm, plan);
+      ls::broadcast_coalesced(exec, comm, plan);
+      ls::all_reduce(exec, comm, columns);
+    }
+    EXPECT(allocations_on_this_thread == before && exec.workspace_bytes() == workspace);
+    EXPECT(plan.bucket_count() == 2 && bias(6) == 3.0F && all_biases(20) == 2.0F);
+  });
+}
+
+TEST_CASE("a plan that does not suit its call is refused") {
+  ls::cpu_executor exec;
+  const auto values = flat_of({1, 2});
+  flat<> out(2);
+  const ls::coalesced_plan read_only(ls::local, {values});
+  ls::all_gather_coalesced(exec, ls::local, read_only, {.out = {out}});
+  CHECK(values_of(out) == numbers{1, 2});
+  CHECK_REFUSED(ls::argument_error, ls::all_reduce_coalesced(exec, ls::local, read_only),
+                "tensors[0] is read-only");
+  CHECK_REFUSED(ls::shape_error,
+                ls::all_gather_coalesced(exec, ls::local, read_only, {.out = {out, out}}),
+                "out is a list of 2");
+  CHECK_REFUSED(
+      ls::shape_error,
+      ls::all_gather_coalesced(exec, ls::local, {out.slice(ax::flat{}, 0, 1)}, {.out = {out}}),
+      "out[0] is (flat=2)");
+  CHECK_REFUSED(ls::argument_error,
+                over_threads::run(2,
+                                  [&](ls::communicator& comm) {
+                                    ls::cpu_executor own;
+                                    ls::broadcast_coalesced(own, comm,
+                                                            ls::coalesced_plan(ls::local, {}));
+                                  }),
+                "plan is for 1 ranks");
+}
+
+TEST_CASE("gathered lists may overlap their outputs") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    auto memory = comm.rank() == 0 ? flat_of({1, 2, 0, 0}) : flat_of({10, 20, 0, 0});
+    const auto part = [&](int begin, int end) { return memory.slice(ax::flat{}, begin, end); };
+    ls::all_gather_coalesced(exec, comm, {part(0, 1), part(1, 2)},
+                             {.out = {part(0, 2), part(2, 4)}, .bucket_bytes = 1});
+    EXPECT(values_of(memory) == numbers{1, 10, 2, 20});
+  });
+}
+
+TEST_CASE("an asynchronous call returns before its peers come, and keeps its place and scope") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    ls::communicator signal = ls::split(comm, {.color = 0});
+    auto values = flat_of({1});
+    const ls::coalesced_plan plan(comm, {values});
+    if (comm.rank() == 1) ls::barrier(signal);
+    std::vector<ls::pending> calls;
+    for (int layer = 0; layer < 3; ++layer) {
+      const auto scope = comm.scope("layer", layer);
+      calls.push_back(
+          ls::all_reduce_coalesced_async(exec, comm, plan, {.label = std::string(40, 'x')}));
+    }
+    if (comm.rank() == 0) {
+      // Long enough for a note, were the worker's wait taken for the program's.
+      std::this_thread::sleep_for(std::chrono::milliseconds(300));
+      EXPECT(!calls.front().is_done());
+      ls::barrier(signal);
+    }
+    ls::all_reduce(exec, comm, values);
+    EXPECT(calls.back().is_done() && values(0) == 16);
+    EXPECT(comm.flight_record().end()[-2].ends_with("in layer 2"));
+  });
+}
+
+TEST_CASE("an asynchronous call's error comes from wait, and stays on the communicator") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    flat<> values(1 + comm.rank());
+    const ls::pending call = ls::all_reduce_async(exec, comm, values);
+    EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] { call.wait(); }), "lists_test.cpp",
+                "f32 [1]", "f32 [2]");
+    thrown_by<ls::collective_mismatch>([&] { ls::barrier(comm); });
+  });
+}

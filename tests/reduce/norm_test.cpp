@@ -1,0 +1,69 @@
+#include <cmath>
+#include <lockstep/reduce/norm.hpp>
+
+#include "support/arrays.hpp"
+#include "support/transports.hpp"
+
+TEST_CASE("shards count on every rank and copies once, and all are clipped alike") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    auto shard =
+        flat_of(std::vector<numbers>{{3}, {}, {0, -4}}[static_cast<std::size_t>(comm.rank())]);
+    auto copy = flat_of<ls::bf16>({12});
+    EXPECT(ls::gradient_norm(exec, comm, {.sharded = {shard}}) == 5);
+    EXPECT(ls::gradient_norm(exec, comm, {.replicated = {copy, copy}}) == 12);
+    const auto clip = [&](double most) {
+      return ls::clip_gradient_norm(
+          exec, comm, {.sharded = {shard, shard}, .replicated = {copy}, .max_norm = most});
+    };
+    EXPECT(clip(13) == 13 && copy(0) == 12.0F);
+    EXPECT(clip(6.5) == 13 && clip(100) == 6.5 && copy(0) == 6.0F);
+    if (comm.rank() == 1) copy(0) = NAN;
+    EXPECT(std::isnan(clip(1)) && (comm.rank() != 0 || shard(0) == 1.5F));
+  });
+}
+
+TEST_CASE("the norm of any layout, dtype and magnitude matches long double, on any threads") {
+  ls::cpu_executor one({.threads = 1});
+  ls::cpu_executor three({.threads = 3});
+  dice random(1);
+  for (int round = 0; round < 40; ++round) {
+    const ls::dtype type = random.one_in(5) ? ls::dtype::f64 : random.real_type();
+    const double scale = type == ls::dtype::f16 ? 1 : random.pick({1.0, 1e-30, 1e35});
+    const shape extents =
+        round == 0 ? shape{600'001} : shape{random.between(1, 3), random.between(1, 2500)};
+    const numbers values =
+        random.values(extents[0] * (round == 0 ? 1 : extents[1]), -scale, scale, type);
+    const stored gradient(type, extents, values, round == 0 ? nullptr : &random);
+    long double squares = 0;
+    for (const long double value : values) squares += value * value;
+    const auto wanted = static_cast<double>(std::sqrt(squares));
+    const double norm = ls::gradient_norm(one, ls::local, {.sharded = {gradient.any()}});
+    CHECK_CLOSE(norm / wanted, 1, 1e-7);
+    const double factor = scale > 1 ? 1e-42 : 0.25;
+    CHECK(ls::clip_gradient_norm(three, ls::local,
+                                 {.sharded = {gradient.any()}, .max_norm = norm * factor}) == norm);
+    numbers restored = gradient.read();
+    numbers original = values;
+    for (double& value : restored) value /= factor * scale;
+    for (double& value : original) value /= scale;
+    CHECK_CLOSE(restored, original, size_of(type) == 2 ? 4e-3 : 1e-7);
+    CHECK(gradient.guards_are_intact());
+  }
+}
+
+TEST_CASE("what is no gradient is refused") {
+  ls::cpu_executor exec;
+  flat<> values(4);
+  flat<int> counter(1);
+  CHECK_REFUSED(ls::argument_error,
+                ls::gradient_norm(exec, ls::local, {.replicated = {values, counter}}),
+                "replicated[1] is int32");
+  CHECK_REFUSED(
+      ls::argument_error,
+      ls::gradient_norm(exec, ls::local,
+                        {.sharded = {values}, .replicated = {values.slice(ax::flat{}, 1, 2)}}),
+      "replicated[0]", "overlaps sharded[0]");
+  CHECK_REFUSED(ls::argument_error, ls::clip_gradient_norm(exec, ls::local, {.max_norm = NAN}),
+                "max_norm is nan");
+}
