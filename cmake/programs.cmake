@@ -4,8 +4,8 @@ option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build of lockstep's own programs on
 add_library(lockstep_program INTERFACE)
 target_link_libraries(lockstep_program INTERFACE lockstep::lockstep)
 target_compile_options(lockstep_program INTERFACE
-  -Wall -Wextra -Wpedantic -Wconversion -Wshadow
-  $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -Wconversion -Wshadow>
+  $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>>:-Werror>
   # With no build type, plain -O2: the kernels choose their instruction set at run time.
   $<$<CONFIG:>:-O2>)
 

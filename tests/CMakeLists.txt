@@ -97,3 +97,4 @@ add_kernel_tests(embed/embed exec/lanes pack/pack rl/gae rl/logprobs rl/losses r
                  rl/whiten vectors/advantages vectors/collectives vectors/losses vectors/scoring)
 include(comm/tests.cmake)
 include(launch/tests.cmake)
+include(cuda/tests.cmake)

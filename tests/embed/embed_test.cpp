@@ -10,8 +10,8 @@ using ls::detail::to_size;
 
 namespace {
 
-using table_type = ls::tensor<float, ax::position, ax::feature>;
-using hidden_type = ls::tensor<float, ax::batch, ax::seq, ax::feature>;
+using table_type = owned<float, ax::position, ax::feature>;
+using hidden_type = owned<float, ax::batch, ax::seq, ax::feature>;
 
 numbers look_up(const numbers& table, int64_t width, const numbers& ids, const numbers& mask) {
   const std::size_t each = to_size(width);
@@ -28,7 +28,7 @@ numbers rounded(const numbers& values, dtype type) {
 }  // namespace
 
 TEST_CASE("embed copies and converts rows, for any layout") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -49,7 +49,7 @@ TEST_CASE("embed copies and converts rows, for any layout") {
 }
 
 TEST_CASE("embed_grad matches finite differences, with a padding index, overwriting or adding") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -85,7 +85,7 @@ TEST_CASE("embed_grad matches finite differences, with a padding index, overwrit
 }
 
 TEST_CASE("large tables are streamed on several threads, and summed in token order") {
-  ls::cpu_executor exec({.threads = 3});
+  test_executor exec = executor_with_threads(3);
   const int64_t rows = 9000;
   const int64_t width = 501;
   dice random(6);
@@ -107,8 +107,8 @@ TEST_CASE("large tables are streamed on several threads, and summed in token ord
   CHECK(std::ranges::equal(table, expected));
 }
 
-TEST_CASE("position 1024 in a table of 1024 rows is named, and nothing is written") {
-  ls::cpu_executor exec;
+TEST_CASE("position 1024 in a table of 1024 rows is named, and the CPU writes nothing") {
+  test_executor exec;
   table_type table(1024, 2);
   per_token<int64_t> positions(2, 1025);
   positions(1, 1024) = 1024;
@@ -120,14 +120,14 @@ TEST_CASE("position 1024 in a table of 1024 rows is named, and nothing is writte
   CHECK((refused.value == 1024 && refused.bound == 1024));
   CHECK_SAYS(refused, "holds 1024 at batch row 1, column 1024", "'critic.wpe' has 1024",
              "embed_test.cpp:");
-  CHECK(out.is_unwritten());
+  CHECK(out.is_unwritten() == on_host);
   CHECK_REFUSED(ls::index_error,
                 ls::embed_grad(exec, table, {.indices = positions, .grad_out = out.any()}),
                 "holds 1024");
 }
 
 TEST_CASE("an id past the table is reported first, then a negative one; neither is clamped") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const table_type table(6, 1);
   hidden_type out(2, 3, 1);
   auto ids = rows_of<int64_t>(2, {1, 5, 6, 2, -1, 0});
@@ -140,8 +140,9 @@ TEST_CASE("an id past the table is reported first, then a negative one; neither 
   CHECK_REFUSED(ls::index_error, look(), "holds 4294967296");
 }
 
+#if !defined(LOCKSTEP_TEST_ON_CUDA)
 TEST_CASE("bounded indices are a checked copy, which a smaller table checks again") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const auto table = filled(table_type(4, 1), {10, 11, 12, 13});
   auto ids = rows_of<int>(1, {3, 99, 1});
   const auto mask = rows_of<bool>(1, {1, 0, 1});
@@ -159,21 +160,22 @@ TEST_CASE("bounded indices are a checked copy, which a smaller table checks agai
       "holds 3");
 
   const auto offsets = flat_of<int>({0, 1, 1, 3});
-  const auto packed_ids = filled(ls::tensor<int, ax::token>(3), {2, 0, 3});
+  const auto packed_ids = filled(owned<int, ax::token>(3), {2, 0, 3});
   const auto packed =
       ls::bound_indices(exec, {.indices = ls::packed(packed_ids, offsets), .bound = 4});
-  ls::tensor<float, ax::token, ax::feature> packed_out(3, 1);
+  owned<float, ax::token, ax::feature> packed_out(3, 1);
   ls::embed(exec, table, {.indices = packed, .out = ls::packed(packed_out, offsets)});
   CHECK(values_of(packed_out) == numbers{12, 10, 13});
 }
+#endif
 
 TEST_CASE("a wrong width, padding index or overlap is refused") {
-  ls::cpu_executor exec;
+  test_executor exec;
   table_type table(4, 2);
   const per_token<int> ids(1, 2);
   hidden_type narrow(1, 2, 1);
   const hidden_type upstream(1, 2, 2);
-  const ls::view<float, ax::batch, ax::seq, ax::feature> inside(table.data(), 1, 2, 2);
+  const borrowed<float, ax::batch, ax::seq, ax::feature> inside(table.data(), 1, 2, 2);
   CHECK_REFUSED(ls::shape_error, ls::embed(exec, table, {.indices = ids, .out = narrow}),
                 "feature=1", "feature=2");
   CHECK_REFUSED(ls::argument_error, ls::embed(exec, table, {.indices = ids, .out = inside}),
@@ -185,7 +187,7 @@ TEST_CASE("a wrong width, padding index or overlap is refused") {
 }
 
 TEST_CASE("position ids count live tokens, so left padding moves none") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const auto mask = rows_of<int64_t>(1, {0, 0, 1, 1, 1});
   per_token<int> positions(1, 5);
   ls::position_ids(exec, {.mask = mask, .positions = positions});

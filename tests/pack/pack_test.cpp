@@ -39,7 +39,7 @@ std::vector<unsigned char> expected_buffer(const ls::pack_layout& layout,
 }  // namespace
 
 TEST_CASE("any list packs to aligned slots with zeroed gaps, and unpacks again") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -77,7 +77,7 @@ TEST_CASE("any list packs to aligned slots with zeroed gaps, and unpacks again")
 }
 
 TEST_CASE("tensors larger than the cache keep every bit, at an odd address and on two threads") {
-  ls::cpu_executor exec({.threads = 2});
+  test_executor exec = executor_with_threads(2);
   const int64_t count = 9'000'003;
   flat<> source(count + 1);
   flat<> copy(count + 2);
@@ -101,7 +101,7 @@ TEST_CASE("tensors larger than the cache keep every bit, at an odd address and o
 }
 
 TEST_CASE("a list or buffer that does not fit is refused, and nothing is written") {
-  ls::cpu_executor exec;
+  test_executor exec;
   flat<> a = flat_of({1, 2, 3});
   flat<int> b(3);
   const auto layout = ls::make_layout({a, a});
@@ -110,7 +110,7 @@ TEST_CASE("a list or buffer that does not fit is refused, and nothing is written
   const auto pack = [&](const ls::tensor_list& tensors, const ls::any_view& into) {
     ls::pack(exec, tensors, {.layout = layout, .buffer = into});
   };
-  const ls::view<float, ax::flat> inside(reinterpret_cast<float*>(bytes.data()), 3);
+  const borrowed<float, ax::flat> inside(reinterpret_cast<float*>(bytes.data()), 3);
   CHECK_REFUSED(ls::shape_error, pack({a}, buffer.any()), "a list of 1", "2 slots");
   CHECK_REFUSED(ls::shape_error, pack({a, a.slice(ax::flat{}, 0, 2)}, buffer.any()), "tensors[1]",
                 "3 elements");

@@ -6,7 +6,7 @@
 using ls::detail::to_size;
 
 TEST_CASE("GAE matches the backward loop, for any mask, layout and rule") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 400; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -57,19 +57,19 @@ TEST_CASE("GAE matches the backward loop, for any mask, layout and rule") {
 }
 
 TEST_CASE("tool output neither discounts nor pays") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const auto rewards = rows_of(1, {0, 0, 0, 0, 1, 0});
   const auto values = rows_of(1, {0.5, 0.4, 9, 9, 0.2, 7});
   const auto mask = rows_of<bool>(1, {1, 1, 0, 0, 1, 0});
   per_token<> advantages(1, 6);
   per_token<> returns(1, 6);
-  ls::gae_args<> args{.rewards = rewards,
-                      .values = values,
-                      .mask = mask,
-                      .advantages = advantages,
-                      .returns = returns,
-                      .gamma = 0.9,
-                      .lambda = 0.8};
+  ls::gae_args<test_space> args{.rewards = rewards,
+                                .values = values,
+                                .mask = mask,
+                                .advantages = advantages,
+                                .returns = returns,
+                                .gamma = 0.9,
+                                .lambda = 0.8};
   ls::gae(exec, args);
   CHECK_CLOSE(values_of(advantages), {0.11632, 0.356, 0, 0, 0.8, 0}, 1e-7);
   CHECK_CLOSE(values_of(returns), {0.61632, 0.756, 0, 0, 1, 0}, 1e-7);

@@ -15,7 +15,7 @@ using ls::detail::to_size;
 namespace {
 
 template <class T = float>
-using logits_type = ls::tensor<T, ax::batch, ax::seq, ax::vocab>;
+using logits_type = owned<T, ax::batch, ax::seq, ax::vocab>;
 
 /// Random logits and tokens, with the reference's results.
 struct scene {
@@ -62,7 +62,7 @@ struct scene {
 template <class T = float>
 numbers results_of(const numbers& row, int token, double g = 0, double h = 0,
                    double temperature = 1) {
-  ls::cpu_executor exec;
+  test_executor exec;
   auto logits = filled(logits_type<T>(1, 1, row.size()), row);
   const auto ids = rows_of<int>(1, {static_cast<double>(token)});
   const auto of_logprob = rows_of(1, {g});
@@ -90,18 +90,10 @@ numbers results_of(const numbers& row, int token, double g = 0, double h = 0,
   return results;
 }
 
-/// Zeros that cost no memory until they are written.
-ls::detail::mapping untouched_memory(int64_t bytes) {
-  void* const address = ::mmap(nullptr, to_size(bytes), PROT_READ | PROT_WRITE,
-                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  EXPECT(address != MAP_FAILED);
-  return {address, ls::detail::unmap{to_size(bytes)}};
-}
-
 }  // namespace
 
 TEST_CASE("log-probs and entropy match the reference, with the same bits in any layout") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     scene s(seed, 7000);
@@ -128,7 +120,7 @@ TEST_CASE("log-probs and entropy match the reference, with the same bits in any 
 }
 
 TEST_CASE("the gradient matches finite differences, whether saved, recomputed or in place") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
     scene s(seed, 150);
@@ -147,13 +139,13 @@ TEST_CASE("the gradient matches finite differences, whether saved, recomputed or
     const auto& logits = s.tokens.input(s.logits, s.type, s.vocab);
     const auto& grad = s.tokens.output(s.type, s.vocab);
     const auto& entropy = s.tokens.output();
-    ls::token_logprobs_grad_args<> args{.tokens = s.tokens.input(s.ids, dtype::i64),
-                                        .mask = s.tokens.mask_operand(),
-                                        .grad_logprobs = s.tokens.input(g, dtype::bf16),
-                                        .grad_entropy = s.tokens.input(h),
-                                        .grad = grad,
-                                        .entropy = entropy,
-                                        .temperature = s.temperature};
+    ls::token_logprobs_grad_args<test_space> args{.tokens = s.tokens.input(s.ids, dtype::i64),
+                                                  .mask = s.tokens.mask_operand(),
+                                                  .grad_logprobs = s.tokens.input(g, dtype::bf16),
+                                                  .grad_entropy = s.tokens.input(h),
+                                                  .grad = grad,
+                                                  .entropy = entropy,
+                                                  .temperature = s.temperature};
     ls::token_logprobs_grad(exec, logits, args);
     CHECK_CLOSE(grad.read(), expected,
                 s.type == dtype::f32   ? 2e-6
@@ -183,13 +175,13 @@ TEST_CASE("the gradient matches finite differences, whether saved, recomputed or
 
 TEST_CASE_TEMPLATE("a gradient larger than the cache is streamed, on several threads", T, float,
                    ls::bf16, ls::f16) {
-  ls::cpu_executor exec({.threads = 3});
+  test_executor exec = executor_with_threads(3);
   const int64_t rows = 340 / int64_t{sizeof(T)};
   const int64_t vocab = 50257;
   dice random(7);
   const numbers row = random.values(vocab, -8, 8, ls::dtype_of<T>);
   const auto one = filled(logits_type<T>(1, 1, vocab), row);
-  const auto repeated = ls::view<const T, ax::batch, ax::seq, ax::vocab>::strided(
+  const auto repeated = borrowed<const T, ax::batch, ax::seq, ax::vocab>::strided(
       one.data(), {1, rows, vocab}, {0, 0, 1});
   const per_token<int> ids(1, rows);
   const auto ones = rows_of(1, numbers(to_size(rows), 1));
@@ -204,7 +196,7 @@ TEST_CASE_TEMPLATE("a gradient larger than the cache is streamed, on several thr
 }
 
 TEST_CASE("an ignored label gives 0 and no gradient; any other stray label is an error") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const auto logits = filled(logits_type<>(1, 3, 3), {1, 2, 3, 0, 0, 0, 2, 0, -1});
   auto labels = rows_of<int64_t>(1, {2, -100, 0});
   const stored logprobs(dtype::f32, {1, 3});
@@ -216,7 +208,7 @@ TEST_CASE("an ignored label gives 0 and no gradient; any other stray label is an
     labels(0, 2) = stray;
     CHECK(thrown_by<ls::index_error>(score).value == stray);
   }
-  CHECK(logprobs.is_unwritten());
+  CHECK(logprobs.is_unwritten() == on_host);
   labels(0, 2) = 0;
   score();
   CHECK_CLOSE(logprobs.read(), {-0.407605964, 0, -0.169846020}, 2e-7);
@@ -250,7 +242,7 @@ TEST_CASE("bf16 logits are scored in float, at the sampler's temperature") {
 }
 
 TEST_CASE("a broken row gives NaN, or on request an error that names it") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (const double poison : {std::nan(""), HUGE_VAL, -HUGE_VAL}) {
     for (const std::size_t at : {1U, 2500U, 4999U}) {
       numbers row(5000, poison == -HUGE_VAL ? poison : 1);
@@ -267,7 +259,7 @@ TEST_CASE("a broken row gives NaN, or on request an error that names it") {
       ls::token_logprobs(exec, logits,
                          {.tokens = ids, .logprobs = out.any(), .refuse_non_finite = true}),
       "batch row 0, column 1");
-  CHECK(out.is_unwritten());
+  CHECK(out.is_unwritten() == on_host);
 }
 
 TEST_CASE("an incoming NaN of any payload reaches a bf16 gradient") {
@@ -276,14 +268,14 @@ TEST_CASE("an incoming NaN of any payload reaches a bf16 gradient") {
 }
 
 TEST_CASE("a gradient call that lacks something says what") {
-  ls::cpu_executor exec;
+  test_executor exec;
   logits_type<> logits(1, 1, 4);
   logits_type<ls::bf16> narrow(1, 1, 4);
   logits_type<> fewer(1, 1, 3);
   const per_token<int> ids(1, 1);
   const per_token<> g(1, 1);
   const per_token<double> saved(1, 1);
-  const auto run = [&](const ls::token_logprobs_grad_args<>& args) {
+  const auto run = [&](const ls::token_logprobs_grad_args<test_space>& args) {
     ls::token_logprobs_grad(exec, logits, args);
   };
   CHECK_REFUSED(ls::argument_error, run({.tokens = ids, .grad = logits}),
@@ -297,11 +289,24 @@ TEST_CASE("a gradient call that lacks something says what") {
                 "saved_entropy");
 }
 
+#if !defined(LOCKSTEP_TEST_ON_CUDA)
+namespace {
+
+/// Zeros that cost no memory until they are written.
+ls::detail::mapping untouched_memory(int64_t bytes) {
+  void* const address = ::mmap(nullptr, to_size(bytes), PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  EXPECT(address != MAP_FAILED);
+  return {address, ls::detail::unmap{to_size(bytes)}};
+}
+
+}  // namespace
+
 TEST_CASE("rows past element 2^31 are found, and masked rows are never read") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const int64_t vocab = 131072;
   const auto memory = untouched_memory(int64_t{5} * 4096 * vocab * 2);
-  const ls::view<ls::bf16, ax::batch, ax::seq, ax::vocab> logits(
+  const borrowed<ls::bf16, ax::batch, ax::seq, ax::vocab> logits(
       static_cast<ls::bf16*>(memory.get()), 5, 4096, vocab);
   per_token<int> ids(5, 4096);
   per_token<bool> mask(5, 4096);
@@ -322,7 +327,7 @@ TEST_CASE("no memory is taken in proportion to tokens times vocabulary") {
       ::getrusage(RUSAGE_SELF, &usage);
       return usage.ru_maxrss;
     };
-    ls::cpu_executor exec;
+    test_executor exec;
     logits_type<ls::bf16> logits(2, 64, 131072);  // 32 MiB
     std::ranges::fill(logits, ls::bf16(1));
     const per_token<int> ids(2, 64);
@@ -337,3 +342,4 @@ TEST_CASE("no memory is taken in proportion to tokens times vocabulary") {
            no_difference);
   }));
 }
+#endif

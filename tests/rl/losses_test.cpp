@@ -13,7 +13,7 @@ namespace {
 
 /// A random batch, and a way of aggregating over it.
 struct scene {
-  ls::cpu_executor exec;
+  test_executor exec;
   dice random;
   batch tokens;
   aggregation mode = static_cast<aggregation>(random.between(0, 2));
@@ -113,20 +113,20 @@ TEST_CASE("the policy loss, its gradient and its statistics match the reference"
       });
     };
     ls::policy_stats stats(s.exec);
-    ls::policy_loss_args<> args{.logprobs = s.tokens.input(logprobs),
-                                .old_logprobs = s.tokens.input(old, type),
-                                .advantages = s.tokens.input(advantages, type),
-                                .mask = s.mask,
-                                .normalizer = s.count,
-                                .grad = s.grad,
-                                .stats = stats,
-                                .clip_low = low,
-                                .clip_high = high,
-                                .dual_clip = dual,
-                                .log_ratio_clamp = limit,
-                                .ratio = static_cast<ls::ratio_level>(by_sequence),
-                                .aggregation = s.mode,
-                                .grad_scale = s.grad_scale};
+    ls::policy_loss_args<test_space> args{.logprobs = s.tokens.input(logprobs),
+                                          .old_logprobs = s.tokens.input(old, type),
+                                          .advantages = s.tokens.input(advantages, type),
+                                          .mask = s.mask,
+                                          .normalizer = s.count,
+                                          .grad = s.grad,
+                                          .stats = stats,
+                                          .clip_low = low,
+                                          .clip_high = high,
+                                          .dual_clip = dual,
+                                          .log_ratio_clamp = limit,
+                                          .ratio = static_cast<ls::ratio_level>(by_sequence),
+                                          .aggregation = s.mode,
+                                          .grad_scale = s.grad_scale};
     if (by_row) args.advantages = s.tokens.row_input(drawn, type);
     if (weighted) args.weights = s.tokens.input(weights);
     ls::policy_loss(s.exec, args);
@@ -180,16 +180,17 @@ TEST_CASE("the value loss, its gradient and its statistics match the reference")
     };
 
     ls::value_stats stats(s.exec);
-    const ls::value_loss_args<> args{.values = s.tokens.input(values),
-                                     .old_values = s.tokens.input(old, type),
-                                     .returns = s.tokens.input(returns),
-                                     .mask = s.mask,
-                                     .normalizer = s.count,
-                                     .grad = s.grad,
-                                     .stats = stats,
-                                     .clip = clips ? std::optional<ls::real>(0.2) : std::nullopt,
-                                     .aggregation = s.mode,
-                                     .grad_scale = s.grad_scale};
+    const ls::value_loss_args<test_space> args{
+        .values = s.tokens.input(values),
+        .old_values = s.tokens.input(old, type),
+        .returns = s.tokens.input(returns),
+        .mask = s.mask,
+        .normalizer = s.count,
+        .grad = s.grad,
+        .stats = stats,
+        .clip = clips ? std::optional<ls::real>(0.2) : std::nullopt,
+        .aggregation = s.mode,
+        .grad_scale = s.grad_scale};
     ls::value_loss(s.exec, args);
     const auto got = ls::reduce_stats(s.exec, ls::local, stats);
     s.check(
@@ -238,7 +239,7 @@ TEST_CASE("an aggregated loss and its weights match the reference") {
 }
 
 TEST_CASE("micro-batches give the token mean, never a mean of means") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const std::vector<per_token<>> parts = {rows_of(1, {4}), rows_of(1, {1, 1, 1}),
                                           per_token<>(0, 5)};
   const auto count = ls::count_tokens(exec, ls::local, {.mask = parts});
@@ -258,13 +259,13 @@ TEST_CASE("micro-batches give the token mean, never a mean of means") {
 
 TEST_CASE(
     "an empty mask gives zero loss and gradient, and a count that missed live tokens is refused") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const auto losses = rows_of(1, {3, 5, 7});
   auto mask = rows_of<bool>(1, {0, 0, 0});
   auto grad = rows_of(1, {9, 9, 9});
   ls::loss_stats stats(exec);
-  ls::aggregate_loss_args<> args{losses, mask, ls::count_tokens(exec, ls::local, {.mask = mask}),
-                                 grad, stats};
+  ls::aggregate_loss_args<test_space> args{
+      losses, mask, ls::count_tokens(exec, ls::local, {.mask = mask}), grad, stats};
   ls::aggregate_loss(exec, args);
   CHECK(
       (ls::reduce_stats(exec, ls::local, stats).loss == 0 && values_of(grad) == numbers{0, 0, 0}));
@@ -276,7 +277,7 @@ TEST_CASE(
 }
 
 TEST_CASE("non-finite inputs are counted and stay visible") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const double nan = std::nan("");
   const auto broken = rows_of(1, {0, nan, -HUGE_VAL, 0});
   const auto ones = rows_of(1, {1, 1, 1, 1});
@@ -295,10 +296,10 @@ TEST_CASE("non-finite inputs are counted and stay visible") {
 }
 
 TEST_CASE("bad settings are refused by name") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const per_token<> x(1, 1);
   const auto policy = [&](auto change) {
-    ls::policy_loss_args<> args{x, x, x, ls::no_mask, 1};
+    ls::policy_loss_args<test_space> args{x, x, x, ls::no_mask, 1};
     change(args);
     ls::policy_loss(exec, args);
   };
@@ -316,7 +317,7 @@ TEST_CASE("bad settings are refused by name") {
 }
 
 TEST_CASE("the statistics keep their digits for tiny ratios, and beside an outlier") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const per_token<> zeros(1, 8192);
   auto values = rows_of(1, numbers(8192, -18.25));
   ls::policy_stats policy(exec);

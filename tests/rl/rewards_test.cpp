@@ -16,7 +16,7 @@ double estimate(kl_estimator estimator, double d, double ratio_limit, double lim
 }
 
 numbers k3_of(const numbers& policy, const numbers& ref) {
-  ls::cpu_executor exec;
+  test_executor exec;
   auto kl = rows_of(1, policy);
   auto grad = rows_of(1, ref);
   ls::token_kl(exec, {.logprobs = kl,
@@ -31,7 +31,7 @@ numbers k3_of(const numbers& policy, const numbers& ref) {
 }  // namespace
 
 TEST_CASE("KL estimates, their derivatives and the rewards match the reference") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -47,14 +47,14 @@ TEST_CASE("KL estimates, their derivatives and the rewards match the reference")
     const numbers kl = reference::each(ref.size(), [&](std::size_t i) { return kl_at(i, 0); });
     const auto& got_kl = tokens.output();
     const auto& got_grad = tokens.output();
-    const ls::token_kl_args<> args{tokens.input(logprobs),
-                                   tokens.input(ref),
-                                   tokens.mask_operand(),
-                                   got_kl,
-                                   got_grad,
-                                   estimator,
-                                   ratio_limit,
-                                   limit};
+    const ls::token_kl_args<test_space> args{tokens.input(logprobs),
+                                             tokens.input(ref),
+                                             tokens.mask_operand(),
+                                             got_kl,
+                                             got_grad,
+                                             estimator,
+                                             ratio_limit,
+                                             limit};
     ls::token_kl(exec, args);
     CHECK_CLOSE(got_kl.read(), kl);
     CHECK_CLOSE(got_grad.read(), reference::each(ref.size(), [&](std::size_t i) {
@@ -113,21 +113,21 @@ TEST_CASE("k3 neither overflows nor cancels, and keeps a NaN") {
 }
 
 TEST_CASE("a score can go one past the last token, if there is room; an empty row gets none") {
-  ls::cpu_executor exec;
+  test_executor exec;
   const per_token<> zeros(3, 3);
   const auto mask = rows_of<bool>(3, {1, 0, 0, 0, 1, 1, 0, 0, 0});
-  const auto scores = filled(ls::tensor<float, ax::batch>(3), {5, HUGE_VAL, 7});
+  const auto scores = filled(owned<float, ax::batch>(3), {5, HUGE_VAL, 7});
   per_token<> rewards(3, 3);
   ls::reward_stats stats(exec);
-  ls::kl_rewards_args<> args{.logprobs = zeros,
-                             .ref_logprobs = zeros,
-                             .scores = scores,
-                             .mask = mask,
-                             .rewards = rewards,
-                             .stats = stats,
-                             .beta = 1,
-                             .score_clip = 6,
-                             .placement = ls::score_placement::after_last_token};
+  ls::kl_rewards_args<test_space> args{.logprobs = zeros,
+                                       .ref_logprobs = zeros,
+                                       .scores = scores,
+                                       .mask = mask,
+                                       .rewards = rewards,
+                                       .stats = stats,
+                                       .beta = 1,
+                                       .score_clip = 6,
+                                       .placement = ls::score_placement::after_last_token};
   ls::kl_rewards(exec, args);
   CHECK(values_of(rewards) == numbers{0, 5, 0, 0, 0, 6, 0, 0, 0});
   CHECK(ls::reduce_stats(exec, ls::local, stats).non_finite == 1);

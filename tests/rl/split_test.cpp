@@ -81,7 +81,7 @@ struct step_results {
   std::vector<numbers> by_rollout;  ///< Empty for other ranks' rollouts.
 };
 
-step_results run_step(ls::cpu_executor& exec, ls::communicator& comm, dice& random,
+step_results run_step(test_executor& exec, ls::communicator& comm, dice& random,
                       const std::vector<rollout>& all, const std::vector<std::size_t>& mine,
                       ls::aggregation mode) {
   step_results results{{}, std::vector<numbers>(all.size())};
@@ -146,6 +146,18 @@ step_results run_step(ls::cpu_executor& exec, ls::communicator& comm, dice& rand
   return results;
 }
 
+#if defined(LOCKSTEP_TEST_ON_CUDA)
+/// A process that has used CUDA cannot fork its ranks.
+void on_ranks(int ranks, const ls::detail::rank_function& body) {
+  CHECK_NOTHROW(over_threads::run(ranks, body));
+}
+test_executor plainest_executor() { return {}; }
+#else
+void on_ranks(int ranks, const ls::detail::rank_function& body) { check_on_ranks(ranks, body); }
+test_executor plainest_executor() {
+  return test_executor({.threads = 1, .simd = ls::simd_level::baseline});
+}
+
 numbers logprobs_and_gradient(ls::simd_level level, ls::dtype type) {
   ls::cpu_executor exec({.simd = level});
   dice random(8);
@@ -168,18 +180,20 @@ numbers logprobs_and_gradient(ls::simd_level level, ls::dtype type) {
   return all;
 }
 
+#endif
+
 }  // namespace
 
 TEST_CASE("ranks, micro-batches, padding, threads and SIMD level change no bit") {
   for (int seed = 0; seed < 24; ++seed) {
     CAPTURE(seed);
     dice common(seed);
-    const auto all = seed == 1 ? make_rollouts(common, 2500, 30)
+    const auto all = seed == 1 ? make_rollouts(common, on_host ? 2500 : 200, 30)
                                : make_rollouts(common, seed, seed % 5 == 0 ? 2500 : 60);
     const auto mode = static_cast<ls::aggregation>(seed % 3);
     std::vector<std::size_t> order(all.size());
     std::iota(order.begin(), order.end(), 0);
-    ls::cpu_executor plain({.threads = 1, .simd = ls::simd_level::baseline});
+    test_executor plain = plainest_executor();
     const step_results expected = run_step(plain, ls::local, common, all, order, mode);
     CHECK(std::ranges::all_of(expected.statistics,
                               [](double value) { return std::isfinite(value); }));
@@ -191,8 +205,8 @@ TEST_CASE("ranks, micro-batches, padding, threads and SIMD level change no bit")
       auto& share = shares[to_size(common.between(first_with_rows, ranks - 1))];
       share.insert(share.begin() + common.between(0, std::ssize(share)), member);
     }
-    check_on_ranks(ranks, [&](ls::communicator& comm) {
-      ls::cpu_executor exec({.threads = 1 + comm.rank()});
+    on_ranks(ranks, [&](ls::communicator& comm) {
+      test_executor exec = executor_with_threads(1 + comm.rank());
       dice own(1000 * seed + comm.rank());
       const auto& mine = shares[to_size(comm.rank())];
       const step_results got = run_step(exec, comm, own, all, mine, mode);
@@ -203,29 +217,22 @@ TEST_CASE("ranks, micro-batches, padding, threads and SIMD level change no bit")
   }
 }
 
-TEST_CASE("log-probs and their gradient have the baseline's bits") {
-  for (const auto type : {ls::dtype::f32, ls::dtype::bf16, ls::dtype::f16}) {
-    CHECK(logprobs_and_gradient(ls::cpu_executor().simd(), type) ==
-          logprobs_and_gradient(ls::simd_level::baseline, type));
-  }
-}
-
 TEST_CASE("a rank with one minibatch fewer is caught in whiten, before any output changes") {
-  check_on_ranks(2, [](ls::communicator& comm) {
-    ls::cpu_executor exec;
+  on_ranks(2, [](ls::communicator& comm) {
+    test_executor exec;
     auto values = rows_of(1, {1, 2});
     const auto mismatch = thrown_by<ls::collective_mismatch>([&] {
       if (comm.rank() == 0) ls::whiten(exec, comm, {values, ls::no_mask, values});
-      static_cast<void>(ls::gather_rows(exec, comm, values));
+      static_cast<void>(ls::count_tokens(exec, comm, {.mask = values}));
     });
-    EXPECT_SAYS(mismatch, "rank 0: whiten at split_test.cpp:", "rank 1: gather_rows(");
+    EXPECT_SAYS(mismatch, "rank 0: whiten at split_test.cpp:", "rank 1: count_tokens");
     EXPECT(values_of(values) == numbers{1, 2});
   });
 }
 
 TEST_CASE("different kinds of statistics do not merge, even under one label") {
-  check_on_ranks(2, [](ls::communicator& comm) {
-    ls::cpu_executor exec;
+  on_ranks(2, [](ls::communicator& comm) {
+    test_executor exec;
     const auto reduce = [&](const auto& stats) {
       static_cast<void>(ls::reduce_stats(exec, comm, stats, {.label = "log"}));
     };
@@ -234,3 +241,12 @@ TEST_CASE("different kinds of statistics do not merge, even under one label") {
     EXPECT_SAYS(mismatch, "policy_stats", "value_stats");
   });
 }
+
+#if !defined(LOCKSTEP_TEST_ON_CUDA)
+TEST_CASE("log-probs and their gradient have the baseline's bits") {
+  for (const auto type : {ls::dtype::f32, ls::dtype::bf16, ls::dtype::f16}) {
+    CHECK(logprobs_and_gradient(ls::cpu_executor().simd(), type) ==
+          logprobs_and_gradient(ls::simd_level::baseline, type));
+  }
+}
+#endif

@@ -5,7 +5,8 @@
 
 namespace {
 
-numbers whitened(const numbers& values, const numbers& mask, const ls::whiten_args<>& args) {
+numbers whitened(const numbers& values, const numbers& mask,
+                 const ls::whiten_args<test_space>& args) {
   const numbers live = reference::live_values(values, mask);
   const double mean = reference::mean(live);
   const double variance =
@@ -17,7 +18,7 @@ numbers whitened(const numbers& values, const numbers& mask, const ls::whiten_ar
 }
 
 numbers whiten_row(const numbers& values, const numbers& live, double eps = 1e-8) {
-  ls::cpu_executor exec;
+  test_executor exec;
   auto row = rows_of(1, values);
   const auto mask = rows_of<bool>(1, live);
   ls::whiten(exec, ls::local, {.values = row, .mask = mask, .out = row, .eps = eps});
@@ -27,7 +28,7 @@ numbers whiten_row(const numbers& values, const numbers& live, double eps = 1e-8
 }  // namespace
 
 TEST_CASE("whitening and moments match two passes in double, however large the mean") {
-  ls::cpu_executor exec;
+  test_executor exec;
   for (int seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -38,13 +39,13 @@ TEST_CASE("whitening and moments match two passes in double, however large the m
     if (!values.empty() && random.one_in(3))
       values[0] = 8192;  // An outlier where the pivot is taken.
     const auto& out = tokens.output();
-    const ls::whiten_args<> args{.values = tokens.input(values, type),
-                                 .mask = tokens.mask_operand(),
-                                 .out = out,
-                                 .variance_floor = random.pick({0, 0, 9}),
-                                 .unbiased = random.one_in(2),
-                                 .keep_mean = random.one_in(3),
-                                 .per_row = random.one_in(3)};
+    const ls::whiten_args<test_space> args{.values = tokens.input(values, type),
+                                           .mask = tokens.mask_operand(),
+                                           .out = out,
+                                           .variance_floor = random.pick({0, 0, 9}),
+                                           .unbiased = random.one_in(2),
+                                           .keep_mean = random.one_in(3),
+                                           .per_row = random.one_in(3)};
     ls::whiten(exec, ls::local, args);
     numbers expected = args.per_row ? numbers{} : whitened(values, tokens.mask, args);
     for (int64_t row = 0; args.per_row && row < tokens.rows; ++row) {

@@ -62,6 +62,7 @@ stored::stored(ls::dtype type, const shape& extents, const numbers& values, dice
                         .type = type,
                         .extents = extents,
                         .strides = strides,
+                        .space = test_space::value,
                         .writable = true});
   if (values.empty()) return;
   EXPECT(std::ssize(values) == view_.size());
@@ -101,7 +102,7 @@ numbers stored::read() const {
 }
 
 bool stored::guards_are_intact() const {
-  std::vector<unsigned char> rest = memory_;
+  std::vector<unsigned char> rest(memory_.begin(), memory_.end());
   for (const std::size_t at : byte_offsets()) std::fill_n(&rest[at], size_of(view_.type()), guard);
   return std::ranges::count(rest, guard) == std::ssize(rest);
 }
@@ -167,8 +168,9 @@ const token_operand& batch::input(const numbers& values, ls::dtype type, int64_t
   numbers poisoned = values;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (mask[i / to_size(std::abs(inner))] != 0) continue;
-    poisoned[i] = ls::detail::is_real(type) ? random_.pick<double>({NAN, INFINITY, -INFINITY})
-                                            : random_.pick<double>({-7, 2e9});
+    poisoned[i] = ls::detail::is_real(type)
+                      ? random_.pick<double>({std::nan(""), HUGE_VAL, -HUGE_VAL})
+                      : random_.pick<double>({-7, 2e9});
   }
   return make(&poisoned, type, inner);
 }

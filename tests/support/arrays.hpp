@@ -56,7 +56,7 @@ class stored {
  private:
   [[nodiscard]] std::vector<std::size_t> byte_offsets() const;
 
-  std::vector<unsigned char> memory_;
+  std::vector<unsigned char, operand_allocator<unsigned char>> memory_;
   ls::any_view view_;
 };
 

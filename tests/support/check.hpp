@@ -7,12 +7,13 @@
 #include <cstdint>
 #include <cstdlib>
 #include <lockstep/core/text.hpp>
-#include <lockstep/tensor/tensor.hpp>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "support/backend.hpp"
 
 namespace ls = lockstep;
 namespace ax = ls::axis;
@@ -20,9 +21,9 @@ namespace ax = ls::axis;
 using std::int64_t;
 using numbers = std::vector<double>;
 template <class T = float>
-using per_token = ls::tensor<T, ax::batch, ax::seq>;
+using per_token = owned<T, ax::batch, ax::seq>;
 template <class T = float>
-using flat = ls::tensor<T, ax::flat>;
+using flat = owned<T, ax::flat>;
 
 /// For code on a rank's thread or process, where doctest cannot report: the `run` function throws.
 #define EXPECT(...) \

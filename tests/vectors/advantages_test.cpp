@@ -18,20 +18,21 @@ ls::kl_estimator estimator_of(const vector_case& c) {
   return kinds.at(c.params.at("estimator"));
 }
 
-ls::kl_rewards_args<> reward_args(vector_case& c, const stored& rewards) {
-  ls::kl_rewards_args<> args{.logprobs = c.in("logprobs").any(),
-                             .ref_logprobs = c.in("ref_logprobs").any(),
-                             .mask = c.in("mask").any(),
-                             .rewards = rewards.any(),
-                             .beta = c.number("beta"),
-                             .estimator = estimator_of(c),
-                             .score_clip = c.option("score_clip")};
+ls::kl_rewards_args<test_space> reward_args(vector_case& c, const stored& rewards) {
+  ls::kl_rewards_args<test_space> args{.logprobs = c.in("logprobs").any(),
+                                       .ref_logprobs = c.in("ref_logprobs").any(),
+                                       .mask = c.in("mask").any(),
+                                       .rewards = rewards.any(),
+                                       .beta = c.number("beta"),
+                                       .estimator = estimator_of(c),
+                                       .score_clip = c.option("score_clip")};
   if (c.has("scores")) args.scores = c.in("scores").any();
   if (c.has("token_scores")) args.token_scores = c.in("token_scores").any();
   return args;
 }
 
-ls::whiten_args<> whiten_args(vector_case& c, const std::string& input, const stored& out) {
+ls::whiten_args<test_space> whiten_args(vector_case& c, const std::string& input,
+                                        const stored& out) {
   return {.values = c.in(input).any(),
           .mask = c.mask_or_ones(input).any(),
           .out = out.any(),
@@ -204,14 +205,14 @@ TEST_CASE("whitening over uneven ranks") {
   for_each_case({"whiten_distributed_trlx"}, [](vector_case& c) {
     const auto ranks = static_cast<int>(c.number("world_size"));
     std::vector<const stored*> outs;
-    std::vector<ls::whiten_args<>> args;
+    std::vector<ls::whiten_args<test_space>> args;
     for (int rank = 0; rank < ranks; ++rank) {
       outs.push_back(&c.like(of_rank("values", rank)));
       args.push_back(whiten_args(c, of_rank("values", rank), *outs.back()));
     }
     std::vector<ls::moments> moments(outs.size());
     ls::run_threads(ranks, [&](ls::communicator& comm) {
-      ls::cpu_executor exec;
+      test_executor exec;
       const auto& mine = args[to_size(comm.rank())];
       ls::whiten(exec, comm, mine);
       moments[to_size(comm.rank())] = ls::masked_moments(exec, comm, {mine.values, mine.mask});

@@ -65,18 +65,18 @@ numbers corrections(vector_case& c) {
 ls::policy_summary run_policy(vector_case& c, const std::string& grad_name) {
   const auto& grad = c.like("mask");
   ls::policy_stats stats(c.exec);
-  ls::policy_loss_args<> args{c.in("logprobs").any(),
-                              c.in("old_logprobs").any(),
-                              c.in("advantages").any(),
-                              c.in("mask").any(),
-                              0,
-                              grad.any(),
-                              stats,
-                              c.number("clip_low"),
-                              c.number("clip_high"),
-                              c.option("dual_clip"),
-                              c.option("log_ratio_clamp"),
-                              static_cast<ls::ratio_level>(c.is("ratio", "sequence"))};
+  ls::policy_loss_args<test_space> args{c.in("logprobs").any(),
+                                        c.in("old_logprobs").any(),
+                                        c.in("advantages").any(),
+                                        c.in("mask").any(),
+                                        0,
+                                        grad.any(),
+                                        stats,
+                                        c.number("clip_low"),
+                                        c.number("clip_high"),
+                                        c.option("dual_clip"),
+                                        c.option("log_ratio_clamp"),
+                                        static_cast<ls::ratio_level>(c.is("ratio", "sequence"))};
   if (c.has("weights")) args.weights = c.in("weights").any();
   if (c.has("rollout_logprobs"))
     args.weights = c.make(c.inputs["mask"].extents, corrections(c)).any();
@@ -89,7 +89,7 @@ ls::value_summary run_critic(vector_case& c, const std::string& grad_name,
                              const std::string& clip) {
   const auto& grad = c.like("mask");
   ls::value_stats stats(c.exec);
-  ls::value_loss(c.exec, aggregated(c, ls::value_loss_args<>{
+  ls::value_loss(c.exec, aggregated(c, ls::value_loss_args<test_space>{
                                            .values = c.in("values").any(),
                                            .old_values = c.in("old_values").any(),
                                            .returns = c.in("returns").any(),
@@ -165,8 +165,8 @@ TEST_CASE("aggregation modes") {
     const auto& grad = c.like("mask");
     ls::loss_stats stats(c.exec);
     ls::aggregate_loss(
-        c.exec, aggregated(c, ls::aggregate_loss_args<>{c.in("losses").any(), c.in("mask").any(), 0,
-                                                        grad.any(), stats}));
+        c.exec, aggregated(c, ls::aggregate_loss_args<test_space>{
+                                  c.in("losses").any(), c.in("mask").any(), 0, grad.any(), stats}));
     c.expect("loss", {ls::reduce_stats(c.exec, ls::local, stats).loss});
     c.expect("grad", grad.read());
   });
@@ -182,7 +182,7 @@ TEST_CASE("aggregation over ranks and micro-batches that a framework averages") 
     };
     std::vector<results> by_rank(to_size(ranks));
     ls::run_threads(ranks, [&](ls::communicator& comm) {
-      ls::cpu_executor exec;
+      test_executor exec;
       const auto input = [&](const char* name) { return c.inputs.at(of_rank(name, comm.rank())); };
       const shape extents = input("mask").extents;
       auto losses = filled(per_token<>(extents[0], extents[1]), input("losses").data);

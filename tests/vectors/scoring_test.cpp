@@ -25,7 +25,7 @@ TEST_CASE("log-probs, entropy and both gradients") {
     for (const std::string source : {"logprobs", "entropy"}) {
       if (!c.has(source + "_weight")) continue;
       const auto& logits = c.in("logits");
-      ls::token_logprobs_grad_args<> args{
+      ls::token_logprobs_grad_args<test_space> args{
           .tokens = tokens, .grad = logits.any(), .temperature = temperature};
       (source == "entropy" ? args.grad_entropy : args.grad_logprobs) =
           c.in(source + "_weight").any();
@@ -41,7 +41,7 @@ TEST_CASE("cross-entropy with a shift and an ignore index") {
     const auto shift = static_cast<int64_t>(c.number("shift"));
     const auto ignored = static_cast<int64_t>(c.number("ignore_index"));
     const int64_t scored = extents[1] - shift;
-    using logits_type = ls::tensor<float, ax::batch, ax::seq, ax::vocab>;
+    using logits_type = owned<float, ax::batch, ax::seq, ax::vocab>;
     const auto logits =
         filled(logits_type(extents[0], extents[1], extents[2]), c.inputs["logits"].data);
     const auto ids = rows_of<int64_t>(extents[0], c.inputs["tokens"].data);
@@ -75,7 +75,8 @@ TEST_CASE("cross-entropy with a shift and an ignore index") {
 TEST_CASE("position ids") {
   for_each_case({"position_ids_verl", "position_ids_trlx"}, [](vector_case& c) {
     const auto& positions = c.like("mask", dtype::i64);
-    ls::position_ids_args<> args{.mask = c.in("mask").any(), .positions = positions.any()};
+    ls::position_ids_args<test_space> args{.mask = c.in("mask").any(),
+                                           .positions = positions.any()};
     if (c.option("fill")) args.fill = static_cast<int64_t>(c.number("fill"));
     ls::position_ids(c.exec, args);
     c.expect("positions", positions.read(), 0);

@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <functional>
-#include <lockstep/exec/cpu_executor.hpp>
 #include <map>
 
 #include "support/arrays.hpp"
@@ -23,7 +22,7 @@ class vector_case {
   std::map<std::string, std::string> params;
   std::map<std::string, vector_tensor> inputs;
   std::map<std::string, vector_tensor> outputs;
-  ls::cpu_executor exec;
+  test_executor exec;
 
   /// A parameter that is missing is off.
   [[nodiscard]] std::optional<ls::real> option(const std::string& key) const;

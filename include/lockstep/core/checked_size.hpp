@@ -29,7 +29,8 @@ constexpr std::int64_t checked_multiply(const context& call, std::int64_t left,
   return left * right;
 }
 
-constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t divisor) noexcept {
+LOCKSTEP_PORTABLE constexpr std::int64_t ceil_div(std::int64_t value,
+                                                  std::int64_t divisor) noexcept {
   return value / divisor + (value % divisor != 0 ? 1 : 0);
 }
 

@@ -13,6 +13,15 @@
 #define LOCKSTEP_INLINE_LAMBDA __attribute__((always_inline))
 #define LOCKSTEP_COLD __attribute__((cold, noinline)) inline
 
+// Code that the CPU and the GPU share. It may call only its own kind and <cmath>: nvcc does not let
+// a kernel use the rest of the standard library, even where that is constexpr.
+#if defined(__CUDACC__)
+#define LOCKSTEP_PORTABLE __host__ __device__
+#else
+#define LOCKSTEP_PORTABLE
+#endif
+#define LOCKSTEP_FORMULA LOCKSTEP_PORTABLE LOCKSTEP_INLINE
+
 // The inline namespace of the kernels and their callers. A target attribute adds to the command
 // line, so without it the linker could keep an "AVX2" kernel from a file built for AVX-512.
 // Types that users hold stay outside, so that they can cross between such files.

@@ -51,18 +51,12 @@ inline constexpr dtype dtype_of = [] {
 
 namespace detail {
 
-struct dtype_facts {
-  std::string_view name;
-  std::int64_t size;
-};
-
-inline constexpr dtype_facts dtype_table[] = {
-    {"bool", 1}, {"uint8", 1}, {"uint16", 2}, {"uint32", 4}, {"uint64", 8},
-    {"int8", 1}, {"int16", 2}, {"int32", 4},  {"int64", 8},  {"f16", 2},
-    {"bf16", 2}, {"f32", 4},   {"f64", 8}};
+inline constexpr std::string_view dtype_names[] = {"bool", "uint8", "uint16", "uint32", "uint64",
+                                                   "int8", "int16", "int32",  "int64",  "f16",
+                                                   "bf16", "f32",   "f64"};
 
 /// The types that the math reads: each widens to float exactly.
-constexpr bool is_real(dtype type) noexcept {
+LOCKSTEP_PORTABLE constexpr bool is_real(dtype type) noexcept {
   return type == dtype::f32 || type == dtype::bf16 || type == dtype::f16;
 }
 
@@ -93,13 +87,14 @@ decltype(auto) visit_dtype(dtype type, Visitor&& visitor) {
 }  // namespace detail
 
 /// The bytes in one element.
-constexpr std::int64_t size_of(dtype type) noexcept {
-  return detail::dtype_table[static_cast<int>(type)].size;
+LOCKSTEP_PORTABLE constexpr std::int64_t size_of(dtype type) noexcept {
+  // One hexadecimal digit for each type, the first last: a kernel cannot read a host's table.
+  return std::int64_t{0x84'22'8421'8421'1} >> 4 * static_cast<int>(type) & 0xf;
 }
 
 /// The name that messages use, such as "bf16" or "int64".
 constexpr std::string_view name_of(dtype type) noexcept {
-  return detail::dtype_table[static_cast<int>(type)].name;
+  return detail::dtype_names[static_cast<int>(type)];
 }
 
 }  // namespace lockstep

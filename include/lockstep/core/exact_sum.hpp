@@ -1,11 +1,9 @@
 #pragma once
 
-#include <bit>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 
-#include "lockstep/core/config.hpp"
+#include "lockstep/core/portable.hpp"
 
 namespace lockstep {
 
@@ -16,8 +14,8 @@ namespace lockstep {
 /// included. Infinities and NaN behave as in IEEE addition.
 class exact_sum {
  public:
-  void add(double term) noexcept {
-    const auto bits = std::bit_cast<std::uint64_t>(term);
+  LOCKSTEP_PORTABLE void add(double term) noexcept {
+    const auto bits = detail::bit_cast<std::uint64_t>(term);
     const bool negative = (bits >> 63) != 0;
     const auto exponent = static_cast<unsigned>(bits >> 52) & 0x7ffU;
     const std::uint64_t fraction = bits & ((std::uint64_t{1} << 52) - 1);
@@ -39,36 +37,32 @@ class exact_sum {
   }
 
   /// Adds `left * right` without rounding the product, unless it overflows or underflows.
-  void add_product(double left, double right) noexcept {
+  LOCKSTEP_PORTABLE void add_product(double left, double right) noexcept {
     const double product = left * right;
     add(product);
     const double lost = std::isfinite(product) ? std::fma(left, right, -product) : 0;
     if (lost != 0) add(lost);
   }
 
-  void merge(const exact_sum& other) noexcept {
+  LOCKSTEP_PORTABLE void merge(const exact_sum& other) noexcept {
     for (int i = 0; i < limb_count; ++i) limbs_[i] += other.limbs_[i];
     positive_infinities_ += other.positive_infinities_;
     negative_infinities_ += other.negative_infinities_;
   }
 
   /// The sum, rounded once to nearest, ties to even.
-  [[nodiscard]] double value() const noexcept {
-    using limits = std::numeric_limits<double>;
+  [[nodiscard]] LOCKSTEP_PORTABLE double value() const noexcept {
     if (positive_infinities_ != 0) {
-      return negative_infinities_ != 0 ? limits::quiet_NaN() : limits::infinity();
+      return negative_infinities_ != 0 ? detail::not_a_number : detail::infinity;
     }
-    if (negative_infinities_ != 0) return -limits::infinity();
+    if (negative_infinities_ != 0) return -detail::infinity;
     int lowest = 0;
     int end = limb_count;
     while (lowest < end && limbs_[lowest] == 0) ++lowest;
     while (end > lowest && limbs_[end - 1] == 0) --end;
-    std::uint64_t digits[limb_count + carry_limbs];
-    const int count = end - lowest + carry_limbs;
-    const bool negative = !write_digits(1, lowest, count, digits);
-    if (negative) write_digits(-1, lowest, count, digits);
-    const double magnitude = round_digits(digits, count, lowest * limb_bits - 1074);
-    return negative ? -magnitude : magnitude;
+    std::int64_t carry = 0;
+    for (int i = lowest; i < end; ++i) carry = (carry + limbs_[i]) >> limb_bits;
+    return carry < 0 ? -magnitude(-1, lowest, end) : magnitude(1, lowest, end);
   }
 
  private:
@@ -77,31 +71,24 @@ class exact_sum {
   static constexpr int limb_bits = 26;
   static constexpr std::uint64_t limb_mask = (std::uint64_t{1} << limb_bits) - 1;
   static constexpr int limb_count = 2045 / limb_bits + 3;
-  static constexpr int carry_limbs = 2;
 
-  /// Writes `sign` times the sum in base 2^26. False if that is negative.
-  bool write_digits(int sign, int lowest, int count, std::uint64_t* digits) const noexcept {
-    std::int64_t carry = 0;
-    for (int i = 0; i < count; ++i) {
-      if (i < count - carry_limbs) carry += sign * limbs_[lowest + i];
-      digits[i] = static_cast<std::uint64_t>(carry) & limb_mask;
-      carry >>= limb_bits;
-    }
-    return carry >= 0;
-  }
-
-  /// Keeps the leading 64 bits, and in the last of them whether any later bit is set.
-  static double round_digits(const std::uint64_t* digits, int count, int exponent) noexcept {
+  /// `sign` times the sum, which must not be negative. It reads the digits from the lowest up, and
+  /// keeps the leading 64 bits so far, and in the last of them whether any later bit is set.
+  [[nodiscard]] LOCKSTEP_PORTABLE double magnitude(int sign, int lowest, int end) const noexcept {
     std::uint64_t leading = 0;
-    for (int i = count - 1; i >= 0; --i) {
-      const int room = std::countl_zero(leading);
-      const int taken = room < limb_bits ? room : limb_bits;
-      const int dropped = limb_bits - taken;
-      const bool inexact = (digits[i] & ((std::uint64_t{1} << dropped) - 1)) != 0;
-      leading = (leading << taken) | (digits[i] >> dropped) | (inexact ? 1U : 0U);
-      exponent += dropped;
+    int top = 0;
+    std::int64_t carry = 0;
+    for (int i = lowest; i < end || carry != 0; ++i, carry >>= limb_bits) {
+      if (i < end) carry += sign * limbs_[i];
+      const std::uint64_t digit = static_cast<std::uint64_t>(carry) & limb_mask;
+      if (digit == 0) continue;
+      const int width = std::ilogb(static_cast<double>(digit)) + 1;
+      const int shift = detail::lesser(i * limb_bits + width - top, 63);
+      const bool inexact = leading << (64 - shift) != 0;
+      leading = digit << (64 - width) | leading >> shift | (inexact ? 1U : 0U);
+      top = i * limb_bits + width;
     }
-    return std::ldexp(static_cast<double>(leading), exponent);
+    return std::ldexp(static_cast<double>(leading), top - 64 - 1074);
   }
 
   std::int64_t limbs_[limb_count] = {};

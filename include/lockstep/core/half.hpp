@@ -1,34 +1,44 @@
 // The two 16-bit floating-point storage types. Arithmetic on them happens in float.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
 
-#include "lockstep/core/config.hpp"
+#include "lockstep/core/portable.hpp"
 
 namespace lockstep {
 namespace detail {
 
-/// Rounds toward zero and sets the last bit if anything was lost. A second rounding to a narrower
-/// format then gives what one direct rounding would.
+/// A number that double holds exactly. The others need long double, which a GPU lacks.
 template <class Number>
-constexpr float round_to_odd_float(Number number) noexcept {
+concept fits_double =
+    std::is_same_v<Number, double> || (std::is_arithmetic_v<Number> && sizeof(Number) <= 4);
+
+/// `nearest` is the float nearest to a number, which lies `above` or `below` it, or on it. Rounds
+/// toward zero instead, and sets the last bit if anything was lost. A second rounding to a narrower
+/// format then gives what one direct rounding would.
+LOCKSTEP_PORTABLE constexpr std::uint32_t odd_float_bits(float nearest, bool above,
+                                                         bool below) noexcept {
+  const auto bits = bit_cast<std::uint32_t>(nearest);
+  if (!above && !below) return bits;
+  const bool rounded_away = (bits >> 31) == 0 ? below : above;
+  return (bits - (rounded_away ? 1U : 0U)) | 1U;
+}
+
+template <fits_double Number>
+LOCKSTEP_PORTABLE constexpr std::uint32_t odd_float_bits(Number number) noexcept {
   if constexpr (std::is_same_v<Number, float>) {
-    return number;
+    return bit_cast<std::uint32_t>(number);
   } else {
-    using exact_type = std::conditional_t<std::is_same_v<Number, double>, double, long double>;
-    const auto exact = static_cast<exact_type>(number);
+    const auto exact = static_cast<double>(number);
     const auto nearest = static_cast<float>(exact);
-    const auto kept = static_cast<exact_type>(nearest);
-    if (!(kept < exact || kept > exact)) return nearest;
-    const bool rounded_away = (kept > exact) == (exact > 0);
-    return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - rounded_away) | 1U);
+    return odd_float_bits(nearest, exact > nearest, exact < nearest);
   }
 }
 
-constexpr std::uint32_t shift_to_nearest_even(std::uint32_t bits, std::uint32_t shift) noexcept {
+LOCKSTEP_PORTABLE constexpr std::uint32_t shift_to_nearest_even(std::uint32_t bits,
+                                                                std::uint32_t shift) noexcept {
   return (bits + (1U << (shift - 1)) - 1 + ((bits >> shift) & 1U)) >> shift;
 }
 
@@ -38,18 +48,20 @@ inline constexpr std::uint32_t float_infinity_bits = 0x7f800000;
 struct bf16_format {
   static constexpr int fraction_bits = 7;
 
-  static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
+  LOCKSTEP_PORTABLE static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
     const bool is_nan = (bits & float_magnitude_bits) > float_infinity_bits;
     return is_nan ? (bits >> 16) | 0x40U : shift_to_nearest_even(bits, 16);
   }
-  static constexpr std::uint32_t widen(std::uint32_t bits) noexcept { return bits << 16; }
+  LOCKSTEP_PORTABLE static constexpr std::uint32_t widen(std::uint32_t bits) noexcept {
+    return bits << 16;
+  }
 };
 
 struct f16_format {
   static constexpr int fraction_bits = 10;
   static constexpr std::uint32_t bias_gap = (127 - 15) << 23;
 
-  static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
+  LOCKSTEP_PORTABLE static constexpr std::uint32_t narrow(std::uint32_t bits) noexcept {
     const std::uint32_t sign = (bits >> 16) & 0x8000U;
     const std::uint32_t magnitude = bits & float_magnitude_bits;
     const std::uint32_t exponent = magnitude >> 23;
@@ -60,13 +72,13 @@ struct f16_format {
     return sign | shift_to_nearest_even((magnitude & 0x7fffffU) | 0x800000U, 126 - exponent);
   }
 
-  static constexpr std::uint32_t widen(std::uint32_t bits) noexcept {
+  LOCKSTEP_PORTABLE static constexpr std::uint32_t widen(std::uint32_t bits) noexcept {
     const std::uint32_t sign = (bits & 0x8000U) << 16;
     const std::uint32_t magnitude = bits & 0x7fffU;
     if (magnitude > 0x7c00U) return sign | 0x7fc00000U | (magnitude << 13);
     if (magnitude == 0x7c00U) return sign | float_infinity_bits;
     if (magnitude >= 0x400U) return sign | ((magnitude << 13) + bias_gap);
-    return sign | std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    return sign | detail::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
   }
 };
 
@@ -79,31 +91,48 @@ class half_float {
  public:
   half_float() = default;
 
+  template <detail::fits_double Number>
+  LOCKSTEP_PORTABLE constexpr half_float(Number number) noexcept
+      : bits_(static_cast<std::uint16_t>(Format::narrow(detail::odd_float_bits(number)))) {}
+
   template <class Number>
-    requires std::is_arithmetic_v<Number>
-  constexpr half_float(Number number) noexcept
-      : bits_(static_cast<std::uint16_t>(
-            Format::narrow(std::bit_cast<std::uint32_t>(detail::round_to_odd_float(number))))) {}
+    requires(std::is_arithmetic_v<Number> && !detail::fits_double<Number>)
+  constexpr half_float(Number number) noexcept : bits_(0) {
+    const auto exact = static_cast<long double>(number);
+    const auto nearest = static_cast<float>(exact);
+    bits_ = static_cast<std::uint16_t>(
+        Format::narrow(detail::odd_float_bits(nearest, exact > nearest, exact < nearest)));
+  }
 
   template <class OtherFormat>
-  constexpr explicit half_float(half_float<OtherFormat> other) noexcept
+  LOCKSTEP_PORTABLE constexpr explicit half_float(half_float<OtherFormat> other) noexcept
       : half_float(float{other}) {}
 
-  constexpr half_float& operator+=(float other) noexcept { return *this = *this + other; }
-  constexpr half_float& operator-=(float other) noexcept { return *this = *this - other; }
-  constexpr half_float& operator*=(float other) noexcept { return *this = *this * other; }
-  constexpr half_float& operator/=(float other) noexcept { return *this = *this / other; }
+  LOCKSTEP_PORTABLE constexpr half_float& operator+=(float other) noexcept {
+    return *this = *this + other;
+  }
+  LOCKSTEP_PORTABLE constexpr half_float& operator-=(float other) noexcept {
+    return *this = *this - other;
+  }
+  LOCKSTEP_PORTABLE constexpr half_float& operator*=(float other) noexcept {
+    return *this = *this * other;
+  }
+  LOCKSTEP_PORTABLE constexpr half_float& operator/=(float other) noexcept {
+    return *this = *this / other;
+  }
 
-  constexpr operator float() const noexcept { return std::bit_cast<float>(Format::widen(bits_)); }
+  LOCKSTEP_PORTABLE constexpr operator float() const noexcept {
+    return detail::bit_cast<float>(Format::widen(bits_));
+  }
 
   /// The number with this IEEE-style encoding.
-  static constexpr half_float from_bits(std::uint16_t bits) noexcept {
+  LOCKSTEP_PORTABLE static constexpr half_float from_bits(std::uint16_t bits) noexcept {
     half_float number{};
     number.bits_ = bits;
     return number;
   }
 
-  [[nodiscard]] constexpr std::uint16_t bits() const noexcept { return bits_; }
+  [[nodiscard]] LOCKSTEP_PORTABLE constexpr std::uint16_t bits() const noexcept { return bits_; }
 
  private:
   std::uint16_t bits_;

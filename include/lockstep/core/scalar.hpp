@@ -50,9 +50,6 @@ class flag {
 
 namespace detail {
 
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
-inline constexpr double largest_float = std::numeric_limits<float>::max();
-
 /// Returns `value` if it lies in [low, high], which NaN does not.
 inline double require_between(const context& call, const char* name, double value, double low,
                               double high, const char* wanted) {

@@ -4,7 +4,6 @@
 // optionally, after it, a member `peaks` (merged by taking the larger). All zeros means empty.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -18,7 +17,7 @@ namespace lockstep::detail {
 class float_range {
  public:
   /// An empty range, with `low` above `high`, changes nothing.
-  void include(float low, float high) noexcept {
+  LOCKSTEP_PORTABLE void include(float low, float high) noexcept {
     if (!(low <= high)) return;
     if (key(-low) > negated_low_) negated_low_ = key(-low);
     if (key(high) > high_) high_ = key(high);
@@ -31,14 +30,14 @@ class float_range {
  private:
   static constexpr std::uint32_t sign_bit = 0x80000000U;
 
-  static std::int64_t key(float value) noexcept {
-    const auto bits = std::bit_cast<std::uint32_t>(value);
+  LOCKSTEP_PORTABLE static std::int64_t key(float value) noexcept {
+    const auto bits = bit_cast<std::uint32_t>(value);
     return (bits & sign_bit) != 0 ? ~bits : bits | sign_bit;
   }
 
   static double number(std::int64_t key) noexcept {
     const auto bits = static_cast<std::uint32_t>(key);
-    return std::bit_cast<float>((bits & sign_bit) != 0 ? bits ^ sign_bit : ~bits);
+    return bit_cast<float>((bits & sign_bit) != 0 ? bits ^ sign_bit : ~bits);
   }
 
   std::int64_t negated_low_ = 0;
@@ -57,6 +56,13 @@ constexpr tally_layout layout_of_tally() noexcept {
   return {sizeof(Tally::sums), sizeof(Tally)};
 }
 
+/// Where a call adds what it gathers. A layout shorter than the call's tally takes only its first
+/// sums, and an empty one takes nothing.
+struct tally_target {
+  void* words = nullptr;
+  tally_layout layout = {0, 0};
+};
+
 inline void merge_tally(tally_layout layout, void* into, const void* from) noexcept {
   using word [[gnu::may_alias]] = std::int64_t;
   auto* __restrict const ours = static_cast<word*>(into);
@@ -67,7 +73,7 @@ inline void merge_tally(tally_layout layout, void* into, const void* from) noexc
 }
 
 /// A mean that is 0 over nothing.
-constexpr double mean_of(double sum, std::int64_t count) noexcept {
+LOCKSTEP_PORTABLE constexpr double mean_of(double sum, std::int64_t count) noexcept {
   return count == 0 ? 0 : sum / static_cast<double>(count);
 }
 

@@ -34,7 +34,7 @@ class bounded_indices {
                    tensor<std::int64_t, axis::token>(all.rows.tokens, call.site),
                    {}} {
     all.rows.for_each_token(0, all.rows.tokens, [&](const auto& row, auto column, auto number) {
-      internals_.values.data()[number] = all.at(row, column).value_or(0);
+      internals_.values.data()[number] = all.at(row, column).value;
     });
     if (all.rows.offsets == nullptr) return;
     internals_.cu_seqlens = tensor<std::int64_t, axis::batch>(all.rows.count + 1, call.site);
@@ -84,10 +84,10 @@ class bounded_input : public index_input<Space> {
     }
   }
 
-  /// Reads the indices only if their own bound does not settle the matter.
-  void require_below(const context& call, const char* argument, const live_indices& all,
-                     std::string_view table, std::int64_t rows) const {
-    if (!bound_ || *bound_ > rows) require_in_range(call, argument, all, table, rows);
+  /// The indices need no reading if their own bound settles the matter.
+  [[nodiscard]] index_limit limit(const char* argument, std::string_view table,
+                                  std::int64_t rows) const noexcept {
+    return {argument, table, rows, bound_ && *bound_ <= rows};
   }
 
  private:
@@ -103,11 +103,14 @@ template <executor Exec>
                                             const bound_indices_args<detail::space_of<Exec>>& args,
                                             call_site site = call_site::here()) {
   using namespace detail;
+  static_assert(std::is_same_v<space_of<Exec>, host>,
+                "lockstep: on a device every kernel checks its own indices; pass them as they are");
   const context call{"bound_indices", site};
   row_checker check(call);
   const token_array indices = check.take("indices", args.indices);
   const live_indices all{check.rows(), indices, check.take("mask", args.mask)};
-  require_in_range(call, "indices", all, args.name, require_at_least(call, "bound", args.bound, 1));
+  require_in_range(call, all,
+                   {"indices", args.name, require_at_least(call, "bound", args.bound, 1)});
   return {call, all, args.bound};
 }
 

@@ -40,24 +40,28 @@ struct embed_grad_args {
 namespace detail::inline LOCKSTEP_BUILD {
 
 template <class Table, class Args, class Vectors>
-embed_job check_embedding(const context& call, const char* table_name, const Table& table,
-                          const Args& args, const char* vectors_name, const Vectors& vectors) {
+embed_job check_embedding(const context& call, memory_probe probe, const char* table_name,
+                          const Table& table, const Args& args, const char* vectors_name,
+                          const Vectors& vectors) {
   const any_view& rows = usable(call, table_name, table);
+  probe(call, table_name, rows);
   if (rows.rank() != 2 || table.cu_seqlens) {
     call.refuse_shape(table_name, rows.shape_text(), "needs axes", "(any axis, feature)",
                       "reshape it");
   }
-  row_checker check(call);
+  row_checker check(call, probe);
   const token_array indices = check.take("indices", args.indices);
+  const bool has_steps = rows.size() > 0 && rows.extents()[0] > 1;
   const embed_job job{{check.rows(), indices, check.take("mask", args.mask)},
-                      rows,
+                      args.indices.limit("indices", args.name, rows.extents()[0]),
+                      {bytes_of(rows), rows.type(), rows.strides()[1]},
+                      has_steps ? rows.strides()[0] * size_of(rows.type()) : 0,
                       check.take(vectors_name, vectors)};
   check.keep_apart(table_name, rows, Table::demanded.usage);
-  if (job.vectors.inner != job.width()) {
+  if (job.width() != rows.extents()[1]) {
     call.refuse_shape(vectors_name, vectors.values.shape_text(), text(table_name, " is"),
                       rows.shape_text(), "give both the same number of features");
   }
-  args.indices.require_below(call, "indices", job.indices, args.name, job.table_rows());
   return job;
 }
 
@@ -70,12 +74,15 @@ inline namespace LOCKSTEP_BUILD {
 ///   table (any axis, feature), indices (batch, seq) -> out (batch, seq, feature)
 ///
 /// Throws `index_error`, before writing anything, for the first live index outside the table.
+/// On a device that position gets zeros, and the executor throws the error later.
 template <executor Exec>
 void embed(Exec& exec, const detail::table_field<detail::space_of<Exec>, detail::use::read>& table,
            const embed_args<detail::space_of<Exec>>& args, call_site site = call_site::here()) {
   using namespace detail;
-  gather_vectors(engine_of(exec),
-                 check_embedding({"embed", site}, "table", table, args, "out", args.out));
+  const context call{"embed", site};
+  gather_vectors(
+      call, engine_of(exec),
+      check_embedding(call, engine_of(exec).probe(), "table", table, args, "out", args.out));
 }
 
 /// The gradient of `embed` with respect to its table.
@@ -91,14 +98,15 @@ void embed_grad(Exec& exec,
                 call_site site = call_site::here()) {
   using namespace detail;
   const context call{"embed_grad", site};
-  embed_job job = check_embedding(call, "grad_table", grad_table, args, "grad_out", args.grad_out);
+  embed_job job = check_embedding(call, engine_of(exec).probe(), "grad_table", grad_table, args,
+                                  "grad_out", args.grad_out);
   if (args.padding_index) {
     const std::int64_t padding = *args.padding_index;
     if (padding < 0 || padding >= job.table_rows()) {
       call.refuse("padding_index", text(padding),
                   text("give a row of '", args.name, "', from 0 to ", job.table_rows() - 1));
     }
-    job.indices.ignored = padding;
+    job.indices.ignored = {true, padding};
   }
   scatter_gradients(call, engine_of(exec), job, args.accumulate);
 }

@@ -6,31 +6,15 @@
 #include <cstdint>
 #include <numeric>
 
-#include "lockstep/embed/index_check.hpp"
+#include "lockstep/embed/embed_job.hpp"
 #include "lockstep/exec/cpu_copy.hpp"
 #include "lockstep/exec/cpu_engine.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-struct embed_job {
-  live_indices indices;
-  const any_view& table;
-  token_array vectors;  ///< The output, or its gradient.
-
-  [[nodiscard]] std::int64_t table_rows() const noexcept { return table.extents()[0]; }
-  [[nodiscard]] std::int64_t width() const noexcept { return table.extents()[1]; }
-
-  [[nodiscard]] element_run table_row(std::int64_t index) const noexcept {
-    return {bytes_of(table) + index * table.strides()[0] * size_of(table.type()), table.type(),
-            table.strides()[1]};
-  }
-  [[nodiscard]] element_run vector_at(std::byte* data) const noexcept {
-    return {data, vectors.type, vectors.inner_stride};
-  }
-};
-
-template <class Engine>
-void gather_vectors(Engine& engine, const embed_job& job) {
+template <on_cpu Engine>
+void gather_vectors(const context& call, Engine& engine, const embed_job& job) {
+  require_in_range(call, job.indices, job.limit);
   const std::int64_t tokens = job.indices.rows.tokens;
   const std::int64_t bytes = tokens * job.width() * size_of(job.vectors.type);
   if (bytes == 0) return;
@@ -42,10 +26,10 @@ void gather_vectors(Engine& engine, const embed_job& job) {
           const element_run to = job.vector_at(job.vectors.at(row, column));
           const auto index = job.indices.at(row, column);
           if (!index) return zero_run(engine.level(), to, job.width(), mode);
-          element_run from = job.table_row(*index);
+          element_run from = job.table_row(index.value);
           // No hardware prefetcher can guess the next row.
           const auto next = column + 1 < row.length ? job.indices.at(row, column + 1) : index;
-          from.lookahead = job.table_row(next.value_or(*index)).data - from.data;
+          from.lookahead = job.table_row((next ? next : index).value).data - from.data;
           copy_run(engine.level(), to, from, job.width(), mode);
         });
     finish_streaming();
@@ -87,7 +71,7 @@ class tokens_by_index {
     const auto for_each_live = [&](auto visit) {
       rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto) {
         const auto index = job.indices.at(row, column);
-        if (index) visit(*index, job.vectors.at(row, column) - job.vectors.data);
+        if (index) visit(index.value, job.vectors.at(row, column) - job.vectors.data);
       });
     };
     // A counting sort. Counts go two places up, so that filling leaves each start in its own place.
@@ -112,11 +96,13 @@ class tokens_by_index {
 };
 
 /// Each row of the table is summed by one thread, in token order, and written once.
-template <class Engine>
+template <on_cpu Engine>
 void scatter_gradients(const context& call, Engine& engine, const embed_job& job, bool accumulate) {
-  if (job.table.size() == 0) return;
+  require_in_range(call, job.indices, job.limit);
+  const std::int64_t bytes = job.table_rows() * job.width() * size_of(job.first_row.type);
+  if (bytes == 0) return;
   const tokens_by_index tokens(call, engine.staging, job);
-  const stores mode = accumulate ? stores::cached : stores_for(job.table.size_bytes());
+  const stores mode = accumulate ? stores::cached : stores_for(bytes);
   const std::int64_t rows_moved =
       tokens.start(job.table_rows()) + (accumulate ? 0 : job.table_rows());
   const int workers = engine.workers_for(

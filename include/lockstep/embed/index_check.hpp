@@ -11,21 +11,41 @@
 
 namespace lockstep::detail {
 
+/// An index, if its position counts.
+struct live_index {
+  bool is_live = false;
+  std::int64_t value = 0;
+
+  LOCKSTEP_FORMULA explicit operator bool() const noexcept { return is_live; }
+
+  [[nodiscard]] LOCKSTEP_FORMULA bool strays_from(std::int64_t bound) const noexcept {
+    return is_live && (value < 0 || value >= bound);
+  }
+};
+
 /// The indices of a call, and which of them count.
 struct live_indices {
   row_layout rows;
   token_array indices;
   token_array mask = {};
-  std::optional<std::int64_t> ignored = {};
+  live_index ignored = {};
 
-  /// Nothing at a masked position, or where the index is the ignored one.
-  [[nodiscard]] std::optional<std::int64_t> at(const row_span& row,
+  /// Not live, and 0, at a masked position or where the index is the ignored one.
+  [[nodiscard]] LOCKSTEP_FORMULA live_index at(const row_span& row,
                                                std::int64_t column) const noexcept {
-    if (!mask.is_live(row, column)) return std::nullopt;
+    if (!mask.is_live(row, column)) return {};
     const std::int64_t index = indices.index_at(row, column);
-    if (index == ignored) return std::nullopt;
-    return index;
+    if (ignored && index == ignored.value) return {};
+    return {true, index};
   }
+};
+
+/// What a call's indices must stay below, and what its error calls them and their table.
+struct index_limit {
+  const char* argument;
+  std::string_view table;
+  std::int64_t bound;
+  bool is_known_to_hold = false;
 };
 
 /// One index that is out of range.
@@ -52,27 +72,35 @@ inline std::optional<stray_index> find_stray_index(const live_indices& all,
   for (std::int64_t at = 0; at < all.rows.count && all.rows.tokens > 0; ++at) {
     const row_span row = all.rows[at];
     for (std::int64_t column = 0; column < row.length; ++column) {
-      const std::int64_t value = all.indices.index_at(row, column);
-      if ((value < 0 || value >= bound) && all.at(row, column)) {
-        return stray_index{at, column, value, bound};
+      const live_index unmasked{true, all.indices.index_at(row, column)};
+      if (unmasked.strays_from(bound) && all.at(row, column)) {
+        return stray_index{at, column, unmasked.value, bound};
       }
     }
   }
   return std::nullopt;
 }
 
-inline void require_in_range(const context& call, const char* argument, const live_indices& all,
-                             std::string_view table, std::int64_t bound) {
-  const auto stray = find_stray_index(all, bound);
-  if (!stray) return;
+[[noreturn]] LOCKSTEP_COLD void refuse_stray_index(const context& call, std::string_view argument,
+                                                   std::string_view table,
+                                                   const stray_index& stray) {
+  const char* const remedy =
+      stray.value < 0 ? "mask that position out, or give it an index of 0 or more"
+                      : "enlarge the table, shorten the sequences, or mask that position out";
   throw_index_error(
-      call.make<index_error>(
-          text(argument, " holds ", stray->value, " at batch row ", stray->row, ", column ",
-               stray->column, ", but '", table, "' has ", bound, " entries; ",
-               stray->value < 0
-                   ? "mask that position out, or give it an index of 0 or more"
-                   : "enlarge the table, shorten the sequences, or mask that position out")),
-      table, *stray);
+      call.make<index_error>(text(argument, " holds ", stray.value, " at batch row ", stray.row,
+                                  ", column ", stray.column, ", but '", table, "' has ",
+                                  stray.bound, " entries; ", remedy)),
+      table, stray);
+}
+
+/// For indices in host memory.
+inline void require_in_range(const context& call, const live_indices& all,
+                             const index_limit& limit) {
+  if (limit.is_known_to_hold) return;
+  if (const auto stray = find_stray_index(all, limit.bound)) {
+    refuse_stray_index(call, limit.argument, limit.table, *stray);
+  }
 }
 
 }  // namespace lockstep::detail

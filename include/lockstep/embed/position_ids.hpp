@@ -19,19 +19,31 @@ struct position_ids_args {
 
 namespace detail {
 
-inline void write_positions(cpu_engine& /*engine*/, const row_layout& rows, const token_array& mask,
-                            const token_array& positions, std::optional<integer> fill) noexcept {
-  std::int64_t seen = 0;
-  rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto) {
-    const bool live = mask.is_live(row, column);
-    seen = (column == 0 ? 0 : seen) + (live ? 1 : 0);
-    const std::int64_t position =
-        !live && fill ? std::int64_t{*fill} : std::max<std::int64_t>(seen - 1, 0);
+struct positions_job {
+  row_layout rows;
+  token_array mask;
+  token_array positions;
+  std::int64_t fill;  ///< Negative for none.
+
+  /// `seen` counts the row's live tokens up to this one, and with it.
+  LOCKSTEP_FORMULA void write(const row_span& row, std::int64_t column, bool live,
+                              std::int64_t seen) const noexcept {
+    const std::int64_t position = !live && fill >= 0 ? fill : greater<std::int64_t>(seen - 1, 0);
     if (positions.type == dtype::i64) {
       *positions.at<std::int64_t>(row, column) = position;
     } else {
       *positions.at<std::int32_t>(row, column) = static_cast<std::int32_t>(position);
     }
+  }
+};
+
+inline void write_positions(const context& /*call*/, cpu_engine& /*engine*/,
+                            const positions_job& job) noexcept {
+  std::int64_t seen = 0;
+  job.rows.for_each_token(0, job.rows.tokens, [&](const row_span& row, std::int64_t column, auto) {
+    const bool live = job.mask.is_live(row, column);
+    seen = (column == 0 ? 0 : seen) + (live ? 1 : 0);
+    job.write(row, column, live, seen);
   });
 }
 
@@ -47,7 +59,7 @@ void position_ids(Exec& exec, const position_ids_args<detail::space_of<Exec>>& a
                   call_site site = call_site::here()) {
   using namespace detail;
   const context call{"position_ids", site};
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array positions = check.take("positions", args.positions);
   const token_array mask = check.take("mask", args.mask);
   const std::int64_t fill = require_at_least(call, "fill", args.fill.value_or(0), 0);
@@ -55,7 +67,8 @@ void position_ids(Exec& exec, const position_ids_args<detail::space_of<Exec>>& a
   if (positions.type == dtype::i32 && largest > INT32_MAX) {
     call.refuse("positions", "int32", text("it must hold ", largest, ", so give int64"));
   }
-  write_positions(engine_of(exec), check.rows(), mask, positions, args.fill);
+  write_positions(call, engine_of(exec),
+                  positions_job{check.rows(), mask, positions, args.fill ? fill : -1});
 }
 
 }  // namespace lockstep

@@ -151,21 +151,30 @@ class limit_checker {
   preflight_report report_;
 };
 
+template <class Body>
+auto with_host_indices(const context& /*call*/, cpu_engine& /*engine*/, const live_indices& all,
+                       const Body& body) {
+  return body(all);
+}
+
 }  // namespace detail
 
 /// Says which of the models' tables the batch, with `new_tokens` more in each row, would overrun,
 /// and what length fits them all. It throws only for bad arguments; see `require_ok`.
+/// It waits for a device.
 template <executor Exec>
-[[nodiscard]] preflight_report preflight(Exec& /*exec*/, const std::vector<model_limits>& models,
+[[nodiscard]] preflight_report preflight(Exec& exec, const std::vector<model_limits>& models,
                                          const preflight_args<detail::space_of<Exec>>& args,
                                          call_site site = call_site::here()) {
   using namespace detail;
   const context call{"preflight", site};
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array tokens = check.take("tokens", args.tokens);
   const live_indices all{check.rows(), tokens, check.take("mask", args.mask)};
-  return limit_checker(call, models, all, require_at_least(call, "new_tokens", args.new_tokens, 0))
-      .report();
+  const std::int64_t new_tokens = require_at_least(call, "new_tokens", args.new_tokens, 0);
+  return with_host_indices(call, engine_of(exec), all, [&](const live_indices& readable) {
+    return limit_checker(call, models, readable, new_tokens).report();
+  });
 }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "lockstep/exec/element_run.hpp"
 #include "lockstep/exec/simd/dispatch.hpp"
 #include "lockstep/tensor/any_view.hpp"
 
@@ -20,15 +21,6 @@ enum class stores : bool { cached, streaming };
 inline stores stores_for(std::int64_t output_bytes) noexcept {
   return output_bytes >= std::int64_t{16} << 20 ? stores::streaming : stores::cached;
 }
-
-/// Elements that lie `stride` elements apart.
-struct element_run {
-  std::byte* data;
-  dtype type;
-  std::int64_t stride = 1;
-  /// When streaming from it: the bytes from each line read to the one worth prefetching.
-  std::int64_t lookahead = 2048;
-};
 
 inline element_run run_of(const float* data) noexcept {
   return {reinterpret_cast<std::byte*>(const_cast<float*>(data)), dtype::f32};
@@ -168,8 +160,6 @@ void zero_run(simd_level level, element_run to, std::int64_t count,
   std::byte zero[8] = {};
   copy_run(level, to, {zero, to.type, 0}, count);
 }
-
-enum class direction : bool { to_flat, from_flat };
 
 /// Copies between a view and its elements in row-major order at `flat`.
 template <class = void>

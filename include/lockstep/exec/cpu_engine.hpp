@@ -5,10 +5,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <type_traits>
 
 #include "lockstep/core/aligned_memory.hpp"
+#include "lockstep/exec/kept_tally.hpp"
 #include "lockstep/exec/simd_level.hpp"
 #include "lockstep/exec/thread_pool.hpp"
+#include "lockstep/tensor/field.hpp"
 
 namespace lockstep::detail {
 
@@ -59,6 +63,14 @@ class cpu_engine {
   [[nodiscard]] simd_level level() const noexcept { return level_; }
   [[nodiscard]] int threads() const noexcept { return threads_; }
 
+  // What every engine offers, and only a device needs.
+  [[nodiscard]] static memory_probe probe() noexcept { return {}; }
+  [[nodiscard]] static const void* identity() noexcept { return nullptr; }
+  [[nodiscard]] static std::shared_ptr<device_tally> new_tally(const context& /*call*/,
+                                                               tally_layout /*layout*/) noexcept {
+    return nullptr;
+  }
+
   /// How many threads pay for `items` independent pieces that take about `nanoseconds` in all.
   [[nodiscard]] int workers_for(std::int64_t items, double nanoseconds) const noexcept {
     constexpr double cost_of_waking = 100e3;
@@ -103,5 +115,17 @@ class cpu_engine {
   int threads_;
   std::unique_ptr<thread_pool, destroy_unless_inherited> pool_;
 };
+
+/// Makes a kernel's caller a template, so that it is compiled only where it is used.
+template <class Engine>
+concept on_cpu = std::is_same_v<Engine, cpu_engine>;
+
+/// `compute(tally)`, which this call's row programs get by `*`. It may use the tally up.
+template <class Tally, class Compute>
+auto derive(const context& call, cpu_engine& /*engine*/, kept_tally<Tally>& from,
+            const Compute& compute) {
+  Tally tally = from.read(call);
+  return std::optional(compute(tally));
+}
 
 }  // namespace lockstep::detail

@@ -67,10 +67,9 @@ struct mask_kernel {
 /// `words` has room for the row's bits and one word more.
 template <class = void>
 live_span read_mask(simd_level level, const row_job& job, const row_span& row,
-                    std::uint64_t* words) noexcept {
-  const bool is_known = job.known_spans != nullptr;
-  const live_span span =
-      is_known ? job.known_spans[row.index] : live_span{0, row.length, row.length};
+                    const live_span* memo, std::uint64_t* words) noexcept {
+  const bool is_known = job.spans == span_memo::reuse;
+  const live_span span = is_known ? memo[row.index] : live_span{0, row.length, row.length};
   const bool must_read = is_known ? span.live < span.length : job.mask.present && row.length > 0;
   if (must_read) return run_kernel<mask_kernel>(level, job.mask, row, words);
   std::fill_n(words, span.length / 64, UINT64_MAX);

@@ -142,14 +142,15 @@ class cpu_row {
                             (buffer_count + 1) * std::int64_t{sizeof(float)});
   }
 
-  cpu_row(simd_level level, const row_job& job, float* memory) noexcept
-      : level_(level), job_(job), memory_(memory), buffer_length_(buffer_length(job)) {
+  cpu_row(simd_level level, const row_job& job, live_span* memo, float* memory) noexcept
+      : level_(level), job_(job), memo_(memo), memory_(memory), buffer_length_(buffer_length(job)) {
     dense_.mask_bits = reinterpret_cast<std::uint64_t*>(buffer(buffer_count));
   }
 
   [[nodiscard]] const row_span& place() const noexcept { return place_; }
   [[nodiscard]] const live_span& span() const noexcept { return dense_.span; }
   [[nodiscard]] std::int64_t live() const noexcept { return dense_.span.live; }
+  [[nodiscard]] static constexpr bool is_leader() noexcept { return true; }
   [[nodiscard]] float input(int slot, std::int64_t at) const noexcept {
     return dense_.inputs[slot][at];
   }
@@ -162,7 +163,7 @@ class cpu_row {
   /// Adds to an output that a map has written, at a column of the whole row. It may be a masked
   /// one.
   void add_to_output(int slot, std::int64_t column, float addend) noexcept {
-    late_ = {job_.outputs[to_size(slot)].at<float>(place_, column), addend};
+    late_ = {job_.outputs[slot].at<float>(place_, column), addend};
   }
 
   // For programs with a kernel of their own, such as scans.
@@ -172,10 +173,11 @@ class cpu_row {
 
   void open(std::int64_t index) noexcept {
     place_ = job_.rows[index];
-    dense_.span = read_mask(level_, job_, place_, dense_.mask_bits);
+    dense_.span = read_mask(level_, job_, place_, memo_, dense_.mask_bits);
+    if (job_.spans == span_memo::keep) memo_[index] = dense_.span;
     if (live() == 0) return;
     for (int slot = 0; slot < row_job::most_inputs; ++slot) {
-      const token_array& input = job_.inputs[to_size(slot)];
+      const token_array& input = job_.inputs[slot];
       if (!input.present) continue;
       dense_.inputs[slot] = is_dense(input) ? input.at<float>(place_, span().first) : buffer(slot);
       if (is_dense(input)) continue;
@@ -186,7 +188,7 @@ class cpu_row {
       }
     }
     for (int slot = 0; slot < row_job::most_outputs; ++slot) {
-      const token_array& output = job_.outputs[to_size(slot)];
+      const token_array& output = job_.outputs[slot];
       dense_.outputs[slot] = is_dense(output) ? output.at<float>(place_, span().first)
                                               : buffer(row_job::most_inputs + slot);
     }
@@ -195,7 +197,7 @@ class cpu_row {
   void close() noexcept {
     const std::int64_t end = span().first + span().length;
     for (int slot = 0; slot < row_job::most_outputs; ++slot) {
-      const token_array& output = job_.outputs[to_size(slot)];
+      const token_array& output = job_.outputs[slot];
       if (!output.present) continue;
       if (live() > 0 && !is_dense(output)) {
         copy_run(level_, run_from(output, span().first), run_of(dense_.outputs[slot]),
@@ -230,6 +232,7 @@ class cpu_row {
 
   simd_level level_;
   const row_job& job_;
+  live_span* memo_;
   float* memory_;
   std::int64_t buffer_length_;
   row_span place_ = {};
@@ -237,39 +240,37 @@ class cpu_row {
   late_addition late_;
 };
 
-/// Runs `program` on every row that has a live token, and adds to `tally`.
-template <class Program, class Tally>
+/// Runs `program` on every row that has a live token, and adds what it gathers to `target`.
+template <class Program>
 void for_each_row(const context& call, cpu_engine& engine, const row_job& job,
-                  const Program& program, Tally& tally) {
+                  const Program& program, tally_target target = {}) {
+  using tally = typename Program::tally;
   if (job.rows.tokens == 0) return;
-  constexpr std::int64_t tally_bytes = ceil_div(sizeof(Tally), cache_line) * cache_line;
+  constexpr std::int64_t tally_bytes = ceil_div(sizeof(tally), cache_line) * cache_line;
   const double nanoseconds =
       0.6 * static_cast<double>(job.rows.tokens) + 100.0 * static_cast<double>(job.rows.count);
   const int workers = engine.workers_for(job.rows.count, nanoseconds);
   const worker_blocks blocks(call, engine.scratch, workers,
                              checked_add(call, tally_bytes, cpu_row<>::bytes_needed(call, job)));
-  for (int worker = 1; worker < workers; ++worker) new (blocks.of(worker)) Tally{};
-  engine.parallel_for(job.rows.count, workers,
-                      [&](std::int64_t begin, std::int64_t end, int worker) {
-                        Tally& mine = worker == 0 ? tally : *blocks.of<Tally>(worker);
-                        cpu_row<> row(engine.level(), job,
-                                      reinterpret_cast<float*>(blocks.of(worker) + tally_bytes));
-                        for (std::int64_t index = begin; index < end; ++index) {
-                          row.open(index);
-                          if (row.live() > 0) program(row, mine);
-                          row.close();
-                        }
-                      });
-  for (int worker = 1; worker < workers; ++worker) {
-    merge_tally(layout_of_tally<Tally>(), &tally, blocks.of(worker));
+  auto* const memo = job.spans == span_memo::none
+                         ? nullptr
+                         : engine.staging.reserve<live_span>(call, job.rows.count);
+  for (int worker = 0; worker < workers; ++worker) new (blocks.of(worker)) tally{};
+  const auto run_rows = [&](std::int64_t begin, std::int64_t end, int worker) {
+    cpu_row<> row(engine.level(), job, memo,
+                  reinterpret_cast<float*>(blocks.of(worker) + tally_bytes));
+    for (std::int64_t index = begin; index < end; ++index) {
+      row.open(index);
+      if constexpr (compiling_for_host) {
+        if (row.live() > 0) program(row, *blocks.of<tally>(worker));
+      }
+      row.close();
+    }
+  };
+  engine.parallel_for(job.rows.count, workers, run_rows);
+  for (int worker = 0; worker < workers; ++worker) {
+    merge_tally(target.layout, target.words, blocks.of(worker));
   }
-}
-
-template <class Program>
-void for_each_row(const context& call, cpu_engine& engine, const row_job& job,
-                  const Program& program) {
-  no_tally nothing;
-  for_each_row(call, engine, job, [&](auto& row, no_tally&) { program(row); }, nothing);
 }
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD

@@ -16,7 +16,7 @@ inline constexpr float exponent_shifter = 0x1.8p23F + 127;
 /// 2^(x * scale), for products from -125 to 0. The relative error is under 2.5e-7, the result is
 /// exactly 1 at 0, and NaN stays NaN.
 template <class V>
-LOCKSTEP_INLINE V exp2_of_product(const V& x, const V& scale) noexcept {
+LOCKSTEP_FORMULA V exp2_of_product(const V& x, const V& scale) noexcept {
   const V biased = fma(x, scale, exponent_shifter);
   const V whole = biased - exponent_shifter;
   const V f = fma(x, scale, -whole);
@@ -37,7 +37,7 @@ struct exp_terms {
 
 /// For |x| up to `largest_exponent`, with a relative error under 3e-7. NaN stays NaN.
 template <class V>
-LOCKSTEP_INLINE exp_terms<V> exp_with_excess(const V& x) noexcept {
+LOCKSTEP_FORMULA exp_terms<V> exp_with_excess(const V& x) noexcept {
   const V biased = fma(x, static_cast<float>(log2_of_e), exponent_shifter);
   const V whole = biased - exponent_shifter;
   const V f = fma(whole, static_cast<float>(-1 / log2_of_e), x);
@@ -56,7 +56,7 @@ inline float require_exponent_limit(const context& call, std::optional<real> lim
 
 /// NaN stays NaN.
 template <class V>
-LOCKSTEP_INLINE V clamp(const V& x, const V& low, const V& high) noexcept {
+LOCKSTEP_FORMULA V clamp(const V& x, const V& low, const V& high) noexcept {
   return min(high, max(low, x));
 }
 

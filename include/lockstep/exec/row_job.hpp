@@ -1,13 +1,15 @@
 // The skeleton of per-token math, as every executor offers it: map over rows, then reduce.
 //
-// A *row program* is a function object `(Row& row, Tally& tally)`. It is called once for each row
-// that has a live token, and adds the row's sums to a tally (core/tally.hpp). A row offers:
+// A *row program* is a portable function object `(Row& row, tally& sums)`, whose member type
+// `tally` is what it gathers (core/tally.hpp). It is called for each row that has a live token. On
+// a GPU all the threads of a block call it together, and only the leader may touch the tally.
 //
-//   row.place()                      its `row_span`
-//   row.span(), row.live()           the part from its first live token to its last; how many are
-//   live row.input(k, i)                  input k at place i of that part row.map(formula) runs a
-//   formula on every live token, and returns its `row_totals` row.add_to_output(k, column, x)  adds
-//   to one element of an output, after every map
+//   row.place()                  its `row_span`
+//   row.span(), row.live()       the part from its first live token to its last; how many are live
+//   row.input(k, i)              input k at place i of that part
+//   row.map(formula)             runs a formula on every live token, and returns its `row_totals`
+//   row.add_to_output(k, at, x)  adds to one column of an output, after every map
+//   row.is_leader()
 //
 // A *formula* is a `token_formula` that is called with a token, and computes on the lanes
 // `typename Token::lanes`. A token offers:
@@ -15,11 +17,10 @@
 //   token.read(k)   token.write(k, x)
 //   token.add(k, x)   token.count(k, condition)   token.range(k, x)
 //
-// Outputs are 0 at masked positions. An output may be an input's memory, so a formula reads all
-// that it needs before it writes, and no later map reads an input again.
+// Outputs are 0 at masked positions. An output may be an input's or the mask's memory, so a formula
+// reads all that it needs before it writes, and only a row's last map writes.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "lockstep/tensor/rows.hpp"
@@ -34,16 +35,19 @@ struct live_span {
   std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
 };
 
+/// For two passes over the same rows. The second then need not read the mask of a row with no
+/// holes.
+enum class span_memo : std::uint8_t { none, keep, reuse };
+
 struct row_job {
   static constexpr int most_inputs = 4;
   static constexpr int most_outputs = 2;
 
   row_layout rows;
   token_array mask = {};
-  std::array<token_array, most_inputs> inputs = {};
-  std::array<token_array, most_outputs> outputs = {};
-  /// Each row's span from an earlier pass, which spares reading the mask of a row with no holes.
-  const live_span* known_spans = nullptr;
+  fixed_array<token_array, most_inputs> inputs = {};
+  fixed_array<token_array, most_outputs> outputs = {};
+  span_memo spans = span_memo::none;
 };
 
 /// The base of a formula. One that gathers something declares its own number of slots for it.
@@ -66,19 +70,31 @@ struct no_tally {
   std::int64_t sums = 0;
 };
 
+/// The row program that is one map.
+template <class Formula>
+struct map_program {
+  using tally = no_tally;
+  Formula formula;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+    row.map(formula);
+  }
+};
+
 /// Writes one number at every live token.
 struct constant_formula : token_formula {
   float value;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     token.write(0, value);
   }
 };
 
 /// Where any argument is NaN or infinite.
 template <class V, class... More>
-LOCKSTEP_INLINE auto any_non_finite(const V& first, const More&... more) noexcept {
+LOCKSTEP_FORMULA auto any_non_finite(const V& first, const More&... more) noexcept {
   V zero_or_nan = first * 0.0F;
   ((zero_or_nan = fma(more, 0.0F, zero_or_nan)), ...);
   return zero_or_nan != 0.0F;

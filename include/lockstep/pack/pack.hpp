@@ -97,7 +97,7 @@ void pack(Exec& exec, const tensor_list& tensors, const pack_args<detail::space_
   const context call{"pack", site};
   const any_view& buffer = usable(call, "buffer", args.buffer);
   require_packable(call, tensors, args.layout, buffer, use::read);
-  move_slots<direction::to_flat>(engine_of(exec), tensors, args.layout, bytes_of(buffer));
+  move_slots<direction::to_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
 }
 
 /// The reverse of `pack`. Where tensors overlap each other, the later one's values stay.
@@ -108,7 +108,7 @@ void unpack(Exec& exec, const tensor_list& tensors, const unpack_args<detail::sp
   const context call{"unpack", site};
   const any_view& buffer = usable(call, "buffer", args.buffer);
   require_packable(call, tensors, args.layout, buffer, use::write);
-  move_slots<direction::from_flat>(engine_of(exec), tensors, args.layout, bytes_of(buffer));
+  move_slots<direction::from_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
 }
 
 }  // namespace LOCKSTEP_BUILD

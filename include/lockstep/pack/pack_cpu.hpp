@@ -68,7 +68,8 @@ void move_tensor(cpu_engine& engine, const any_view& values, element_run stored,
 
 /// Tensors are moved in list order, and an empty one is passed over whatever its slot holds.
 template <direction Way>
-void move_slots(cpu_engine& engine, view_span tensors, layout_field layout, std::byte* buffer) {
+void move_slots(const context& /*call*/, cpu_engine& engine, view_span tensors, layout_field layout,
+                std::byte* buffer) {
   using small = small_tensors_kernel<Way>;
   const stores mode = stores_for(layout.bytes);
   const auto zero_gap_before = [&](std::size_t next) {

@@ -61,9 +61,11 @@ void for_each_bucket(const collective& step, Engine& engine, const list_plan& pl
         transfer(region{bytes_of(next.sources.front()), bytes}, next.type);
         continue;
       }
-      if (packs) move_slots<direction::to_flat>(engine, next.sources, next.layout, buffer);
+      if (packs)
+        move_slots<direction::to_flat>(step.call(), engine, next.sources, next.layout, buffer);
       transfer(region{buffer, bytes}, next.type);
-      if (unpacks) move_slots<direction::from_flat>(engine, next.targets(), next.layout, buffer);
+      if (unpacks)
+        move_slots<direction::from_flat>(step.call(), engine, next.targets(), next.layout, buffer);
     }
   });
 }
@@ -134,7 +136,7 @@ void all_gather_list(const collective& step, Engine& engine, const list_plan& pl
   std::byte* const gathered = packed + total;
   std::byte* mine = packed;
   for (const list_plan::load& next : plan.loads()) {
-    move_slots<direction::to_flat>(engine, next.sources, next.layout, mine);
+    move_slots<direction::to_flat>(step.call(), engine, next.sources, next.layout, mine);
     mine += next.layout.bytes();
   }
   mine = packed;
@@ -148,7 +150,7 @@ void all_gather_list(const collective& step, Engine& engine, const list_plan& pl
         parts.clear();
         for (std::size_t i = 0; i < next.members.size(); ++i)
           parts.push_back(part_of(outs[next.members[i]], next.sources[i], rank));
-        move_slots<direction::from_flat>(engine, parts, next.layout,
+        move_slots<direction::from_flat>(step.call(), engine, parts, next.layout,
                                          shares.part(gathered, rank).data);
       }
     }

@@ -1,14 +1,13 @@
 // The mean and variance of masked values over all ranks.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <string_view>
 
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/exec/cpu_rows.hpp"
-#include "lockstep/reduce/exchange.hpp"
+#include "lockstep/reduce/global_tally.hpp"
 #include "lockstep/tensor/row_checker.hpp"
 
 namespace lockstep {
@@ -30,7 +29,8 @@ struct masked_moments_args {
 
 namespace detail {
 
-inline moments moments_from(std::int64_t count, double mean, double squared_deviations) noexcept {
+LOCKSTEP_PORTABLE inline moments moments_from(std::int64_t count, double mean,
+                                              double squared_deviations) noexcept {
   if (squared_deviations < 0) squared_deviations = 0;
   return {count, mean, mean_of(squared_deviations, count),
           count > 1 ? mean_of(squared_deviations, count - 1) : 0};
@@ -44,14 +44,16 @@ struct shifted_sums {
   double sum;
   double squares;
 
-  [[nodiscard]] double mean() const noexcept { return pivot + sum / static_cast<double>(count); }
+  [[nodiscard]] LOCKSTEP_PORTABLE double mean() const noexcept {
+    return pivot + sum / static_cast<double>(count);
+  }
 
-  [[nodiscard]] moments own_moments() const noexcept {
+  [[nodiscard]] LOCKSTEP_PORTABLE moments own_moments() const noexcept {
     return moments_from(count, mean(), squares - sum * sum / static_cast<double>(count));
   }
 
   /// Whether the pivot lies so far from the mean that the variance has lost digits.
-  [[nodiscard]] bool is_off_centre() const noexcept {
+  [[nodiscard]] LOCKSTEP_PORTABLE bool is_off_centre() const noexcept {
     return sum * sum > 0.8 * static_cast<double>(count) * squares;
   }
 };
@@ -61,7 +63,7 @@ struct power_sums {
   exact_sum first;
   exact_sum second;
 
-  void add(const shifted_sums& row) noexcept {
+  LOCKSTEP_PORTABLE void add(const shifted_sums& row) noexcept {
     const auto count = static_cast<double>(row.count);
     first.add_product(count, row.pivot);
     first.add(row.sum);
@@ -71,19 +73,21 @@ struct power_sums {
   }
 
   [[nodiscard]] moments over(std::int64_t count) const noexcept {
+    return power_sums(*this).use_up(count);
+  }
+
+  /// The same in place, since a kernel has no room for a copy.
+  [[nodiscard]] LOCKSTEP_PORTABLE moments use_up(std::int64_t count) noexcept {
     if (count == 0) return {};
     const auto n = static_cast<double>(count);
     const double mean = first.value() / n;
-    exact_sum leftover = first;  // The sum of x - mean, which only rounding keeps from 0.
-    leftover.add_product(-n, mean);
-    const double drift = leftover.value();
+    first.add_product(-n, mean);
+    const double drift = first.value();  // The sum of x - mean, which only rounding keeps from 0.
     // The sum of (x - mean)^2 is second - n * mean^2 - 2 * mean * drift.
-    exact_sum deviations = second;
-    const double square = mean * mean;
-    deviations.add_product(-n, square);
-    deviations.add_product(-n, std::fma(mean, mean, -square));
-    deviations.add_product(-2 * mean, drift);
-    return moments_from(count, mean, deviations.value() - drift * drift / n);
+    second.add_product(-n, mean * mean);
+    second.add_product(-n, std::fma(mean, mean, -(mean * mean)));
+    second.add_product(-2 * mean, drift);
+    return moments_from(count, mean, second.value() - drift * drift / n);
   }
 };
 
@@ -94,11 +98,9 @@ struct moments_tally {
   } sums;
 };
 
-inline namespace LOCKSTEP_BUILD {
-
 /// Adds a distance from a pivot to slot `first`, and its square to the next.
 template <class Token, class V>
-LOCKSTEP_INLINE void add_shifted(const Token& token, int first, const V& distance) noexcept {
+LOCKSTEP_FORMULA void add_shifted(const Token& token, int first, const V& distance) noexcept {
   token.add(first, distance);
   token.add(first + 1, distance * distance);
 }
@@ -109,14 +111,14 @@ struct shifted_sums_formula : token_formula {
   float scale;  ///< A power of two.
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     add_shifted(token, 0, fma(token.read(0), scale, -pivot * scale));
   }
 };
 
 /// The sums of a row's first input.
 template <class Row>
-shifted_sums shifted_sums_of(const Row& row) noexcept {
+LOCKSTEP_PORTABLE shifted_sums shifted_sums_of(const Row& row) noexcept {
   const auto scaled = [&](float pivot, double scale) {
     const auto totals = row.map(shifted_sums_formula{{}, pivot, static_cast<float>(scale)});
     return shifted_sums{row.live(), pivot, totals.sum[0] / scale, totals.sum[1] / (scale * scale)};
@@ -131,23 +133,28 @@ shifted_sums shifted_sums_of(const Row& row) noexcept {
   return first_try.is_off_centre() ? around(static_cast<float>(first_try.mean())) : first_try;
 }
 
-/// The moments of a job's first input over all ranks, in one exchange. It leaves the rows' spans in
-/// the job, for a second pass.
+struct moments_program {
+  using tally = moments_tally;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+    const shifted_sums own = shifted_sums_of(row);
+    if (!row.is_leader()) return;
+    all.sums.values.add(own);
+    all.sums.count += row.live();
+  }
+};
+
+inline namespace LOCKSTEP_BUILD {
+
+/// The sums of a job's first input over all ranks, in one exchange. It keeps the rows' spans.
 template <class Engine>
-moments global_moments(const collective& step, Engine& engine, row_job& job) {
-  const std::int64_t rows = job.rows.tokens == 0 ? 0 : job.rows.count;
-  auto* const spans = engine.staging.template reserve<live_span>(step.call(), rows);
-  std::fill_n(spans, rows, live_span{});
-  moments_tally tally;
-  const auto add_row = [&](auto& row, moments_tally& mine) {
-    spans[row.place().index] = row.span();
-    mine.sums.values.add(shifted_sums_of(row));
-    mine.sums.count += row.live();
-  };
-  for_each_row(step.call(), engine, {job.rows, job.mask, {job.inputs[0]}}, add_row, tally);
-  job.known_spans = spans;
-  all_reduce_tally(step, tally);
-  return tally.sums.values.over(tally.sums.count);
+kept_tally<moments_tally> global_sums(const collective& step, Engine& engine, const row_job& job) {
+  kept_tally<moments_tally> tally(step.call(), engine);
+  for_each_row(step.call(), engine, {job.rows, job.mask, {job.inputs[0]}, {}, span_memo::keep},
+               moments_program{}, tally.target());
+  all_reduce_kept(step, engine, tally);
+  return tally;
 }
 
 }  // namespace LOCKSTEP_BUILD
@@ -160,18 +167,21 @@ inline namespace LOCKSTEP_BUILD {
 ///   values (batch, seq), mask (batch, seq) -> moments
 ///
 /// One collective. The ranks may have any numbers of rows, or none. The result has the same bits
-/// however the rows are ordered, padded, or split over ranks and threads.
+/// however the rows are ordered, padded, or split over ranks and threads. It waits for a device.
 template <executor Exec>
 [[nodiscard]] moments masked_moments(Exec& exec, communicator& comm,
                                      const masked_moments_args<detail::space_of<Exec>>& args,
                                      call_site site = call_site::here()) {
   using namespace detail;
   return run_collective({"masked_moments", site}, comm, [&](const collective& step) {
-    row_checker check(step.call());
+    row_checker check(step.call(), engine_of(exec).probe());
     const token_array values = check.take("values", args.values);
-    row_job job{check.rows(), check.take("mask", args.mask), {values}};
+    const row_job job{check.rows(), check.take("mask", args.mask), {values}};
     step.begin(call_terms{.label = args.label});
-    return global_moments(step, engine_of(exec), job);
+    const auto tally = global_sums(step, engine_of(exec), job);
+    exec.synchronize();
+    const auto sums = tally.read(step.call()).sums;
+    return sums.values.over(sums.count);
   });
 }
 

@@ -13,11 +13,24 @@ struct aggregate_formula : token_formula {
   float weight;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     const auto term = token.read(0);
     token.add(loss, term);
     token.count(non_finite, any_non_finite(term));
     token.write(0, weight);
+  }
+};
+
+struct aggregate_program {
+  using tally = loss_tally;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+                                    tally& all) const noexcept {
+    const auto totals = row.map(aggregate_formula{{}, weights.for_gradient(row.live())});
+    if (!row.is_leader()) return;
+    all.sums.loss.add(weights.share(totals.sum[aggregate_formula::loss], row.live()));
+    count_row(all.sums.counts, row, totals.count[aggregate_formula::non_finite]);
   }
 };
 
@@ -45,16 +58,11 @@ void aggregate_loss(Exec& exec, const aggregate_loss_args<detail::space_of<Exec>
                     call_site site = call_site::here()) {
   using namespace detail;
   const context call{"aggregate_loss", site};
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array losses = check.take("losses", args.losses);
   const row_job job{
       check.rows(), check.take("mask", args.mask), {losses}, {check.take("grad", args.grad)}};
-  run_loss(call, engine_of(exec), args, job,
-           [](auto& row, const loss_weights& weights, loss_tally& tally) {
-             const auto totals = row.map(aggregate_formula{{}, weights.for_gradient(row.live())});
-             tally.sums.loss.add(weights.share(totals.sum[aggregate_formula::loss], row.live()));
-             count_row(tally.sums.counts, row, totals.count[aggregate_formula::non_finite]);
-           });
+  run_loss(call, engine_of(exec), args, job, aggregate_program{});
 }
 
 }  // namespace LOCKSTEP_BUILD

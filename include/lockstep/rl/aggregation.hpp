@@ -1,7 +1,9 @@
 // How per-token losses become one loss, whatever the split over ranks and micro-batches.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "lockstep/rl/count_tokens.hpp"
@@ -16,22 +18,40 @@ enum class aggregation : std::uint8_t {
   seq_mean_token_sum,   ///< The sum over tokens, divided by S.
 };
 
+namespace detail {
+
+LOCKSTEP_FORMULA double divisor_of(const count_tally& counted, aggregation mode) noexcept {
+  return static_cast<double>(mode == aggregation::token_mean ? counted.sums.tokens
+                                                             : counted.sums.rows);
+}
+
+}  // namespace detail
+
 /// What a loss is divided by: the result of `count_tokens`, or a number in the place of N or S.
 class normalizer {
  public:
-  normalizer(const token_count& count) noexcept
-      : tokens_(static_cast<double>(count.tokens())), rows_(static_cast<double>(count.rows())) {}
+  normalizer(const token_count& count) : internals_(detail::access::internals(count).on_device()) {
+    if (internals_) return;
+    tokens_ = static_cast<double>(count.tokens());
+    rows_ = static_cast<double>(count.rows());
+  }
 
   template <element Number>
   normalizer(Number divisor) noexcept : tokens_(real(divisor)), rows_(tokens_) {}
 
-  [[nodiscard]] double divisor(aggregation mode) const noexcept {
-    return mode == aggregation::token_mean ? tokens_ : rows_;
+  /// For a count on a device, it waits.
+  [[nodiscard]] double divisor(aggregation mode, call_site site = call_site::here()) const {
+    if (!internals_) return mode == aggregation::token_mean ? tokens_ : rows_;
+    detail::count_tally counted;
+    internals_->download({"normalizer", site}, &counted);
+    return detail::divisor_of(counted, mode);
   }
 
  private:
-  double tokens_;
-  double rows_;
+  friend struct detail::access;
+  std::shared_ptr<const detail::device_tally> internals_;
+  double tokens_ = 0;
+  double rows_ = 0;
 };
 
 struct loss_summary : batch_counts {
@@ -40,6 +60,7 @@ struct loss_summary : batch_counts {
 
 namespace detail {
 
+/// Every loss's own tally starts with these sums, so that either can be its target.
 struct loss_tally {
   static constexpr std::string_view name = "loss_stats";
   struct {
@@ -63,66 +84,68 @@ class loss_stats_field : public stats_field<Tally> {
  public:
   using stats_field<Tally>::stats_field;
   loss_stats_field() = default;
-  loss_stats_field(loss_stats& stats) noexcept : loss_only_(&access::internals(stats)) {}
-
-  template <class Body>
-  void with_tally(const Body& body) const {
-    stats_field<Tally>::with_tally([&](Tally& tally) {
-      body(tally);
-      if (loss_only_ == nullptr) return;
-      const loss_tally part{{tally.sums.counts, tally.sums.loss}};
-      merge_tally(layout_of_tally<loss_tally>(), loss_only_, &part);
-    });
+  loss_stats_field(loss_stats& stats) noexcept {
+    static_assert(offsetof(Tally, sums.loss) == offsetof(loss_tally, sums.loss));
+    this->borrow(stats);
   }
-
- private:
-  loss_tally* loss_only_ = nullptr;
 };
 
-class loss_weights {
- public:
-  /// `args` has the fields `normalizer`, `aggregation` and `grad_scale`.
-  template <class Args>
-  loss_weights(const context& call, const Args& args, const row_job& job)
-      : divisor_(args.normalizer.divisor(args.aggregation)),
-        grad_scale_(require_finite(call, "grad_scale", args.grad_scale)),
-        by_row_length_(args.aggregation == aggregation::seq_mean_token_mean) {
-    if (require_non_negative(call, "normalizer", divisor_) > 0) return;
-    job.rows.for_each_token(
-        0, job.rows.tokens, [&](const row_span& row, std::int64_t column, auto) {
-          if (!job.mask.is_live(row, column)) return;
-          call.refuse("normalizer", "0 although the mask has live tokens",
-                      "give count_tokens the masks of all this step's micro-batches");
-        });
-  }
+struct loss_weights {
+  aggregation mode;
+  double grad_scale;
+  double divisor = 0;
 
   /// A row's share of the loss, from the sum over its `live` tokens.
-  [[nodiscard]] double share(double row_sum, std::int64_t live) const noexcept {
-    return row_sum / (by_row_length_ ? divisor_ * static_cast<double>(live) : divisor_);
+  [[nodiscard]] LOCKSTEP_PORTABLE double share(double row_sum, std::int64_t live) const noexcept {
+    const bool by_row_length = mode == aggregation::seq_mean_token_mean;
+    return row_sum / (by_row_length ? divisor * static_cast<double>(live) : divisor);
   }
 
   /// What multiplies each token's derivative.
-  [[nodiscard]] float for_gradient(std::int64_t live) const noexcept {
-    return static_cast<float>(share(grad_scale_, live));
+  [[nodiscard]] LOCKSTEP_PORTABLE float for_gradient(std::int64_t live) const noexcept {
+    return static_cast<float>(share(grad_scale, live));
   }
+};
 
- private:
-  double divisor_;
-  double grad_scale_;
-  bool by_row_length_;
+[[noreturn]] LOCKSTEP_COLD void refuse_zero_normalizer(const context& call) {
+  call.refuse("normalizer", "0 although the mask has live tokens",
+              "give count_tokens the masks of all this step's micro-batches");
+}
+
+/// A *loss program* is a row program that takes `loss_weights` between its two arguments.
+template <class Program>
+struct weighted_program {
+  using tally = typename Program::tally;
+  Program program;
+  loss_weights weights;
+
+  template <class Row>
+  void operator()(Row& row, tally& sums) const noexcept {
+    program(row, weights, sums);
+  }
 };
 
 inline namespace LOCKSTEP_BUILD {
 
-/// Runs `program(row, weights, tally)` on each row of a loss whose `args` also have `stats`.
+template <class Program>
+void run_weighted(const context& call, cpu_engine& engine, const row_job& job, const normalizer& by,
+                  weighted_program<Program> loss, tally_target target) {
+  loss.weights.divisor = require_non_negative(call, "normalizer", by.divisor(loss.weights.mode));
+  const std::int64_t suspects = loss.weights.divisor == 0 ? job.rows.tokens : 0;
+  job.rows.for_each_token(0, suspects, [&](const row_span& row, std::int64_t column, auto) {
+    if (job.mask.is_live(row, column)) refuse_zero_normalizer(call);
+  });
+  for_each_row(call, engine, job, loss, target);
+}
+
+/// Runs a loss program. `args` has the fields `normalizer`, `stats`, `aggregation` and
+/// `grad_scale`.
 template <class Engine, class Args, class Program>
 void run_loss(const context& call, Engine& engine, const Args& args, const row_job& job,
               const Program& program) {
-  const loss_weights weights(call, args, job);
-  args.stats.with_tally([&](auto& tally) {
-    for_each_row(
-        call, engine, job, [&](auto& row, auto& mine) { program(row, weights, mine); }, tally);
-  });
+  const loss_weights weights{args.aggregation, require_finite(call, "grad_scale", args.grad_scale)};
+  run_weighted(call, engine, job, args.normalizer, weighted_program<Program>{program, weights},
+               args.stats.target(call, engine));
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -11,7 +11,7 @@
 
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/exec/cpu_rows.hpp"
-#include "lockstep/reduce/exchange.hpp"
+#include "lockstep/reduce/global_tally.hpp"
 #include "lockstep/tensor/row_checker.hpp"
 
 namespace lockstep {
@@ -22,6 +22,17 @@ struct count_tally {
     std::int64_t tokens = 0;
     std::int64_t rows = 0;
   } sums;
+};
+
+struct count_program {
+  using tally = count_tally;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(const Row& row, tally& counted) const noexcept {
+    if (!row.is_leader()) return;
+    counted.sums.tokens += row.live();
+    counted.sums.rows += 1;
+  }
 };
 
 /// One mask, or one for each micro-batch.
@@ -49,16 +60,24 @@ class mask_list {
 }  // namespace detail
 
 /// The result of `count_tokens`, which the losses take as their `normalizer`.
+/// With a `cuda_executor` it stays on the device, and only reading it here waits. Assigning a new
+/// count to it then changes what a captured graph divides by.
 class token_count {
  public:
-  explicit token_count(const detail::count_tally& counted) noexcept : counted_(counted) {}
+  explicit token_count(detail::kept_tally<detail::count_tally> counted) noexcept
+      : internals_(std::move(counted)) {}
 
-  [[nodiscard]] std::int64_t tokens() const noexcept { return counted_.sums.tokens; }
+  [[nodiscard]] std::int64_t tokens(call_site site = call_site::here()) const {
+    return internals_.read({"token_count", site}).sums.tokens;
+  }
   /// The rows that have a live token.
-  [[nodiscard]] std::int64_t rows() const noexcept { return counted_.sums.rows; }
+  [[nodiscard]] std::int64_t rows(call_site site = call_site::here()) const {
+    return internals_.read({"token_count", site}).sums.rows;
+  }
 
  private:
-  detail::count_tally counted_;
+  friend struct detail::access;
+  detail::kept_tally<detail::count_tally> internals_;
 };
 
 template <class Space = host>
@@ -79,20 +98,17 @@ template <executor Exec>
                                        call_site site = call_site::here()) {
   using namespace detail;
   return run_collective({"count_tokens", site}, comm, [&](const collective& step) {
-    count_tally counted;
-    const auto count = [](const auto& row, count_tally& mine) {
-      mine.sums.tokens += row.live();
-      mine.sums.rows += 1;
-    };
+    kept_tally<count_tally> counted(step.call(), engine_of(exec));
     for (const auto& each : args.mask.masks()) {
       if (!each.present) step.call().refuse("mask", "no_mask", "only a mask can be counted");
-      row_checker check(step.call());
+      row_checker check(step.call(), engine_of(exec).probe());
       const token_array mask = check.take("mask", each);
-      for_each_row(step.call(), engine_of(exec), {check.rows(), mask}, count, counted);
+      for_each_row(step.call(), engine_of(exec), {check.rows(), mask}, count_program{},
+                   counted.target());
     }
     step.begin(call_terms{.label = args.label});
-    all_reduce_tally(step, counted);
-    return token_count(counted);
+    all_reduce_kept(step, engine_of(exec), counted);
+    return token_count(std::move(counted));
   });
 }
 

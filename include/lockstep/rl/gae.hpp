@@ -41,7 +41,7 @@ void gae(Exec& exec, const gae_args<detail::space_of<Exec>>& args,
          call_site site = call_site::here()) {
   using namespace detail;
   const context call{"gae", site};
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array rewards = check.take("rewards", args.rewards);
   const row_job job{
       check.rows(),
@@ -49,12 +49,10 @@ void gae(Exec& exec, const gae_args<detail::space_of<Exec>>& args,
       {rewards, check.take("values", args.values)},
       {check.take("advantages", args.advantages), check.take("returns", args.returns)}};
   const token_array bootstrap = check.take("bootstrap", args.bootstrap);
-  const gae_factors factors{require_fraction(call, "gamma", args.gamma),
-                            require_fraction(call, "lambda", args.lambda)};
-  for_each_row(call, engine_of(exec), job, [&](auto& row) {
-    estimate_advantages(row, factors, args.holes == hole_rule::skip,
-                        bootstrap.real_at(row.place(), 0));
-  });
+  estimate_advantages(call, engine_of(exec), job,
+                      gae_settings{require_fraction(call, "gamma", args.gamma),
+                                   require_fraction(call, "lambda", args.lambda),
+                                   args.holes == hole_rule::skip, bootstrap});
 }
 
 }  // namespace LOCKSTEP_BUILD

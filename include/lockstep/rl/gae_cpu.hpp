@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "lockstep/exec/cpu_rows.hpp"
+#include "lockstep/rl/gae_job.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
@@ -74,9 +75,9 @@ struct gae_kernel {
 
 /// A row with holes goes through a copy: its live steps alone if holes are skipped, else all its
 /// steps, with zeros in the holes.
-template <class = void>
-void estimate_advantages(const cpu_row<>& row, const gae_factors& factors, bool skip_holes,
-                         float bootstrap) noexcept {
+template <class Row>
+void estimate_row(const Row& row, const gae_factors& factors, bool skip_holes,
+                  float bootstrap) noexcept {
   const dense_row& dense = row.dense();
   gae_stretch steps{dense.inputs[0],  dense.inputs[1],   dense.outputs[0],
                     dense.outputs[1], dense.span.length, bootstrap};
@@ -103,6 +104,23 @@ void estimate_advantages(const cpu_row<>& row, const gae_factors& factors, bool 
     steps.advantages[at] = live ? first[kept] : 0;
     steps.returns[at] = live ? second[kept] : 0;
   });
+}
+
+struct gae_program {
+  using tally = no_tally;
+  const gae_settings& settings;
+  gae_factors factors;
+
+  template <class Row>
+  void operator()(Row& row, tally& /*sums*/) const noexcept {
+    estimate_row(row, factors, settings.skips_holes, settings.bootstrap.real_at(row.place(), 0));
+  }
+};
+
+template <on_cpu Engine>
+void estimate_advantages(const context& call, Engine& engine, const row_job& job,
+                         const gae_settings& settings) {
+  for_each_row(call, engine, job, gae_program{settings, {settings.gamma, settings.lambda}});
 }
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD

@@ -39,7 +39,7 @@ struct kl_estimate {
   }
 
   template <class V>
-  LOCKSTEP_INLINE kl_term<V> operator()(const V& d) const noexcept {
+  LOCKSTEP_FORMULA kl_term<V> operator()(const V& d) const noexcept {
     kl_term<V> term{d, 1.0F};
     if (estimator == kl_estimator::abs) {
       term = {abs(d), select(d > 0.0F, 1.0F, select(d < 0.0F, -1.0F, d))};
@@ -61,7 +61,7 @@ struct kl_formula : token_formula {
   kl_estimate estimate;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     const auto term = estimate(token.read(0) - token.read(1));
     token.write(0, term.value);
     token.write(1, term.derivative);
@@ -96,14 +96,14 @@ void token_kl(Exec& exec, const token_kl_args<detail::space_of<Exec>>& args,
               call_site site = call_site::here()) {
   using namespace detail;
   const context call{"token_kl", site};
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array logprobs = check.take("logprobs", args.logprobs);
   const row_job job{check.rows(),
                     check.take("mask", args.mask),
                     {logprobs, check.take("ref_logprobs", args.ref_logprobs)},
                     {check.take("kl", args.kl), check.take("grad", args.grad)}};
   const kl_formula formula{{}, kl_estimate::from(call, args)};
-  for_each_row(call, engine_of(exec), job, [&](auto& row) { row.map(formula); });
+  for_each_row(call, engine_of(exec), job, map_program<kl_formula>{formula});
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -1,7 +1,6 @@
 // Per-token rewards from scores and a KL penalty.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -57,7 +56,7 @@ struct reward_formula : token_formula {
   bool has_token_scores;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
     const V d = token.read(logprobs) - token.read(ref_logprobs);
     const V dense_score = has_token_scores ? token.read(token_scores) : V(0.0F);
@@ -70,27 +69,29 @@ struct reward_formula : token_formula {
 };
 
 struct reward_program {
+  using tally = reward_tally;
   reward_formula formula;
   token_array scores;
   float score_clip;
   score_placement placement;
 
   template <class Row>
-  void operator()(Row& row, reward_tally& tally) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
     const auto totals = row.map(formula);
     const float raw_score = scores.real_at(row.place(), 0);
-    const float score = std::clamp(raw_score, -score_clip, score_clip);
+    const float score = held_within(raw_score, -score_clip, score_clip);
     const std::int64_t end = row.span().first + row.span().length;
     const bool goes_after =
         placement == score_placement::after_last_token && end < row.place().length;
     row.add_to_output(0, goes_after ? end : end - 1, score);
+    if (!row.is_leader()) return;
 
     const std::int64_t non_finite = totals.count[reward_formula::non_finite];
-    count_row(tally.sums.counts, row,
-              std::min(row.live(), non_finite + (std::isfinite(raw_score) ? 0 : 1)));
-    tally.sums.kl.add(totals.sum[reward_formula::kl]);
-    tally.sums.row_mean_kl.add(mean_of(totals.sum[reward_formula::kl], row.live()));
-    tally.sums.score.add(totals.sum[reward_formula::score] + static_cast<double>(score));
+    count_row(all.sums.counts, row,
+              lesser(row.live(), non_finite + (std::isfinite(raw_score) ? 0 : 1)));
+    all.sums.kl.add(totals.sum[reward_formula::kl]);
+    all.sums.row_mean_kl.add(mean_of(totals.sum[reward_formula::kl], row.live()));
+    all.sums.score.add(totals.sum[reward_formula::score] + static_cast<double>(score));
   }
 };
 
@@ -127,7 +128,7 @@ void kl_rewards(Exec& exec, const kl_rewards_args<detail::space_of<Exec>>& args,
                 call_site site = call_site::here()) {
   using namespace detail;
   const context call{"kl_rewards", site};
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array logprobs = check.take("logprobs", args.logprobs);
   const row_job job{check.rows(),
                     check.take("mask", args.mask),
@@ -141,8 +142,7 @@ void kl_rewards(Exec& exec, const kl_rewards_args<detail::space_of<Exec>>& args,
                                check.take("scores", args.scores),
                                require_limit(call, "score_clip", args.score_clip),
                                args.placement};
-  args.stats.with_tally(
-      [&](reward_tally& tally) { for_each_row(call, engine_of(exec), job, program, tally); });
+  for_each_row(call, engine_of(exec), job, program, args.stats.target(call, engine_of(exec)));
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <cmath>
-#include <limits>
 
 #include "lockstep/exec/exp.hpp"
 
@@ -14,6 +13,7 @@ namespace lockstep::detail {
 
 /// A temperature, in the forms that the formulas use.
 struct softmax_scale {
+  softmax_scale() = default;
   explicit softmax_scale(double temperature) noexcept
       : inverse(1 / temperature),
         to_base_two(static_cast<float>(log2_of_e / temperature)),
@@ -33,20 +33,20 @@ struct softmax_term {
 };
 
 template <class V>
-LOCKSTEP_INLINE softmax_term<V> term_of(const V& logit, float top,
-                                        const softmax_scale& scale) noexcept {
+LOCKSTEP_FORMULA softmax_term<V> term_of(const V& logit, float top,
+                                         const softmax_scale& scale) noexcept {
   const V distance = max(scale.cutoff, logit - top);
-  return {distance, exp2_of_product<V>(distance, scale.to_base_two)};
+  return {distance, exp2_of_product(distance, V(scale.to_base_two))};
 }
 
 /// The log-softmax of any part of a row. Parts merge, whether they are lanes, blocks or shards.
 struct softmax_sums {
   /// The largest logit. It starts finite, so that a part that is all -inf gives no NaN.
-  float top = std::numeric_limits<float>::lowest();
+  float top = static_cast<float>(-largest_float);
   double total = 0;     ///< The sum of the terms' weights.
   double weighted = 0;  ///< The sum of weight * distance.
 
-  void merge(softmax_sums other, const softmax_scale& scale) noexcept {
+  LOCKSTEP_PORTABLE void merge(softmax_sums other, const softmax_scale& scale) noexcept {
     if (other.top > top) {
       const softmax_sums lower = *this;
       *this = other;
@@ -67,28 +67,32 @@ struct row_distribution {
   double offset;
   float entropy;
 
-  static row_distribution from_sums(const softmax_sums& sums, const softmax_scale& scale) noexcept {
+  LOCKSTEP_PORTABLE static row_distribution from_sums(const softmax_sums& sums,
+                                                      const softmax_scale& scale) noexcept {
     // The top's own weight is 1, so a smaller total means that no logit was finite.
-    const double log_total = sums.total > 0.5 ? std::log(sums.total) : std::nan("");
+    const double log_total = sums.total > 0.5 ? std::log(sums.total) : not_a_number;
     const double entropy = log_total - scale.inverse * sums.weighted / sums.total;
     constexpr double left_by_cutoff = 1e-18;
     return {sums.top, log_total, entropy < left_by_cutoff ? 0.0F : static_cast<float>(entropy)};
   }
 
   /// Whether a saved log-sum-exp still holds the digits that `from_saved` needs.
-  static bool can_restore(double logsumexp) noexcept { return std::abs(logsumexp) < 1e6; }
+  LOCKSTEP_PORTABLE static bool can_restore(double logsumexp) noexcept {
+    return std::abs(logsumexp) < 1e6;
+  }
 
-  static row_distribution from_saved(double logsumexp, float entropy,
-                                     const softmax_scale& scale) noexcept {
+  LOCKSTEP_PORTABLE static row_distribution from_saved(double logsumexp, float entropy,
+                                                       const softmax_scale& scale) noexcept {
     const auto pivot = static_cast<float>(logsumexp / scale.inverse);
     return {pivot, logsumexp - static_cast<double>(pivot) * scale.inverse, entropy};
   }
 
-  [[nodiscard]] double logsumexp(const softmax_scale& scale) const noexcept {
+  [[nodiscard]] LOCKSTEP_PORTABLE double logsumexp(const softmax_scale& scale) const noexcept {
     return static_cast<double>(pivot) * scale.inverse + offset;
   }
 
-  [[nodiscard]] double logprob(float logit, const softmax_scale& scale) const noexcept {
+  [[nodiscard]] LOCKSTEP_PORTABLE double logprob(float logit,
+                                                 const softmax_scale& scale) const noexcept {
     return (static_cast<double>(logit) - static_cast<double>(pivot)) * scale.inverse - offset;
   }
 };
@@ -96,8 +100,9 @@ struct row_distribution {
 /// The gradient of g * log p_a + h * H with respect to a row's logits.
 class logits_gradient {
  public:
-  logits_gradient(const row_distribution& row, const softmax_scale& scale, double g, double h,
-                  float target_logit) noexcept
+  logits_gradient() = default;
+  LOCKSTEP_PORTABLE logits_gradient(const row_distribution& row, const softmax_scale& scale,
+                                    double g, double h, float target_logit) noexcept
       : scale_(scale), pivot_(row.pivot) {
     const double entropy = row.entropy;
     const double factor = -std::exp(-row.offset) * scale.inverse;
@@ -111,18 +116,18 @@ class logits_gradient {
 
   /// At every logit but the target's.
   template <class V>
-  LOCKSTEP_INLINE V elsewhere(const V& logit) const noexcept {
+  LOCKSTEP_FORMULA V elsewhere(const V& logit) const noexcept {
     const softmax_term<V> term = term_of(logit, pivot_, scale_);
     return select(term.distance != scale_.cutoff, term.weight, 0.0F) *
            fma(term.distance, slope_, constant_);
   }
 
-  [[nodiscard]] float at_target() const noexcept { return at_target_; }
+  [[nodiscard]] LOCKSTEP_PORTABLE float at_target() const noexcept { return at_target_; }
 
  private:
   /// A NaN loses its payload, which rounding the result to bf16 could carry into the sign.
-  static float coefficient(double value) noexcept {
-    return std::isnan(value) ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(value);
+  LOCKSTEP_PORTABLE static float coefficient(double value) noexcept {
+    return static_cast<float>(std::isnan(value) ? not_a_number : value);
   }
 
   softmax_scale scale_;

@@ -63,12 +63,12 @@ logprobs_job check_logprobs(const context& call, row_checker& check, const Logit
                       "a number from 1e-12 to 1e12; score greedy decoding at 1");
   const token_array scores = check.take("logits", logits);
   logprobs_job job{{check.rows(), check.take("tokens", args.tokens), check.take("mask", args.mask)},
+                   args.tokens.limit("tokens", args.name, scores.inner),
                    scores,
                    softmax_scale(temperature),
                    check.take("logprobs", args.logprobs),
                    check.take("entropy", args.entropy)};
-  if (args.ignore_index) job.tokens.ignored = *args.ignore_index;
-  args.tokens.require_below(call, "tokens", job.tokens, args.name, scores.inner);
+  if (args.ignore_index) job.tokens.ignored = {true, *args.ignore_index};
   return job;
 }
 
@@ -104,7 +104,8 @@ inline namespace LOCKSTEP_BUILD {
 ///
 /// Each live row is read once and a masked one never; a masked position gets 0. A logit of -inf has
 /// probability 0. A row's bits depend only on its values and dtype. Throws `index_error`, before
-/// writing anything, for a live token outside the vocabulary.
+/// writing anything, for a live token outside the vocabulary. On a device that position gets
+/// zeros, and the executor throws the error later.
 template <executor Exec, class Logits>
 void token_logprobs(Exec& exec, Logits&& logits,
                     const token_logprobs_args<detail::space_of<Exec>>& args,
@@ -112,7 +113,7 @@ void token_logprobs(Exec& exec, Logits&& logits,
   using namespace detail;
   const context call{"token_logprobs", site};
   const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   logprobs_job job = check_logprobs(call, check, erased, args);
   job.logsumexp = check.take("logsumexp", args.logsumexp);
   visit_operand_type(logits, job.logits.type, [&]<class T>(T) {
@@ -135,7 +136,7 @@ void token_logprobs_grad(Exec& exec, Logits&& logits,
   using namespace detail;
   const context call{"token_logprobs_grad", site};
   const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const logprobs_job job = check_logprobs(call, check, erased, args);
   const gradient_job more{check.take("grad_logprobs", args.grad_logprobs),
                           check.take("grad_entropy", args.grad_entropy),

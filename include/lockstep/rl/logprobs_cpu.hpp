@@ -3,46 +3,12 @@
 
 #include <cmath>
 #include <cstdint>
-#include <optional>
 
-#include "lockstep/embed/index_check.hpp"
 #include "lockstep/exec/cpu_engine.hpp"
 #include "lockstep/rl/log_softmax_cpu.hpp"
+#include "lockstep/rl/logprobs_job.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
-
-struct token_scores {
-  float logprob = 0;
-  float entropy = 0;
-  double logsumexp = 0;
-};
-
-struct logprobs_job {
-  live_indices tokens;
-  token_array logits;
-  softmax_scale scale;
-  token_array logprobs = {};  ///< This and the next two are outputs, each optional.
-  token_array entropy = {};
-  token_array logsumexp = {};
-
-  void write(const row_span& row, std::int64_t column, const token_scores& scores) const noexcept {
-    if (logprobs.present) *logprobs.at<float>(row, column) = scores.logprob;
-    if (entropy.present) *entropy.at<float>(row, column) = scores.entropy;
-    if (logsumexp.present) *logsumexp.at<double>(row, column) = scores.logsumexp;
-  }
-
-  [[nodiscard]] token_scores scores_of(const row_distribution& row, float target) const noexcept {
-    return {static_cast<float>(row.logprob(target, scale)), row.entropy, row.logsumexp(scale)};
-  }
-};
-
-struct gradient_job {
-  token_array grad_logprobs;
-  token_array grad_entropy;
-  token_array saved_logsumexp;
-  token_array saved_entropy;
-  token_array grad;
-};
 
 /// One token's logits, contiguous.
 template <class T>
@@ -50,8 +16,8 @@ struct token_logits {
   const row_span& row;
   std::int64_t column;
   std::int64_t number;
-  std::optional<std::int64_t> target;  ///< Empty where masked; the logits must then stay unread.
-  T* spare;                            ///< Room for one row, if any operand is strided.
+  live_index target;  ///< Where it is not live, the logits must stay unread.
+  T* spare;           ///< Room for one row, if any operand is strided.
 
   [[nodiscard]] const T* read(simd_level level, const token_array& logits) const noexcept {
     if (logits.inner_stride == 1) return logits.at<T>(row, column);
@@ -70,6 +36,7 @@ struct token_logits {
 template <class T, class Body>
 void for_each_token(const context& call, cpu_engine& engine, const logprobs_job& job, bool strided,
                     const Body& body) {
+  require_in_range(call, job.tokens, job.limit);
   const std::int64_t tokens = job.tokens.rows.tokens;
   const double nanoseconds =
       static_cast<double>(tokens) * (60 + 0.3 * static_cast<double>(job.logits.inner));
@@ -99,17 +66,14 @@ void score_tokens(const context& call, cpu_engine& engine, const logprobs_job& j
           read_ahead ahead = token.along(logits, 1);
           scores = job.scores_of(
               distribution_of(engine.level(), logits, job.logits.inner, job.scale, ahead),
-              logits[*token.target]);
+              logits[token.target.value]);
         }
         held != nullptr ? void(held[token.number] = scores)
                         : job.write(token.row, token.column, scores);
       });
   if (held == nullptr) return;
   rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto number) {
-    if (!std::isnan(held[number].logsumexp)) return;
-    call.refuse("logits",
-                text("NaN, +inf or all -inf at batch row ", row.index, ", column ", column),
-                "look for an overflow in the model, or mask that position out");
+    if (std::isnan(held[number].logsumexp)) refuse_broken_logits(call, row.index, column);
   });
   rows.for_each_token(0, rows.tokens, [&](const row_span& row, std::int64_t column, auto number) {
     job.write(row, column, held[number]);
@@ -123,36 +87,28 @@ void differentiate_token(simd_level level, const logprobs_job& job, const gradie
   const std::int64_t column = token.column;
   const std::int64_t count = job.logits.inner;
   const element_run grad{more.grad.at(row, column), more.grad.type, more.grad.inner_stride};
-  const float g = token.target ? more.grad_logprobs.real_at(row, column) : 0;
-  const float h = token.target ? more.grad_entropy.real_at(row, column) : 0;
-  const bool scores_wanted = job.logprobs.present || job.entropy.present;
-  if (!token.target || (g == 0 && h == 0 && !scores_wanted)) {
+  const gradient_inputs inputs =
+      token.target ? more.inputs_at(job, row, column) : gradient_inputs{};
+  if (!inputs.needs_logits) {
     job.write(row, column, {});
     return zero_run(level, grad, count, mode);
   }
 
   const T* const logits = token.read(level, job.logits);
-  const float target_logit = logits[*token.target];
-  double logsumexp =
-      more.saved_logsumexp.present ? *more.saved_logsumexp.at<double>(row, column) : NAN;
-  row_distribution distribution{0, 0, more.saved_entropy.real_at(row, column)};
+  const float target_logit = logits[token.target.value];
+  row_distribution distribution = {};
   read_ahead ahead = token.along(logits, 0);
-  if (!row_distribution::can_restore(logsumexp)) {
+  if (inputs.needs_distribution()) {
     // Two passes over a row that is in the cache; together they fetch the next token's row.
     const bool is_last = column + 1 == row.length;
     ahead = {logits, is_last ? 0 : job.logits.token_step, ahead.pace / 2};
     distribution = distribution_of(level, logits, count, job.scale, ahead);
-    logsumexp = distribution.logsumexp(job.scale);
     job.write(row, column, job.scores_of(distribution, target_logit));
   }
-  // Both ways go through the saved form, so that saving changes no bits.
-  if (row_distribution::can_restore(logsumexp)) {
-    distribution = row_distribution::from_saved(logsumexp, distribution.entropy, job.scale);
-  }
-  const logits_gradient gradient(distribution, job.scale, g, h, target_logit);
+  const logits_gradient gradient = inputs.gradient(distribution, job.scale, target_logit);
   T* const to = grad.stride == 1 ? reinterpret_cast<T*>(grad.data) : token.spare;
   write_gradient(level, to, logits, count, gradient, to == logits ? stores::cached : mode, ahead);
-  to[*token.target] = gradient.at_target();
+  to[token.target.value] = gradient.at_target();
   if (grad.stride != 1) copy_run(level, grad, {reinterpret_cast<std::byte*>(to), grad.type}, count);
 }
 

@@ -1,7 +1,6 @@
 // PPO's clipped policy loss.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -39,10 +38,10 @@ struct policy_tally {
   static constexpr std::string_view name = "policy_stats";
   struct {
     batch_counts counts;
+    exact_sum loss;
     std::int64_t clipped_low = 0;
     std::int64_t clipped_high = 0;
     std::int64_t clipped_dual = 0;
-    exact_sum loss;
     exact_sum log_ratio;
     exact_sum log_ratio_squared;
     exact_sum excess;
@@ -73,7 +72,7 @@ struct policy_tally {
 
 /// A bound on the ratio. Tokens are judged by its logarithm, which need not wait for exp.
 struct ratio_bound {
-  ratio_bound(double bound) noexcept
+  LOCKSTEP_PORTABLE ratio_bound(double bound) noexcept
       : ratio(static_cast<float>(bound)),
         log(static_cast<float>(bound > 0 ? std::log(bound) : -infinity)) {}
 
@@ -104,7 +103,7 @@ struct policy_formula : token_formula, policy_settings {
   ratio_bound of_row = 1;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
     const V unbounded = token.read(logprobs) - token.read(old_logprobs);
     const V advantage = token.read(advantages);
@@ -133,9 +132,12 @@ struct policy_formula : token_formula, policy_settings {
 
     const exp_terms<V> own = exp_with_excess(x);
     const V ratio = by_row ? V(of_row.ratio) : own.value;
-    token.write(0, fma(live_slope * -grad_weight, ratio, 0.0F));
+    if constexpr (by_row) {
+      token.add(slope, live_slope * ratio);
+    } else {
+      token.write(0, fma(live_slope * -grad_weight, ratio, 0.0F));
+    }
     token.add(gain, weighted * select(clipped, bound, ratio));
-    if constexpr (by_row) token.add(slope, live_slope * ratio);
     if (!logs) return;
     token.add(excess, own.excess);
     token.add(own_ratio, own.value);
@@ -147,22 +149,25 @@ struct log_ratio_formula : token_formula {
   static constexpr int sums = 1;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     token.add(0, token.read(policy_settings::logprobs) - token.read(policy_settings::old_logprobs));
   }
 };
 
 template <ratio_level Level>
 struct policy_program {
+  using tally = policy_tally;
   using formula = policy_formula<Level>;
   formula common;
 
   template <class Row>
-  void operator()(Row& row, const loss_weights& weights, policy_tally& tally) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+                                    tally& all) const noexcept {
     formula own = common;
     own.grad_weight = weights.for_gradient(row.live());
     const auto totals = map(row, own);
-    auto& sums = tally.sums;
+    if (!row.is_leader()) return;
+    auto& sums = all.sums;
     count_row(sums.counts, row, totals.count[formula::non_finite]);
     sums.loss.add(weights.share(-totals.sum[formula::gain], row.live()));
     if (!own.logs) return;
@@ -173,15 +178,15 @@ struct policy_program {
     sums.log_ratio_squared.add(totals.sum[formula::log_ratio_squared]);
     sums.excess.add(totals.sum[formula::excess]);
     sums.ratio.add(totals.sum[formula::own_ratio]);
-    tally.peaks.ratio.include(totals.low[0], totals.high[0]);
+    all.peaks.ratio.include(totals.low[0], totals.high[0]);
   }
 
   template <class Row>
-  static row_totals<formula> map(Row& row, formula own) noexcept {
+  LOCKSTEP_PORTABLE static row_totals<formula> map(Row& row, formula own) noexcept {
     if constexpr (formula::by_row) {
       const double limit = own.log_ratio_clamp;
       const double mean = mean_of(row.map(log_ratio_formula{}).sum[0], row.live());
-      own.of_row = std::exp(std::clamp(mean, -limit, limit));
+      own.of_row = std::exp(held_within(mean, -limit, limit));
       const auto totals = row.map(own);
       const double shared =
           std::abs(mean) > limit ? 0 : -mean_of(totals.sum[formula::slope], row.live());
@@ -234,7 +239,7 @@ void policy_loss(Exec& exec, const policy_loss_args<detail::space_of<Exec>>& arg
                  call_site site = call_site::here()) {
   using namespace detail;
   const context call{"policy_loss", site};
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array logprobs = check.take("logprobs", args.logprobs);
   const row_job job{
       check.rows(),
@@ -249,7 +254,7 @@ void policy_loss(Exec& exec, const policy_loss_args<detail::space_of<Exec>>& arg
                       "a number above 1"),
       require_exponent_limit(call, args.log_ratio_clamp),
       args.weights.present,
-      args.stats.is_given()};
+      args.stats.is_whole()};
   if (args.ratio == ratio_level::sequence) {
     run_loss(call, engine_of(exec), args, job,
              policy_program<ratio_level::sequence>{{{}, settings, 0}});

@@ -19,7 +19,8 @@ struct batch_counts {
 namespace detail {
 
 template <class Row>
-void count_row(batch_counts& counts, const Row& row, std::int64_t non_finite) noexcept {
+LOCKSTEP_PORTABLE void count_row(batch_counts& counts, const Row& row,
+                                 std::int64_t non_finite) noexcept {
   counts.tokens += row.live();
   counts.rows += 1;
   counts.non_finite += non_finite;
@@ -30,21 +31,24 @@ void count_row(batch_counts& counts, const Row& row, std::int64_t non_finite) no
 /// Running sums that an operation adds to, call after call. Use it as `policy_stats`,
 /// `value_stats`, `loss_stats` or `reward_stats`: make or `reset` one each step, and read it by
 /// `reduce_stats`.
+/// With a `cuda_executor` the sums lie on the device, and serve only that executor's calls.
 template <class Tally>
 class basic_stats {
  public:
-  explicit basic_stats(cpu_executor& /*exec*/) noexcept {}
+  template <executor Exec>
+  explicit basic_stats(Exec& exec, call_site site = call_site::here())
+      : internals_({Tally::name.data(), site}, detail::engine_of(exec)) {}
 
-  void reset() noexcept { internals_ = {}; }
+  void reset(call_site site = call_site::here()) { internals_.clear({"reset", site}); }
 
   /// Adds what `other` holds, exactly as if its calls had added here.
-  void merge(basic_stats other) noexcept {
-    detail::merge_tally(detail::layout_of_tally<Tally>(), &internals_, &other.internals_);
+  void merge(const basic_stats& other, call_site site = call_site::here()) {
+    internals_.merge({"merge", site}, other.internals_);
   }
 
  private:
   friend struct detail::access;
-  Tally internals_;
+  detail::kept_tally<Tally> internals_;
 };
 
 struct reduce_stats_args {
@@ -58,22 +62,30 @@ template <class Tally>
 class stats_field {
  public:
   stats_field() = default;
-  stats_field(basic_stats<Tally>& stats) noexcept : tally_(&access::internals(stats)) {}
-  stats_field(basic_stats<Tally>* stats) noexcept
-      : tally_(stats == nullptr ? nullptr : &access::internals(*stats)) {}
+  stats_field(basic_stats<Tally>& stats) noexcept { borrow(stats); }
+  stats_field(basic_stats<Tally>* stats) noexcept {
+    if (stats != nullptr) borrow(*stats);
+  }
 
-  [[nodiscard]] bool is_given() const noexcept { return tally_ != nullptr; }
+  /// Whether all of `Tally` is wanted.
+  [[nodiscard]] bool is_whole() const noexcept { return target_.layout.bytes == sizeof(Tally); }
 
-  /// Calls `body` with the caller's tally, or with one that is then dropped.
-  template <class Body>
-  void with_tally(const Body& body) const {
-    if (tally_ != nullptr) return body(*tally_);
-    Tally unwanted;
-    body(unwanted);
+  template <class Engine>
+  [[nodiscard]] tally_target target(const context& call, const Engine& engine) const {
+    if (target_.words != nullptr) require_owner(call, "stats", owner_, engine.identity());
+    return target_;
+  }
+
+ protected:
+  template <class Kept>
+  void borrow(basic_stats<Kept>& stats) noexcept {
+    target_ = access::internals(stats).target();
+    owner_ = access::internals(stats).owner();
   }
 
  private:
-  Tally* tally_ = nullptr;
+  tally_target target_;
+  const void* owner_ = nullptr;
 };
 
 }  // namespace detail
@@ -84,7 +96,7 @@ inline namespace LOCKSTEP_BUILD {
 ///
 /// One collective. A rank that added nothing takes part like any other. The result has the same
 /// bits on every rank, however the rows were ordered, padded, or split over ranks and
-/// micro-batches.
+/// micro-batches. It waits for a device, and throws the first fault that a kernel noted.
 template <executor Exec, class Tally>
 [[nodiscard]] auto reduce_stats(Exec& exec, communicator& comm, const basic_stats<Tally>& stats,
                                 const reduce_stats_args& args = {},
@@ -92,7 +104,7 @@ template <executor Exec, class Tally>
   using namespace detail;
   return run_collective({"reduce_stats", site}, comm, [&](const collective& step) {
     exec.synchronize();
-    Tally all = access::internals(stats);
+    Tally all = access::internals(stats).read(step.call());
     step.begin(call_terms{.label = args.label, .reduction = Tally::name});
     all_reduce_tally(step, all);
     return all.summary();

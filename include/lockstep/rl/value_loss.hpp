@@ -37,8 +37,8 @@ struct value_tally {
   static constexpr std::string_view name = "value_stats";
   struct {
     batch_counts counts;
-    std::int64_t clipped = 0;
     exact_sum loss;
+    std::int64_t clipped = 0;
     power_sums values;
     power_sums returns;
     power_sums errors;
@@ -81,7 +81,7 @@ struct value_formula : token_formula {
   float error_pivot = 0;
 
   template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
     const V value = token.read(values);
     const V target = token.read(returns);
@@ -106,10 +106,12 @@ struct value_formula : token_formula {
 };
 
 struct value_program {
+  using tally = value_tally;
   value_formula settings;
 
   template <class Row>
-  void operator()(Row& row, const loss_weights& weights, value_tally& tally) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+                                    tally& all) const noexcept {
     using slot = value_formula;
     value_formula formula = settings;
     formula.grad_weight = weights.for_gradient(row.live());
@@ -128,7 +130,8 @@ struct value_program {
     const auto shifted = [&](int first, float pivot) {
       return shifted_sums{row.live(), pivot, totals.sum[first], totals.sum[first + 1]};
     };
-    auto& sums = tally.sums;
+    if (!row.is_leader()) return;
+    auto& sums = all.sums;
     count_row(sums.counts, row, totals.count[slot::non_finite]);
     sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
     if (!formula.logs) return;
@@ -136,8 +139,8 @@ struct value_program {
     sums.values.add(shifted(slot::of_values, formula.value_pivot));
     sums.returns.add(shifted(slot::of_returns, formula.return_pivot));
     sums.errors.add(shifted(slot::of_errors, formula.error_pivot));
-    tally.peaks.values.include(totals.low[slot::values], totals.high[slot::values]);
-    tally.peaks.returns.include(totals.low[slot::returns], totals.high[slot::returns]);
+    all.peaks.values.include(totals.low[slot::values], totals.high[slot::values]);
+    all.peaks.returns.include(totals.low[slot::returns], totals.high[slot::returns]);
   }
 };
 
@@ -176,7 +179,7 @@ void value_loss(Exec& exec, const value_loss_args<detail::space_of<Exec>>& args,
   if (args.clip && !args.old_values.present) {
     call.refuse("old_values", "missing", "give them, or set clip to std::nullopt");
   }
-  row_checker check(call);
+  row_checker check(call, engine_of(exec).probe());
   const token_array values = check.take("values", args.values);
   const row_job job{
       check.rows(),
@@ -184,7 +187,7 @@ void value_loss(Exec& exec, const value_loss_args<detail::space_of<Exec>>& args,
       {values, check.take("returns", args.returns), check.take("old_values", args.old_values)},
       {check.take("grad", args.grad)}};
   const value_formula formula{
-      {}, require_limit(call, "clip", args.clip), args.clip.has_value(), args.stats.is_given()};
+      {}, require_limit(call, "clip", args.clip), args.clip.has_value(), args.stats.is_whole()};
   run_loss(call, engine_of(exec), args, job, value_program{formula});
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <string_view>
 
@@ -28,21 +27,52 @@ struct whiten_formula : token_formula {
   float scale;
   float shift;
 
-  template <class Args>
-  static whiten_formula from(const moments& of, const Args& args) noexcept {
-    const double variance = args.unbiased ? of.unbiased_variance : of.variance;
-    const double spread = std::max<double>(variance, args.variance_floor) + args.eps;
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.write(0, fma(token.read(0) - centre, scale, shift));
+  }
+};
+
+struct whiten_settings {
+  double eps;
+  double variance_floor;
+  bool unbiased;
+  bool keep_mean;
+
+  LOCKSTEP_PORTABLE whiten_formula operator()(const moments& of) const noexcept {
+    const double spread =
+        greater(unbiased ? of.unbiased_variance : of.variance, variance_floor) + eps;
     const double scale = spread == 0 ? 0 : 1 / std::sqrt(spread);
     // A large mean has more digits than a float. The rest goes into the shift.
     const auto centre = static_cast<float>(of.mean);
     const double shift =
-        (static_cast<double>(centre) - of.mean) * scale + (args.keep_mean ? of.mean : 0);
+        (static_cast<double>(centre) - of.mean) * scale + (keep_mean ? of.mean : 0);
     return {{}, centre, static_cast<float>(scale), static_cast<float>(shift)};
   }
 
-  template <class Token>
-  LOCKSTEP_INLINE void operator()(const Token& token) const noexcept {
-    token.write(0, fma(token.read(0) - centre, scale, shift));
+  LOCKSTEP_PORTABLE whiten_formula operator()(moments_tally& all) const noexcept {
+    return (*this)(all.sums.values.use_up(all.sums.count));
+  }
+};
+
+struct whiten_each_program {
+  using tally = no_tally;
+  whiten_settings settings;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+    row.map(settings(shifted_sums_of(row).own_moments()));
+  }
+};
+
+template <class Derived>
+struct whiten_all_program {
+  using tally = no_tally;
+  Derived formula;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+    row.map(whiten_formula(*formula));
   }
 };
 
@@ -63,21 +93,23 @@ void whiten(Exec& exec, communicator& comm, const whiten_args<detail::space_of<E
   using namespace detail;
   run_collective({"whiten", site}, comm, [&](const collective& step) {
     const context& call = step.call();
-    row_checker check(call);
+    row_checker check(call, engine_of(exec).probe());
     const token_array values = check.take("values", args.values);
     row_job job{
         check.rows(), check.take("mask", args.mask), {values}, {check.take("out", args.out)}};
-    require_non_negative(call, "eps", args.eps);
-    require_non_negative(call, "variance_floor", args.variance_floor);
+    const whiten_settings settings{
+        require_non_negative(call, "eps", args.eps),
+        require_non_negative(call, "variance_floor", args.variance_floor), args.unbiased,
+        args.keep_mean};
     step.begin(call_terms{.label = args.label, .reduction = args.per_row ? "per_row" : ""});
     if (args.per_row) {
       step.exchange();
-      return for_each_row(call, engine_of(exec), job, [&](auto& row) {
-        row.map(whiten_formula::from(shifted_sums_of(row).own_moments(), args));
-      });
+      return for_each_row(call, engine_of(exec), job, whiten_each_program{settings});
     }
-    const auto formula = whiten_formula::from(global_moments(step, engine_of(exec), job), args);
-    for_each_row(call, engine_of(exec), job, [&](auto& row) { row.map(formula); });
+    auto sums = global_sums(step, engine_of(exec), job);
+    auto formula = derive(call, engine_of(exec), sums, settings);
+    job.spans = span_memo::reuse;
+    for_each_row(call, engine_of(exec), job, whiten_all_program<decltype(formula)>{formula});
   });
 }
 

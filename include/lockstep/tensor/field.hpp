@@ -219,6 +219,16 @@ inline bool is_usable(const any_view& values, demands demanded) {
          (demanded.usage == use::read || (values.is_writable() && !repeats_elements(values)));
 }
 
+/// How an executor checks that memory is where a view says. The CPU's has nothing to check.
+struct memory_probe {
+  void (*require_on)(int device, const context&, std::string_view name, const any_view&) = nullptr;
+  int device = 0;
+
+  void operator()(const context& call, std::string_view name, const any_view& values) const {
+    if (require_on != nullptr) require_on(device, call, name, values);
+  }
+};
+
 /// Checks one operand that has any shape, and returns it.
 template <class Field>
 const any_view& usable(const context& call, const char* name, const Field& argument) {

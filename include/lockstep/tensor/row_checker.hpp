@@ -10,11 +10,30 @@
 
 namespace lockstep::detail {
 
+[[noreturn]] LOCKSTEP_COLD void refuse_offset(const context& call, std::string_view owner,
+                                              std::int64_t at, const offset_finding& found) {
+  constexpr const char* rules[] = {"", "must be", "must be at least", "the number of tokens is"};
+  call.refuse_shape(text("cu_seqlens[", at, "] of ", owner), text(found.value),
+                    rules[static_cast<int>(found.broken)], text(found.expected),
+                    "give running totals of the rows' lengths, from 0");
+}
+
+/// For offsets in host memory. It also finds the longest row.
+inline void require_good_offsets(const context& call, row_layout& rows) {
+  rows.longest = 0;
+  for (std::int64_t at = 0; at <= rows.count; ++at) {
+    const offset_finding found = rows.judge_offset(at);
+    if (found.broken != offset_rule::none) refuse_offset(call, rows.owner, at, found);
+    if (at > 0) rows.longest = std::max(rows.longest, rows[at - 1].length);
+  }
+}
+
 /// The first operand taken sets the rows, and must be per token. An output may be the very same
 /// elements as an input; any other overlap with an output is refused. Operands must outlive this.
 class row_checker {
  public:
-  explicit row_checker(const context& call) noexcept : call_(call) {}
+  explicit row_checker(const context& call, memory_probe probe = {}) noexcept
+      : call_(call), probe_(probe) {}
 
   template <class Field>
   token_array take(const char* name, const Field& argument) {
@@ -46,6 +65,7 @@ class row_checker {
     if (!argument.present) return {};
     const any_view& values = argument.values;
     require_usable(call_, name, values, demanded);
+    probe_(call_, name, values);
     const bool is_packed = argument.cu_seqlens.has_value();
     const bool has_inner =
         demanded.shape == per::token_vocab || demanded.shape == per::token_feature;
@@ -99,6 +119,9 @@ class row_checker {
     }
     if (extents[0] != rows_.tokens) refuse_rows(name, argument, "slice both to the same tokens");
     if (same_elements(*argument.cu_seqlens, *leader_->cu_seqlens)) return;
+    if (argument.values.space() == memory_space::device) {
+      refuse_rows(name, argument, "on a device, give both the very same cu_seqlens");
+    }
     const row_layout theirs = packed_layout(name, argument);
     bool equal = theirs.count == rows_.count;
     for (std::int64_t row = 0; equal && row < rows_.count; ++row) {
@@ -111,6 +134,7 @@ class row_checker {
     const any_view& offsets = *argument.cu_seqlens;
     require_usable(call_, "cu_seqlens", offsets,
                    {argument.values.space(), holds::indices, per::anything, use::read});
+    probe_(call_, "cu_seqlens", offsets);
     if (offsets.rank() != 1 || offsets.size() == 0) {
       call_.refuse_shape(text("cu_seqlens of ", name), offsets.shape_text(), "must be",
                          "(rows + 1)", "list where each row starts, then where the last ends");
@@ -120,20 +144,18 @@ class row_checker {
         .tokens = argument.values.extents()[0],
         .offsets = bytes_of(offsets),
         .offset_step = offsets.size() > 1 ? offsets.strides()[0] * size_of(offsets.type()) : 0,
-        .offset_type = offsets.type()};
-    const auto refuse_offset = [&](std::int64_t at, const char* rule, std::int64_t expected) {
-      call_.refuse_shape(text("cu_seqlens[", at, "] of ", name), text(rows.offset(at)), rule,
-                         text(expected), "give running totals of the rows' lengths, from 0");
-    };
-    if (rows.offset(0) != 0) refuse_offset(0, "must be", 0);
-    for (std::int64_t row = 0; row < rows.count; ++row) {
-      const std::int64_t start = rows.offset(row);
-      if (rows.offset(row + 1) < start) refuse_offset(row + 1, "must be at least", start);
-      rows.longest = std::max(rows.longest, rows.offset(row + 1) - start);
+        .offset_type = offsets.type(),
+        .owner = name};
+    if (offsets.space() == memory_space::device) {
+      // The kernel judges the offsets. With no rows there is none.
+      if (rows.count == 0 && rows.tokens > 0) {
+        call_.refuse_shape(text("cu_seqlens of ", name), "0 rows", "there are",
+                           text(rows.tokens, " tokens"), "list where each row starts and ends");
+      }
+      rows.longest = rows.tokens;
+      return rows;
     }
-    if (rows.offset(rows.count) != rows.tokens) {
-      refuse_offset(rows.count, "the number of tokens is", rows.tokens);
-    }
+    require_good_offsets(call_, rows);
     return rows;
   }
 
@@ -176,6 +198,7 @@ class row_checker {
   static constexpr int most_operands = 12;
 
   context call_;
+  memory_probe probe_;
   row_layout rows_;
   const operand* leader_ = nullptr;
   const char* leader_name_ = "";

@@ -9,11 +9,18 @@
 namespace lockstep::detail {
 
 /// Reads an int32 or an int64.
-inline std::int64_t read_index(const std::byte* address, dtype type) noexcept {
+LOCKSTEP_FORMULA std::int64_t read_index(const std::byte* address, dtype type) noexcept {
   // NOLINTBEGIN(clang-analyzer-core.NullDereference): only a view with no elements is null.
   return type == dtype::i64 ? *reinterpret_cast<const std::int64_t*>(address)
                             : *reinterpret_cast<const std::int32_t*>(address);
   // NOLINTEND(clang-analyzer-core.NullDereference)
+}
+
+/// Reads an f32, a bf16 or an f16.
+LOCKSTEP_FORMULA float read_real(const std::byte* address, dtype type) noexcept {
+  if (type == dtype::f32) return *reinterpret_cast<const float*>(address);
+  if (type == dtype::bf16) return *reinterpret_cast<const bf16*>(address);
+  return *reinterpret_cast<const f16*>(address);
 }
 
 /// One row of a call.
@@ -23,26 +30,37 @@ struct row_span {
   std::int64_t length;
 };
 
+enum class offset_rule : std::uint8_t { none, starts_at_zero, never_falls, ends_at_tokens };
+
+struct offset_finding {
+  offset_rule broken;
+  std::int64_t value;
+  std::int64_t expected;
+};
+
 /// The rows that all the operands of a call share.
 struct row_layout {
   std::int64_t count = 0;
-  std::int64_t longest = 0;
+  std::int64_t longest = 0;            ///< For packed rows on a device, only a bound.
   std::int64_t tokens = 0;             ///< In all rows, padding included.
   const std::byte* offsets = nullptr;  ///< Null for padded rows.
   std::int64_t offset_step = 0;
   dtype offset_type = dtype::i64;
+  const char* owner = "";  ///< The operand that the offsets came with.
 
-  [[nodiscard]] std::int64_t offset(std::int64_t row) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t offset(std::int64_t row) const noexcept {
     return read_index(offsets + row * offset_step, offset_type);
   }
 
-  [[nodiscard]] row_span operator[](std::int64_t row) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA row_span operator[](std::int64_t row) const noexcept {
     if (offsets == nullptr) return {row, 0, longest};
-    return {row, offset(row), offset(row + 1) - offset(row)};
+    // On a device, kernels run before anyone has looked at the offsets.
+    const auto start = held_within<std::int64_t>(offset(row), 0, tokens);
+    return {row, start, held_within(offset(row + 1), start, tokens) - start};
   }
 
   /// The row that holds the `token`-th of all tokens.
-  [[nodiscard]] std::int64_t row_holding(std::int64_t token) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t row_holding(std::int64_t token) const noexcept {
     if (offsets == nullptr) return token / longest;
     std::int64_t low = 0;
     for (std::int64_t high = count; high - low > 1;) {
@@ -50,6 +68,15 @@ struct row_layout {
       (offset(middle) <= token ? low : high) = middle;
     }
     return low;
+  }
+
+  /// What is wrong with the offset `at`, from 0 to `count`, if anything.
+  [[nodiscard]] LOCKSTEP_FORMULA offset_finding judge_offset(std::int64_t at) const noexcept {
+    const std::int64_t value = offset(at);
+    if (at == 0 && value != 0) return {offset_rule::starts_at_zero, value, 0};
+    if (at > 0 && value < offset(at - 1)) return {offset_rule::never_falls, value, offset(at - 1)};
+    if (at == count && value != tokens) return {offset_rule::ends_at_tokens, value, tokens};
+    return {offset_rule::none, value, value};
   }
 
   /// Calls `visit(row, column, number)` for the tokens numbered [begin, end), row after row.
@@ -76,22 +103,24 @@ struct token_array {
   bool present = false;
 
   template <class T = std::byte>
-  [[nodiscard]] T* at(const row_span& row, std::int64_t column) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA T* at(const row_span& row, std::int64_t column) const noexcept {
     return reinterpret_cast<T*>(data + row.index * row_step + (row.start + column) * token_step);
   }
 
-  [[nodiscard]] std::int64_t index_at(const row_span& row, std::int64_t column) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t index_at(const row_span& row,
+                                                       std::int64_t column) const noexcept {
     return read_index(at(row, column), type);
   }
 
   /// 0 if the operand was left out.
-  [[nodiscard]] float real_at(const row_span& row, std::int64_t column) const noexcept {
-    if (!present) return 0;
-    return visit_real(type, [&]<class T>(T) { return static_cast<float>(*at<T>(row, column)); });
+  [[nodiscard]] LOCKSTEP_FORMULA float real_at(const row_span& row,
+                                               std::int64_t column) const noexcept {
+    return present ? read_real(at(row, column), type) : 0;
   }
 
   /// For a mask. Without one, every position is live.
-  [[nodiscard]] bool is_live(const row_span& row, std::int64_t column) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA bool is_live(const row_span& row,
+                                              std::int64_t column) const noexcept {
     if (!present) return true;
     if (type == dtype::f32) return *at<float>(row, column) != 0;
     if (size_of(type) == 1) return *at<std::uint8_t>(row, column) != 0;

@@ -1,6 +1,6 @@
 // Runs one kernel source at the instruction set chosen at run time.
 //
-// A kernel is a struct with `template <class V> static LOCKSTEP_INLINE auto run(...)`, where V is
+// A kernel is a struct with `template <class V> static LOCKSTEP_INLINE R run(...)`, where V is
 // 16 float lanes (lanes.inl). Whatever it calls with a V is LOCKSTEP_INLINE too. Scalar products
 // belong outside kernels: inside, the compiler may fuse them with sums on some levels only.
 #pragma once
@@ -14,14 +14,19 @@
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
 template <class Kernel, class... Args>
-auto run_kernel([[maybe_unused]] simd_level level, const Args&... args) noexcept {
+auto run_kernel([[maybe_unused]] simd_level level, const Args&... args) noexcept
+    -> decltype(Kernel::template run<baseline::floats>(args...)) {
+  if constexpr (compiling_for_host) {
 #if defined(__x86_64__)
-  if (level == simd_level::avx512) return avx512::run<Kernel>(args...);
-  if (level == simd_level::avx2) return avx2::run<Kernel>(args...);
+    if (level == simd_level::avx512) return avx512::run<Kernel>(args...);
+    if (level == simd_level::avx2) return avx2::run<Kernel>(args...);
 #elif defined(__aarch64__)
-  if (level == simd_level::neon) return neon::run<Kernel>(args...);
+    if (level == simd_level::neon) return neon::run<Kernel>(args...);
 #endif
-  return baseline::run<Kernel>(args...);
+    return baseline::run<Kernel>(args...);
+  } else {
+    __builtin_unreachable();
+  }
 }
 
 /// Orders this thread's streaming stores before its later stores.

@@ -1,0 +1,70 @@
+// Comparing indices with their bound on a device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "lockstep/embed/index_check.hpp"
+#include "lockstep/exec/cuda/row_layout.cuh"
+
+namespace lockstep::detail {
+
+/// A kernel's only way to an index.
+class index_watch {
+ public:
+  index_watch(const context& call, cuda_engine& engine, const row_layout& rows,
+              const index_limit& limit)
+      : offsets_(call, engine, rows),
+        sink_(engine.faults.sink(call, fault_stage::indices, raise, limit.argument, limit.table)),
+        bound_(limit.bound) {}
+
+  /// All the threads of a launch call it.
+  LOCKSTEP_DEVICE void check_offsets(const live_indices& all) const { offsets_.check(all.rows); }
+
+  /// An index outside the bound is noted as a fault, and then counts as masked.
+  [[nodiscard]] LOCKSTEP_DEVICE live_index read(const live_indices& all,
+                                                const token_place& place) const {
+    const live_index index = all.at(place.row, place.column);
+    if (!index.strays_from(bound_)) return index;
+    place.report(sink_, all.rows, index.value, bound_);
+    return {};
+  }
+
+ private:
+  static void raise(const context& call, const fault_source& source, const fault_facts& facts) {
+    refuse_stray_index(call, source.argument, source.table,
+                       {facts.row, facts.column, facts.value, facts.bound});
+  }
+
+  offsets_watch offsets_;
+  fault_sink sink_;
+  std::int64_t bound_;
+};
+
+/// Calls `body` with a copy of the indices in host memory.
+template <class Body>
+auto with_host_indices(const context& call, cuda_engine& engine, live_indices all,
+                       const Body& body) {
+  std::deque<std::vector<std::byte>> copies;
+  const auto download = [&](const std::byte* from, std::int64_t last, dtype type) {
+    std::vector<std::byte>& copy = copies.emplace_back(to_size(last + size_of(type)));
+    engine.queue.transfer(call, copy.data(), from, copy.size());
+    return copy.data();
+  };
+  row_layout& rows = all.rows;
+  for (token_array* const array : {&all.indices, &all.mask}) {
+    if (!array->present || rows.tokens == 0) continue;
+    const std::int64_t last =
+        (rows.count - 1) * array->row_step + (rows.longest - 1) * array->token_step;
+    array->data = download(array->data, last, array->type);
+  }
+  if (rows.offsets != nullptr) {
+    rows.offsets = download(rows.offsets, rows.count * rows.offset_step, rows.offset_type);
+    require_good_offsets(call, rows);
+  }
+  return body(all);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,208 @@
+// Row programs (row_job.hpp) on CUDA: one block for each row.
+#pragma once
+
+#include <cstdint>
+#include <cub/block/block_reduce.cuh>
+
+#include "lockstep/exec/cuda/row_layout.cuh"
+#include "lockstep/exec/row_job.hpp"
+
+namespace lockstep::detail {
+
+inline constexpr int row_threads = 256;
+
+/// Every thread of a row's block gets the result, combined in one fixed order.
+template <class T, class Combine>
+LOCKSTEP_DEVICE T reduce_over_row(const T& own, const Combine& combine) {
+  using reducer = cub::BlockReduce<T, row_threads>;
+  __shared__ typename reducer::TempStorage storage;
+  __shared__ cub::Uninitialized<T> result;
+  const T all = reducer(storage).Reduce(own, combine);
+  if (threadIdx.x == 0) result.Alias() = all;
+  __syncthreads();
+  return result.Alias();
+}
+
+/// One live token.
+template <class Formula>
+struct cuda_token {
+  using lanes = one_lane::lane;
+
+  [[nodiscard]] LOCKSTEP_DEVICE lanes read(int slot) const {
+    return job.inputs[slot].real_at(row, column);
+  }
+
+  LOCKSTEP_DEVICE void write(int slot, lanes x) const {
+    if (job.outputs[slot].present) *job.outputs[slot].template at<float>(row, column) = x.value;
+  }
+
+  LOCKSTEP_DEVICE void add(int slot, lanes x) const { totals.sum[slot] += x.value; }
+  LOCKSTEP_DEVICE void count(int slot, one_lane::truth condition) const {
+    totals.count[slot] += condition.holds ? 1 : 0;
+  }
+
+  /// Passes over NaN.
+  LOCKSTEP_DEVICE void range(int slot, lanes x) const {
+    totals.low[slot] = lesser(totals.low[slot], x.value);
+    totals.high[slot] = greater(totals.high[slot], x.value);
+  }
+
+  const row_job& job;
+  const row_span& row;
+  std::int64_t column;
+  row_totals<Formula>& totals;
+};
+
+struct merge_totals {
+  template <class Formula>
+  LOCKSTEP_DEVICE row_totals<Formula> operator()(const row_totals<Formula>& a,
+                                                 const row_totals<Formula>& b) const {
+    row_totals<Formula> both;
+#pragma unroll
+    for (int i = 0; i < Formula::sums; ++i) both.sum[i] = a.sum[i] + b.sum[i];
+#pragma unroll
+    for (int i = 0; i < Formula::counts; ++i) both.count[i] = a.count[i] + b.count[i];
+#pragma unroll
+    for (int i = 0; i < Formula::ranges; ++i) {
+      both.low[i] = lesser(a.low[i], b.low[i]);
+      both.high[i] = greater(a.high[i], b.high[i]);
+    }
+    return both;
+  }
+};
+
+class cuda_row {
+ public:
+  /// Finds the live span, and gives the masked outputs their zeros.
+  LOCKSTEP_DEVICE cuda_row(const row_job& job, std::int64_t index)
+      : job_(job), place_(job.rows[index]) {
+    struct extent {
+      std::int64_t first;
+      std::int64_t end;
+      std::int64_t live;
+    };
+    extent own{place_.length, 0, 0};
+    for (std::int64_t column = threadIdx.x; column < place_.length; column += row_threads) {
+      if (job.mask.is_live(place_, column)) {
+        own = {lesser(own.first, column), column + 1, own.live + 1};
+        continue;
+      }
+#pragma unroll
+      for (int slot = 0; slot < row_job::most_outputs; ++slot) {
+        if (job.outputs[slot].present) *job.outputs[slot].at<float>(place_, column) = 0;
+      }
+    }
+    const extent all = reduce_over_row(own, [](const extent& a, const extent& b) {
+      return extent{lesser(a.first, b.first), greater(a.end, b.end), a.live + b.live};
+    });
+    span_ = {all.first, all.end - all.first, all.live};
+  }
+
+  [[nodiscard]] LOCKSTEP_DEVICE const row_span& place() const { return place_; }
+  [[nodiscard]] LOCKSTEP_DEVICE const live_span& span() const { return span_; }
+  [[nodiscard]] LOCKSTEP_DEVICE std::int64_t live() const { return span_.live; }
+  [[nodiscard]] static LOCKSTEP_DEVICE bool is_leader() { return threadIdx.x == 0; }
+  [[nodiscard]] LOCKSTEP_DEVICE float input(int slot, std::int64_t at) const {
+    return job_.inputs[slot].real_at(place_, span_.first + at);
+  }
+
+  template <class Formula>
+  LOCKSTEP_DEVICE row_totals<Formula> map(const Formula& formula) const {
+    __syncthreads();  // Other threads may still be reading an input that this map overwrites.
+    row_totals<Formula> own;
+#pragma unroll
+    for (int i = 0; i < Formula::ranges; ++i) {
+      own.low[i] = static_cast<float>(infinity);
+      own.high[i] = static_cast<float>(-infinity);
+    }
+#pragma unroll 1
+    for (std::int64_t at = threadIdx.x; at < span_.length; at += row_threads) {
+      if (is_live(at)) formula(token(at, own));
+    }
+    if constexpr (Formula::sums + Formula::counts + Formula::ranges > 0) {
+      return reduce_over_row(own, merge_totals{});
+    } else {
+      return own;
+    }
+  }
+
+  LOCKSTEP_DEVICE void add_to_output(int slot, std::int64_t column, float addend) const {
+    __syncthreads();
+    if (is_leader()) *job_.outputs[slot].at<float>(place_, column) += addend;
+  }
+
+  // For programs that do more than map, such as scans. Both count from the span's start.
+  [[nodiscard]] LOCKSTEP_DEVICE bool is_live(std::int64_t at) const {
+    return span_.live == span_.length || job_.mask.is_live(place_, span_.first + at);
+  }
+  template <class Formula>
+  [[nodiscard]] LOCKSTEP_DEVICE cuda_token<Formula> token(std::int64_t at,
+                                                          row_totals<Formula>& totals) const {
+    return {job_, place_, span_.first + at, totals};
+  }
+
+ private:
+  const row_job& job_;
+  row_span place_;
+  live_span span_;
+};
+
+/// A block's zeroed copy of a tally. Shared memory cannot hold a type with initialisers.
+template <class Tally>
+struct shared_tally {
+  static_assert(sizeof(Tally) <= tally_pool::place_bytes);
+  std::int64_t words[sizeof(Tally) / 8];
+
+  LOCKSTEP_DEVICE void fill_from(const std::int64_t* source) {
+    for (unsigned at = threadIdx.x; at < sizeof(Tally) / 8; at += blockDim.x) {
+      words[at] = source == nullptr ? 0 : source[at];
+    }
+    __syncthreads();
+  }
+  LOCKSTEP_DEVICE Tally& get() { return *reinterpret_cast<Tally*>(words); }
+};
+
+template <class Program>
+__global__ __launch_bounds__(row_threads) void row_kernel(const __grid_constant__ row_job job,
+                                                          const __grid_constant__ Program program,
+                                                          const tally_target target,
+                                                          const offsets_watch offsets) {
+  __shared__ shared_tally<typename Program::tally> gathered;
+  offsets.check(job.rows);
+  cuda_row row(job, blockIdx.x);
+  if (row.live() == 0) return;
+  gathered.fill_from(nullptr);
+  program(row, gathered.get());
+  __syncthreads();
+  merge_by_block(target, gathered.words);
+}
+
+/// Runs `program` on every row that has a live token, and adds what it gathers to `target`.
+template <class Program>
+void for_each_row(const context& call, cuda_engine& engine, const row_job& job,
+                  const Program& program, tally_target target = {}) {
+  if (job.rows.tokens == 0) return;
+  engine.launch(call, row_kernel<Program>, job.rows.count, row_threads, job, program, target,
+                offsets_watch(call, engine, job.rows));
+  engine.conclude(call);
+}
+
+template <class Tally, class Compute, class Result>
+__global__ void derive_kernel(const std::int64_t* words, const Compute compute, Result* result) {
+  __shared__ shared_tally<Tally> copy;
+  copy.fill_from(words);
+  if (threadIdx.x == 0) *result = compute(copy.get());
+}
+
+/// `compute(tally)`, which this call's row programs get by `*`.
+template <class Tally, class Compute>
+auto derive(const context& call, cuda_engine& engine, kept_tally<Tally>& from,
+            const Compute& compute) {
+  using result = std::invoke_result_t<Compute, Tally&>;
+  auto* const place = engine.scratch.reserve<result>(call, 1);
+  engine.launch(call, derive_kernel<Tally, Compute, result>, 1, row_threads,
+                static_cast<const std::int64_t*>(from.target().words), compute, place);
+  return static_cast<const result*>(place);
+}
+
+}  // namespace lockstep::detail

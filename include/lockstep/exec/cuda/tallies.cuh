@@ -1,0 +1,102 @@
+// Tallies in device memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "lockstep/exec/cuda/faults.cuh"
+#include "lockstep/exec/kept_tally.hpp"
+
+namespace lockstep::detail {
+
+/// A block's `merge_tally`. Integer sums and maxima give the same bits in any order.
+__device__ inline void merge_by_block(const tally_target& into, const std::int64_t* from) {
+  for (std::size_t at = threadIdx.x; at < into.layout.bytes / 8; at += blockDim.x) {
+    const std::int64_t word = from[at];
+    if (word == 0) continue;
+    const device_atomic<std::int64_t> kept(static_cast<std::int64_t*>(into.words)[at]);
+    if (at < into.layout.sum_bytes / 8) {
+      kept.fetch_add(word, ::cuda::memory_order_relaxed);
+    } else {
+      kept.fetch_max(word, ::cuda::memory_order_relaxed);
+    }
+  }
+}
+
+template <class = void>
+__global__ void merge_tally_kernel(tally_target into, const std::int64_t* from) {
+  merge_by_block(into, from);
+}
+
+/// Hands out places for tallies. A place that comes back can be used again at once, since all its
+/// users are on one stream.
+class tally_pool : public std::enable_shared_from_this<tally_pool> {
+ public:
+  static constexpr std::int64_t place_bytes = 8192;
+
+  tally_pool(const context& call, const cuda_queue& queue) : queue_(queue) { grow(call); }
+
+  /// Empty.
+  std::shared_ptr<device_tally> take(const context& call, tally_layout layout) {
+    if (free_.empty()) grow(call);
+    auto made = std::make_shared<lent>(shared_from_this(), tally_target{free_.back(), layout},
+                                       queue_.is_capturing(call));
+    free_.pop_back();
+    made->clear(call);
+    return made;
+  }
+
+ private:
+  class lent final : public device_tally {
+   public:
+    lent(std::shared_ptr<tally_pool> pool, tally_target place, bool is_in_graph) noexcept
+        : device_tally(pool.get(), place), pool_(std::move(pool)), is_in_graph_(is_in_graph) {}
+    lent(const lent&) = delete;
+    lent& operator=(const lent&) = delete;
+
+    /// Each replay of a graph writes the places that were taken during its capture.
+    ~lent() override {
+      if (!is_in_graph_) pool_->free_.push_back(target().words);
+    }
+
+    [[nodiscard]] std::shared_ptr<device_tally> clone(const context& call) const override {
+      auto copy = pool_->take(call, target().layout);
+      copy->merge(call, *this);
+      return copy;
+    }
+    void clear(const context& call) override {
+      pool_->queue_.zero(call, target().words, target().layout.bytes);
+    }
+    void merge(const context& call, const device_tally& other) override {
+      pool_->queue_.launch(call, merge_tally_kernel<>, 1, 256, target(),
+                           static_cast<const std::int64_t*>(other.target().words));
+    }
+    void download(const context& call, void* to) const override {
+      pool_->queue_.transfer(call, to, target().words, target().layout.bytes);
+    }
+    void upload(const context& call, const void* from) override {
+      pool_->queue_.transfer(call, target().words, from, target().layout.bytes);
+    }
+
+   private:
+    std::shared_ptr<tally_pool> pool_;
+    bool is_in_graph_;
+  };
+
+  void grow(const context& call) {
+    constexpr std::int64_t places = 32;
+    blocks_.push_back(allocate_on(call, queue_, places * place_bytes));
+    free_.reserve(blocks_.size() * places);  // So that giving one back cannot throw.
+    for (std::int64_t i = 0; i < places; ++i)
+      free_.push_back(blocks_.back().get() + i * place_bytes);
+  }
+
+  cuda_queue queue_;
+  std::vector<device_block> blocks_;
+  std::vector<void*> free_;
+};
+
+}  // namespace lockstep::detail

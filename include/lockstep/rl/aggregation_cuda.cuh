@@ -1,0 +1,43 @@
+// Losses on CUDA, where the count that divides them may lie on the device.
+#pragma once
+
+#include "lockstep/exec/cuda/rows.cuh"
+#include "lockstep/rl/aggregation.hpp"
+
+namespace lockstep::detail {
+
+template <class Program>
+struct cuda_weighted_program {
+  using tally = typename Program::tally;
+  weighted_program<Program> loss;
+  const count_tally* counted;  ///< Null if the weights hold the divisor already.
+  fault_sink zero_divisor;
+
+  LOCKSTEP_DEVICE void operator()(cuda_row& row, tally& sums) const {
+    loss_weights weights = loss.weights;
+    if (counted != nullptr) weights.divisor = divisor_of(*counted, weights.mode);
+    if (weights.divisor != 0) return loss.program(row, weights, sums);
+    if (row.is_leader()) zero_divisor.note(0, {});
+    row.map(constant_formula{{}, 0});
+  }
+};
+
+template <class Program>
+void run_weighted(const context& call, cuda_engine& engine, const row_job& job,
+                  const normalizer& by, weighted_program<Program> loss, tally_target target) {
+  const count_tally* counted = nullptr;
+  if (const auto& on_device = access::internals(by)) {
+    require_owner(call, "normalizer", on_device->owner(), engine.identity());
+    counted = static_cast<const count_tally*>(on_device->target().words);
+  } else {
+    loss.weights.divisor = require_non_negative(call, "normalizer", by.divisor(loss.weights.mode));
+  }
+  const fault_sink zero_divisor = engine.faults.sink(
+      call, fault_stage::values, [](const context& at, const fault_source&, const fault_facts&) {
+        refuse_zero_normalizer(at);
+      });
+  for_each_row(call, engine, job, cuda_weighted_program<Program>{loss, counted, zero_divisor},
+               target);
+}
+
+}  // namespace lockstep::detail

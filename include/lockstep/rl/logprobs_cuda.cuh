@@ -1,0 +1,243 @@
+// Log-probs and their gradient on CUDA.
+//
+// The first kernel settles each token: its scores, and for a gradient a plan. It reads the token's
+// logits only if it needs their distribution. The second streams each plan over its row.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "lockstep/embed/index_check_cuda.cuh"
+#include "lockstep/exec/cuda/copy.cuh"
+#include "lockstep/rl/log_softmax_cuda.cuh"
+#include "lockstep/rl/logprobs_job.hpp"
+
+namespace lockstep::detail {
+
+/// A row as parts that warps sum alone. The parts depend only on the row's length and type, so it
+/// changes no bit whether one block takes them all, or several share them to fill the device.
+struct row_parts {
+  static constexpr int most = 256;
+
+  template <class T>
+  static row_parts of(const cuda_engine& engine, const logprobs_job& job, bool may_share) {
+    const std::int64_t tiles =
+        std::max<std::int64_t>(ceil_div(job.logits.inner, summed_tile<T>::elements), 1);
+    const std::int64_t tiles_each = ceil_div(tiles, most);
+    const std::int64_t count = ceil_div(tiles, tiles_each);
+    const std::int64_t wanted =
+        may_share ? ceil_div(engine.filling_blocks(), job.tokens.rows.tokens) : 1;
+    // Equal shares, with a whole number of parts for each warp.
+    const std::int64_t rounds = ceil_div(blocks_for_warps(count), wanted);
+    return {tiles, tiles_each, static_cast<int>(count),
+            static_cast<unsigned>(ceil_div(blocks_for_warps(count), rounds)), engine.tickets()};
+  }
+
+  std::int64_t tiles;
+  std::int64_t tiles_each;
+  int count;
+  unsigned blocks;                 ///< For each row.
+  int* arrivals;                   ///< For each row, if blocks share it.
+  softmax_sums* shared = nullptr;  ///< Likewise `count` parts.
+};
+
+struct gradient_plan {
+  std::int64_t target;  ///< Negative for a row of zeros.
+  logits_gradient gradient;
+};
+
+struct scoring_job : logprobs_job {
+  index_watch watch;
+  row_parts parts;
+  fault_sink broken_logits = {};
+  gradient_job more = {};
+  gradient_plan* plans = nullptr;  ///< Null without a gradient.
+};
+
+/// What a block's first thread finds out about its token.
+struct token_order {
+  std::int64_t target;  ///< Negative if the logits must stay unread.
+  gradient_inputs inputs;
+  bool needs_distribution;
+};
+
+LOCKSTEP_DEVICE token_order read_order(const scoring_job& job, const token_place& place) {
+  const live_index target = job.watch.read(job.tokens, place);
+  if (!target) return {-1, {}, false};
+  if (job.plans == nullptr) return {target.value, {}, true};
+  const gradient_inputs inputs = job.more.inputs_at(job, place.row, place.column);
+  if (!inputs.needs_logits) return {-1, {}, false};
+  return {target.value, inputs, inputs.needs_distribution()};
+}
+
+LOCKSTEP_DEVICE element_span span_at(const token_array& logits, const token_place& place) {
+  return {logits.at(place.row, place.column), logits.inner, logits.inner_stride};
+}
+
+template <class T>
+LOCKSTEP_DEVICE void settle(const scoring_job& job, const token_place& place,
+                            const token_order& order, const softmax_sums& sums) {
+  token_scores scores;
+  gradient_plan plan = {order.target, {}};
+  if (order.target >= 0) {
+    const float logit =
+        job.logits.at<T>(place.row, place.column)[order.target * job.logits.inner_stride];
+    row_distribution found = {};
+    if (order.needs_distribution) {
+      found = row_distribution::from_sums(sums, job.scale);
+      scores = job.scores_of(found, logit);
+    }
+    if (job.plans != nullptr) plan.gradient = order.inputs.gradient(found, job.scale, logit);
+  }
+  if (job.broken_logits.record != nullptr && std::isnan(scores.logsumexp)) {
+    place.report(job.broken_logits, job.tokens.rows);
+    scores = {};
+  }
+  job.write(place.row, place.column, scores);
+  if (job.plans != nullptr) job.plans[place.number] = plan;
+}
+
+/// Whether this block is the last of its row to arrive. If so, it sees the others' parts.
+LOCKSTEP_DEVICE bool arrives_last(const row_parts& parts, std::int64_t token) {
+  const bool is_last = once_for_warp([&] {
+    const device_atomic<int> arrived(parts.arrivals[token]);
+    if (arrived.fetch_add(1, ::cuda::memory_order_acq_rel) + 1U < parts.blocks) return false;
+    arrived.store(0, ::cuda::memory_order_relaxed);
+    return true;
+  });
+  __syncwarp();
+  return is_last;
+}
+
+template <class T>
+__global__ __launch_bounds__(block_threads,
+                             6) void score_kernel(const __grid_constant__ scoring_job job) {
+  __shared__ token_order order;
+  __shared__ cub::Uninitialized<softmax_sums[row_parts::most]> own_parts;
+  const row_parts& parts = job.parts;
+  job.watch.check_offsets(job.tokens);
+  const token_place place(job.tokens.rows, blockIdx.x / parts.blocks);
+  const auto share = static_cast<int>(blockIdx.x % parts.blocks);
+  if (threadIdx.x == 0) order = read_order(job, place);
+  __syncthreads();
+
+  softmax_sums whole;
+  if (order.needs_distribution) {
+    softmax_sums* const sums =
+        parts.blocks == 1 ? own_parts.Alias() : parts.shared + place.number * parts.count;
+    const element_span row = span_at(job.logits, place);
+    for (int part = share * block_warps + warp_in_block(); part < parts.count;
+         part += static_cast<int>(parts.blocks) * block_warps) {
+      const std::int64_t first = part * parts.tiles_each;
+      for (std::int64_t at = first; at < lesser(first + parts.tiles_each, parts.tiles); ++at) {
+        softmax_sums next = summed_tile<T>(row, at * summed_tile<T>::elements).sums(job.scale);
+        if (lane_index() != 0) continue;
+        if (at > first) next.merge(sums[part], job.scale);
+        sums[part] = next;
+      }
+    }
+    __syncthreads();
+    if (warp_in_block() != 0 || (parts.blocks > 1 && !arrives_last(parts, place.number))) return;
+    whole = merge_parts(sums, parts.count, job.scale);
+  } else if (share != 0) {
+    return;
+  }
+  if (threadIdx.x == 0) settle<T>(job, place, order, whole);
+}
+
+/// The tiles of a gradient's rows, which start on the 128-byte lines that they write.
+struct gradient_tiles {
+  static constexpr unsigned line_bytes = 128;
+
+  row_layout rows;
+  token_array logits;
+  token_array grad;
+  const gradient_plan* plans;
+  std::int64_t tiles_each;  ///< For each warp.
+  std::int64_t warps;       ///< For each row.
+};
+
+template <class T>
+__global__ __launch_bounds__(block_threads, 7) void gradient_stream_kernel(
+    const __grid_constant__ gradient_tiles job) {
+  constexpr int elements = gradient_tile<T>::elements;
+  const std::int64_t token = warp_in_grid() / job.warps;
+  if (token >= job.rows.tokens) return;
+  const gradient_plan plan = load_for_warp(job.plans + token);
+  const token_place place(job.rows, token);
+  const element_span from = span_at(job.logits, place);
+  const element_span to = span_at(job.grad, place);
+  const std::int64_t begin = warp_in_grid() % job.warps * job.tiles_each * elements -
+                             gradient_tile<T>::head_of(to, gradient_tiles::line_bytes);
+  const std::int64_t end = lesser(begin + job.tiles_each * elements, to.count);
+  for (std::int64_t first = begin; first < end; first += elements) {
+    if (plan.target < 0) {
+      tile<sizeof(T)>{}.store(to, first);
+    } else {
+      gradient_tile<T>(from, first).store_gradient(to, first, plan.gradient);
+    }
+  }
+  __syncwarp();
+  if (lane_index() == 0 && plan.target >= greater<std::int64_t>(begin, 0) && plan.target < end) {
+    reinterpret_cast<T*>(to.data)[plan.target * to.stride] = plan.gradient.at_target();
+  }
+}
+
+template <class T>
+scoring_job plan_scoring(const context& call, cuda_engine& engine, const logprobs_job& job,
+                         const gradient_job* more) {
+  const std::int64_t tokens = job.tokens.rows.tokens;
+  const bool reads_rows = more == nullptr || !more->saved_logsumexp.present;
+  scoring_job planned{job, index_watch(call, engine, job.tokens.rows, job.limit),
+                      row_parts::of<T>(engine, job, reads_rows)};
+  // Room for shared parts even if this call has none, so that a smaller batch needs no more.
+  const std::int64_t part_bytes = std::min(tokens, engine.filling_blocks()) * planned.parts.count *
+                                  std::int64_t{sizeof(softmax_sums)};
+  const std::int64_t plan_bytes =
+      more == nullptr ? 0 : tokens * std::int64_t{sizeof(gradient_plan)};
+  std::byte* const memory = engine.scratch.reserve(call, part_bytes + plan_bytes);
+  planned.parts.shared = reinterpret_cast<softmax_sums*>(memory);
+  if (more == nullptr) return planned;
+  planned.more = *more;
+  planned.plans = reinterpret_cast<gradient_plan*>(memory + part_bytes);
+  return planned;
+}
+
+template <class T>
+void score_tokens(const context& call, cuda_engine& engine, const logprobs_job& job,
+                  bool refuse_non_finite) {
+  if (job.tokens.rows.tokens == 0) return;
+  scoring_job planned = plan_scoring<T>(call, engine, job, nullptr);
+  if (refuse_non_finite) {
+    planned.broken_logits =
+        engine.faults.sink(call, fault_stage::values,
+                           [](const context& at, const fault_source&, const fault_facts& facts) {
+                             refuse_broken_logits(at, facts.row, facts.column);
+                           });
+  }
+  engine.launch(call, score_kernel<T>, job.tokens.rows.tokens * planned.parts.blocks, block_threads,
+                planned);
+  engine.conclude(call);
+}
+
+template <class T>
+void differentiate_tokens(const context& call, cuda_engine& engine, const logprobs_job& job,
+                          const gradient_job& more) {
+  const std::int64_t tokens = job.tokens.rows.tokens;
+  if (tokens == 0) return;
+  const scoring_job planned = plan_scoring<T>(call, engine, job, &more);
+  engine.launch(call, score_kernel<T>, tokens * planned.parts.blocks, block_threads, planned);
+
+  constexpr std::int64_t longest_head = gradient_tiles::line_bytes / sizeof(T) - 1;
+  const std::int64_t tiles = ceil_div(job.logits.inner + longest_head, gradient_tile<T>::elements);
+  // Longer runs spread the wait for the plan, but only while there are warps to spare.
+  const std::int64_t spare = tokens * tiles / (4 * block_warps * engine.filling_blocks());
+  const std::int64_t tiles_each = std::clamp<std::int64_t>(spare, 1, 8);
+  const gradient_tiles streamed{job.tokens.rows, job.logits, more.grad,
+                                planned.plans,   tiles_each, ceil_div(tiles, tiles_each)};
+  engine.launch(call, gradient_stream_kernel<T>, blocks_for_warps(tokens * streamed.warps),
+                block_threads, streamed);
+  engine.conclude(call);
+}
+
+}  // namespace lockstep::detail

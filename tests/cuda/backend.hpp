@@ -1,0 +1,85 @@
+// The shared test bodies' operands in managed memory, which both they and the kernels can touch.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/tensor/tensor.hpp>
+#include <new>
+#include <vector>
+
+using test_space = lockstep::device;
+
+template <class T>
+struct operand_allocator {
+  using value_type = T;
+
+  static T* allocate(std::size_t count) {
+    void* block = nullptr;
+    if (cudaMallocManaged(&block, count * sizeof(T)) != cudaSuccess) throw std::bad_alloc();
+    return static_cast<T*>(block);
+  }
+  static void deallocate(T* block, std::size_t /*count*/) { cudaFree(block); }
+  bool operator==(const operand_allocator&) const = default;
+};
+
+/// As much of `lockstep::tensor` as the bodies use. It lends device views.
+template <class T, class... Axes>
+class owned {
+  template <class U>
+  using lent = lockstep::device_view<U, Axes...>;
+  using shape = std::array<std::int64_t, sizeof...(Axes)>;
+
+ public:
+  using element_type = T;
+
+  explicit owned(lockstep::detail::integer_for<Axes>... lengths) : owned(shape{lengths...}) {}
+  explicit owned(const shape& lengths)
+      : extents_(lengths), bytes_(static_cast<std::size_t>(size()) * sizeof(T)) {}
+
+  [[nodiscard]] const shape& extents() const { return extents_; }
+  [[nodiscard]] std::int64_t size() const {
+    return std::apply([](auto... each) { return (each * ...); }, extents_);
+  }
+  [[nodiscard]] T* data() const {
+    return reinterpret_cast<T*>(const_cast<std::byte*>(bytes_.data()));
+  }
+  [[nodiscard]] T* begin() const { return data(); }
+  [[nodiscard]] T* end() const { return data() + size(); }
+
+  [[nodiscard]] lent<T> view() { return as<lent<T>>(); }
+  [[nodiscard]] lent<const T> view() const { return as<lent<const T>>(); }
+  [[nodiscard]] auto slice(auto axis, std::int64_t from, std::int64_t to) {
+    return view().slice(axis, from, to);
+  }
+  [[nodiscard]] auto slice(auto axis, std::int64_t from, std::int64_t to) const {
+    return view().slice(axis, from, to);
+  }
+
+  T& operator()(lockstep::detail::integer_for<Axes>... indices) const {
+    return as<lockstep::view<T, Axes...>>()(indices...);
+  }
+
+ private:
+  template <class View>
+  [[nodiscard]] View as() const {
+    return std::apply([&](auto... each) { return View(data(), each...); }, extents_);
+  }
+
+  shape extents_;
+  std::vector<std::byte, operand_allocator<std::byte>> bytes_;
+};
+
+#if defined(__CUDACC__)
+#include <lockstep/exec/cuda_executor.cuh>
+
+/// Its calls finish and throw before they return, as the bodies expect.
+struct test_executor : lockstep::cuda_executor {
+  test_executor() : cuda_executor(cudaStreamPerThread, {.synchronous = true}) {}
+};
+
+inline test_executor executor_with_threads(int /*threads*/) { return {}; }
+#endif

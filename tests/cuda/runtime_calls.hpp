@@ -1,0 +1,4 @@
+#pragma once
+
+/// How often this program has allocated or freed device memory, or waited for a stream.
+int costly_runtime_calls();
