@@ -34,9 +34,12 @@ target_compile_options(lockstep_cuda_program INTERFACE
   $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills,--warn-on-local-memory-usage>
   $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>>:--Werror=all-warnings>)
 
+add_custom_target(lockstep_gpu_programs)
+
 # lockstep_add_cuda_program(<target> <source>...)
 function(lockstep_add_cuda_program target)
   add_executable(${target} ${ARGN})
   target_link_libraries(${target} PRIVATE lockstep_cuda_program)
   set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY Shared CXX_EXTENSIONS OFF)
+  add_dependencies(lockstep_gpu_programs ${target})
 endfunction()

@@ -10,10 +10,13 @@ from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 from .case import DTYPES, Case, Formulation, Tensors, compiled
 
 
-def embedding(backward: bool, vocab: int = 50257, width: int = 768, tokens: int = 16384) -> Case:
+def embedding(
+    backward: bool, vocab: int = 50257, width: int = 768, tokens: int = 16384, dtype: str = "f32"
+) -> Case:
+    normal = partial(torch.randn, dtype=DTYPES[dtype])
     ids = torch.randint(vocab, (tokens,))
     if not backward:
-        table, out = torch.randn(vocab, width), torch.zeros(tokens, width)
+        table, out = normal(vocab, width), normal(tokens, width)
         lookup = compiled(lambda i, t: F.embedding(i, t))
         return Case(
             {
@@ -26,13 +29,14 @@ def embedding(backward: bool, vocab: int = 50257, width: int = 768, tokens: int 
     def dense(grad: Tensor, i: Tensor) -> Tensors:  # what autograd calls
         return (torch.ops.aten.embedding_dense_backward(grad, i, vocab, -1, False),)
 
-    upstream, grad = torch.randn(tokens, width), torch.zeros(vocab, width)
+    upstream, grad = normal(tokens, width), normal(vocab, width)
     return Case(
         {
             "eager/dense_backward": partial(dense, upstream, ids),
             "eager/zero-index_add": lambda: (grad.zero_().index_add_(0, ids, upstream),),
             "compile/dense_backward": partial(compiled(dense), upstream, ids),
-        }
+        },
+        tolerance=2e-2 if dtype == "bf16" else 1e-3,
     )
 
 

@@ -33,4 +33,5 @@
 #include "lockstep/rl/policy_loss.hpp"
 #include "lockstep/rl/value_loss.hpp"
 #include "lockstep/rl/whiten.hpp"
+#include "lockstep/rl/write_loss.hpp"
 #include "lockstep/tensor/tensor.hpp"

@@ -1,6 +1,7 @@
 #include <lockstep/rl/aggregate_loss.hpp>
 #include <lockstep/rl/policy_loss.hpp>
 #include <lockstep/rl/value_loss.hpp>
+#include <lockstep/rl/write_loss.hpp>
 
 #include "support/arrays.hpp"
 #include "support/reference.hpp"
@@ -253,6 +254,10 @@ TEST_CASE("micro-batches give the token mean, never a mean of means") {
     stats.merge(own);
   }
   CHECK(ls::reduce_stats(exec, ls::local, stats).loss == 1.75);
+  flat<> written(2);
+  ls::write_loss(exec, stats, {.out = written.slice(ax::flat{}, 1, 2)});
+  CHECK(values_of(written) == numbers{0, 1.75});
+  CHECK_REFUSED(ls::shape_error, ls::write_loss(exec, stats, {.out = written}), "out is (flat=2)");
   stats.reset();
   CHECK(ls::reduce_stats(exec, ls::local, stats).tokens == 0);
 }

@@ -29,7 +29,7 @@ void bind_stats(nb::module_& module, const char* name, const char* doc) {
              ls::cpu_executor host({.threads = 1});
              new (self) Stats(host);
            })
-      .def("reset", &Stats::reset, "Forgets all that was added.");
+      .def("reset", [](Stats& self) { self.reset(); }, "Forgets all that was added.");
   module.def(
       "reduce_stats",
       [](const context& call, group& ranks, const Stats& stats, const std::string& label) {
@@ -112,8 +112,8 @@ void bind_controller(nb::module_& module) {
 
 void bind_statistics(nb::module_& module) {
   nb::class_<ls::token_count>(module, "TokenCount", "Live tokens and rows, over all ranks.")
-      .def_prop_ro("tokens", &ls::token_count::tokens)
-      .def_prop_ro("rows", &ls::token_count::rows)
+      .def_prop_ro("tokens", [](const ls::token_count& self) { return self.tokens(); })
+      .def_prop_ro("rows", [](const ls::token_count& self) { return self.rows(); })
       .def("__repr__", list_fields);
   bind_summaries(module);
   bind_stats<ls::policy_stats>(module, "PolicyStats", "Sums that `policy_loss` adds to.");

@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
-#include <optional>
+#include <new>
 #include <type_traits>
 
 #include "lockstep/core/aligned_memory.hpp"
@@ -65,6 +66,7 @@ class cpu_engine {
 
   // What every engine offers, and only a device needs.
   [[nodiscard]] static memory_probe probe() noexcept { return {}; }
+  static void conclude(const context& /*call*/) noexcept {}
   [[nodiscard]] static const void* identity() noexcept { return nullptr; }
   [[nodiscard]] static std::shared_ptr<device_tally> new_tally(const context& /*call*/,
                                                                tally_layout /*layout*/) noexcept {
@@ -96,6 +98,13 @@ class cpu_engine {
     pool().run(ceil_div(items, shared.step), run_chunk, &shared);
   }
 
+  /// Room for one small result that a call's kernels pass on.
+  template <class T>
+  [[nodiscard]] T* spare() noexcept {
+    static_assert(sizeof(T) <= sizeof spare_);
+    return new (spare_) T{};
+  }
+
   workspace scratch;  ///< For one kernel.
   workspace staging;  ///< For what a call keeps across its kernels.
 
@@ -111,6 +120,7 @@ class cpu_engine {
     return *pool_;
   }
 
+  alignas(std::max_align_t) std::byte spare_[64] = {};
   simd_level level_;
   int threads_;
   std::unique_ptr<thread_pool, destroy_unless_inherited> pool_;
@@ -120,12 +130,13 @@ class cpu_engine {
 template <class Engine>
 concept on_cpu = std::is_same_v<Engine, cpu_engine>;
 
-/// `compute(tally)`, which this call's row programs get by `*`. It may use the tally up.
-template <class Tally, class Compute>
-auto derive(const context& call, cpu_engine& /*engine*/, kept_tally<Tally>& from,
-            const Compute& compute) {
-  Tally tally = from.read(call);
-  return std::optional(compute(tally));
+/// Writes `compute(tally)` to `result`, both in the engine's memory. `compute` gets a copy.
+template <class Tally, class Compute, class Result>
+void derive_into(const context& /*call*/, cpu_engine& /*engine*/, const void* tally,
+                 const Compute& compute, Result* result) {
+  Tally copy;
+  std::memcpy(static_cast<void*>(&copy), tally, sizeof copy);
+  *result = compute(copy);
 }
 
 }  // namespace lockstep::detail

@@ -73,6 +73,9 @@ class kept_tally {
   [[nodiscard]] const std::shared_ptr<device_tally>& on_device() const noexcept { return device_; }
   [[nodiscard]] const void* owner() const noexcept { return device_ ? device_->owner() : nullptr; }
 
+  [[nodiscard]] const void* words() const noexcept {
+    return device_ ? device_->target().words : &host_;
+  }
   [[nodiscard]] tally_target target() noexcept {
     return device_ ? device_->target() : tally_target{&host_, layout_of_tally<Tally>()};
   }

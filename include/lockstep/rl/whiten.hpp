@@ -65,10 +65,9 @@ struct whiten_each_program {
   }
 };
 
-template <class Derived>
 struct whiten_all_program {
   using tally = no_tally;
-  Derived formula;
+  const whiten_formula* formula;  ///< In the engine's memory.
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
@@ -106,10 +105,12 @@ void whiten(Exec& exec, communicator& comm, const whiten_args<detail::space_of<E
       step.exchange();
       return for_each_row(call, engine_of(exec), job, whiten_each_program{settings});
     }
-    auto sums = global_sums(step, engine_of(exec), job);
-    auto formula = derive(call, engine_of(exec), sums, settings);
+    auto& engine = engine_of(exec);
+    const auto sums = global_sums(step, engine, job);
+    auto* const formula = engine.template spare<whiten_formula>();
+    derive_into<moments_tally>(call, engine, sums.words(), settings, formula);
     job.spans = span_memo::reuse;
-    for_each_row(call, engine_of(exec), job, whiten_all_program<decltype(formula)>{formula});
+    for_each_row(call, engine, job, whiten_all_program{formula});
   });
 }
 

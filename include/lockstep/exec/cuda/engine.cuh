@@ -22,9 +22,9 @@ class cuda_engine {
     queue.run(call, "query the device", [&] {
       return cudaDeviceGetAttribute(&processors_, cudaDevAttrMultiProcessorCount, queue.device());
     });
-    const std::int64_t bytes = filling_blocks() * std::int64_t{sizeof(int)};
-    tickets_ = allocate_on(call, queue, bytes);
-    queue.zero(call, tickets_.get(), to_size(bytes));
+    const std::int64_t bytes = spare_bytes + filling_blocks() * std::int64_t{sizeof(int)};
+    fixed_ = allocate_on(call, queue, bytes);
+    queue.zero(call, fixed_.get(), to_size(bytes));
   }
 
   [[nodiscard]] memory_probe probe() const noexcept { return {require_on_device, queue.device()}; }
@@ -37,7 +37,16 @@ class cuda_engine {
   [[nodiscard]] std::int64_t filling_blocks() const noexcept { return 16 * processors_; }
 
   /// `filling_blocks()` counters. A kernel finds them 0 and leaves them so.
-  [[nodiscard]] int* tickets() const noexcept { return reinterpret_cast<int*>(tickets_.get()); }
+  [[nodiscard]] int* tickets() const noexcept {
+    return reinterpret_cast<int*>(fixed_.get() + spare_bytes);
+  }
+
+  /// Room for one small result that a call's kernels pass on.
+  template <class T>
+  [[nodiscard]] T* spare() const noexcept {
+    static_assert(sizeof(T) <= spare_bytes);
+    return reinterpret_cast<T*>(fixed_.get());
+  }
 
   template <class Kernel, class... Arguments>
   void launch(const context& call, Kernel* kernel, std::int64_t blocks, int threads,
@@ -57,8 +66,10 @@ class cuda_engine {
   fault_log faults;
 
  private:
+  static constexpr std::int64_t spare_bytes = 64;
+
   std::shared_ptr<tally_pool> tallies_;
-  device_block tickets_;
+  device_block fixed_;
   int processors_ = 0;
   bool is_synchronous_;
 };

@@ -194,15 +194,12 @@ __global__ void derive_kernel(const std::int64_t* words, const Compute compute, 
   if (threadIdx.x == 0) *result = compute(copy.get());
 }
 
-/// `compute(tally)`, which this call's row programs get by `*`.
-template <class Tally, class Compute>
-auto derive(const context& call, cuda_engine& engine, kept_tally<Tally>& from,
-            const Compute& compute) {
-  using result = std::invoke_result_t<Compute, Tally&>;
-  auto* const place = engine.scratch.reserve<result>(call, 1);
-  engine.launch(call, derive_kernel<Tally, Compute, result>, 1, row_threads,
-                static_cast<const std::int64_t*>(from.target().words), compute, place);
-  return static_cast<const result*>(place);
+/// Writes `compute(tally)` to `result`, both in the engine's memory. `compute` gets a copy.
+template <class Tally, class Compute, class Result>
+void derive_into(const context& call, cuda_engine& engine, const void* tally,
+                 const Compute& compute, Result* result) {
+  engine.launch(call, derive_kernel<Tally, Compute, Result>, 1, row_threads,
+                static_cast<const std::int64_t*>(tally), compute, result);
 }
 
 }  // namespace lockstep::detail

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -41,10 +42,13 @@ class tally_pool : public std::enable_shared_from_this<tally_pool> {
 
   /// Empty.
   std::shared_ptr<device_tally> take(const context& call, tally_layout layout) {
+    const bool is_in_graph = queue_.is_capturing(call);
+    std::unique_lock lock(mutex_);
     if (free_.empty()) grow(call);
-    auto made = std::make_shared<lent>(shared_from_this(), tally_target{free_.back(), layout},
-                                       queue_.is_capturing(call));
+    auto made =
+        std::make_shared<lent>(shared_from_this(), tally_target{free_.back(), layout}, is_in_graph);
     free_.pop_back();
+    lock.unlock();
     made->clear(call);
     return made;
   }
@@ -59,6 +63,7 @@ class tally_pool : public std::enable_shared_from_this<tally_pool> {
 
     /// Each replay of a graph writes the places that were taken during its capture.
     ~lent() override {
+      const std::scoped_lock lock(pool_->mutex_);
       if (!is_in_graph_) pool_->free_.push_back(target().words);
     }
 
@@ -96,6 +101,7 @@ class tally_pool : public std::enable_shared_from_this<tally_pool> {
 
   cuda_queue queue_;
   std::vector<device_block> blocks_;
+  std::mutex mutex_;  // A garbage collector may give a place back from any thread.
   std::vector<void*> free_;
 };
 

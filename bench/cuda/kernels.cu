@@ -1,0 +1,241 @@
+// The CUDA kernels, timed on the device. `compare_gpu` reads the results.
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <limits>
+#include <lockstep/cuda.cuh>
+#include <random>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ls = lockstep;
+using ls::dtype;
+using ls::detail::text;
+using ls::detail::to_size;
+using std::int64_t;
+
+namespace {
+
+/// --small divides every size by this, to try the program where speed means nothing.
+int64_t shrink = 1;
+
+void require(cudaError_t status) { ls::detail::require_success({"benchmark", {}}, "run", status); }
+
+ls::cuda_executor& executor() {
+  static ls::cuda_executor shared(cudaStreamPerThread);
+  return shared;
+}
+
+/// Device memory that holds draws of `draw`. A long array repeats one pattern.
+class array : public ls::any_rows {
+ public:
+  array(dtype type, const std::vector<int64_t>& extents, const std::function<double()>& draw = {}) {
+    int64_t count = 1;
+    for (const int64_t extent : extents) count *= extent;
+    const int64_t bytes = count * size_of(type);
+    void* block = nullptr;
+    require(cudaMalloc(&block, to_size(bytes)));
+    block_.reset(static_cast<std::byte*>(block));
+    values = ls::any_view({block, type, extents, {}, ls::memory_space::device, true});
+    present = true;
+    ls::detail::visit_dtype(type, [&]<class T>(T) {
+      std::vector<std::conditional_t<std::is_same_v<T, bool>, char, T>> pattern(
+          to_size(std::min<int64_t>(count, 1'000'003)));
+      for (auto& each : pattern) each = static_cast<T>(draw ? draw() : 0);
+      const int64_t period = std::ssize(pattern) * size_of(type);
+      for (int64_t at = 0; at < bytes; at += period) {
+        require(cudaMemcpy(block_.get() + at, pattern.data(), to_size(std::min(period, bytes - at)),
+                           cudaMemcpyDefault));
+      }
+    });
+    require(cudaDeviceSynchronize());
+  }
+
+ private:
+  ls::detail::device_block block_;
+};
+
+std::mt19937 generator(0);
+
+std::function<double()> normal(double deviation) {
+  return
+      [draw = std::normal_distribution<double>(0, deviation)]() mutable { return draw(generator); };
+}
+std::function<double()> below(int64_t bound) {
+  return [bound] {
+    return static_cast<double>(std::uniform_int_distribution<int64_t>(0, bound - 1)(generator));
+  };
+}
+
+/// Times calls that follow each other on the stream, so a host that cannot keep up shows.
+void measure(benchmark::State& state, int64_t bytes_moved, const std::function<void()>& call) {
+  const int calls = shrink == 1 ? 10 : 1;
+  cudaEvent_t began = nullptr;
+  cudaEvent_t ended = nullptr;
+  require(cudaEventCreate(&began));
+  require(cudaEventCreate(&ended));
+  double fastest = std::numeric_limits<double>::infinity();
+  for ([[maybe_unused]] const auto iteration : state) {
+    call();
+    require(cudaEventRecord(began, executor().stream()));
+    for (int i = 0; i < calls; ++i) call();
+    require(cudaEventRecord(ended, executor().stream()));
+    executor().synchronize();
+    float milliseconds = 0;
+    require(cudaEventElapsedTime(&milliseconds, began, ended));
+    state.SetIterationTime(1e-3 * milliseconds / calls);
+    fastest = std::min(fastest, 1e-3 * milliseconds / calls);
+  }
+  state.counters["fastest_s"] = fastest;
+  state.counters["moved"] = static_cast<double>(bytes_moved);
+  require(cudaEventDestroy(began));
+  require(cudaEventDestroy(ended));
+}
+
+void device_copy(benchmark::State& state) {
+  const int64_t count = (int64_t{1} << 28) / shrink;
+  const array from(dtype::f32, {count}, normal(1));
+  const array to(dtype::f32, {count});
+  measure(state, 8 * count, [&] {
+    require(cudaMemcpyAsync(to.values.data(), from.values.data(), to_size(4 * count),
+                            cudaMemcpyDeviceToDevice, executor().stream()));
+  });
+}
+
+enum class passes { forward, backward, both };
+
+void logprobs(benchmark::State& state, dtype type, int64_t all_rows, int64_t vocab, passes kind) {
+  const int64_t rows = std::max<int64_t>(all_rows / shrink, 1);
+  const array logits(type, {1, rows, vocab}, normal(3));
+  const array grad(type, {1, rows, vocab});
+  const array ids(dtype::i64, {1, rows}, below(vocab));
+  const array upstream(dtype::f32, {1, rows}, normal(1));
+  const array scores(dtype::f32, {1, rows});
+  const array entropy(dtype::f32, {1, rows});
+  const array logsumexp(dtype::f64, {1, rows});
+  const auto forward = [&] {
+    ls::token_logprobs(executor(), logits, {ids, {}, scores, entropy, logsumexp});
+  };
+  forward();
+  measure(state, logits.values.size_bytes() * (static_cast<int>(kind) + 1), [&] {
+    if (kind != passes::backward) forward();
+    if (kind == passes::forward) return;
+    ls::token_logprobs_grad(executor(), logits,
+                            {ids, {}, upstream, upstream, logsumexp, entropy, grad});
+  });
+}
+
+void embedding(benchmark::State& state, bool backward) {
+  const int64_t rows = 151936 / shrink;
+  const int64_t tokens = 32768 / shrink;
+  const array table(dtype::bf16, {rows, 4096}, normal(1));
+  const array ids(dtype::i64, {1, tokens}, below(rows));
+  const array vectors(dtype::bf16, {1, tokens, 4096}, normal(1));
+  measure(state, vectors.values.size_bytes() + (backward ? table : vectors).values.size_bytes(),
+          [&] {
+            backward ? ls::embed_grad(executor(), table.values, {ids, {}, vectors})
+                     : ls::embed(executor(), table.values, {ids, {}, vectors});
+          });
+}
+
+std::vector<int64_t> gpt2_sizes() {
+  const int64_t d = 768;
+  std::vector<int64_t> sizes = {50257 * d, 1024 * d, d, d};
+  for (int block = 0; block < 12; ++block) {
+    sizes.insert(sizes.end(),
+                 {d, d, 3 * d * d, 3 * d, d * d, d, d, d, 4 * d * d, 4 * d, 4 * d * d, d});
+  }
+  return sizes;
+}
+
+void pack_and_unpack(benchmark::State& state, bool tiny, dtype stored) {
+  std::vector<int64_t> sizes = tiny ? std::vector<int64_t>() : gpt2_sizes();
+  for (int i = 0; tiny && i < 1000; ++i) sizes.push_back(1 + 3 * (i % 20));
+  std::vector<array> tensors;
+  std::vector<ls::any_view> views;
+  int64_t moved = 0;
+  for (const int64_t size : sizes) {
+    views.push_back(
+        tensors
+            .emplace_back(dtype::f32, std::vector{size / shrink + (shrink > 1 ? 1 : 0)}, normal(1))
+            .values);
+    moved += 2 * views.back().size() * (4 + size_of(stored));
+  }
+  const auto layout = ls::make_layout(views, {.store_reals_as = stored});
+  const array buffer(dtype::u8, {layout.bytes()});
+  measure(state, moved, [&] {
+    ls::pack(executor(), views, {layout, buffer.values});
+    ls::unpack(executor(), views, {layout, buffer.values});
+  });
+}
+
+enum class token_math { gae, whiten, losses };
+
+void per_token(benchmark::State& state, token_math kind) {
+  const std::vector<int64_t> shape = {std::max<int64_t>(64 / shrink, 1), 1024};
+  const array first(dtype::f32, shape, normal(0.1));
+  const array second(dtype::f32, shape, normal(0.1));
+  const array third(dtype::f32, shape, normal(1));
+  const array mask(dtype::boolean, shape, below(10));
+  const array out(dtype::f32, shape);
+  const array other_out(dtype::f32, shape);
+  ls::loss_stats stats(executor());
+  const auto count = ls::count_tokens(executor(), ls::local, {.mask = mask});
+  measure(state, 0, [&] {
+    if (kind == token_math::gae) return ls::gae(executor(), {first, second, mask, out, other_out});
+    if (kind == token_math::whiten) return ls::whiten(executor(), ls::local, {first, mask, out});
+    ls::policy_loss(executor(), {first, second, third, mask, count, out, stats});
+    ls::value_loss(executor(), {first, second, third, mask, count, other_out, stats});
+  });
+}
+
+template <class... Args>
+void add(const std::string& name, void (*function)(benchmark::State&, Args...),
+         std::type_identity_t<Args>... args) {
+  benchmark::RegisterBenchmark(name.c_str(), function, args...)
+      ->UseManualTime()
+      ->Iterations(shrink == 1 ? 10 : 1)
+      ->Unit(benchmark::kMicrosecond);
+}
+
+void add_logprobs(dtype type, int64_t rows, int64_t vocab) {
+  const std::string shape = text(name_of(type), "/", rows, "x", vocab);
+  add("logprobs/" + shape, logprobs, type, rows, vocab, passes::forward);
+  add("logprobs_grad/" + shape, logprobs, type, rows, vocab, passes::backward);
+  add("logprobs_then_grad/" + shape, logprobs, type, rows, vocab, passes::both);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  benchmark::Initialize(&argc, argv);
+  if (argc > 1 && std::string_view(argv[argc - 1]) == "--small") {
+    shrink = 2048;
+    --argc;
+  }
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  cudaDeviceProp properties = {};
+  require(cudaGetDeviceProperties(&properties, executor().device()));
+  benchmark::AddCustomContext("device", properties.name);
+
+  add("copy", device_copy);
+  for (const int64_t vocab : {32000, 50257, 151936}) add_logprobs(dtype::bf16, 8192, vocab);
+  add_logprobs(dtype::f32, 8192, 50257);
+  add_logprobs(dtype::bf16, 256, 151936);
+  add("embed/bf16", embedding, false);
+  add("embed_grad/bf16", embedding, true);
+  for (const dtype stored : {dtype::f32, dtype::bf16}) {
+    add(text("pack/gpt2/", name_of(stored)), pack_and_unpack, false, stored);
+  }
+  add("pack/tiny/f32", pack_and_unpack, true, dtype::f32);
+  add("gae/64x1024", per_token, token_math::gae);
+  add("whiten/64x1024", per_token, token_math::whiten);
+  add("losses/64x1024", per_token, token_math::losses);
+  return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 2;
+} catch (const std::exception& cause) {
+  std::fprintf(stderr, "%s\n", cause.what());
+  return 2;
+}
