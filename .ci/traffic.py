@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 MOST_EXCESS = 1.05
 LEAST_SECTOR_USE = 0.9
 EXPECTED_CALLS = 15
+PROCESSORS = 132  # An H100's, which the simulator imitates.
 
 
 @dataclass
@@ -38,6 +39,7 @@ def read_calls(lines: Iterable[str]) -> list[Call]:
                 counted[f"{way}_bytes"] += int(pairs.get(f"{way}_bytes", 0))
                 counted[f"{way}_sectors"] += sectors
                 counted[f"{way}_used"] += round(sectors * float(pairs.get(f"{way}_efficiency", 0)))
+            counted["blocks"] = int(pairs["grid"].split(",")[0])
             counted["instructions"] += int(pairs["warp_instructions"])
             counted["local_bytes"] += int(pairs["local_bytes"])
     return calls
@@ -58,6 +60,8 @@ def main() -> None:
             cells += [f"{excess:.3f}x", f"{use:.1%}"]
             if not 1 <= excess <= MOST_EXCESS or use < LEAST_SECTOR_USE:
                 problems.append(f"{call.name}: {way}s {excess:.3f}x, and uses {use:.1%}")
+        if call.name.endswith("151936") and call.counted["blocks"] < 2 * PROCESSORS:
+            problems.append(f"{call.name}: its few rows make only {call.counted['blocks']} blocks")
         if call.counted["local_bytes"] > 0:
             problems.append(f"{call.name}: uses local memory")
         per_byte = 32 * call.counted["instructions"] / sum(call.needed.values())

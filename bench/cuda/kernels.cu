@@ -58,15 +58,19 @@ class array : public ls::any_rows {
   ls::detail::device_block block_;
 };
 
-std::mt19937 generator(0);
+std::mt19937& generator() {
+  static std::mt19937 engine(0);
+  return engine;
+}
 
 std::function<double()> normal(double deviation) {
-  return
-      [draw = std::normal_distribution<double>(0, deviation)]() mutable { return draw(generator); };
+  return [draw = std::normal_distribution<double>(0, deviation)]() mutable {
+    return draw(generator());
+  };
 }
 std::function<double()> below(int64_t bound) {
   return [bound] {
-    return static_cast<double>(std::uniform_int_distribution<int64_t>(0, bound - 1)(generator));
+    return static_cast<double>(std::uniform_int_distribution<int64_t>(0, bound - 1)(generator()));
   };
 }
 

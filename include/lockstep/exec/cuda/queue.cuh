@@ -36,7 +36,7 @@ class cuda_queue {
       call.refuse_shape("the work", text(blocks, " blocks"), "a launch takes at most", "2^31 - 1",
                         "split the batch");
     }
-    void* addresses[] = {const_cast<Parameters*>(&arguments)...};
+    void* addresses[] = {static_cast<void*>(const_cast<Parameters*>(&arguments))...};
     run(call, "launch a kernel", [&] {
       return cudaLaunchKernel(kernel, static_cast<unsigned>(blocks), static_cast<unsigned>(threads),
                               addresses, 0, stream_);
