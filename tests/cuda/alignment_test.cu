@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(gpu,
       CAPTURE(name_of(type));
       CAPTURE(vocab);
       const numbers row = random.values(vocab, -9, 9, type);
-      const int64_t target = random.pick<int64_t>({0, vocab / 2, vocab - 1});
+      const auto target = random.pick<int64_t>({0, vocab / 2, vocab - 1});
       const int64_t offsets = 16 / size_of(type);
       numbers aligned;
       for (int64_t pair = 0; pair < offsets * (vocab == 50257 ? 1 : offsets); ++pair) {

@@ -41,7 +41,7 @@ struct paired_logits_word {
   }
   static LOCKSTEP_DEVICE std::uint32_t word_of(const Pair& pair) {
     std::uint32_t word = 0;
-    ::memcpy(&word, &pair, sizeof word);
+    ::memcpy(&word, static_cast<const void*>(&pair), sizeof word);
     return word;
   }
   static LOCKSTEP_DEVICE std::uint32_t larger(std::uint32_t a, std::uint32_t b) {

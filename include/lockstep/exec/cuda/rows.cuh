@@ -119,7 +119,7 @@ class cuda_row {
     for (std::int64_t at = threadIdx.x; at < span_.length; at += row_threads) {
       if (is_live(at)) formula(token(at, own));
     }
-    if constexpr (Formula::sums + Formula::counts + Formula::ranges > 0) {
+    if constexpr (Formula::sums > 0 || Formula::counts > 0 || Formula::ranges > 0) {
       return reduce_over_row(own, merge_totals{});
     } else {
       return own;
