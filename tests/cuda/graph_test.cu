@@ -102,7 +102,7 @@ TEST_CASE_FIXTURE(
 TEST_CASE_FIXTURE(trainer, "a whole step on one rank is captured, even with no warm-up") {
   const graph captured(stream, [&] { whole_step(); });
   // Neither new statistics nor a larger workspace may take what the graph uses.
-  const std::vector<ls::loss_stats> later(3, ls::loss_stats(exec));
+  const ls::loss_stats later[] = {ls::loss_stats(exec), ls::loss_stats(exec)};
   exec.reserve(4 * exec.workspace_bytes());
   for (const int seed : {4, 5}) {
     draw(seed);

@@ -201,7 +201,7 @@ TEST_CASE("position ids count live tokens, so left padding moves none") {
 
   for (int seed = 0; seed < 100; ++seed) {
     dice random(seed);
-    batch tokens(random, 4, 30);
+    batch tokens(random, 4, 600);
     const auto& ids = tokens.output(random.index_type());
     ls::position_ids(exec, {.mask = tokens.mask_operand(), .positions = ids, .fill = 0});
     REQUIRE(ids.read() == reference::each(tokens.mask.size(), [&](std::size_t i) {
