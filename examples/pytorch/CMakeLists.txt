@@ -8,11 +8,23 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 add_subdirectory(../.. lockstep EXCLUDE_FROM_ALL)
+include(find_cuda.cmake)
 
 # NOMINSIZE, because nanobind's default -Os would slow the kernels.
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  native/module.cpp native/errors.cpp native/collectives.cpp native/lookups.cpp
+  native/cpu.cpp native/module.cpp native/errors.cpp native/collectives.cpp native/lookups.cpp
   native/statistics.cpp native/ppo_math.cpp)
 target_link_libraries(_native PRIVATE lockstep::lockstep)
 target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2> -Wall -Wextra)
+
+if(cuda_problem)
+  message(STATUS "lockstep_torch will refuse CUDA tensors: ${cuda_problem}")
+  target_sources(_native PRIVATE native/no_cuda.cpp)
+else()
+  # The runtime is linked statically, as is CMake's default, so importing needs nothing of CUDA's.
+  add_library(kernels OBJECT native/cuda.cu)
+  target_link_libraries(kernels PRIVATE lockstep::cuda)
+  set_target_properties(kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_VISIBILITY_PRESET hidden)
+  target_link_libraries(_native PRIVATE kernels)
+endif()
 install(TARGETS _native LIBRARY DESTINATION lockstep_torch)

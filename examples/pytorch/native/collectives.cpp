@@ -3,7 +3,6 @@
 #include <lockstep/comm/connect.hpp>
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
-#include <utility>
 #include <vector>
 
 #include "binding.hpp"
@@ -108,7 +107,7 @@ void bind_collectives(nb::module_& module) {
             self.comm.abort(reason, {file.c_str(), line});
           },
           "reason"_a, "file"_a, "line"_a)
-      .def("leave", [](group& self) { const ls::communicator leaving = std::move(self.comm); });
+      .def("leave", [](group& self) { self.comm.leave(); });
 
   module.attr("DEFAULT_BUCKET_BYTES") = ls::default_bucket_bytes;
   module.def("connect", connect, "call"_a, "timeout"_a.none(), "warn_after"_a, without_gil());

@@ -53,6 +53,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const ls::launch_error& cause) {
     raise("LaunchError", cause, {{"setting", lenient_str(cause.setting)}});
   } catch (const ls::error& cause) {
+    if (const auto status = cuda_status_of(cause)) {
+      return raise("CudaError", cause, {{"status", nb::cast(*status)}});
+    }
     raise("LockstepError", cause, {});
   }
 }

@@ -1,6 +1,7 @@
 // The module's entry point, and tensors from DLPack.
 #include <bit>
 #include <cstdint>
+#include <memory>
 
 #include "binding.hpp"
 
@@ -40,7 +41,7 @@ operand borrow(const context& call, const nb::capsule& dlpack, const operand* of
                              .writable = true},
                             call.site());
   return {{values, offsets == nullptr ? std::nullopt : std::optional(offsets->values), true},
-          array};
+          std::make_shared<nb::ndarray<>>(array)};
 }
 
 void bind_basics(nb::module_& module) {
@@ -53,13 +54,22 @@ void bind_basics(nb::module_& module) {
           "threads"_a, "file"_a, "line"_a)
       .def_prop_ro("threads", &ls::cpu_executor::threads);
 
+  nb::class_<stream_executor>(module, "StreamExecutor").def_ro("place", &stream_executor::place);
+
   nb::class_<context>(module, "Context")
       .def(
           "__init__",
           [](context* self, ls::cpu_executor& exec, const std::string& file, int line) {
             new (self) context{exec, file, line};
           },
-          "executor"_a, "file"_a, "line"_a, nb::keep_alive<1, 2>());
+          "executor"_a, "file"_a, "line"_a, nb::keep_alive<1, 2>())
+      .def_prop_ro("place", &context::place)
+      .def(
+          "run_on", [](context& self, const stream_executor& stream) { self.stream = stream; },
+          "stream"_a);
+  module.def("built_with_cuda", built_with_cuda);
+  module.def("open_stream", open_stream, "call"_a, "device"_a, "stream"_a, "place"_a,
+             without_gil());
 
   nb::class_<operand>(module, "Operand")
       .def(nb::init<>())

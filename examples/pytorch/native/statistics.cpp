@@ -1,12 +1,9 @@
 // Counts, running statistics, their summaries, and the KL controller that reads them.
 #include <cstdint>
-#include <lockstep/rl/aggregate_loss.hpp>
 #include <lockstep/rl/kl_controller.hpp>
-#include <lockstep/rl/kl_rewards.hpp>
-#include <lockstep/rl/policy_loss.hpp>
-#include <lockstep/rl/value_loss.hpp>
 
 #include "binding.hpp"
+#include "local_math.hpp"
 
 namespace binding {
 namespace {
@@ -23,22 +20,23 @@ nb::str list_fields(nb::handle self) {
 
 template <class Stats>
 void bind_stats(nb::module_& module, const char* name, const char* doc) {
-  nb::class_<Stats>(module, name, doc)
-      .def("__init__",
-           [](Stats* self) {
-             ls::cpu_executor host({.threads = 1});
-             new (self) Stats(host);
-           })
-      .def("reset", [](Stats& self) { self.reset(); }, "Forgets all that was added.");
-  module.def(
-      "reduce_stats",
-      [](const context& call, group& ranks, const Stats& stats, const std::string& label) {
-        const Stats snapshot = stats;  // Other threads may add to them once the GIL is released.
-        const nb::gil_scoped_release released;
-        const auto scope = ranks.open_scope();
-        return ls::reduce_stats(call.exec, ranks.comm, snapshot, {.label = label}, call.site());
-      },
-      "call"_a, "group"_a, "stats"_a, "label"_a);
+  using shared = shared_stats<Stats>;
+  nb::class_<shared>(module, name, doc)
+      .def(nb::init<>())
+      .def("reset", &shared::reset,
+           "Forgets all that was added. They keep their device and stream.");
+  module.def("place_of", [](const shared& stats) { return stats.place(); }, "kept"_a);
+}
+
+void bind_count(nb::module_& module) {
+  nb::class_<placed_count>(module, "TokenCount",
+                           "Live tokens and rows, over all ranks. Reading one waits for its GPU.")
+      .def_prop_ro(
+          "tokens", [](const placed_count& self) { return self.value.tokens(); }, without_gil())
+      .def_prop_ro(
+          "rows", [](const placed_count& self) { return self.value.rows(); }, without_gil())
+      .def("__repr__", list_fields);
+  module.def("place_of", [](const placed_count& count) { return count.place; }, "kept"_a);
 }
 
 void bind_summaries(nb::module_& module) {
@@ -111,15 +109,17 @@ void bind_controller(nb::module_& module) {
 }  // namespace
 
 void bind_statistics(nb::module_& module) {
-  nb::class_<ls::token_count>(module, "TokenCount", "Live tokens and rows, over all ranks.")
-      .def_prop_ro("tokens", [](const ls::token_count& self) { return self.tokens(); })
-      .def_prop_ro("rows", [](const ls::token_count& self) { return self.rows(); })
-      .def("__repr__", list_fields);
+  bind_count(module);
   bind_summaries(module);
   bind_stats<ls::policy_stats>(module, "PolicyStats", "Sums that `policy_loss` adds to.");
   bind_stats<ls::value_stats>(module, "ValueStats", "Sums that `value_loss` adds to.");
   bind_stats<ls::loss_stats>(module, "LossStats", "Sums that `aggregate_loss` adds to.");
   bind_stats<ls::reward_stats>(module, "RewardStats", "Sums that `kl_rewards` adds to.");
+  module.def("count_tokens", dispatch(&local_math::count_tokens), "call"_a, "group"_a, "masks"_a,
+             "label"_a, without_gil());
+  module.def("reduce_stats", dispatch(&local_math::reduce_stats), "call"_a, "group"_a, "stats"_a,
+             "label"_a, without_gil());
+  module.def("synchronize", dispatch(&local_math::synchronize), "call"_a, without_gil());
   bind_controller(module);
 }
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import lockstep_torch as ls
+from reference import ragged_mask
 
 torch.set_num_threads(1)  # OpenMP's threads do not survive the forks below.
 
@@ -13,6 +14,27 @@ torch.set_num_threads(1)  # OpenMP's threads do not survive the forks below.
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Runs a test on each device, which its new tensors then lie on."""
+    if request.param == "cuda" and not (ls.built_with_cuda() and torch.cuda.is_available()):
+        pytest.skip("needs a GPU, and a build with CUDA")
+    with torch.device(request.param):
+        yield request.param
+    ls.synchronize()  # No fault may be left for the next test.
+
+
+@pytest.fixture
+def mask(device):
+    return ragged_mask()
+
+
+@pytest.fixture
+def backward_after_fork():
+    if torch.cuda.is_available():
+        pytest.skip("autograd refuses a fork where it sees a GPU; set CUDA_VISIBLE_DEVICES=''")
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.testing._internal.two_tensor import TwoTensor
 
 import lockstep_torch as ls
 from lockstep_torch import _native
@@ -46,6 +47,9 @@ def test_the_module_does_not_link_to_libtorch():
         ({"tokens": TOKENS[:, 1:]}, ls.ShapeError, r"tokens is \(2, 2\) but logits is \(2, 3, 5\)"),
         ({"tokens": TOKENS + 5}, ls.IndexOutOfRange, "vocabulary"),
         ({"mask": TOKENS.short()}, ls.ArgumentError, "mask is int16; .* bool, uint8"),
+        ({"logits": TwoTensor(LOGITS, LOGITS)}, ls.ArgumentError, "logits is of type TwoTensor"),
+        ({"temperature": "0.7"}, ls.ArgumentError, "temperature is '0.7'; give a number"),
+        ({"ignore_index": 1.0}, ls.ArgumentError, "ignore_index is 1.0; give a whole number"),
         ({"temperature": 0}, ls.ArgumentError, "temperature is 0; give"),
     ],
 )
@@ -66,6 +70,9 @@ def test_an_error_names_what_came_what_was_expected_and_the_line(change, kind, m
         (lambda x: ls.count_tokens(ls.LOCAL, None), "mask is of type NoneType"),
         (lambda x: ls.reduce_stats(ls.LOCAL, {}), "stats is of type dict"),
         (lambda x: ls.aggregate_loss(x, mask=None, normalizer=x), "normalizer is of type Tensor"),
+        (lambda x: ls.whiten(ls.LOCAL, x, mask=None, unbiased=1), "is 1; give True or False"),
+        (lambda x: ls.AdaptiveKLController(beta=None, target=6), "beta is None; give a number"),
+        (lambda x: ls.preflight([torch.nn.Linear(1, 1)], TOKENS), "not a list of ModelLimits"),
         (lambda x: ls.value_loss(x, returns=x, mask=None, normalizer=1), "or clip=None"),
         (lambda x: ls.gae(x, values=x, mask=None, holes="fill"), "'fill'; give one of skip, zero"),
         (lambda x: ls.embed(x, TOKENS, padding_index=2), "padding_index is 2; .* from 0 to 1"),
@@ -87,18 +94,19 @@ def test_an_error_keeps_its_fields_through_pickle():
     assert (error.argument, error.actual, error.expected) == ("tokens", "(1, 3)", "(2, 3, 5)")
 
 
-def test_an_error_in_backward_names_the_forward_line():
-    tokens = TOKENS.clone()
+def test_an_error_in_backward_names_the_forward_line(device):
+    logits, tokens = LOGITS.to(device, copy=True), TOKENS.to(device, copy=True)
     line = inspect.currentframe().f_lineno + 1
-    logprobs = ls.token_logprobs(LOGITS.clone().requires_grad_(), tokens)
+    logprobs = ls.token_logprobs(logits.requires_grad_(), tokens)
     tokens.data[1, 2] = 9  # Behind autograd's back.
     with pytest.raises(ls.IndexOutOfRange) as raised:
         logprobs.sum().backward()
+        ls.synchronize()
     assert (raised.value.operation, raised.value.line) == ("token_logprobs_grad", line)
 
 
-def test_threads_may_call_at_once_and_share_statistics():
-    logits, tokens = torch.randn(8, 16, 4000), torch.randint(4000, (8, 16))
+def test_threads_may_call_at_once_and_share_statistics(device):
+    logits, tokens = torch.randn(4, 8, 1000), torch.randint(1000, (4, 8))
     expected, stats = ls.token_logprobs(logits, tokens), ls.LossStats()
 
     def work(_):

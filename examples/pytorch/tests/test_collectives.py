@@ -41,6 +41,7 @@ def test_buffers_of_any_dtype_length_and_address(two_ranks, bucket_bytes):
 
 
 @pytest.mark.parametrize("split", [0, 2])
+@pytest.mark.usefixtures("backward_after_fork")
 def test_summed_gradients_are_the_whole_batchs(two_ranks, split):
     model = torch.nn.ModuleList(torch.nn.Linear(3, 3) for _ in range(3))
     model[1].weight = model[0].weight

@@ -16,7 +16,7 @@ def tiny_gpt2(vocabulary=50, positions=16):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 8e-3)])
-def test_embed_and_its_gradient(dtype, tolerance):
+def test_embed_and_its_gradient(device, dtype, tolerance):
     table = torch.randn(6, 5).to(dtype).requires_grad_()
     exact, indices, mask = leaf(table), torch.randint(6, (4, 7)), ragged_mask()
     incoming = torch.randn(1, 7, 5).to(dtype).expand(4, 7, 5)
@@ -30,7 +30,7 @@ def test_embed_and_its_gradient(dtype, tolerance):
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (0, 4), (2, 3, 4)])
-def test_the_module_takes_any_shape(shape):
+def test_the_module_takes_any_shape(device, shape):
     plain, indices = torch.nn.Embedding(6, 5), torch.randint(6, shape)
     out = ls.Embedding(plain, "table")(indices)
     assert torch.equal(out, plain(indices))
@@ -38,7 +38,7 @@ def test_the_module_takes_any_shape(shape):
     close(*gradients)
 
 
-def test_a_checked_model_keeps_its_tied_weights_and_gradients():
+def test_a_checked_model_keeps_its_tied_weights_and_gradients(device):
     model, ids = tiny_gpt2(), torch.randint(50, (3, 9))
     exact = copy.deepcopy(model).double()
     names = ls.check_embeddings(model, "actor")
@@ -53,14 +53,22 @@ def test_a_checked_model_keeps_its_tied_weights_and_gradients():
         close(ours.grad, theirs.grad)
 
 
-def test_a_checked_model_names_the_table_that_is_too_short():
+def test_a_checked_model_names_the_table_that_is_too_short(device):
     model = tiny_gpt2()
     ls.check_embeddings(model, "critic")
     with pytest.raises(ls.IndexOutOfRange) as raised:
         model(torch.zeros(1, 17, dtype=torch.int64))
+        ls.synchronize()
     error = raised.value
     assert (error.table, error.row, error.column) == ("critic.transformer.wpe", 0, 16)
     assert (error.value, error.bound, error.file) == (16, 16, "modeling_gpt2.py")
+
+
+def test_a_checked_model_keeps_its_hooks():
+    model = tiny_gpt2().requires_grad_(False)
+    model.enable_input_require_grads()  # A hook, which adapters need under checkpointing.
+    ls.check_embeddings(model, "actor")
+    assert model(torch.zeros(1, 2, dtype=torch.int64)).logits.requires_grad
 
 
 def test_embeddings_that_compute_something_else_are_left_alone():
@@ -79,7 +87,7 @@ def test_a_misaligned_table_is_taken_and_moved_once():
     assert torch.equal(plain.weight, table)
 
 
-def test_preflight_lists_every_limit():
+def test_preflight_lists_every_limit(device):
     models = [
         ls.ModelLimits.of("actor", tiny_gpt2(), generates=True),
         ls.ModelLimits.of("critic", tiny_gpt2(vocabulary=30, positions=8)),

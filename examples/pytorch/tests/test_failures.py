@@ -175,11 +175,12 @@ def test_a_second_thread_is_refused_and_harms_nothing(two_ranks, tmp_path):
 
     def body(comm):
         def intrude():
-            while True:
-                try:
-                    comm.flight_record()
-                except ls.ArgumentError as error:
-                    return refused.write_text(str(error))
+            while not comm.flight_record():
+                time.sleep(0.01)
+            try:
+                ls.barrier(comm)
+            except ls.ArgumentError as error:
+                refused.write_text(str(error))
 
         intruder = threading.Timer(0.5, intrude)
         intruder.start()
@@ -194,6 +195,15 @@ def test_a_second_thread_is_refused_and_harms_nothing(two_ranks, tmp_path):
         ls.barrier(comm)
 
     two_ranks(body, peer)
+
+
+def test_another_thread_may_abort_a_wait(two_ranks):
+    def body(comm):
+        threading.Timer(0.2, comm.abort, ["the watchdog barked"]).start()
+        with pytest.raises(ls.PeerFailure, match="the watchdog barked"):
+            ls.barrier(comm)
+
+    two_ranks(body, wait_for_failure)
 
 
 def test_a_closed_communicator_is_refused():

@@ -4,6 +4,8 @@ import torch
 import lockstep_torch as ls
 from reference import close, leaf, ragged_mask
 
+pytestmark = pytest.mark.usefixtures("device")
+
 VOCAB = 131
 
 
@@ -34,14 +36,14 @@ def test_sliced_logits_and_their_gradient(dtype, tolerance):
 @pytest.mark.parametrize("output", [0, 1], ids=["logprobs", "entropy"])
 @pytest.mark.parametrize(
     "incoming",
-    [torch.tensor(2.0).expand(4, 7), torch.arange(28.0).view(7, 4).T / 28],
+    [lambda: torch.tensor(2.0).expand(4, 7), lambda: torch.arange(28.0).view(7, 4).T / 28],
     ids=["expanded", "transposed"],
 )
 def test_one_output_with_a_strided_incoming_gradient(output, incoming):
     logits = torch.randn(VOCAB, 7, 4).permute(2, 1, 0).requires_grad_()
     tokens, exact = torch.randint(VOCAB, (4, 7)), leaf(logits)
-    ls.token_logprobs_and_entropy(logits, tokens)[output].backward(incoming)
-    expected(exact, tokens, 1)[output].backward(incoming.double())
+    ls.token_logprobs_and_entropy(logits, tokens)[output].backward(incoming())
+    expected(exact, tokens, 1)[output].backward(incoming().double())
     close(logits.grad, exact.grad)
 
 
@@ -107,3 +109,4 @@ def test_a_non_finite_row_gives_nan_or_is_refused():
     assert ls.token_logprobs(logits, tokens).isnan().tolist() == [[False, True]]
     with pytest.raises(ls.ArgumentError, match="logits"):
         ls.token_logprobs(logits, tokens, refuse_non_finite=True)
+        ls.synchronize()

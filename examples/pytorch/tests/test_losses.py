@@ -5,13 +5,15 @@ import lockstep_torch as ls
 import reference
 from reference import aggregate, close, leaf, poisoned, ragged_mask
 
+pytestmark = pytest.mark.usefixtures("device")
+
 AGGREGATIONS = ["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
-MASK = ragged_mask()
 
 
 def check(actual_of, expected_of, values, tolerance=1e-5):
     """Compares a loss and its gradient. NaN under the mask must change neither."""
-    ours, exact = poisoned(values, MASK).requires_grad_(), leaf(values)
+    mask = ragged_mask()
+    ours, exact = poisoned(values, mask).requires_grad_(), leaf(values)
     actual, expected = actual_of(ours), expected_of(exact)
     (3 * actual + 3 * expected).backward()
     close(actual, expected)
@@ -22,7 +24,7 @@ def check(actual_of, expected_of, values, tolerance=1e-5):
 @pytest.mark.parametrize("aggregation", AGGREGATIONS)
 @pytest.mark.parametrize("ratio", ["token", "sequence"])
 @pytest.mark.parametrize("by_row", [False, True], ids=["token advantages", "row advantages"])
-def test_policy_loss(aggregation, ratio, by_row):
+def test_policy_loss(mask, aggregation, ratio, by_row):
     logprobs, old, weights = torch.randn(4, 7) / 3, torch.randn(4, 7) / 3, torch.rand(4, 7)
     advantages = torch.randn(4) if by_row else torch.randn(4, 7)
     spread = advantages.view(4, -1).double()
@@ -31,8 +33,8 @@ def test_policy_loss(aggregation, ratio, by_row):
             ours,
             old_logprobs=old,
             advantages=advantages,
-            mask=MASK,
-            normalizer=ls.count_tokens(ls.LOCAL, MASK),
+            mask=mask,
+            normalizer=ls.count_tokens(ls.LOCAL, mask),
             clip_low=0.1,
             clip_high=0.3,
             dual_clip=1.5,
@@ -42,8 +44,8 @@ def test_policy_loss(aggregation, ratio, by_row):
         ),
         lambda exact: aggregate(
             weights
-            * reference.policy_losses(exact, old, spread, MASK, 0.1, 0.3, 1.5, ratio == "sequence"),
-            MASK,
+            * reference.policy_losses(exact, old, spread, mask, 0.1, 0.3, 1.5, ratio == "sequence"),
+            mask,
             aggregation,
         ),
         logprobs,
@@ -53,21 +55,21 @@ def test_policy_loss(aggregation, ratio, by_row):
 @pytest.mark.parametrize("aggregation", AGGREGATIONS)
 @pytest.mark.parametrize("clip", [0.3, None])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 8e-3)])
-def test_value_loss(aggregation, clip, dtype, tolerance):
+def test_value_loss(mask, aggregation, clip, dtype, tolerance):
     values, old, returns = torch.randn(3, 4, 7).to(dtype)
 
     def expected(exact):
         held = exact.clamp(old.double() - clip, old.double() + clip) if clip else exact
         losses = torch.maximum((exact - returns) ** 2, (held - returns) ** 2) / 2
-        return aggregate(losses, MASK, aggregation)
+        return aggregate(losses, mask, aggregation)
 
     check(
         lambda ours: ls.value_loss(
             ours,
             old_values=old if clip else None,
             returns=returns,
-            mask=MASK,
-            normalizer=ls.count_tokens(ls.LOCAL, MASK),
+            mask=mask,
+            normalizer=ls.count_tokens(ls.LOCAL, mask),
             clip=clip,
             aggregation=aggregation,
         ),
@@ -78,38 +80,38 @@ def test_value_loss(aggregation, clip, dtype, tolerance):
 
 
 @pytest.mark.parametrize("estimator", ["k1", "abs", "k2", "k3"])
-def test_kl_as_a_loss(estimator):
+def test_kl_as_a_loss(mask, estimator):
     logprobs, ref = torch.randn(2, 4, 7)
     check(
         lambda ours: ls.aggregate_loss(
-            ls.token_kl(ours, ref_logprobs=ref, mask=MASK, estimator=estimator, kl_clamp=1),
-            mask=MASK,
-            normalizer=int(MASK.sum()),
+            ls.token_kl(ours, ref_logprobs=ref, mask=mask, estimator=estimator, kl_clamp=1),
+            mask=mask,
+            normalizer=mask.cpu().numpy().sum(),
         ),
-        lambda exact: aggregate(reference.kl(exact - ref, estimator).clamp(-1, 1), MASK),
+        lambda exact: aggregate(reference.kl(exact - ref, estimator).clamp(-1, 1), mask),
         logprobs,
     )
 
 
-def test_nan_that_comes_in_at_a_masked_position_stops_there():
+def test_nan_that_comes_in_at_a_masked_position_stops_there(mask):
     logprobs = torch.randn(4, 7, requires_grad=True)
-    kl = ls.token_kl(logprobs, ref_logprobs=torch.zeros(4, 7), mask=MASK)
-    kl.backward(poisoned(torch.ones(4, 7), MASK))
-    close(logprobs.grad, MASK)
+    kl = ls.token_kl(logprobs, ref_logprobs=torch.zeros(4, 7), mask=mask)
+    kl.backward(poisoned(torch.ones(4, 7), mask))
+    close(logprobs.grad, mask)
 
 
-def test_micro_batches_give_the_bits_of_the_whole_batch():
+def test_micro_batches_give_the_bits_of_the_whole_batch(mask):
     logprobs, old, advantages = torch.randn(3, 4, 7) / 2
 
     def run(splits):
         ours, stats = logprobs.clone().requires_grad_(), ls.PolicyStats()
-        count = ls.count_tokens(ls.LOCAL, [MASK[rows] for rows in splits])
+        count = ls.count_tokens(ls.LOCAL, [mask[rows] for rows in splits])
         for rows in splits:
             ls.policy_loss(
                 ours[rows],
                 old_logprobs=old[rows],
                 advantages=advantages[rows],
-                mask=MASK[rows],
+                mask=mask[rows],
                 normalizer=count,
                 stats=stats,
             ).backward()
@@ -146,19 +148,19 @@ def test_an_empty_mask_gives_zero_loss_and_gradient():
     assert not values.grad.any()
 
 
-def test_the_policy_summary():
+def test_the_policy_summary(mask):
     logprobs, old, advantages = torch.randn(3, 4, 7) / 2
     stats = ls.PolicyStats()
     loss = ls.policy_loss(
         logprobs,
         old_logprobs=old,
         advantages=advantages,
-        mask=MASK,
+        mask=mask,
         normalizer=14,
         stats=stats,
         dual_clip=1.5,
     )
-    x, sign = (logprobs - old).double()[MASK != 0], advantages[MASK != 0]
+    x, sign = (logprobs - old).double()[mask != 0], advantages[mask != 0]
     low, high = (sign < 0) & (x.exp() < 0.8), (sign > 0) & (x.exp() > 1.2)
     expected = {
         "loss": loss,
@@ -181,12 +183,12 @@ def test_the_policy_summary():
     assert ls.reduce_stats(ls.LOCAL, stats).tokens == 0
 
 
-def test_the_value_summary():
+def test_the_value_summary(mask):
     values, returns = torch.randn(2, 4, 7)
     stats = ls.ValueStats()
-    ls.value_loss(values, returns=returns, mask=MASK, normalizer=14, clip=None, stats=stats)
+    ls.value_loss(values, returns=returns, mask=mask, normalizer=14, clip=None, stats=stats)
     summary = ls.reduce_stats(ls.LOCAL, stats)
-    values, returns = values.double()[MASK != 0], returns.double()[MASK != 0]
+    values, returns = values.double()[mask != 0], returns.double()[mask != 0]
     squared_error = (values - returns).square().mean()
     close(
         torch.tensor([summary.loss, summary.mean_squared_error, summary.explained_variance]),

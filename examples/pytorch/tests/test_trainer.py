@@ -120,6 +120,7 @@ def test_the_reward_rises(flags, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("kept", [0, 3], ids=["an empty rank", "uneven ranks"])
+@pytest.mark.usefixtures("backward_after_fork")
 def test_two_ranks_agree_with_gloo_and_keep_equal_weights(two_ranks, flags, monkeypatch, kept):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     options, sample = parse_options(flags), Sampler.sample

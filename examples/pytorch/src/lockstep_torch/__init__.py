@@ -1,4 +1,4 @@
-"""Checked collectives and PPO math for PyTorch tensors on the CPU.
+"""Checked collectives and PPO math for PyTorch tensors.
 
 Tensors are borrowed through DLPack with their strides. Only one whose address is no multiple of its
 element size, as a memory-mapped weight's may be, is copied.
@@ -10,6 +10,9 @@ if it holds NaN.
 
 Per-token tensors are padded, (batch, seq), or with `cu_seqlens` packed, (tokens). Calls release the
 GIL, use as many threads as PyTorch does, and name the caller's line in their errors.
+
+The math takes CUDA tensors too, and joins the current stream of their device without waiting for
+it. What only a kernel can see, such as a bad index, is raised by `synchronize` or `reduce_stats`.
 """
 
 from ._native import (
@@ -37,10 +40,12 @@ from .collectives import (
     gather_rows,
 )
 from .communicator import LOCAL, Communicator, connect
+from .cuda import built_with_cuda, synchronize
 from .embedding import Embedding, check_embeddings, embed, position_ids
 from .errors import (
     ArgumentError,
     CollectiveMismatch,
+    CudaError,
     IndexOutOfRange,
     LaunchError,
     LockstepError,
@@ -61,6 +66,7 @@ __all__ = [
     "BatchCounts",
     "CollectiveMismatch",
     "Communicator",
+    "CudaError",
     "Embedding",
     "ExceededLimit",
     "IndexOutOfRange",
@@ -89,6 +95,7 @@ __all__ = [
     "all_reduce_gradients",
     "barrier",
     "broadcast",
+    "built_with_cuda",
     "check_embeddings",
     "connect",
     "count_tokens",
@@ -100,6 +107,7 @@ __all__ = [
     "position_ids",
     "preflight",
     "reduce_stats",
+    "synchronize",
     "token_kl",
     "token_logprobs",
     "token_logprobs_and_entropy",

@@ -8,11 +8,14 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]  # It is documented.
 
-from . import _native
+from . import _native, _streams
 from .errors import ArgumentError
 
 Choice = TypeVar("Choice", bound=enum.Enum)
+Stats = _native.PolicyStats | _native.ValueStats | _native.LossStats | _native.RewardStats
+Kept = TypeVar("Kept", bound=Stats)
 
 ABSENT = _native.Operand()
 
@@ -24,7 +27,7 @@ _DTYPES = frozenset(
     | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
 )
 
-# An executor serves one call at a time, so each call takes one out and puts it back.
+# A CPU executor serves one call at a time, so each call takes one out and puts it back.
 _idle_executors: list[_native.Executor] = []
 
 
@@ -77,7 +80,10 @@ def _take_executor(site: Site) -> _native.Executor:
 
 
 class Call:
-    """One public call, as a `with` block. A backward pass gives its forward pass's `site`."""
+    """One public call, as a `with` block. A backward pass gives its forward pass's `site`.
+
+    It runs where its first tensor lies: on the CPU, or on that GPU's current stream.
+    """
 
     def __init__(
         self, operation: str, cu_seqlens: Tensor | None = None, site: Site | None = None
@@ -85,6 +91,8 @@ class Call:
         self.operation = operation
         self.cu_seqlens = cu_seqlens
         self.site = site or caller()
+        self._first: tuple[str, torch.device] | None = None
+        self._stream: _streams.Stream | None = None
 
     def __enter__(self) -> "Call":
         self._executor = _take_executor(self.site)
@@ -93,6 +101,8 @@ class Call:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _idle_executors.append(self._executor)
+        if self._stream is not None:
+            self._stream.give_back()
 
     def refuse(self, argument: str, value: str, remedy: str) -> NoReturn:
         raise refusal(self.operation, self.site, argument, value, remedy)
@@ -102,16 +112,36 @@ class Call:
             self.refuse(name, repr(value), f"give one of {', '.join(choices.__members__)}")
         return choices[value]
 
-    def require_stats(self, stats: object, kind: type) -> None:
-        if stats is not None and not isinstance(stats, kind):
+    def stats(self, stats: Kept | None, kind: type[Kept]) -> Kept | None:
+        """Checks statistics to add to. It must come after the call's first tensor."""
+        if stats is None:
+            return None
+        if not isinstance(stats, kind):
             self.refuse("stats", f"of type {type(stats).__name__}", f"give a {kind.__name__}")
+        any_stats: Stats = stats
+        if place := _native.place_of(any_stats):
+            self.require_place("stats", place, f"give another {kind.__name__} here")
+        return stats
+
+    def require_place(self, name: str, place: str, remedy: str) -> None:
+        if place != self.context.place:
+            self.refuse(name, f"on {place}, but the tensors are on {self.context.place}", remedy)
+
+    def run_on(self, stream: _streams.Stream) -> None:
+        if not stream.take():
+            remedy = "make this call after that one, and not from a signal handler"
+            self.refuse("the stream", "in use by another call of this thread", remedy)
+        self._stream = stream
+        self.context.run_on(stream.executor)
 
     def require_tensor(self, name: str, tensor: object) -> Tensor:
-        """Refuses what DLPack cannot describe or the CPU cannot read. C++ checks the rest."""
+        """Refuses what DLPack cannot describe or this call cannot read. C++ checks the rest."""
         if not isinstance(tensor, Tensor):
             self.refuse(name, f"of type {type(tensor).__name__}", "give a torch.Tensor")
-        if not tensor.is_cpu:
-            self.refuse(name, f"on device {tensor.device}", "move it to the cpu")
+        self._require_device(name, tensor.device)
+        if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            remedy = "give the plain tensor that it wraps, such as a DTensor's .to_local()"
+            self.refuse(name, f"of type {type(tensor).__name__}", remedy)
         if tensor.is_nested:
             self.refuse(name, "a nested tensor", "give its values, and its offsets as cu_seqlens")
         if tensor.layout != torch.strided:
@@ -143,8 +173,39 @@ class Call:
         """Room for one value for each of `tensor`'s."""
         return self.require_tensor(name, tensor).new_empty(tensor.shape, dtype=dtype)
 
+    def _require_device(self, name: str, device: torch.device) -> None:
+        if self._first is not None and device == self._first[1]:
+            return
+        if device.type != "cpu" and (device.type != "cuda" or torch.version.hip):
+            self.refuse(name, f"on device {device}", "move it to the cpu or to an NVIDIA GPU")
+        if self._first is not None:
+            first_name, first_device = self._first
+            value = f"on device {device}, but {first_name} is on {first_device}"
+            self.refuse(name, value, "move them to one device")
+        if device.type == "cuda":
+            self._use_gpu(name, device)
+        self._first = name, device
+
+    def _use_gpu(self, name: str, device: torch.device) -> None:
+        if not _native.built_with_cuda():
+            remedy = (
+                "lockstep_torch was built without CUDA, so move it to the cpu, or install again "
+                "with LOCKSTEP_TORCH_CUDA=ON and nvcc 12.8 or later"
+            )
+            self.refuse(name, f"on device {device}", remedy)
+        handle = torch.cuda.current_stream(device).cuda_stream
+        stream = _streams.opened.get(_streams.place_of(device.index, handle))
+        if stream is None:
+            if torch.cuda.is_current_stream_capturing():  # The graph would swallow the set-up.
+                remedy = "make one call on it first, and give it to torch.cuda.graph as stream="
+                self.refuse("the stream", "new to lockstep and being captured", remedy)
+            stream = _streams.open_stream(self.context, device.index, handle)
+        self.run_on(stream)
+
     def _borrow(
         self, name: str, tensor: Tensor, offsets: _native.Operand | None
     ) -> _native.Operand:
-        capsule = aligned(self.require_tensor(name, tensor).detach()).__dlpack__()
+        # Unlike `Tensor.__dlpack__`, this takes a GPU that is not the current one, and knows
+        # nothing of streams. The kernels need no event, since they join the current stream.
+        capsule = to_dlpack(aligned(self.require_tensor(name, tensor).detach()))
         return _native.borrow(self.context, capsule, offsets)

@@ -7,8 +7,18 @@ class Executor:
     @property
     def threads(self) -> int: ...
 
+class StreamExecutor:
+    @property
+    def place(self) -> str: ...
+
 class Context:
     def __init__(self, executor: Executor, file: str, line: int) -> None: ...
+    @property
+    def place(self) -> str: ...
+    def run_on(self, stream: StreamExecutor) -> None: ...
+
+def built_with_cuda() -> bool: ...
+def open_stream(call: Context, device: int, stream: int, place: str) -> StreamExecutor: ...
 
 class Operand:
     def __init__(self) -> None: ...
@@ -131,13 +141,24 @@ def preflight(
 ) -> Report: ...
 
 class TokenCount:
-    """Live tokens and rows, over all ranks."""
+    """Live tokens and rows, over all ranks. Reading one waits for its GPU."""
 
     @property
     def tokens(self) -> int: ...
     @property
     def rows(self) -> int: ...
     def __repr__(self) -> str: ...
+
+@overload
+def place_of(kept: TokenCount) -> str: ...
+@overload
+def place_of(kept: PolicyStats) -> str: ...
+@overload
+def place_of(kept: ValueStats) -> str: ...
+@overload
+def place_of(kept: LossStats) -> str: ...
+@overload
+def place_of(kept: RewardStats) -> str: ...
 
 class BatchCounts:
     """Live tokens, rows with one, and non-finite inputs."""
@@ -228,37 +249,39 @@ class PolicyStats:
 
     def __init__(self) -> None: ...
     def reset(self) -> None:
-        """Forgets all that was added."""
-
-@overload
-def reduce_stats(call: Context, group: Group, stats: PolicyStats, label: str) -> PolicySummary: ...
-@overload
-def reduce_stats(call: Context, group: Group, stats: ValueStats, label: str) -> ValueSummary: ...
-@overload
-def reduce_stats(call: Context, group: Group, stats: LossStats, label: str) -> LossSummary: ...
-@overload
-def reduce_stats(call: Context, group: Group, stats: RewardStats, label: str) -> RewardSummary: ...
+        """Forgets all that was added. They keep their device and stream."""
 
 class ValueStats:
     """Sums that `value_loss` adds to."""
 
     def __init__(self) -> None: ...
     def reset(self) -> None:
-        """Forgets all that was added."""
+        """Forgets all that was added. They keep their device and stream."""
 
 class LossStats:
     """Sums that `aggregate_loss` adds to."""
 
     def __init__(self) -> None: ...
     def reset(self) -> None:
-        """Forgets all that was added."""
+        """Forgets all that was added. They keep their device and stream."""
 
 class RewardStats:
     """Sums that `kl_rewards` adds to."""
 
     def __init__(self) -> None: ...
     def reset(self) -> None:
-        """Forgets all that was added."""
+        """Forgets all that was added. They keep their device and stream."""
+
+def count_tokens(
+    call: Context, group: Group, masks: Sequence[Operand], label: str
+) -> TokenCount: ...
+def reduce_stats(
+    call: Context,
+    group: Group,
+    stats: PolicyStats | ValueStats | LossStats | RewardStats,
+    label: str,
+) -> PolicySummary | ValueSummary | LossSummary | RewardSummary: ...
+def synchronize(call: Context) -> None: ...
 
 class Controller:
     def __init__(self, call: Context, beta: float, target: float, horizon: float) -> None: ...
@@ -304,6 +327,7 @@ def policy_loss(
     advantages: Operand,
     mask: Operand,
     weights: Operand,
+    loss: Operand,
     grad: Operand,
     normalizer: TokenCount | float,
     stats: PolicyStats | None,
@@ -313,28 +337,30 @@ def policy_loss(
     log_ratio_clamp: float | None,
     ratio: RatioLevel,
     aggregation: Aggregation,
-) -> float: ...
+) -> None: ...
 def value_loss(
     call: Context,
     values: Operand,
     old_values: Operand,
     returns: Operand,
     mask: Operand,
+    loss: Operand,
     grad: Operand,
     normalizer: TokenCount | float,
     stats: ValueStats | None,
     clip: float | None,
     aggregation: Aggregation,
-) -> float: ...
+) -> None: ...
 def aggregate_loss(
     call: Context,
     losses: Operand,
     mask: Operand,
+    loss: Operand,
     grad: Operand,
     normalizer: TokenCount | float,
     stats: LossStats | None,
     aggregation: Aggregation,
-) -> float: ...
+) -> None: ...
 def kl_rewards(
     call: Context,
     logprobs: Operand,
@@ -387,6 +413,3 @@ def whiten(
     per_row: bool,
     label: str,
 ) -> None: ...
-def count_tokens(
-    call: Context, group: Group, masks: Sequence[Operand], label: str
-) -> TokenCount: ...

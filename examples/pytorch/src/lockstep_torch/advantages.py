@@ -8,10 +8,12 @@ from torch import Tensor
 from . import _native
 from ._call import Call
 from ._native import RewardStats
+from ._scalars import naming_bad_scalars
 from .communicator import Collective, Communicator
 from .losses import KLEstimator
 
 
+@naming_bad_scalars
 def kl_rewards(
     logprobs: Tensor,
     *,
@@ -35,7 +37,6 @@ def kl_rewards(
     A row with no live token gets no score. It adds to `stats`, and does not communicate.
     """
     with Call("kl_rewards", cu_seqlens) as call:
-        call.require_stats(stats, RewardStats)
         rewards = call.output_like("logprobs", logprobs)
         _native.kl_rewards(
             call.context,
@@ -45,7 +46,7 @@ def kl_rewards(
             token_scores=call.maybe_per_token("token_scores", token_scores),
             mask=call.maybe_per_token("mask", mask),
             rewards=call.per_token("rewards", rewards),
-            stats=stats,
+            stats=call.stats(stats, RewardStats),
             beta=beta,
             estimator=call.choice("estimator", estimator, _native.KLEstimator),
             log_ratio_clamp=log_ratio_clamp,
@@ -56,6 +57,7 @@ def kl_rewards(
     return rewards
 
 
+@naming_bad_scalars
 def gae(
     rewards: Tensor,
     *,
@@ -90,6 +92,7 @@ def gae(
     return advantages, returns
 
 
+@naming_bad_scalars
 def whiten(
     comm: Communicator,
     values: Tensor,
@@ -107,9 +110,9 @@ def whiten(
 
     One collective. The ranks may have any numbers of rows, or none, and each result has the same
     bits however the rows are split. `keep_mean` adds the mean back, and `per_row` uses each row's
-    own moments.
+    own moments. On a GPU it waits for the stream only if there are other ranks.
     """
-    with Collective("whiten", comm, cu_seqlens) as call:
+    with Collective("whiten", comm, cu_seqlens, takes_cuda=True) as call:
         out = call.output_like("values", values)
         _native.whiten(
             call.context,

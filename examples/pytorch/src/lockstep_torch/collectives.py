@@ -1,4 +1,4 @@
-"""Collectives on whole tensors, of any dtype and strides. None is differentiable.
+"""Collectives on whole CPU tensors, of any dtype and strides. None is differentiable.
 
 Calls from different lines count as different collectives, unless they have the same `label`.
 """
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from . import _native
+from ._scalars import naming_bad_scalars
 from .communicator import Collective, Communicator
 
 Op = Literal["sum", "mean", "min", "max"]
@@ -37,12 +38,14 @@ def _gather(call: Collective, tensor: Tensor, label: str) -> Tensor:
     return out
 
 
+@naming_bad_scalars
 def barrier(comm: Communicator, *, label: str = "") -> None:
     """Returns once every rank has entered a barrier with this label, from any line."""
     with Collective("barrier", comm) as call:
         _native.barrier(call.context, call.group, label)
 
 
+@naming_bad_scalars
 def all_reduce(comm: Communicator, tensor: Tensor, *, op: Op = "sum", label: str = "") -> None:
     """Replaces `tensor` by its reduction over all ranks, with the same bits on each.
 
@@ -54,6 +57,7 @@ def all_reduce(comm: Communicator, tensor: Tensor, *, op: Op = "sum", label: str
         _native.all_reduce(call.context, call.group, operand, reduction, label)
 
 
+@naming_bad_scalars
 def all_reduce_coalesced(
     comm: Communicator,
     tensors: Iterable[Tensor],
@@ -71,6 +75,7 @@ def all_reduce_coalesced(
         _reduce_list(call, _listed(call, "tensors", tensors), op, bucket_bytes, label)
 
 
+@naming_bad_scalars
 def all_reduce_gradients(
     comm: Communicator,
     parameters: Iterable[Tensor],
@@ -103,6 +108,7 @@ def all_reduce_gradients(
         _reduce_list(call, gradients, op, bucket_bytes, label)
 
 
+@naming_bad_scalars
 def broadcast(comm: Communicator, tensor: Tensor, *, root: int = 0, label: str = "") -> None:
     """Replaces `tensor` by the root's. Broadcasts with one label match from any line."""
     with Collective("broadcast", comm) as call:
@@ -111,12 +117,14 @@ def broadcast(comm: Communicator, tensor: Tensor, *, root: int = 0, label: str =
         _native.broadcast(call.context, call.group, operand, root, label)
 
 
+@naming_bad_scalars
 def all_gather(comm: Communicator, tensor: Tensor, *, label: str = "") -> Tensor:
     """Every rank's tensor, stacked along a new first axis. The shapes must be equal."""
     with Collective("all_gather", comm) as call:
         return _gather(call, tensor, label)
 
 
+@naming_bad_scalars
 def gather_rows(comm: Communicator, tensor: Tensor, *, label: str = "") -> list[Tensor]:
     """Every rank's tensor, in rank order. They may have different numbers of rows, or none."""
     with Collective("gather_rows", comm) as call:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from . import _native
 from ._call import Call, aligned, caller, printable, refusal
+from ._scalars import naming_bad_scalars
 
 
 def _describe(error: BaseException) -> str:
@@ -38,7 +39,8 @@ class Communicator:
     refused argument or Ctrl-C, the communicator stays failed, and every later call raises.
 
     As a `with` block it closes at the end, and an exception that leaves the block reaches the other
-    ranks as the reason of their `PeerFailure`. It refuses a second thread while one is using it.
+    ranks as the reason of their `PeerFailure`. Any thread may call `abort`, `has_failed` and
+    `flight_record`; the other calls refuse a second thread while one is inside.
     """
 
     def __init__(self, group: _native.Group | None) -> None:
@@ -67,19 +69,15 @@ class Communicator:
     @property
     def has_failed(self) -> bool:
         """Whether this rank or any other has failed."""
-        with self._hold("has_failed") as group:
-            return group.has_failed
+        return self._open_group("has_failed").has_failed
 
     def flight_record(self) -> list[str]:
         """This rank's last 32 collectives, oldest first, as errors quote them."""
-        with self._hold("flight_record") as group:
-            return group.flight_record()
+        return self._open_group("flight_record").flight_record()
 
     def abort(self, reason: str) -> None:
         """Fails the job and returns. Every rank's current or next collective raises the reason."""
-        site = caller()
-        with self._hold("abort") as group:
-            group.abort(printable(reason), *site)
+        self._open_group("abort").abort(printable(reason), *caller())
 
     def close(self) -> None:
         """Leaves the job. A rank that still waits for this one raises `PeerFailure`."""
@@ -102,6 +100,11 @@ class Communicator:
         finally:
             self._scopes.pop()
 
+    def _open_group(self, operation: str) -> _native.Group:
+        if self._closed:
+            raise refusal(operation, caller(), "comm", "closed", "use it before closing it")
+        return self._group or _native.Group()
+
     def _hold(self, operation: str) -> "_Hold":
         return _Hold(self, operation)
 
@@ -115,15 +118,14 @@ class _Hold:
 
     def __enter__(self) -> _native.Group:
         comm = self._comm
+        group = comm._open_group(self._operation)
         if comm._group is None:
-            return _native.Group()
-        if comm._closed:
-            raise refusal(self._operation, caller(), "comm", "closed", "use it before closing it")
+            return group
         if not comm._busy.acquire(blocking=False):
             remedy = "make its calls from one thread, so that every rank has the same order"
             raise refusal(self._operation, caller(), "comm", "in use by another call", remedy)
-        comm._group.scope = " > ".join(comm._scopes)
-        return comm._group
+        group.scope = " > ".join(comm._scopes)
+        return group
 
     def __exit__(self, *_: object) -> None:
         if self._comm._group is not None:
@@ -134,13 +136,19 @@ class Collective(Call):
     """A call that communicates. Whatever it raises reaches the peers, so that none waits for it."""
 
     def __init__(
-        self, operation: str, comm: Communicator, cu_seqlens: Tensor | None = None
+        self,
+        operation: str,
+        comm: Communicator,
+        cu_seqlens: Tensor | None = None,
+        *,
+        takes_cuda: bool = False,
     ) -> None:
         super().__init__(operation, cu_seqlens)
         if not isinstance(comm, Communicator):
             remedy = "give the result of connect(), or LOCAL for this process alone"
             self.refuse("comm", f"of type {type(comm).__name__}", remedy)
         self._hold = comm._hold(operation)
+        self._takes_cuda = takes_cuda
         self._stand_ins: list[tuple[Tensor, Tensor]] = []
 
     def __enter__(self) -> "Collective":
@@ -171,11 +179,18 @@ class Collective(Call):
             self._stand_ins.append((tensor, usable))
         return self.whole(name, usable)
 
+    def _use_gpu(self, name: str, device: torch.device) -> None:
+        if not self._takes_cuda:
+            remedy = "this call takes only CPU tensors, so use torch.distributed, or give a copy"
+            self.refuse(name, f"on device {device}", remedy)
+        super()._use_gpu(name, device)
+
 
 LOCAL = Communicator(None)
 """A world of one, for statistics over this process alone. It never fails, and threads share it."""
 
 
+@naming_bad_scalars
 def connect(*, timeout: float | None = None, warn_after: float = 30) -> Communicator:
     """Joins the ranks that torchrun started on this machine. Without a launcher, there is one rank.
 

@@ -1,6 +1,6 @@
 """Table lookups in which every index is bounded."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from . import _native
 from ._call import Call, aligned
+from ._scalars import naming_bad_scalars
 
 
 class _Embed(torch.autograd.Function):
@@ -53,6 +54,7 @@ class _Embed(torch.autograd.Function):
         return grad_table, None, None, None, None, None
 
 
+@naming_bad_scalars
 def embed(
     table: Tensor,
     indices: Tensor,
@@ -68,6 +70,7 @@ def embed(
 
     A live index outside the table raises `IndexOutOfRange`, with `name`, place, value and bound. A
     masked position gets zeros, whatever its index. The row `padding_index` gets no gradient.
+    On a GPU a bad index gets zeros, and `synchronize` or `reduce_stats` raises.
     """
     out: Tensor = _Embed.apply(table, indices, mask, cu_seqlens, padding_index, name)
     return out
@@ -80,9 +83,12 @@ class Embedding(nn.Embedding):
         rows, features = plain.weight.shape
         super().__init__(rows, features, plain.padding_idx, _weight=plain.weight.detach())
         self.weight = plain.weight  # The very parameter, so that tied weights stay tied.
+        self.train(plain.training)
+        self._prepare(name)
+
+    def _prepare(self, name: str) -> None:
         self.weight.data = aligned(self.weight.data)  # Once, or every lookup would copy it.
         self.name = name
-        self.train(plain.training)
 
     def forward(self, input: Tensor) -> Tensor:
         rows = input if input.dim() == 2 else input.reshape(1, input.numel())
@@ -91,22 +97,24 @@ class Embedding(nn.Embedding):
 
 
 def check_embeddings(model: nn.Module, name: str) -> list[str]:
-    """Replaces the model's `nn.Embedding`s by `Embedding`s, and returns their names in errors.
+    """Turns the model's `nn.Embedding`s into `Embedding`s, and returns their names in errors.
 
-    Parameters and the state dict do not change. Subclasses, and embeddings that are sparse or
-    rescale their rows or gradients, compute something else and are left alone.
+    Parameters, hooks and the state dict do not change. Subclasses, and embeddings that are sparse,
+    rescale their rows or gradients or have had `forward` replaced, are left alone.
     """
     replaced = []
-    for path, module in list(model.named_modules(remove_duplicate=False)):
-        if not path or type(module) is not nn.Embedding:
+    for path, module in model.named_modules():
+        if not path or type(module) is not nn.Embedding or "forward" in vars(module):
             continue
         if module.sparse or module.scale_grad_by_freq or module.max_norm is not None:
             continue
         replaced.append(f"{name}.{path}")
-        model.set_submodule(path, Embedding(module, replaced[-1]))
+        module.__class__ = Embedding  # In place, so that its hooks stay.
+        cast(Embedding, module)._prepare(replaced[-1])
     return replaced
 
 
+@naming_bad_scalars
 def position_ids(
     mask: Tensor, *, fill: int | None = None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
@@ -117,6 +125,6 @@ def position_ids(
     with Call("position_ids", cu_seqlens) as call:
         positions = call.output_like("mask", mask, torch.int64)
         _native.position_ids(
-            call.context, call.per_token("mask", mask), call.per_token("mask", positions), fill
+            call.context, call.per_token("mask", mask), call.per_token("positions", positions), fill
         )
     return positions

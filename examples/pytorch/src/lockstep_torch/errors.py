@@ -61,5 +61,11 @@ class LaunchError(LockstepError):
     setting: str  # The environment variable at fault, if one is.
 
 
+class CudaError(LockstepError):
+    """The CUDA runtime refused a call."""
+
+    status: int  # Its cudaError_t.
+
+
 class WaitWarning(RuntimeWarning):
     """A rank has long been waiting. The message says for whom, and what they last did."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from . import _native
 from ._call import Call
 from ._native import ExceededLimit
+from ._scalars import naming_bad_scalars
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class PreflightReport:
             self._report.require_ok(call.context)
 
 
+@naming_bad_scalars
 def preflight(
     models: Iterable[ModelLimits],
     tokens: Tensor,
@@ -62,9 +64,13 @@ def preflight(
     """Says which tables the batch, with `new_tokens` more in each row, would overrun.
 
     With a mask, a row's length is its live tokens, as `position_ids` numbers them. It raises only
-    for bad arguments; see `PreflightReport.require_ok`.
+    for bad arguments; see `PreflightReport.require_ok`. On a GPU it waits for the stream.
     """
     with Call("preflight", cu_seqlens) as call:
-        limits = [_native.Limits(m.name, m.vocabulary, m.positions, m.generates) for m in models]
+        listed = list(models) if isinstance(models, Iterable) else None
+        if listed is None or not all(isinstance(each, ModelLimits) for each in listed):
+            remedy = "give one, such as [ModelLimits.of('critic', model)]"
+            call.refuse("models", "not a list of ModelLimits", remedy)
+        limits = [_native.Limits(m.name, m.vocabulary, m.positions, m.generates) for m in listed]
         rows, live = call.per_token("tokens", tokens), call.maybe_per_token("mask", mask)
         return PreflightReport(_native.preflight(call.context, limits, rows, live, new_tokens))

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from . import _native
 from ._call import Call, Site, caller
+from ._scalars import naming_bad_scalars
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class _TokenLogprobs(torch.autograd.Function):
         return grad, None, None, None, None
 
 
+@naming_bad_scalars
 def token_logprobs(
     logits: Tensor,
     tokens: Tensor,
@@ -97,13 +99,15 @@ def token_logprobs(
     There is no shift, so give `logits[:, :-1]` and `ids[:, 1:]`; slices are not copied. A position
     that is masked, or holds `ignore_index`, gets 0 and is never read. A live token outside the
     vocabulary raises `IndexOutOfRange`, which calls the vocabulary `name`. A live row that holds
-    NaN or +inf, or only -inf, gives NaN, or raises if `refuse_non_finite`.
+    NaN or +inf, or only -inf, gives NaN, or raises if `refuse_non_finite`. On a GPU a refused token
+    gets 0, and `synchronize` or `reduce_stats` raises.
     """
     options = _Options(caller(), temperature, ignore_index, refuse_non_finite, name, False)
     logprobs: Tensor = _TokenLogprobs.apply(logits, tokens, mask, cu_seqlens, options)[0]
     return logprobs
 
 
+@naming_bad_scalars
 def token_logprobs_and_entropy(
     logits: Tensor,
     tokens: Tensor,

@@ -2,9 +2,11 @@
 
 Each is differentiable in its first argument alone, and treats the other tensors as constants. Each
 returns this micro-batch's share as a float32 scalar, adds to `stats`, and does not communicate.
-`normalizer` is the result of `count_tokens`, or a number to divide by.
+`normalizer` is the result of `count_tokens`, or a number to divide by. On a GPU none of them
+waits, and `stats` serves one stream, as does a count of masks that lay on a GPU.
 """
 
+from numbers import Real
 from typing import Any, Literal
 
 import torch
@@ -14,6 +16,7 @@ from torch.autograd.function import once_differentiable
 from . import _native
 from ._call import Call
 from ._native import LossStats, PolicyStats, TokenCount, ValueStats
+from ._scalars import naming_bad_scalars
 
 Aggregation = Literal["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
 KLEstimator = Literal["k1", "abs", "k2", "k3"]
@@ -41,13 +44,18 @@ def _attach(operand: Tensor, value: Tensor, derivative: Tensor) -> Tensor:
     return attached
 
 
-def _divisor(call: Call, normalizer: TokenCount | float) -> TokenCount | float:
-    if not isinstance(normalizer, TokenCount | int | float):
+def _divisor(call: Call, normalizer: object) -> TokenCount | float:
+    if isinstance(normalizer, Real):
+        return float(normalizer)
+    if not isinstance(normalizer, TokenCount):
         remedy = "give the result of count_tokens, or a number"
         call.refuse("normalizer", f"of type {type(normalizer).__name__}", remedy)
+    if (place := _native.place_of(normalizer)) != "cpu":
+        call.require_place("normalizer", place, "count them here, or give its .tokens or .rows")
     return normalizer
 
 
+@naming_bad_scalars
 def policy_loss(
     logprobs: Tensor,
     *,
@@ -73,19 +81,20 @@ def policy_loss(
     loss.
     """
     with Call("policy_loss", cu_seqlens) as call:
-        call.require_stats(stats, PolicyStats)
         grad = call.output_like("logprobs", logprobs)
         by_token = call.require_tensor("advantages", advantages).shape == logprobs.shape
-        loss = _native.policy_loss(
+        loss = grad.new_empty(())
+        _native.policy_loss(
             call.context,
             logprobs=call.per_token("logprobs", logprobs),
             old_logprobs=call.per_token("old_logprobs", old_logprobs),
             advantages=(call.per_token if by_token else call.whole)("advantages", advantages),
             mask=call.maybe_per_token("mask", mask),
             weights=call.maybe_per_token("weights", weights),
+            loss=call.whole("loss", loss),
             grad=call.per_token("grad", grad),
             normalizer=_divisor(call, normalizer),
-            stats=stats,
+            stats=call.stats(stats, PolicyStats),
             clip_low=clip_low,
             clip_high=clip_high,
             dual_clip=dual_clip,
@@ -93,9 +102,10 @@ def policy_loss(
             ratio=call.choice("ratio", ratio, _native.RatioLevel),
             aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
         )
-    return _attach(logprobs, grad.new_tensor(loss), grad)
+    return _attach(logprobs, loss, grad)
 
 
+@naming_bad_scalars
 def value_loss(
     values: Tensor,
     *,
@@ -113,25 +123,27 @@ def value_loss(
     `clip=None` gives half the plain squared error, and needs no `old_values`.
     """
     with Call("value_loss", cu_seqlens) as call:
-        call.require_stats(stats, ValueStats)
         if clip is not None and old_values is None:
             call.refuse("old_values", "missing", "give them, or clip=None")
         grad = call.output_like("values", values)
-        loss = _native.value_loss(
+        loss = grad.new_empty(())
+        _native.value_loss(
             call.context,
             values=call.per_token("values", values),
             old_values=call.maybe_per_token("old_values", old_values),
             returns=call.per_token("returns", returns),
             mask=call.maybe_per_token("mask", mask),
+            loss=call.whole("loss", loss),
             grad=call.per_token("grad", grad),
             normalizer=_divisor(call, normalizer),
-            stats=stats,
+            stats=call.stats(stats, ValueStats),
             clip=clip,
             aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
         )
-    return _attach(values, grad.new_tensor(loss), grad)
+    return _attach(values, loss, grad)
 
 
+@naming_bad_scalars
 def aggregate_loss(
     losses: Tensor,
     *,
@@ -143,20 +155,22 @@ def aggregate_loss(
 ) -> Tensor:
     """The masked mean of any per-token term, such as an entropy bonus or a KL penalty."""
     with Call("aggregate_loss", cu_seqlens) as call:
-        call.require_stats(stats, LossStats)
         grad = call.output_like("losses", losses)
-        loss = _native.aggregate_loss(
+        loss = grad.new_empty(())
+        _native.aggregate_loss(
             call.context,
             losses=call.per_token("losses", losses),
             mask=call.maybe_per_token("mask", mask),
+            loss=call.whole("loss", loss),
             grad=call.per_token("grad", grad),
             normalizer=_divisor(call, normalizer),
-            stats=stats,
+            stats=call.stats(stats, LossStats),
             aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
         )
-    return _attach(losses, grad.new_tensor(loss), grad)
+    return _attach(losses, loss, grad)
 
 
+@naming_bad_scalars
 def token_kl(
     logprobs: Tensor,
     *,

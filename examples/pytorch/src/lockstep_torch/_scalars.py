@@ -1,0 +1,46 @@
+"""Names the option of a wrong type, where nanobind would list an inner function's signature."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec, SupportsFloat, SupportsIndex, TypeVar, get_args
+
+from ._call import caller, refusal
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_ACCEPTED: dict[object, tuple[type, str]] = {
+    float: (SupportsFloat, "a number"),
+    int: (SupportsIndex, "a whole number"),
+    bool: (bool, "True or False"),
+    str: (str, "a string"),
+}
+
+
+def _remedy(annotation: object, value: object) -> str | None:
+    """For a value that does not fit a scalar annotation, such as `float | None`."""
+    kind, *others = get_args(annotation) or [annotation]
+    if kind not in _ACCEPTED or (value is None and type(None) in others):
+        return None
+    accepted, words = _ACCEPTED[kind]
+    return None if isinstance(value, accepted) else f"give {words}"
+
+
+def naming_bad_scalars(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The arguments are looked at only after a call has failed."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **named)
+        except TypeError:
+            given = dict(zip(signature.parameters, arguments, strict=False)) | named
+            for name, parameter in signature.parameters.items():
+                if name in given and (remedy := _remedy(parameter.annotation, given[name])):
+                    operation = function.__qualname__
+                    raise refusal(operation, caller(), name, repr(given[name]), remedy) from None
+            raise
+
+    return call
