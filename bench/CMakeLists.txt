@@ -7,3 +7,5 @@ if(NOT cuda_problem)
   lockstep_add_cuda_program(lockstep_cuda_bench cuda/kernels.cu)
   target_link_libraries(lockstep_cuda_bench PRIVATE benchmark::benchmark)
 endif()
+
+lockstep_add_program(lockstep_join join.cpp)

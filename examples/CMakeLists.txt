@@ -1,4 +1,5 @@
 add_subdirectory(ppo)
 add_subdirectory(failures)
+add_subdirectory(doctor)
 
 add_custom_target(demo COMMAND ppo USES_TERMINAL COMMENT "Running the PPO example")

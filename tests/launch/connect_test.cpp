@@ -17,8 +17,9 @@ struct launcher {
   std::deque<scoped_variable> variables;
 
   launcher() {
-    for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE",
-                             "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    for (const char* name :
+         {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE",
+          "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MASTER_ADDR", "LOCKSTEP_PORT"}) {
       set(name, nullptr);
     }
     set("MASTER_PORT", "29500");
@@ -43,7 +44,9 @@ struct launcher {
     });
   }
 
-  static local_address address() { return local_address(rendezvous::name_for(read_world(test))); }
+  static local_address address() {
+    return local_address(rendezvous::name_for(local_world(test, ls::describe_world())));
+  }
 
   static descriptor dial() {
     descriptor socket;
@@ -111,7 +114,7 @@ TEST_CASE_FIXTURE(launcher, "a contradictory environment is refused by the varia
   check_refused("WORLD_SIZE", "2.0", "WORLD_SIZE", "\"2.0\"");
   check_refused("WORLD_SIZE", "99999999999", "WORLD_SIZE", "whole number");
   check_refused("WORLD_SIZE", "2000", "WORLD_SIZE", "at most 1024");
-  check_refused("LOCAL_WORLD_SIZE", "1", "LOCAL_WORLD_SIZE", "one machine");
+  check_refused("LOCAL_WORLD_SIZE", "1", "MASTER_ADDR", "only 1 of the 2 ranks");
   check_refused("MASTER_PORT", nullptr, "MASTER_PORT", "not set");
 }
 

@@ -151,7 +151,7 @@ TEST_CASE("two ranks on one GPU are named") {
 TEST_CASE("a hostfile can stand in for a launcher") {
   const scoped_environment environment("");
   const auto pool = ls::parse_hostfile("a slots=2\nb slots=3");
-  CHECK(summary(ls::world_from_hosts(pool, 3)) == "variables 3/5 local 1/3 node 1 at a:?");
+  CHECK(summary(ls::world_from_hosts(pool, 3)) == "none 3/5 local 1/3 node 1 at a:?");
   CHECK(ls::world_from_hosts(pool, 0).job == ls::world_from_hosts(pool, 4).job);
   CHECK(ls::world_from_hosts(pool, 0).job != ls::world_from_hosts(pool, 0, {.ranks = 4}).job);
   CHECK_REFUSED(ls::argument_error, ls::world_from_hosts(pool, 5), "rank is 5; give 0 to 4");

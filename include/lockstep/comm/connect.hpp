@@ -3,18 +3,20 @@
 
 #include <exception>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "lockstep/comm/link_transport.hpp"
 #include "lockstep/comm/outcome.hpp"
 #include "lockstep/launch/rendezvous.hpp"
 
 namespace lockstep {
 namespace detail {
 
-inline communicator join_job(const context& call, const communicator_options& options) {
-  patience limits(call, options);
-  const world_info world = read_world(call);
+inline std::shared_ptr<const board> share_memory(const context& call, const world_info& world,
+                                                 const patience& limits) {
+  if (world.size == 1) return std::make_shared<const board>(call, 1);
   std::shared_ptr<const board> shared;
   wait_monitor monitor(call, limits);
   rendezvous meeting(
@@ -27,30 +29,76 @@ inline communicator join_job(const context& call, const communicator_options& op
   const auto take_seat = [&](descriptor file) {
     shared = std::make_shared<const board>(call, world.size, std::move(file), world.rank);
   };
-  if (world.size == 1) {
-    shared = std::make_shared<const board>(call, 1);
-  } else if (world.rank == 0) {
+  if (world.rank == 0) {
     take_seat(board::make_file(call, world.size));
     meeting.host(shared->file());
     shared->declare_all_seated();
   } else {
     meeting.join(take_seat);
   }
-  return communicator(
-      std::make_unique<session>(shared_transport(shared, world.rank), std::move(limits)));
+  return shared;
+}
+
+inline transport meet_over_tcp(const context& call, const meeting_terms& terms,
+                               const patience& limits) {
+  const world_description& world = terms.world;
+  wait_monitor monitor(call, limits);
+  place_on_link place =
+      joiner(call, terms, limits.timeout, [&, began = now()](const auto& describe) {
+        monitor.tick(now() - began, describe);
+      }).join();
+  const bool shares_memory = place.machines == 1 && world.size <= most_local_ranks;
+  const auto link = std::make_shared<network_link>(std::move(place), world.rank, world.size,
+                                                   shares_memory ? 0 : limits.timeout);
+  if (!shares_memory) return link_transport(link);
+  const world_info here{world.rank, world.size, world.master_port.value_or(0),
+                        digest().add(terms.relay_name()).value()};
+  // The port stays open, so that whoever comes late is told why not.
+  const auto both = std::make_shared<std::pair<std::shared_ptr<const board>, decltype(link)>>(
+      share_memory(call, here, limits), link);
+  return shared_transport({both, both->first.get()}, world.rank);
+}
+
+inline transport meet(const context& call, const world_description& world, const patience& limits) {
+  if (const auto terms = plan_meeting(call, world, limits.timeout)) {
+    return meet_over_tcp(call, *terms, limits);
+  }
+  return shared_transport(share_memory(call, local_world(call, world), limits), world.rank);
+}
+
+/// Without a `world`, it is the launcher's.
+inline communicator join_job(const context& call, const communicator_options& options,
+                             const std::optional<world_description>& world = {}) {
+  patience limits(call, options);
+  transport carrier = meet(call, world ? *world : describe_world(call), limits);
+  return communicator(std::make_unique<session>(std::move(carrier), std::move(limits)));
 }
 
 }  // namespace detail
 
-/// Joins the ranks that torchrun started on this machine, over shared memory. Without a launcher,
-/// the result is a world of one.
+/// Joins the ranks that a launcher started: torchrun, DeepSpeed, Accelerate, Open MPI, MPICH or
+/// Slurm. Without a launcher, the result is a world of one.
 ///
-/// It reads RANK, WORLD_SIZE and MASTER_PORT, and opens no port. Throws `launch_error` for an
-/// environment that is contradictory or spans machines, and `timeout_error`, naming the missing
-/// ranks, at the deadline.
+/// On one machine the ranks share memory, and no port is opened unless LOCKSTEP_PORT names one.
+/// Several machines meet over TCP at MASTER_ADDR; the rank that carries a machine's link then
+/// waits, when its communicator ends, for the ranks that still need it.
+///
+/// Throws `launch_error` for a contradictory environment or a rendezvous that refuses this rank,
+/// and `timeout_error`, naming the missing ranks, at the deadline.
 [[nodiscard]] inline communicator connect(const communicator_options& options = {},
                                           call_site site = call_site::here()) {
   return detail::join_job({"connect", site}, options);
+}
+
+/// `connect` for a world that the caller describes, as from `world_from_hosts` or a scheduler of
+/// its own. All ranks must give the same `size` and `job`, and two jobs on one machine different
+/// ones. Throws `argument_error` for a description that contradicts itself.
+[[nodiscard]] inline communicator connect_as(const world_description& world,
+                                             const communicator_options& options = {},
+                                             call_site site = call_site::here()) {
+  const detail::context call{"connect_as", site};
+  detail::require_consistent(call, world);
+  return detail::join_job(call, options, world);
 }
 
 /// Runs `body` with the communicator of `connect`. If it throws or aborts, the other ranks learn

@@ -98,7 +98,7 @@ class hostfile_parser {
     while (!(rest = trimmed(rest)).empty()) {
       const std::string key = lower_case(take_until(rest, " ="));
       rest = trimmed(rest);
-      if (!skip(rest, "=")) refuse(made, text(detail::quoted(key), " is not a key=value"));
+      if (!skip(rest, "=")) refuse(made, text(quoted(key), " is not a key=value"));
       rest = trimmed(rest);
       read_setting(made, key, take_until(rest, " "));
     }
@@ -124,7 +124,7 @@ class hostfile_parser {
     } else if (key == "username" || key == "port") {
       require_dialect(made, hostfile_dialect::open_mpi, key + "=");
     } else {
-      refuse(made, text(detail::quoted(key), " is not a known key"));
+      refuse(made, text(quoted(key), " is not a known key"));
     }
   }
 

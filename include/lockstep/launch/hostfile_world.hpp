@@ -20,8 +20,7 @@ namespace lockstep {
     call.refuse("rank", detail::text(rank), detail::text("give 0 to ", places.size() - 1));
   }
   const rank_place& mine = places[static_cast<std::size_t>(rank)];
-  world_description world{.launcher = launcher_kind::variables,
-                          .rank = rank,
+  world_description world{.rank = rank,
                           .size = static_cast<int>(places.size()),
                           .local_rank = mine.local_rank,
                           .local_size = mine.local_size,

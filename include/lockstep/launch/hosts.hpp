@@ -68,7 +68,7 @@ inline std::map<std::string, std::vector<int>> parse_host_filter(const context& 
     std::string_view entry = take_until(rest, "@");
     const std::string name = lower_case(trimmed(take_until(entry, ":")));
     const auto host = offered.find(name);
-    if (host == offered.end()) refuse(text("the pool has no host ", detail::quoted(name)));
+    if (host == offered.end()) refuse(text("the pool has no host ", quoted(name)));
     if (entry.empty()) named[name] = host->second;
     while (skip(entry, ":") || skip(entry, ",")) {
       const std::string_view word = trimmed(take_until(entry, ","));

@@ -274,6 +274,8 @@ class master final : public gate {
     if (!has_failed_) show_slow_rounds();
   }
 
+  [[nodiscard]] bool is_idle() const override { return rounds_.empty() && unannounced_.empty(); }
+
   [[nodiscard]] bool is_needed() const override {
     return has_begun_ && !has_failed_ && departed_ < size_;
   }

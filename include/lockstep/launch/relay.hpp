@@ -53,9 +53,10 @@ class relay final : public uplink {
     if (kind == frame_kind::claims && !from.claim) {
       from.claim = seat_claim::read(body, size_);
       from.claim->ticket = id;
-      if (has_begun_ || std::ssize(members_) >= terms().world.local_size.value_or(size_)) {
-        send_claims();
-      }
+      const auto claimed = std::count_if(members_.begin(), members_.end(), [](const auto& each) {
+        return each.second.claim.has_value();
+      });
+      if (has_begun_ || claimed >= terms().world.local_size.value_or(size_)) send_claims();
       return;
     }
     if (kind == frame_kind::roll_call) return call_roll(id, body.number());
@@ -249,6 +250,14 @@ class relay final : public uplink {
       if (std::exchange(round.is_acknowledged, true)) continue;
       for (const line_id id : round.waiting) send(id, frame_kind::heartbeat);
     }
+  }
+
+  [[nodiscard]] bool is_idle() const override {
+    return !is_dialling() && std::all_of(members_.begin(), members_.end(), [](const auto& each) {
+      return each.second.is_claimed;
+    }) && std::all_of(rounds_.begin(), rounds_.end(), [](const auto& each) {
+      return each.second.is_acknowledged;
+    });
   }
 
   [[nodiscard]] bool is_needed() const override {

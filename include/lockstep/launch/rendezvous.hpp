@@ -241,7 +241,9 @@ class rendezvous {
   [[noreturn]] void give_up(const std::vector<int>& absent) const {
     const std::string reason =
         text(rank_list(absent), " of ", world_.size, " did not join within ", timeout_, " s; ",
-             last_refusal_.empty() ? "check that every rank started, with the same MASTER_PORT"
+             last_refusal_.empty() ? "check that every rank started, with the same MASTER_PORT; if "
+                                     "some are on other machines, MASTER_ADDR must be set, and "
+                                     "not to loopback"
                                    : "meanwhile, " + last_refusal_);
     tell_everyone({{}, reply_frame::verdict::timed_out, timeout_, rank_set(absent)}, reason);
     throw_timeout(call_, reason, "", absent, timeout_);

@@ -25,7 +25,7 @@ class node_list_parser {
         continue;
       }
       for (std::string& name : take_names(most_ranks - nodes.size())) {
-        if (!is_host_name(name)) refuse(text("holds ", detail::quoted(name), ", not a host name"));
+        if (!is_host_name(name)) refuse(text("holds ", quoted(name), ", not a host name"));
         nodes.push_back(std::move(name));
       }
     }

@@ -66,7 +66,8 @@ class switchboard {
   /// Serves until `request_stop`, and then lets what it has sent arrive.
   void run() noexcept {
     try {
-      while (!is_stopping_.load()) step(tick);
+      step(0);
+      while (!is_stopping_.load()) step(is_idle() ? idle_tick : tick);
       step(0);  // The owner's last frames.
       while (is_needed() && now() < stop_by_) step(tick);
       stop_listening();
@@ -154,12 +155,15 @@ class switchboard {
   virtual void on_stop() = 0;
   /// Whether the job is under way, and some rank that it serves has not left.
   [[nodiscard]] virtual bool is_needed() const = 0;
+  /// Whether the next tick has nothing urgent to do.
+  [[nodiscard]] virtual bool is_idle() const = 0;
   /// No descriptor is left for a caller.
   virtual void on_no_descriptor() = 0;
 
   static constexpr line_id listener_id = -2;
   static constexpr line_id alarm_id = -3;
   static constexpr double linger = 1;
+  static constexpr double idle_tick = 0.2;
 
   struct served_line : line {
     served_line(descriptor socket, std::int64_t job, bool remote)

@@ -32,6 +32,7 @@ class uplink : public switchboard {
 
  protected:
   [[nodiscard]] const meeting_terms& terms() const noexcept { return terms_; }
+  [[nodiscard]] bool is_dialling() const noexcept { return dials_ && stage_ == stage::apart; }
   [[nodiscard]] bool is_admitted() const noexcept { return stage_ == stage::admitted; }
   [[nodiscard]] const std::string& master_name() const noexcept { return master_name_; }
 
@@ -58,7 +59,7 @@ class uplink : public switchboard {
                                   : finder_.could_not_connect("no answer");
       part();
     }
-    if (stage_ != stage::apart || !dials_ || is_stopping() || !finder_.is_due()) return;
+    if (!is_dialling() || is_stopping() || !finder_.is_due()) return;
     if (descriptor socket = finder_.dial()) return call_master(std::move(socket));
     if (finder_.is_hopeless()) give_up("MASTER_PORT", finder_.cause());
   }

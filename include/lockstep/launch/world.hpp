@@ -25,8 +25,7 @@ inline std::int64_t local_job(const world_description& world) {
 
 /// Refuses a job that nothing would tell apart from the user's next one.
 inline void require_identity(const context& call, const world_description& world) {
-  if (world.master_port || is_set("LOCKSTEP_JOB") || world.launcher == launcher_kind::open_mpi ||
-      world.launcher == launcher_kind::mpich || world.launcher == launcher_kind::slurm) {
+  if (world.launcher != launcher_kind::variables || world.master_port || is_set("LOCKSTEP_JOB")) {
     return;
   }
   call.refuse_launch("MASTER_PORT",
@@ -34,24 +33,32 @@ inline void require_identity(const context& call, const world_description& world
                      "and no other job on this machine (that port is not opened)");
 }
 
-/// Throws `launch_error` if the launcher's ranks span machines.
-inline world_info read_world(const context& call) {
-  const world_description world = describe_world(call);
+/// For a world that is all on this machine.
+inline world_info local_world(const context& call, const world_description& world) {
   if (world.size == 1) return {};
-  const char* const size_name = variables_of(world.launcher).size;
-  if (world.local_size.value_or(world.size) != world.size) {
-    const char* const name = local_size_variable(world.launcher);
-    call.refuse_launch(
-        name, text(name, " puts ", *world.local_size, " here but ", size_name, " is ", world.size,
-                   "; shared memory joins one machine only, so run every rank on one"));
-  }
   if (world.size > most_local_ranks) {
-    call.refuse_launch(size_name,
-                       text(size_name, " is ", world.size, "; one machine can hold at most ",
-                            most_local_ranks, " ranks"));
+    const char* const name = variables_of(world.launcher).size;
+    call.refuse_launch(name, text(*name == '\0' ? "the size" : name, " is ", world.size,
+                                  "; one machine can hold at most ", most_local_ranks, " ranks"));
   }
   require_identity(call, world);
   return {world.rank, world.size, world.master_port.value_or(0), local_job(world)};
+}
+
+inline void require_consistent(const context& call, const world_description& world) {
+  const auto require = [&](const char* field, int value, int low, int high) {
+    if (value >= low && value <= high) return;
+    call.refuse(text("world.", field), text(value), text("give ", low, " to ", high));
+  };
+  require("launcher", static_cast<int>(world.launcher), 0, std::ssize(launchers) - 1);
+  require("size", world.size, 1, most_ranks);
+  require("rank", world.rank, 0, world.size - 1);
+  require("local_size", world.local_size.value_or(1), 1, world.size);
+  require("master_port", world.master_port.value_or(0), 0, 65535);
+  if (!world.master_address.empty() && !is_host_name(world.master_address)) {
+    call.refuse("world.master_address", quoted(world.master_address),
+                "give one host name or IP address, without a port");
+  }
 }
 
 }  // namespace lockstep::detail

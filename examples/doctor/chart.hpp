@@ -1,0 +1,74 @@
+// What one rank can find out about its own place, in a form that an all-gather can carry.
+#pragma once
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <lockstep/lockstep.hpp>
+#include <string>
+#include <string_view>
+
+namespace ls = lockstep;
+
+template <std::size_t Size>
+struct field {
+  char characters[Size] = {};
+
+  void set(std::string_view words) { characters[words.copy(characters, Size - 1)] = '\0'; }
+  [[nodiscard]] std::string get() const { return characters; }
+};
+
+struct chart {
+  field<128> host;
+  field<96> gpu;         ///< Empty if it has none.
+  field<320> gpu_fault;  ///< Why it should have one and does not.
+  int local_rank = -1;
+  int local_size = -1;
+  bool gpu_is_certain = true;  ///< Whether `gpu` means the same to the host's other ranks.
+  std::int64_t shared_memory_mib = 0;
+};
+
+/// The GPUs that the driver offers this process, counted without CUDA.
+inline int count_gpu_files() {
+  int count = 0;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/dev", ignored)) {
+    const std::string name = entry.path().filename();
+    const bool is_gpu = name.size() > 6 && name.starts_with("nvidia") &&
+                        name.find_first_not_of("0123456789", 6) == std::string::npos;
+    count += is_gpu ? 1 : 0;
+  }
+  return count;
+}
+
+inline void examine_gpu(const ls::world_description& world, chart& mine) {
+  const char* const list = std::getenv("CUDA_VISIBLE_DEVICES");
+  const int files = count_gpu_files();
+  if (list == nullptr ? files == 0 : *list == '\0') return;
+  try {
+    const ls::gpu_choice gpu =
+        ls::choose_gpu(world, {.device_count = files > 0 ? std::optional(files) : std::nullopt});
+    mine.gpu.set(gpu.id);
+    // Slurm can confine each task to its own GPU, which each then knows as 0.
+    mine.gpu_is_certain = world.launcher != ls::launcher_kind::slurm || gpu.id != "0";
+  } catch (const ls::launch_error& fault) {
+    mine.gpu_fault.set(fault.what());
+  }
+}
+
+inline chart examine(const ls::world_description& world) {
+  chart mine;
+  ::gethostname(mine.host.characters, sizeof mine.host.characters - 1);
+  mine.local_rank = world.local_rank.value_or(-1);
+  mine.local_size = world.local_size.value_or(-1);
+  struct statvfs room = {};
+  if (::statvfs("/dev/shm", &room) == 0) {
+    mine.shared_memory_mib = static_cast<std::int64_t>(room.f_bavail * room.f_frsize >> 20);
+  }
+  examine_gpu(world, mine);
+  return mine;
+}

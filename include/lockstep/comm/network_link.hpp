@@ -1,0 +1,132 @@
+// One rank's control link, shared between its groups and its threads.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+
+#include "lockstep/comm/transport.hpp"
+#include "lockstep/launch/control_link.hpp"
+
+namespace lockstep::detail {
+
+class network_link final : public job_link {
+ public:
+  /// At its end, a rank that carries others' link waits up to `patience` seconds for them.
+  network_link(place_on_link place, int rank, int size, double patience)
+      : end_(std::move(place), rank, size) {
+    end_.set_patience(patience);
+  }
+
+  [[nodiscard]] int rank() const noexcept { return end_.rank(); }
+  [[nodiscard]] int size() const noexcept { return end_.size(); }
+  [[nodiscard]] int machines() const noexcept { return end_.machines(); }
+
+  [[nodiscard]] bool is_here(int job_rank) const noexcept {
+    return std::binary_search(end_.neighbours().begin(), end_.neighbours().end(), job_rank);
+  }
+
+  void report(const failure_notice& notice) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    if (has_notice_.load(std::memory_order_relaxed)) return;
+    keep(notice);
+    try {
+      end_.report(to_wire(notice));
+    } catch (...) {  // Out of memory. The others will learn of it when this rank leaves.
+      return;
+    }
+  }
+
+  /// Acquires the notice, which is written once.
+  [[nodiscard]] const failure_notice* first_report() const noexcept override {
+    return has_notice_.load(std::memory_order_acquire) ? &notice_ : nullptr;
+  }
+
+  void poll() override {
+    use([&](control_link& end) {
+      if (!has_listener_) end.listen();
+    });
+  }
+
+  /// Calls `work(link)` with the other threads kept out.
+  template <class Work>
+  void use(const Work& work) {
+    const std::scoped_lock lock(mutex_);
+    work(end_);
+    adopt_failure();
+  }
+
+  /// Listens until `is_done(link)`, or the time `until`. One thread reads for all that wait.
+  template <class IsDone>
+  void await(double until, const IsDone& is_done) {
+    std::unique_lock lock(mutex_);
+    for (bool first = true; !is_done(end_) && (first || now() < until); first = false) {
+      const double nap = nap_until(until);
+      if (has_listener_ || end_.has_ended()) {
+        heard_.wait_for(lock, std::chrono::duration<double>(nap));
+        continue;
+      }
+      const bool sending = end_.is_sending();
+      has_listener_ = true;
+      lock.unlock();
+      end_.await_traffic(sending, nap);
+      lock.lock();
+      has_listener_ = false;
+      heard_.notify_all();
+      end_.listen();
+      adopt_failure();
+    }
+  }
+
+  void leave_group(std::int64_t group) noexcept {
+    try {
+      use([&](control_link& end) { end.leave_group(group); });
+    } catch (...) {  // Out of memory. The others will learn of it at their deadline.
+      return;
+    }
+  }
+
+ private:
+  using cause = failure_notice::cause;
+
+  static link_failure to_wire(const failure_notice& notice) {
+    link_failure failure{notice.kind == cause::timeout    ? link_failure::timeout
+                         : notice.kind == cause::mismatch ? link_failure::mismatch
+                                                          : notice.culprit,
+                         std::string(notice.words.view()),
+                         {},
+                         notice.seconds,
+                         {notice.position.channel, notice.position.sequence}};
+    for (const auto& [begin, end] : notice.missing) {
+      for (int rank = begin; rank < end; ++rank) failure.missing.push_back(rank);
+    }
+    return failure;
+  }
+
+  void adopt_failure() noexcept {
+    if (!end_.failure() || has_notice_.load(std::memory_order_relaxed)) return;
+    const auto& [culprit, reason, missing, seconds, call] = *end_.failure();
+    keep(culprit == link_failure::timeout ? failure_notice::of_timeout(missing, seconds, reason)
+         : culprit == link_failure::mismatch
+             ? failure_notice::of_mismatch({call.channel, call.number}, reason)
+             : failure_notice::of_rank(culprit, reason));
+  }
+
+  void keep(const failure_notice& notice) noexcept {
+    notice_ = notice;
+    has_notice_.store(true, std::memory_order_release);
+  }
+
+  std::mutex mutex_;  // For all that follows. Readers of the notice need only the flag.
+  std::condition_variable heard_;
+  control_link end_;
+  bool has_listener_ = false;
+  failure_notice notice_ = {};
+  std::atomic<bool> has_notice_ = false;
+};
+
+}  // namespace lockstep::detail

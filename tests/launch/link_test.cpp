@@ -1,0 +1,173 @@
+// Calls and faults between machines, which are forked processes on loopback, two to a machine.
+#include <sys/wait.h>
+
+#include <csignal>
+#include <lockstep/comm/split.hpp>
+#include <lockstep/reduce/async.hpp>
+#include <lockstep/reduce/coalesced.hpp>
+#include <lockstep/reduce/collectives.hpp>
+#include <thread>
+
+#include "launch/loopback_job.hpp"
+
+using namespace ls::detail;
+
+namespace {
+
+void sleep_for(double seconds) {
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
+
+int64_t sum_of(ls::communicator& comm, int64_t mine) {
+  ls::cpu_executor exec;
+  auto total = flat_of<int64_t>({static_cast<double>(mine)});
+  ls::all_reduce(exec, comm, total);
+  return total(0);
+}
+
+/// Runs four ranks, of which `victim` is a plain child that sends itself `signal` after a barrier.
+/// `check` gets what each of the others throws in the next one.
+template <class Error>
+void lose_rank(const loopback_job& job, int victim, int signal, double timeout,
+               const std::function<void(const Error&)>& check) {
+  int lifeline[2];
+  REQUIRE(::pipe(lifeline) == 0);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::close(lifeline[1]);
+    if (victim % 2 == 1) sleep_for(0.1);  // So that the even ranks most likely run the relays.
+    ls::communicator comm = ls::connect_as(job.world(victim, 4), test_options());
+    ls::barrier(comm);
+    // Like a data loader's worker, it keeps the rank's sockets open until the test ends.
+    char nothing = 0;
+    if (victim == 3 && ::fork() == 0) ::_exit(static_cast<int>(::read(lifeline[0], &nothing, 1)));
+    std::raise(signal);
+    ::_exit(1);
+  }
+  const descriptor ends[] = {descriptor(lifeline[0]), descriptor(lifeline[1])};
+  CHECK_NOTHROW(over_processes::run(3, [&](ls::communicator& script) {
+    const int rank = script.rank() + (script.rank() >= victim ? 1 : 0);
+    if (rank % 2 == 1) sleep_for(0.1);
+    ls::communicator comm = ls::connect_as(job.world(rank, 4), {.timeout = timeout});
+    ls::barrier(comm);
+    check(thrown_by<Error>([&] { ls::barrier(comm); }));
+  }));
+  ::kill(child, SIGKILL);
+  ::waitpid(child, nullptr, 0);
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(loopback_job, "host operands of any size cross the link") {
+  CHECK_NOTHROW(run(5, [](ls::communicator& comm, auto&) {
+    EXPECT(comm.transport_name() == "the control link between 3 machines");
+    ls::cpu_executor exec({.threads = 1});
+    for (const int64_t count : {0, 1, 1000, 100'003}) {
+      flat<int64_t> values(count);
+      for (int64_t i = 0; i < count; ++i) values(i) = i * comm.rank();
+      ls::all_reduce(exec, comm, values);
+      for (int64_t i = 0; i < count; ++i) EXPECT(values(i) == i * 10);
+      if (comm.rank() != 3) std::fill(values.begin(), values.end(), 0);
+      ls::broadcast(exec, comm, values, {.root = 3});
+      for (int64_t i = 0; i < count; ++i) EXPECT(values(i) == i * 10);
+    }
+    flat<float> all(5);
+    const auto mine = flat_of({comm.rank() % 2 + 1.0});
+    ls::all_gather(exec, comm, mine, {.out = all});
+    EXPECT(values_of(all) == numbers{1, 2, 1, 2, 1});
+  }));
+}
+
+TEST_CASE_FIXTURE(loopback_job, "groups and messages go on after the ranks that carry them end") {
+  CHECK_NOTHROW(run(6, [](ls::communicator& comm, auto&) {
+    ls::communicator part = ls::split(comm, {.color = comm.rank() % 2, .key = -comm.rank()});
+    ls::cpu_executor exec;
+    auto ones = flat_of({1});
+    const ls::pending world_sum = ls::all_reduce_async(exec, comm, ones);
+    EXPECT(sum_of(part, comm.rank()) == (comm.rank() % 2 == 0 ? 6 : 9));
+    world_sum.wait();
+    EXPECT(ones(0) == 6);
+    if (comm.rank() % 2 == 0) return;
+    sleep_for(0.2);
+    EXPECT(sum_of(part, 1) == 3);
+    flat<float> message(100'000);
+    message(99'999) = static_cast<float>(comm.rank());
+    if (comm.rank() == 5) ls::send(exec, comm, message, {.to = 3});
+    if (comm.rank() == 3) ls::receive(exec, comm, message, {.from = 5});
+    EXPECT(message(99'999) == (comm.rank() == 1 ? 1 : 5));
+  }));
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a mismatch shows every rank's call, even while one is missing") {
+  for (const int missing : {-1, 1}) {
+    CHECK_NOTHROW(run(4, [&](ls::communicator& comm, ls::communicator& script) {
+      ls::barrier(comm);
+      if (comm.rank() == missing) ls::barrier(script);
+      const auto mismatch = thrown_by<ls::collective_mismatch>(
+          [&] { comm.rank() == 3 ? ls::barrier(comm) : static_cast<void>(sum_of(comm, 1)); });
+      if (comm.rank() != missing) ls::barrier(script);
+      EXPECT(mismatch.sequence == 2);
+      EXPECT_SAYS(mismatch, "rank 3: barrier at link_test.cpp", ": all_reduce(int64 [1], sum) at");
+    }));
+  }
+}
+
+TEST_CASE_FIXTURE(loopback_job, "lists that differ name the first tensor that does") {
+  CHECK_NOTHROW(run(3, [](ls::communicator& comm, auto&) {
+    ls::cpu_executor exec;
+    flat<float> first(30'000);
+    flat<float> second(comm.rank() == 2 ? 3 : 4);
+    const std::vector<ls::any_view> list{first, second};
+    EXPECT_SAYS(
+        thrown_by<ls::collective_mismatch>([&] { ls::all_reduce_coalesced(exec, comm, list); }),
+        "tensors[1]", "rank 2: f32 [3]");
+  }));
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a reason reaches every machine") {
+  for (const int culprit : {0, 1, 2, 3}) {
+    CHECK_NOTHROW(run(4, [&](ls::communicator& comm, auto&) {
+      if (comm.rank() == culprit) return comm.abort("out of prompts");
+      const auto failure = thrown_by<ls::peer_failure>([&] { ls::barrier(comm); });
+      EXPECT(failure.rank == culprit && failure.reason == "out of prompts");
+    }));
+  }
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a rank that returns early, or leaves a group, is named") {
+  for (const int culprit : {0, 1, 2, 3}) {
+    CHECK_NOTHROW(run(4, [&](ls::communicator& comm, ls::communicator& script) {
+      ls::communicator same = ls::split(comm, {.color = 0});
+      if (comm.rank() == culprit) {
+        same.leave();
+      } else {
+        const auto failure = thrown_by<ls::peer_failure>([&] { ls::barrier(same); });
+        EXPECT(failure.rank == culprit);
+        EXPECT_SAYS(failure, "left its communicator");
+      }
+      ls::barrier(script);
+    }));
+    CHECK_NOTHROW(run(4, [&](ls::communicator& comm, auto&) {
+      if (comm.rank() == culprit) return;
+      EXPECT(thrown_by<ls::peer_failure>([&] { ls::barrier(comm); }).rank == culprit);
+    }));
+  }
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a death is named, whether or not the rank carried a link") {
+  for (const int victim : {0, 1, 2, 3}) {
+    lose_rank<ls::peer_failure>(*this, victim, SIGKILL, 120, [&](const auto& failure) {
+      EXPECT(failure.rank == victim);
+      EXPECT_SAYS(failure, "its process ended");
+    });
+  }
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a stopped rank is slow and not dead, and named at the deadline") {
+  for (const int victim : {0, 2}) {
+    lose_rank<ls::timeout_error>(*this, victim, SIGSTOP, 2, [&](const auto& late) {
+      EXPECT(std::count(late.missing.begin(), late.missing.end(), victim) == 1);
+      for (const int rank : late.missing) EXPECT(rank / 2 == victim / 2);
+    });
+  }
+}
