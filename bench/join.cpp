@@ -40,6 +40,7 @@ timing be_rank(int rank, int size, int per_machine) {
                                           .node_rank = rank / per_machine,
                                           .master_address = "127.0.0.1"});
   const double joined_at = seconds_on(CLOCK_MONOTONIC);
+  ::usleep(500'000);  // Its calls would take the cores from those that are still joining.
   ls::barrier(comm);
   const double began = seconds_on(CLOCK_MONOTONIC);
   const double spent = background_seconds();
