@@ -92,11 +92,16 @@ struct verdict {
       0;  ///< From the fault, or the last rank's coming to it, to the last error.
 };
 
-inline verdict play(const scenario& plan) {
+/// Starts ranks as `launch` does, on whatever transport.
+using starter = std::function<std::vector<child_process>(
+    int ranks, const ls::detail::rank_function&, const ls::communicator_options&)>;
+
+inline verdict play(const scenario& plan, const starter& launcher = {}) {
   const shared_array<rank_log> logs(plan.ranks);
   const auto body = [&](ls::communicator& comm) { perform(plan, comm, logs[comm.rank()]); };
   if (plan.way == start::launched) {
-    auto children = launch(new_job_name(), plan.ranks, body, plan.options());
+    auto children = launcher ? launcher(plan.ranks, body, plan.options())
+                             : launch(new_job_name(), plan.ranks, body, plan.options());
     for (int rank = 0; rank < plan.ranks; ++rank) {
       if (rank != plan.victim() || plan.kind != fault::stop)
         children[static_cast<std::size_t>(rank)].succeeds();

@@ -185,6 +185,7 @@ inline std::vector<std::string> frame_seeds() {
   const body_writer letter = body_writer().add(2).add(0).add(0).add(1).add("text");
   const std::string ending =
       said(0, frame_kind::letter, letter) +
+      said(0, frame_kind::note, body_writer().add(1).add("held up")) +
       said(0, frame_kind::departure,
            inner::departure{inner::departure::manner::died, {1}}.written()) +
       said(1, frame_kind::failure, inner::link_failure{-1, "late", {0, 3}, 2}.written());

@@ -4,10 +4,10 @@
 #include <csignal>
 #include <lockstep/comm/split.hpp>
 #include <lockstep/reduce/async.hpp>
-#include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <thread>
 
+#include "comm/jobs.hpp"
 #include "launch/loopback_job.hpp"
 
 using namespace ls::detail;
@@ -58,24 +58,33 @@ void lose_rank(const loopback_job& job, int victim, int signal, double timeout,
 
 }  // namespace
 
-TEST_CASE_FIXTURE(loopback_job, "host operands of any size cross the link") {
-  CHECK_NOTHROW(run(5, [](ls::communicator& comm, auto&) {
-    EXPECT(comm.transport_name() == "the control link between 3 machines");
-    ls::cpu_executor exec({.threads = 1});
-    for (const int64_t count : {0, 1, 1000, 100'003}) {
-      flat<int64_t> values(count);
-      for (int64_t i = 0; i < count; ++i) values(i) = i * comm.rank();
-      ls::all_reduce(exec, comm, values);
-      for (int64_t i = 0; i < count; ++i) EXPECT(values(i) == i * 10);
-      if (comm.rank() != 3) std::fill(values.begin(), values.end(), 0);
-      ls::broadcast(exec, comm, values, {.root = 3});
-      for (int64_t i = 0; i < count; ++i) EXPECT(values(i) == i * 10);
+TEST_CASE_FIXTURE(loopback_job, "the conformance suite passes between machines") {
+  for (const named_check& check : cpu_checks()) {
+    INFO(std::string(check.name));
+    const auto body = [&](ls::communicator& comm, ls::communicator& /*script*/) {
+      EXPECT(comm.transport_name() == "the control link between 3 machines");
+      check.run(comm);
+    };
+    CHECK_NOTHROW(run(5, body, check.options));
+  }
+}
+
+// A stopped rank stops those whose link it carries too, so it has a test of its own below.
+TEST_CASE_FIXTURE(loopback_job, "the fault matrix passes between machines") {
+  const starter on_machines = [&](int ranks, const rank_function& body, const auto& options) {
+    std::vector<child_process> children;
+    children.reserve(to_size(ranks));
+    for (int rank = 0; rank < ranks; ++rank) {
+      children.emplace_back([&] { run_rank(ls::connect_as(world(rank, ranks), options), body); });
     }
-    flat<float> all(5);
-    const auto mine = flat_of({comm.rank() % 2 + 1.0});
-    ls::all_gather(exec, comm, mine, {.out = all});
-    EXPECT(values_of(all) == numbers{1, 2, 1, 2, 1});
-  }));
+    return children;
+  };
+  for (const int ranks : {3, 8}) {
+    for (int kind = 0; kind < static_cast<int>(fault::stop); ++kind) {
+      const scenario plan{100 * ranks + kind, start::launched, ranks, static_cast<fault>(kind)};
+      CHECK(play(plan, on_machines).complaints == std::string());
+    }
+  }
 }
 
 TEST_CASE_FIXTURE(loopback_job, "groups and messages go on after the ranks that carry them end") {
@@ -95,32 +104,6 @@ TEST_CASE_FIXTURE(loopback_job, "groups and messages go on after the ranks that 
     if (comm.rank() == 5) ls::send(exec, comm, message, {.to = 3});
     if (comm.rank() == 3) ls::receive(exec, comm, message, {.from = 5});
     EXPECT(message(99'999) == (comm.rank() == 1 ? 1 : 5));
-  }));
-}
-
-TEST_CASE_FIXTURE(loopback_job, "a mismatch shows every rank's call, even while one is missing") {
-  for (const int missing : {-1, 1}) {
-    CHECK_NOTHROW(run(4, [&](ls::communicator& comm, ls::communicator& script) {
-      ls::barrier(comm);
-      if (comm.rank() == missing) ls::barrier(script);
-      const auto mismatch = thrown_by<ls::collective_mismatch>(
-          [&] { comm.rank() == 3 ? ls::barrier(comm) : static_cast<void>(sum_of(comm, 1)); });
-      if (comm.rank() != missing) ls::barrier(script);
-      EXPECT(mismatch.sequence == 2);
-      EXPECT_SAYS(mismatch, "rank 3: barrier at link_test.cpp", ": all_reduce(int64 [1], sum) at");
-    }));
-  }
-}
-
-TEST_CASE_FIXTURE(loopback_job, "lists that differ name the first tensor that does") {
-  CHECK_NOTHROW(run(3, [](ls::communicator& comm, auto&) {
-    ls::cpu_executor exec;
-    flat<float> first(30'000);
-    flat<float> second(comm.rank() == 2 ? 3 : 4);
-    const std::vector<ls::any_view> list{first, second};
-    EXPECT_SAYS(
-        thrown_by<ls::collective_mismatch>([&] { ls::all_reduce_coalesced(exec, comm, list); }),
-        "tensors[1]", "rank 2: f32 [3]");
   }));
 }
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -61,8 +60,7 @@ class link_rounds final : public round_transport {
     const int here = !pair ? members_here_ : link_->is_here(in_job(partner)) ? 2 : 1;
     link_->use([&](control_link& end) {
       for (const auto& [peer, bytes] : letters_out_) end.send_letter(in_job(peer), key_, bytes);
-      end.post(key_, pair ? 2 : size(), here, {reinterpret_cast<const char*>(&mine), sizeof mine},
-               payload_);
+      end.post(key_, pair ? 2 : size(), here, bytes_of_record(mine), payload_);
     });
     letters_out_.clear();
     payload_.clear();
@@ -107,7 +105,8 @@ class link_rounds final : public round_transport {
   [[nodiscard]] std::optional<signature> last_call(int peer) override {
     for (const sayings* const said : {&news_.posts.calls, &earlier_calls_}) {
       for (const auto& [call, ranks] : *said) {
-        if (std::binary_search(ranks.begin(), ranks.end(), in_job(peer))) return decode(call);
+        if (std::binary_search(ranks.begin(), ranks.end(), in_job(peer)))
+          return record_from<signature>(call);
       }
     }
     return std::nullopt;
@@ -123,13 +122,6 @@ class link_rounds final : public round_transport {
     static_assert(most_ranks * (sizeof(signature) + 32) <= 3 * room);
     const std::int64_t to_all = std::min(most, room / ranks / 64 * 64);
     return {to_all, std::max<std::int64_t>(64, to_all / ranks / 64 * 64), most};
-  }
-
-  static std::optional<signature> decode(std::string_view bytes) noexcept {
-    if (bytes.size() != sizeof(signature)) return std::nullopt;
-    signature call;
-    std::memcpy(&call, bytes.data(), sizeof call);
-    return call;
   }
 
   [[nodiscard]] int in_job(int peer) const noexcept { return members_[to_size(peer)]; }
@@ -152,7 +144,7 @@ class link_rounds final : public round_transport {
     if (news_.is_complete) letters_in_ = end.take_letters(key_);
     seen_.complete = news_.is_complete;
     for (const auto& [bytes, ranks] : news_.posts.calls) {
-      const std::optional<signature> call = decode(bytes);
+      const std::optional<signature> call = record_from<signature>(bytes);
       seen_.dissent = seen_.dissent || !call || call->whole_digest != digest_;
     }
     if (seen_.complete && partner_ == everyone) earlier_calls_ = news_.posts.calls;
@@ -180,7 +172,7 @@ class link_rounds final : public round_transport {
       if (news.how == manner::left_group && news.group != group_) continue;
       for (const int peer : in_group(news.ranks)) {
         if (peer == rank() || (partner_ != everyone && peer != partner_)) continue;
-        if (news.how == manner::cut_off) return end.report({in_job(peer), news.reason});
+        if (news.how == manner::cut_off) return end.report({news.carrier, news.reason});
         is_awaited[to_size(peer)] = true;
         states[to_size(peer)] = news.how == manner::died ? presence::dead : presence::left;
         return;

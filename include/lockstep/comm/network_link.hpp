@@ -6,13 +6,32 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <cstring>
 #include <mutex>
+#include <optional>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lockstep/comm/transport.hpp"
 #include "lockstep/launch/control_link.hpp"
 
 namespace lockstep::detail {
+
+// The ranks have the same version of the link, and so the same layout of these records.
+
+template <class Record>
+std::string_view bytes_of_record(const Record& record) noexcept {
+  return {reinterpret_cast<const char*>(&record), sizeof record};
+}
+
+template <class Record>
+std::optional<Record> record_from(std::string_view bytes) noexcept {
+  if (bytes.size() != sizeof(Record)) return std::nullopt;
+  Record record;
+  std::memcpy(&record, bytes.data(), sizeof record);
+  return record;
+}
 
 class network_link final : public job_link {
  public:
@@ -50,6 +69,22 @@ class network_link final : public job_link {
     use([&](control_link& end) {
       if (!has_listener_) end.listen();
     });
+  }
+
+  void post(const wait_note* note) override {
+    if (size() > most_ranks_with_notes) return;
+    use([&](control_link& end) { end.post_note(note == nullptr ? "" : bytes_of_record(*note)); });
+  }
+
+  [[nodiscard]] std::vector<wait_note> notes() override {
+    std::vector<wait_note> posted;
+    use([&](const control_link& end) {
+      for (const auto& [author, bytes] : end.notes()) {
+        const std::optional<wait_note> note = record_from<wait_note>(bytes);
+        if (note && note->rank == author) posted.push_back(*note);
+      }
+    });
+    return posted;
   }
 
   /// Calls `work(link)` with the other threads kept out.
@@ -91,6 +126,9 @@ class network_link final : public job_link {
   }
 
  private:
+  /// Every note goes to every rank, which a large job could not afford.
+  static constexpr int most_ranks_with_notes = 64;
+
   using cause = failure_notice::cause;
 
   static link_failure to_wire(const failure_notice& notice) {

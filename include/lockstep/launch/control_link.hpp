@@ -110,6 +110,14 @@ class control_link {
     return letters.empty() ? std::map<int, std::string>() : std::move(letters.mapped());
   }
 
+  /// Shows all ranks what holds this one up. An empty note withdraws the last.
+  void post_note(std::string_view contents) {
+    relay_line().send(frame_kind::note, body_writer().add(rank_).add(contents));
+  }
+
+  /// By rank.
+  [[nodiscard]] const std::map<int, std::string>& notes() const noexcept { return notes_; }
+
   /// Fails the job, unless it has failed already.
   void report(const link_failure& failure) {
     if (failure_) return;
@@ -133,9 +141,9 @@ class control_link {
       got = relay_line().read();
       if (got == line::reading::some) take_frames();
       if (got != line::reading::end) continue;
-      note({manner::ended_link,
-            {speaker()},
-            text(rank_died, ", and it carried this machine's control link")});
+      record({manner::ended_link,
+              {speaker()},
+              text(rank_died, ", and it carried this machine's control link")});
     }
   }
 
@@ -149,7 +157,7 @@ class control_link {
            std::find(groups_.begin(), groups_.end(), news.group) != groups_.end();
   }
 
-  void note(departure news) {
+  void record(departure news) {
     if (has_ended_ || !concerns_us(news)) return;
     has_ended_ = news.how == manner::ended_link;
     departures_.push_back(std::move(news));
@@ -162,7 +170,7 @@ class control_link {
         take(next->kind, body);
       }
     } catch (const bad_frame& guilt) {
-      note({manner::ended_link, {speaker()}, text("its control link ", guilt.what())});
+      record({manner::ended_link, {speaker()}, text("its control link ", guilt.what())});
     }
   }
 
@@ -178,8 +186,11 @@ class control_link {
       const int sender = body.between(0, size_ - 1);
       const round_key key = round_key::read(body);
       letters_[key][sender] = body.bytes();
+    } else if (kind == frame_kind::note) {
+      const int author = body.between(0, size_ - 1);
+      if ((notes_[author] = body.bytes()).empty()) notes_.erase(author);
     } else if (kind == frame_kind::departure) {
-      while (!body.at_end()) note(departure::read(body, size_));
+      while (!body.at_end()) record(departure::read(body, size_));
     } else if (kind == frame_kind::failure) {
       if (!failure_) failure_ = link_failure::read(body, size_);
     } else if (kind != frame_kind::heartbeat && kind != frame_kind::absentees) {
@@ -193,6 +204,7 @@ class control_link {
   std::vector<std::int64_t> groups_ = {0};
   std::map<round_key, round_news> rounds_;
   std::map<round_key, std::map<int, std::string>> letters_;
+  std::map<int, std::string> notes_;
   std::vector<departure> departures_;
   std::optional<link_failure> failure_;
   bool has_ended_ = false;

@@ -18,7 +18,7 @@
 namespace lockstep::detail {
 
 inline constexpr std::string_view frame_magic = "lockstep";
-/// Raise it whenever a frame changes.
+/// Raise it whenever a frame changes, or the layout of a `signature` or a `wait_note`.
 inline constexpr std::uint64_t link_version = 1;
 inline constexpr std::size_t frame_header_bytes = 24;
 /// The longest body from a peer that has not yet proved the token, and from one that has.
@@ -43,6 +43,7 @@ enum class frame_kind : std::uint16_t {
   result,     ///< Down: a whole round.
   partial,    ///< Down: the calls so far of a round that takes long, and who seems to be stopped.
   letter,     ///< From rank to rank: the receiver, the sender, a round and the contents.
+  note,       ///< From a rank to all: its number, and what holds it up or nothing.
   departure,  ///< Both ways: `departure`s.
   failure,    ///< Both ways: a `link_failure`.
 };

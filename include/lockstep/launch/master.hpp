@@ -63,6 +63,7 @@ class master final : public gate {
       case frame_kind::post: return post(id, round_part::read(body, size_));
       case frame_kind::letter:
         return send(seat_of(body.between(0, size_ - 1)).machine, kind, whole);
+      case frame_kind::note: return announce(kind, whole);
       case frame_kind::departure: return depart(departure::read(body, size_));
       case frame_kind::failure: return fail(link_failure::read(body, size_));
       default: reject_frame("a frame out of turn");
@@ -255,9 +256,9 @@ class master final : public gate {
     std::vector<int> ranks = std::move(machines_.at(id).ranks);
     machines_.erase(id);
     if (ranks.empty()) return;
-    depart({manner::cut_off, {ranks.front()}, reason});  // First, so that it is the one blamed.
+    const int speaker = ranks.front();
     std::sort(ranks.begin(), ranks.end());
-    depart({manner::cut_off, ranks, reason});
+    depart({manner::cut_off, ranks, reason, 0, speaker});
   }
 
   void on_tick() override {

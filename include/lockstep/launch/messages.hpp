@@ -56,13 +56,14 @@ struct departure {
   std::vector<int> ranks = {};
   std::string reason = {};
   std::int64_t group = 0;  ///< For `left_group`.
+  int carrier = 0;         ///< For `cut_off`: the rank that carried their link.
 
   [[nodiscard]] body_writer written(body_writer out = {}) const {
-    return std::move(out.add(static_cast<int>(how)).add(ranks).add(reason).add(group));
+    return std::move(out.add(static_cast<int>(how)).add(ranks).add(reason).add(group).add(carrier));
   }
   static departure read(body_reader& in, int size) {
     departure news{static_cast<manner>(in.between(0, static_cast<int>(manner::ended_link))),
-                   in.ranks(size), in.message(), in.number()};
+                   in.ranks(size), in.message(), in.number(), in.between(0, size - 1)};
     if (news.ranks.empty()) reject_frame("a departure of nobody");
     return news;
   }

@@ -64,6 +64,7 @@ class relay final : public uplink {
     switch (kind) {
       case frame_kind::post: return post(id, body);
       case frame_kind::letter: return deliver(body.between(0, size_ - 1), whole, true);
+      case frame_kind::note: return send_up(kind, whole);
       case frame_kind::departure: return depart(id, departure::read(body, size_));
       case frame_kind::failure:
         static_cast<void>(link_failure::read(body, size_));
@@ -83,6 +84,7 @@ class relay final : public uplink {
       case frame_kind::result: return complete(round_key::read(body), whole);
       case frame_kind::partial: return show(body, whole);
       case frame_kind::letter: return deliver(body.between(0, size_ - 1), whole, false);
+      case frame_kind::note:
       case frame_kind::departure: return tell(true, kind, whole);
       case frame_kind::failure: return fail(whole);
       default: reject_frame("a frame out of turn");
@@ -267,14 +269,13 @@ class relay final : public uplink {
   }
 
   void on_stop() override {
-    departure news{manner::cut_off};
+    departure news{.how = manner::cut_off, .carrier = speaker_rank_};
     for (const auto& [id, each] : members_) {
       if (each.is_seated) news.ranks.push_back(each.claim->rank);
     }
     if (news.ranks.empty()) return;
     std::sort(news.ranks.begin(), news.ranks.end());
-    news.reason =
-        text("rank ", speaker_rank_, " finished, and it carried ", terms().host, "'s control link");
+    news.reason = text("it finished, and it carried ", terms().host, "'s control link");
     send_up(frame_kind::departure, news.written());
     tell(true, frame_kind::departure,
          departure{manner::ended_link, {speaker_rank_}, news.reason}.written());

@@ -192,7 +192,7 @@ LOCAL = Communicator(None)
 
 @naming_bad_scalars
 def connect(*, timeout: float | None = None, warn_after: float = 30) -> Communicator:
-    """Joins the ranks that torchrun started on this machine. Without a launcher, there is one rank.
+    """Joins the ranks that a launcher such as torchrun started. Without one, there is one rank.
 
     The ranks meet in shared memory, so it opens no port and needs no `torch.distributed`. A wait
     gives a `WaitWarning` after `warn_after` seconds, and raises `PeerTimeout` after `timeout`, by
