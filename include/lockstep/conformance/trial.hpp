@@ -59,7 +59,7 @@ struct trial {
 
   static trial random(std::int64_t seed, int ranks, std::int64_t widest) {
     return {static_cast<call_kind>(draw(std::ssize(call_names), seed, 1)),
-            static_cast<dtype>(draw(std::ssize(dtype_table), seed, 2)),
+            static_cast<dtype>(draw(std::ssize(dtype_names), seed, 2)),
             static_cast<op>(draw(static_cast<int>(op::logical_or) + 1, seed, 3)),
             static_cast<int>(draw(ranks, seed, 4)),
             draw(2, seed, 5) == 0,
