@@ -9,7 +9,7 @@ add_subdirectory(examples)
 # Each header compiles alone, under the project's warnings.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
      ${PROJECT_SOURCE_DIR}/include/*.hpp)
-list(FILTER headers EXCLUDE REGEX "/mpi[./]")
+list(FILTER headers EXCLUDE REGEX "/mpi[./]|/conformance/")  # Their opt-in headers are built elsewhere.
 add_library(headers_alone OBJECT)
 target_link_libraries(headers_alone PRIVATE lockstep_program)
 target_compile_options(headers_alone PRIVATE -Werror)

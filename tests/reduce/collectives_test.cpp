@@ -234,7 +234,7 @@ TEST_CASE("more than 2^31 elements" *
     constexpr int64_t count = (int64_t{1} << 31) + 1003;
     const int other = 1 - comm.rank();
     flat<std::uint8_t> values(count);
-    const auto holds = [&](int body, int last) {
+    const auto holds = [&](std::uint8_t body, std::uint8_t last) {
       return values(count - 1) == last &&
              std::count(values.begin(), values.end() - 1, body) == count - 1;
     };

@@ -67,8 +67,9 @@ LOCKSTEP_COLD std::string lines_by_rank(const std::vector<int>& ranks, const std
   std::sort(sets.begin(), sets.end());
   const std::size_t omitted = sets.size() - std::min(sets.size(), most_described);
   if (omitted > 0) {
-    std::stable_sort(sets.begin(), sets.end(),
-                     [](const auto& a, const auto& b) { return a.size() < b.size(); });
+    std::sort(sets.begin(), sets.end(), [](const auto& a, const auto& b) {
+      return std::pair(a.size(), a[0]) < std::pair(b.size(), b[0]);
+    });
     sets.erase(sets.end() - 1 - static_cast<std::ptrdiff_t>(omitted), sets.end() - 1);
   }
   std::string lines;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lockstep/comm/signature.hpp"
+#include "lockstep/launch/deadline.hpp"
 
 namespace lockstep::detail {
 
@@ -21,10 +22,14 @@ class seqlocked {
     // Relaxed: only the writer changes the version, and each word's release publishes the odd one.
     const std::uint64_t version = version_.load(std::memory_order_relaxed);
     version_.store(version + 1, std::memory_order_relaxed);
-    for (std::size_t i = 0; i < word_count; ++i) {
+    const auto store_word = [&](std::size_t i) LOCKSTEP_INLINE_LAMBDA {
       std::uint64_t word = 0;
       std::memcpy(&word, reinterpret_cast<const std::byte*>(&value) + 8 * i, 8);
       words_[i].store(word, std::memory_order_release);
+    };
+    for (std::size_t i = 0; i < word_count % 4; ++i) store_word(i);
+    for (std::size_t i = word_count % 4; i < word_count; i += 4) {
+      store_word(i), store_word(i + 1), store_word(i + 2), store_word(i + 3);
     }
     version_.store(version + 2, std::memory_order_release);  // Publishes the words.
   }
@@ -51,11 +56,32 @@ class seqlocked {
   std::atomic<std::uint64_t> words_[word_count];
 };
 
+/// The processor's own counter. It costs a fraction of `now()`, which also stalls the pipeline.
+inline std::int64_t ticks() noexcept {
+  std::uint64_t count = 0;
+#if defined(__x86_64__)
+  std::uint64_t upper = 0;
+  __asm__ volatile("rdtsc" : "=a"(count), "=d"(upper));
+  count |= upper << 32;
+#elif defined(__aarch64__)
+  __asm__ volatile("mrs %0, cntvct_el0" : "=r"(count));
+#else
+  count = static_cast<std::uint64_t>(now() * 1e9);
+#endif
+  return static_cast<std::int64_t>(count);
+}
+
+/// One moment on both clocks. Two of them give the ticks' rate.
+struct moment {
+  std::int64_t tick = ticks();
+  double time = now();
+};
+
 struct recorded_call {
   signature call;
-  double entered;  ///< By `now()`.
-  double left;     ///< 0 while the rank is inside.
-  int awaited;     ///< The job's rank for which it last had to wait, or -1.
+  std::int64_t entered;  ///< In `ticks`.
+  std::int64_t left;     ///< 0 while the rank is inside.
+  int awaited;           ///< The job's rank for which it last had to wait, or -1.
 };
 
 /// All zeros is its starting state.
@@ -66,7 +92,7 @@ class flight_ring {
   // The count and the times are relaxed: they publish nothing, since a call carries its own lock.
 
   /// Returns the call's place, for `close`.
-  std::int64_t open(const signature& call, double time) noexcept {
+  std::int64_t open(const signature& call, std::int64_t time) noexcept {
     const std::int64_t place = count_.fetch_add(1, std::memory_order_relaxed);
     entry& next = entries_[place % capacity];
     next.entered.store(time, std::memory_order_relaxed);
@@ -76,7 +102,7 @@ class flight_ring {
     return place;
   }
 
-  void close(std::int64_t place, double time, int awaited) noexcept {
+  void close(std::int64_t place, std::int64_t time, int awaited) noexcept {
     if (count_.load(std::memory_order_relaxed) - place > capacity) return;
     entries_[place % capacity].awaited.store(awaited, std::memory_order_relaxed);
     entries_[place % capacity].left.store(time, std::memory_order_relaxed);
@@ -107,8 +133,8 @@ class flight_ring {
  private:
   struct entry {
     seqlocked<signature> call;
-    std::atomic<double> entered;
-    std::atomic<double> left;
+    std::atomic<std::int64_t> entered;
+    std::atomic<std::int64_t> left;
     std::atomic<int> awaited;
   };
 

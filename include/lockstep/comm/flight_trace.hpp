@@ -60,7 +60,7 @@ LOCKSTEP_COLD std::string json_string(std::string_view bytes) {
 
 class trace_writer {
  public:
-  explicit trace_writer(const membership& member) {
+  explicit trace_writer(const membership& member) : joined_at_(member.joined_at()) {
     for (int rank = 0; rank < member.size(); ++rank) {
       if (const flight_ring* const record = member.record_of(rank)) {
         records_[rank] = record->last(flight_ring::capacity);
@@ -82,18 +82,21 @@ class trace_writer {
   }
 
   /// Whole microseconds since 1970, so that the traces of several machines line up.
-  [[nodiscard]] std::int64_t stamp(double time) const noexcept {
-    return written_at_ + std::llround((time - now_) * 1e6);
+  [[nodiscard]] std::int64_t stamp(std::int64_t tick) const noexcept {
+    const double seconds_a_tick =
+        (now_.time - joined_at_.time) /
+        static_cast<double>(std::max<std::int64_t>(1, now_.tick - joined_at_.tick));
+    return written_at_ + std::llround(static_cast<double>(tick - now_.tick) * seconds_a_tick * 1e6);
   }
 
   void add(std::string_view phase, int rank, int track, std::string_view fields) {
-    events_ += text(events_.empty() ? "" : ",", "\n{\"ph\":\"", phase, "\",\"pid\":", rank + 1,
+    events_ += text(events_.empty() ? "" : ",", "\n", R"({"ph":")", phase, R"(","pid":)", rank + 1,
                     ",\"tid\":", track, ",", fields, "}");
   }
 
   void add_name(std::string_view of, int rank, int track, std::string_view name) {
     add("M", rank, track,
-        text("\"name\":\"", of, "_name\",\"args\":{\"name\":", json_string(name), "}"));
+        text(R"("name":")", of, R"(_name","args":{"name":)", json_string(name), "}"));
   }
 
   /// Groups may be used at once, so each has a track. Its number is unique in the job.
@@ -113,10 +116,10 @@ class trace_writer {
       const int track = track_of(rank, past.call);
       const bool is_open = past.left == 0;
       const std::int64_t begin = stamp(past.entered);
-      const std::int64_t end = std::max(begin, stamp(is_open ? now_ : past.left));
+      const std::int64_t end = std::max(begin, stamp(is_open ? now_.tick : past.left));
       add("X", rank, track,
-          text("\"cat\":\"lockstep\",\"name\":", json_string(past.call.operation.view()),
-               ",\"ts\":", begin, ",\"dur\":", end - begin, ",\"args\":{\"rank\":", rank,
+          text(R"("cat":"lockstep","name":)", json_string(past.call.operation.view()),
+               ",\"ts\":", begin, ",\"dur\":", end - begin, R"(,"args":{"rank":)", rank,
                ",\"sequence\":", past.call.position.sequence, ",\"call\":",
                json_string(past.call.describe()), ",\"ended\":", is_open ? "false" : "true",
                past.awaited < 0 ? "" : text(",\"waited_for\":", past.awaited), "}"));
@@ -124,19 +127,20 @@ class trace_writer {
       const auto came = entries_.find(key_of(past.awaited, past));
       if (came == entries_.end() || stamp(came->second) <= begin || stamp(came->second) >= end)
         continue;
-      const std::string arrow = text("\"cat\":\"lockstep\",\"name\":\"awaited\",\"id\":", ++arrows_,
+      const std::string arrow = text(R"("cat":"lockstep","name":"awaited","id":)", ++arrows_,
                                      ",\"ts\":", stamp(came->second));
       add("s", past.awaited, track_of(past.awaited, past.call), arrow);
-      add("f", rank, track, arrow + ",\"bp\":\"e\"");
+      add("f", rank, track, arrow + R"(,"bp":"e")");
     }
   }
 
-  double now_ = now();
+  moment joined_at_;
+  moment now_;
   std::int64_t written_at_ = std::chrono::duration_cast<std::chrono::microseconds>(
                                  std::chrono::system_clock::now().time_since_epoch())
                                  .count();
   std::map<int, std::vector<recorded_call>> records_;
-  std::map<key, double> entries_;
+  std::map<key, std::int64_t> entries_;
   std::map<std::pair<int, std::string>, int> tracks_;
   std::map<int, int> track_counts_;
   std::int64_t arrows_ = 0;

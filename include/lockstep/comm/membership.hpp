@@ -33,6 +33,8 @@ class membership {
   [[nodiscard]] const patience& limits() const noexcept { return limits_; }
   [[nodiscard]] flight_ring& record() const noexcept { return record_; }
 
+  [[nodiscard]] moment joined_at() const noexcept { return joined_at_; }
+
   /// Null if it is out of reach.
   [[nodiscard]] const flight_ring* record_of(int rank) const noexcept {
     return rank == rank_ ? &record_ : link_->record_of(rank);
@@ -127,6 +129,7 @@ class membership {
   patience limits_;
   std::unique_ptr<flight_ring> own_record_;
   flight_ring& record_;
+  moment joined_at_;
   std::thread::id first_thread_ = std::this_thread::get_id();
   std::atomic<bool> has_many_threads_ = false;
   std::atomic<bool> has_error_ = false;

@@ -15,6 +15,7 @@ namespace lockstep::detail {
 /// A subclass is the control plane too: `announce` sends what the outboxes hold, and once `await`
 /// is complete the inboxes can be read until the next `announce`. Meanwhile, the next round's
 /// outboxes can be filled.
+// NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with defaults but no state.
 class round_transport : public control_plane, public data_plane {
  public:
   [[nodiscard]] bool carries_signatures() const noexcept final { return true; }

@@ -125,7 +125,7 @@ class session {
   void exchange(const context& call) {
     carrier_.control->announce(state_.mine, state_.partner);
     // After the announcement, so that it costs nothing while that travels.
-    if (state_.rounds++ == 0) place_ = member_->record().open(state_.mine, entered_ = now());
+    if (state_.rounds++ == 0) place_ = member_->record().open(state_.mine, entered_ = ticks());
     const attendance seen = carrier_.control->await(0);
     if (seen.straggler >= 0) state_.straggler = seen.straggler;
     if (!seen.complete || seen.dissent) settle(call);
@@ -139,7 +139,7 @@ class session {
   void end() noexcept {
     if (place_ < 0) return;
     const bool took_time = state_.has_waited || state_.rounds > 1;
-    member_->record().close(std::exchange(place_, -1), took_time ? now() : entered_,
+    member_->record().close(std::exchange(place_, -1), took_time ? ticks() : entered_,
                             state_.straggler < 0 ? -1 : members_[to_size(state_.straggler)]);
   }
 
@@ -204,7 +204,7 @@ class session {
   std::int64_t sequence_ = 0;
   call_state state_;
   std::int64_t place_ = -1;  // Of the call in the flight record.
-  double entered_ = 0;
+  std::int64_t entered_ = 0;
   std::string scope_;
   std::map<int, pair_channel> pairs_;
   std::array<std::vector<region>, 2> spare_regions_;

@@ -1,8 +1,6 @@
 // The transport for threads, and for the processes of one machine.
 #pragma once
 
-#include <sched.h>
-
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -17,6 +15,14 @@
 #include "lockstep/exec/thread_pool.hpp"
 
 namespace lockstep::detail {
+
+inline void prefetch_for_writing(const void* address) noexcept {
+#if defined(__x86_64__)
+  __asm__ volatile("prefetchw (%0)" : : "r"(address));  // The builtin needs a -march for this.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
 
 /// The link of a job whose ranks are all on one board.
 class board_link final : public job_link {
@@ -81,7 +87,7 @@ class shared_rounds final : public round_transport {
         room_(annex_.memory ? room(static_cast<std::byte*>(annex_.memory.get()), size())
                             : board_->main_room()),
         pair_rounds_(berths_.size()),
-        spins_(std::cmp_greater(board_->size(), std::thread::hardware_concurrency()) ? 0 : 256) {}
+        has_own_core_(std::cmp_less_equal(board_->size(), std::thread::hardware_concurrency())) {}
 
   shared_rounds(const shared_rounds&) = delete;
   shared_rounds& operator=(const shared_rounds&) = delete;
@@ -136,6 +142,9 @@ class shared_rounds final : public round_transport {
       }
       seen_.dissent = seen_.dissent || flag_of(next_).digest != digest_;
     }
+    // All have finished with the other mailbox. Claim its line now, and not when the next call
+    // waits.
+    if (partner_ == everyone) prefetch_for_writing(&room_[rank()].mailboxes[~round_ & 1].flag);
     return {true, seen_.dissent, seen_.straggler};
   }
 
@@ -153,6 +162,15 @@ class shared_rounds final : public round_transport {
     return missing;
   }
 
+ protected:
+  std::byte* outbox(audience kind, int peer, std::int64_t bytes) override {
+    return payload(kind, rank(), peer, bytes, 1);
+  }
+
+  const std::byte* inbox(audience kind, int peer, std::int64_t bytes) override {
+    return payload(kind, peer, rank(), bytes, 0);
+  }
+
  private:
   /// A pair's rounds alternate between the halves of the mailbox that the group's next round will
   /// use. Every rank has finished reading it, and both partners are at the same round of the group.
@@ -166,14 +184,6 @@ class shared_rounds final : public round_transport {
     mailbox& box = room_[from].mailboxes[(group_round_ + ahead) & 1];
     if (kind == audience::each) return box.large + to * limits().to_each;
     return bytes <= std::int64_t{sizeof box.small} ? box.small : box.large;
-  }
-
-  std::byte* outbox(audience kind, int peer, std::int64_t bytes) override {
-    return payload(kind, rank(), peer, bytes, 1);
-  }
-
-  const std::byte* inbox(audience kind, int peer, std::int64_t bytes) override {
-    return payload(kind, peer, rank(), bytes, 0);
   }
 
   transport split(const collective& step, const subgroup& part) const {
@@ -217,13 +227,15 @@ class shared_rounds final : public round_transport {
 
   /// Waits for some tens of microseconds without sleeping, and says whether `peer` came.
   [[nodiscard]] bool arrives_soon(int peer) const noexcept {
-    constexpr int yields = 200;  // The peer may need this very core.
     const std::atomic<std::int64_t>& theirs = flag_of(peer).round;
-    for (int tries = 0; tries < spins_ + yields; ++tries) {
-      tries < spins_ ? relax() : std::this_thread::yield();
-      if (theirs.load() == round_) return true;
-    }
-    return false;
+    const auto comes_within = [&](int tries, const auto& between) {
+      for (; tries > 0 && theirs.load() != round_; --tries) between();
+      return tries > 0;
+    };
+    // A pause takes a tenth as long as a prompt round, so the first looks go without.
+    if (has_own_core_ && (comes_within(200, [] {}) || comes_within(256, relax))) return true;
+    return comes_within(200,
+                        [] { std::this_thread::yield(); });  // The peer may need this very core.
   }
 
   /// Sleeps until `peer` comes or leaves, the job fails, or the time is up. Says whether it came.
@@ -252,7 +264,7 @@ class shared_rounds final : public round_transport {
   room room_;
   std::int64_t group_round_ = 0;
   std::vector<std::int64_t> pair_rounds_;
-  int spins_;
+  bool has_own_core_;
   // The round in progress.
   int partner_ = everyone;
   std::int64_t round_ = 0;

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,9 +22,12 @@ inline constexpr std::int64_t any_extent = -1;
 /// In place of a rank: the whole group.
 inline constexpr int everyone = -1;
 
+/// Not null, or g++ would clear each call's terms with an instruction that is slow to start.
+inline constexpr std::string_view no_text = "";  // NOLINT(*-redundant-string-init)
+
 /// A further number on which the ranks must agree, such as the root.
 struct setting {
-  std::string_view name = {};
+  std::string_view name = no_text;
   std::int64_t value = 0;
 };
 
@@ -33,13 +38,14 @@ enum class place_rule : bool { same_line, any_line };
 struct call_terms {
   static constexpr std::size_t most_settings = 3;
 
-  std::string_view label = {};
+  std::string_view label = no_text;
   place_rule place = place_rule::same_line;
-  std::string_view type = {};  ///< The operand's dtype, if there is an operand.
+  std::string_view type = no_text;  ///< The operand's dtype, if there is an operand.
   extent_span shape = {};
-  std::string_view reduction = {};
+  std::string_view reduction = no_text;
   std::array<setting, most_settings> settings = {};
-  std::string_view remark = {};  ///< Any other argument on which the ranks must agree, as text.
+  std::string_view remark =
+      no_text;  ///< Any other argument on which the ranks must agree, as text.
   std::int64_t list_length = -1;
   std::int64_t list_digest = 0;  ///< Of the dtypes and shapes in a list of tensors.
   int partner = everyone;        ///< The only other rank in a send or a receive.
@@ -52,6 +58,49 @@ struct call_position {
 
   bool operator==(const call_position&) const = default;
 };
+
+/// The 1 to 7 characters at `from` as a word, with no loop and no read past them.
+LOCKSTEP_INLINE std::uint64_t partial_word(const char* from, std::size_t count) noexcept {
+  static_assert(std::endian::native == std::endian::little);
+  const auto ends = [&]<class Half>(Half first, Half last) LOCKSTEP_INLINE_LAMBDA {
+    std::memcpy(&first, from, sizeof first);
+    std::memcpy(&last, from + count - sizeof last, sizeof last);
+    return first | std::uint64_t{last} << 8 * (count - sizeof last);
+  };
+  if (count >= 4) return ends(std::uint32_t{}, std::uint32_t{});
+  return count >= 2 ? ends(std::uint16_t{}, std::uint16_t{}) : static_cast<unsigned char>(*from);
+}
+
+/// Copies as much of `source` as fits, and returns a digest of it all. Every call does this to
+/// several short texts, for which `memcpy` and a second pass would cost as much as the transfer.
+template <std::size_t Capacity>
+LOCKSTEP_INLINE std::int64_t copy_and_digest(short_text<Capacity>& copy,
+                                             std::string_view source) noexcept {
+  static_assert(Capacity % 8 == 0);
+  if (source.empty()) return std::memset(copy.characters, 0, 8), 0;
+  digest whole;
+  for (std::size_t at = 0; at <= source.size(); at += 8) {
+    std::uint64_t word = 0;
+    if (at + 8 <= source.size()) {
+      std::memcpy(&word, source.data() + at, 8);
+    } else if (at < source.size()) {
+      word = partial_word(source.data() + at, source.size() - at);
+    }
+    if (at < Capacity) std::memcpy(copy.characters + at, &word, 8);
+    whole.add(static_cast<std::int64_t>(word));
+  }
+  return whole.value() ^ std::ssize(source);
+}
+
+/// Joins digests side by side, where `digest` would make each wait for the last. The factors are
+/// odd, so inputs that differ in one part never collide.
+template <class... Parts>
+LOCKSTEP_INLINE std::int64_t blend(Parts... parts) noexcept {
+  std::uint64_t factor = 1;
+  std::uint64_t sum = 0;
+  ((sum += static_cast<std::uint64_t>(parts) * (factor *= 0xd6e8feb86659fd93U)), ...);
+  return static_cast<std::int64_t>(sum);
+}
 
 /// The fixed-size record of one call. Ranks compare `whole_digest`, which covers uncut text, and
 /// read the rest only to explain a failure.
@@ -78,45 +127,38 @@ struct signature {
 
   void fill(call_position where, const context& call, const call_terms& terms,
             std::string_view scope_text) noexcept {
-    const std::string_view name = call.operation;
-    const std::string_view file_name = call.site.file_name();
     position = where;
     rank = static_cast<std::int32_t>(terms.shape.size());
     line = call.site.line;
     list_length = terms.list_length;
-    operation.assign(name);
-    type.assign(terms.type);
-    reduction.assign(terms.reduction);
-    remark.assign(terms.remark);
-    file.assign(file_name);
-    label.assign(terms.label);
-    scope.assign(scope_text);
 
-    digest of_call;
-    if (terms.partner == everyone) of_call.add(name);  // A send meets a receive.
-    of_call.add(terms.type).add(terms.reduction).add(terms.remark).add(rank);
-    for (std::size_t i = 0; i < terms.shape.size(); ++i) of_call.add(extents[i] = terms.shape[i]);
+    const std::int64_t of_name = copy_and_digest(operation, call.operation);
+    digest of_numbers;
+    for (std::size_t i = 0; i < terms.shape.size(); ++i)
+      of_numbers.add(extents[i] = terms.shape[i]);
     for (std::size_t i = 0; i < call_terms::most_settings; ++i) {
-      setting_names[i].assign(terms.settings[i].name);
-      of_call.add(setting_values[i] = terms.settings[i].value);
+      const auto& [name, value] = terms.settings[i];
+      const std::int64_t of_setting = copy_and_digest(setting_names[i], name);
+      if (!name.empty()) of_numbers.add(of_setting).add(setting_values[i] = value);
     }
-    digest of_place;
-    of_place.add(terms.label);
+    call_digest =
+        blend(terms.partner == everyone ? of_name : 0,  // A send meets a receive.
+              copy_and_digest(type, terms.type), copy_and_digest(reduction, terms.reduction),
+              copy_and_digest(remark, terms.remark), rank, of_numbers.value());
+
+    const char* const path = call.site.file == nullptr ? "" : call.site.file;
+    const char* const slash = std::strrchr(path, '/');
+    const std::int64_t of_file = copy_and_digest(file, slash == nullptr ? path : slash + 1);
+    place_digest = copy_and_digest(label, terms.label);
     if (terms.label.empty() && terms.place == place_rule::same_line)
-      of_place.add(file_name).add(line);
-    call_digest = of_call.value();
-    place_digest = of_place.value();
-    scope_digest = digest().add(scope_text).value();
-    whole_digest = digest().add(digest_without_list()).add(terms.list_digest).value();
+      place_digest = blend(of_file, line);
+    scope_digest = copy_and_digest(scope, scope_text);
+    whole_digest = digest_without_list() ^ terms.list_digest;
   }
 
   [[nodiscard]] std::int64_t digest_without_list() const noexcept {
-    return digest()
-        .add(position.sequence)
-        .add(call_digest)
-        .add(place_digest)
-        .add(scope_digest)
-        .value();
+    return blend(position.sequence, scope_digest, digest().add(place_digest).value(),
+                 digest().add(call_digest).value());
   }
 
   /// Such as: all_reduce(f32 [8, 512], sum) at train.cpp:42, in rollout 3

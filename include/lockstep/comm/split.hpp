@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
@@ -44,8 +45,8 @@ struct split_args {
     for (int rank = 0; rank < step.size(); ++rank) {
       if (choices[to_size(rank)].color == args.color) part.members.push_back(rank);
     }
-    std::stable_sort(part.members.begin(), part.members.end(), [&](int a, int b) {
-      return choices[to_size(a)].key < choices[to_size(b)].key;
+    std::sort(part.members.begin(), part.members.end(), [&](int a, int b) {
+      return std::pair(choices[to_size(a)].key, a) < std::pair(choices[to_size(b)].key, b);
     });
     for (const int member : part.members) {
       if (member == step.rank()) part.rank = static_cast<int>(part.job_members.size());

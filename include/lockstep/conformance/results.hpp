@@ -15,7 +15,7 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD {
 template <class Exec>
 void check_every_reduction(Exec& exec, communicator& comm) {
   trial next;
-  for (int type = 0; type < std::ssize(dtype_names); ++type) {
+  for (int type = 0; type < dtype_count; ++type) {
     for (int how = 0; how <= static_cast<int>(op::logical_or); ++how) {
       next.type = static_cast<dtype>(type);
       next.how = static_cast<op>(how);

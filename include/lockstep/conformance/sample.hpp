@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -110,7 +111,7 @@ class sample {
   }
 
   dtype type_;
-  std::int64_t extents_[2];
+  std::array<std::int64_t, 2> extents_;
   std::int64_t step_;
   std::int64_t pitch_;
   std::int64_t first_;

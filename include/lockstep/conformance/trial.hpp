@@ -45,6 +45,8 @@ inline constexpr std::string_view call_names[] = {
     "all_to_all", "gather_rows",         "rebalance_rows",
     "send"};
 
+inline constexpr int dtype_count = static_cast<int>(dtype::f64) + 1;
+
 struct trial {
   call_kind kind = call_kind::all_reduce;
   dtype type = dtype::f32;
@@ -59,7 +61,7 @@ struct trial {
 
   static trial random(std::int64_t seed, int ranks, std::int64_t widest) {
     return {static_cast<call_kind>(draw(std::ssize(call_names), seed, 1)),
-            static_cast<dtype>(draw(std::ssize(dtype_names), seed, 2)),
+            static_cast<dtype>(draw(dtype_count, seed, 2)),
             static_cast<op>(draw(static_cast<int>(op::logical_or) + 1, seed, 3)),
             static_cast<int>(draw(ranks, seed, 4)),
             draw(2, seed, 5) == 0,

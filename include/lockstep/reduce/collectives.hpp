@@ -39,7 +39,9 @@ void all_reduce_view(const collective& step, Engine& engine, const Field& values
                      const all_reduce_args& args) {
   const any_view& ours = usable(step.call(), "values", values);
   const flattened flat(step.call(), engine, engine.staging, ours);
-  step.begin(reducing(step.call(), terms_for(ours, args.label), args.op));
+  call_terms terms = terms_for(ours, args.label);
+  terms.reduction = checked_name(step.call(), args.op);
+  step.begin(terms);
   flat.read();
   all_reduce_bytes(step, engine, flat.bytes(), ours.type(), args.op);
   flat.write_back();

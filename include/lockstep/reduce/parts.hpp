@@ -188,9 +188,13 @@ inline call_terms rooted(call_terms terms, int root) noexcept {
   return terms;
 }
 
-inline call_terms reducing(const context& call, call_terms terms, op how) {
+inline std::string_view checked_name(const context& call, op how) {
   if (how > op::logical_or) call.refuse("op", text(static_cast<int>(how)), "give a lockstep::op");
-  terms.reduction = name_of(how);
+  return name_of(how);
+}
+
+inline call_terms reducing(const context& call, call_terms terms, op how) {
+  terms.reduction = checked_name(call, how);
   return terms;
 }
 

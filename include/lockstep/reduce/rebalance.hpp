@@ -40,8 +40,9 @@ struct row_routes {
         sent = tally;
         departure_order.resize(row - first);
         std::iota(departure_order.begin(), departure_order.end(), 0);
-        std::stable_sort(departure_order.begin(), departure_order.end(), [&](auto a, auto b) {
-          return owners[first + to_size(a)] < owners[first + to_size(b)];
+        std::sort(departure_order.begin(), departure_order.end(), [&](auto a, auto b) {
+          return std::pair(owners[first + to_size(a)], a) <
+                 std::pair(owners[first + to_size(b)], b);
         });
       }
       for (std::size_t past = first; past < row; ++past) tally[to_size(owners[past])] = 0;
@@ -63,8 +64,9 @@ inline std::vector<int> owners_by_weight(const context& call,
                                          const std::vector<std::int64_t>& weights, int ranks) {
   std::vector<std::size_t> rows(weights.size());
   std::iota(rows.begin(), rows.end(), std::size_t{0});
-  std::stable_sort(rows.begin(), rows.end(),
-                   [&](std::size_t a, std::size_t b) { return weights[a] > weights[b]; });
+  std::sort(rows.begin(), rows.end(), [&](std::size_t a, std::size_t b) {
+    return std::pair(weights[b], a) < std::pair(weights[a], b);
+  });
   using load = std::pair<std::int64_t, int>;
   std::priority_queue<load, std::vector<load>, std::greater<>> lightest;
   for (int rank = 0; rank < ranks; ++rank) lightest.emplace(0, rank);
@@ -162,8 +164,8 @@ template <class Engine>
 void permute_rows(const context& call, Engine& engine, const std::vector<std::int64_t>& order,
                   std::int64_t row_bytes, std::byte* own, direction way, std::byte* ordered) {
   for (std::size_t first = 0, end = 0; first < order.size() && row_bytes > 0; first = end) {
-    while (++end < order.size() && order[end] == order[end - 1] + 1) {
-    }
+    end = first + 1;
+    while (end < order.size() && order[end] == order[end - 1] + 1) ++end;
     const auto bytes = static_cast<std::int64_t>(end - first) * row_bytes;
     std::byte* const here = own + order[first] * row_bytes;
     way == direction::to_flat ? copy_bytes(call, engine, {ordered, bytes}, here)

@@ -5,6 +5,8 @@
 // has room for the longest, so ranks that disagree about a size cannot overrun anything.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -33,7 +35,10 @@ class mpi_rounds final : public round_transport {
                         capacities_for(std::ssize(members))),
         link_(std::move(link)),
         channel_(channel),
-        memory_(call, 2 * std::ssize(members) * (header_room + limits().to_all)) {
+        memory_(call, buffer_bytes() + huge_page) {
+    // MPI has the kernel pin each page of a long message, which is cheap only for huge ones.
+    buffers_ = memory_.data() + (0 - reinterpret_cast<std::uintptr_t>(memory_.data())) % huge_page;
+    ::madvise(buffers_, to_size(buffer_bytes()), MADV_HUGEPAGE);
     for (const address& member : members) lines_.push_back({member});
   }
 
@@ -127,6 +132,17 @@ class mpi_rounds final : public round_transport {
     return link_->last_call(line_to(peer).to.rank);
   }
 
+ protected:
+  std::byte* outbox(audience /*kind*/, int peer, std::int64_t bytes) override {
+    const int place = peer == everyone ? rank() : peer;
+    line_to(place).bytes_out = bytes;
+    return out_of(place);
+  }
+
+  const std::byte* inbox(audience /*kind*/, int peer, std::int64_t /*bytes*/) override {
+    return in_from(peer);
+  }
+
  private:
   struct line {
     address to;
@@ -139,6 +155,8 @@ class mpi_rounds final : public round_transport {
   static constexpr std::int64_t digest_bytes = sizeof(signature::whole_digest);
   static constexpr std::int64_t header_room = 64;  // Keeps the payload on a cache line.
 
+  static constexpr std::int64_t huge_page = std::int64_t{2} << 20;
+
   /// About 8 MiB each way for the whole group.
   static capacities capacities_for(std::int64_t ranks) noexcept {
     const std::int64_t each =
@@ -146,25 +164,19 @@ class mpi_rounds final : public round_transport {
     return {each, each, each};
   }
 
+  [[nodiscard]] std::int64_t buffer_bytes() const noexcept {
+    return huge_page * ceil_div((header_room + limits().to_all) * 2 * size(), huge_page);
+  }
+
   [[nodiscard]] line& line_to(int peer) noexcept { return lines_[to_size(peer)]; }
 
   [[nodiscard]] std::byte* out_of(int peer) const noexcept {
-    return memory_.data() + peer * (header_room + limits().to_all) + header_room;
+    return buffers_ + peer * (header_room + limits().to_all) + header_room;
   }
   [[nodiscard]] std::byte* in_from(int peer) const noexcept { return out_of(size() + peer); }
 
   void write_digest(int peer) const noexcept {
     std::memcpy(out_of(peer) - digest_bytes, &mine_->whole_digest, digest_bytes);
-  }
-
-  std::byte* outbox(audience /*kind*/, int peer, std::int64_t bytes) override {
-    const int place = peer == everyone ? rank() : peer;
-    line_to(place).bytes_out = bytes;
-    return out_of(place);
-  }
-
-  const std::byte* inbox(audience /*kind*/, int peer, std::int64_t /*bytes*/) override {
-    return in_from(peer);
   }
 
   /// Each rank starts with its neighbour, so that they do not all write to rank 0 first.
@@ -203,6 +215,7 @@ class mpi_rounds final : public round_transport {
   std::shared_ptr<mpi_link> link_;
   std::int64_t channel_;
   aligned_memory memory_;
+  std::byte* buffers_ = nullptr;
   std::vector<line> lines_;
   std::int64_t group_rounds_ = 0;
   // The round in progress.
