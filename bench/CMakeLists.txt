@@ -9,3 +9,9 @@ if(NOT cuda_problem)
 endif()
 
 lockstep_add_program(lockstep_join join.cpp)
+
+lockstep_find_component(mpi mpi_problem)
+if(NOT mpi_problem)
+  lockstep_add_program(lockstep_bench_collectives EXCLUDE_FROM_ALL collectives.cpp)
+  target_link_libraries(lockstep_bench_collectives PRIVATE lockstep::mpi)
+endif()
