@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 MOST_EXCESS = 1.05
 LEAST_SECTOR_USE = 0.9
-EXPECTED_CALLS = 15
+EXPECTED_CALLS = 16
 PROCESSORS = 132  # An H100's, which the simulator imitates.
 
 

@@ -1,6 +1,5 @@
-// The CUDA kernels, timed on the device. `compare_gpu` reads the results.
-#include <benchmark/benchmark.h>
-
+// The CUDA kernels, timed on the device, as lines of JSON for `compare_gpu`. It needs no benchmark
+// library, since it must build on a machine with no network.
 #include <algorithm>
 #include <cstdio>
 #include <functional>
@@ -75,14 +74,14 @@ std::function<double()> below(int64_t bound) {
 }
 
 /// Times calls that follow each other on the stream, so a host that cannot keep up shows.
-void measure(benchmark::State& state, int64_t bytes_moved, const std::function<void()>& call) {
+void measure(const std::string& name, int64_t bytes_moved, const std::function<void()>& call) {
   const int calls = shrink == 1 ? 10 : 1;
   cudaEvent_t began = nullptr;
   cudaEvent_t ended = nullptr;
   require(cudaEventCreate(&began));
   require(cudaEventCreate(&ended));
   double fastest = std::numeric_limits<double>::infinity();
-  for ([[maybe_unused]] const auto iteration : state) {
+  for (int train = 0; train < calls; ++train) {
     call();
     require(cudaEventRecord(began, executor().stream()));
     for (int i = 0; i < calls; ++i) call();
@@ -90,20 +89,20 @@ void measure(benchmark::State& state, int64_t bytes_moved, const std::function<v
     executor().synchronize();
     float milliseconds = 0;
     require(cudaEventElapsedTime(&milliseconds, began, ended));
-    state.SetIterationTime(1e-3 * milliseconds / calls);
     fastest = std::min(fastest, 1e-3 * milliseconds / calls);
   }
-  state.counters["fastest_s"] = fastest;
-  state.counters["moved"] = static_cast<double>(bytes_moved);
+  std::puts(text(R"({"name": ")", name, R"(", "fastest_s": )", fastest, R"(, "moved": )",
+                 bytes_moved, "}")
+                .c_str());
   require(cudaEventDestroy(began));
   require(cudaEventDestroy(ended));
 }
 
-void device_copy(benchmark::State& state) {
+void device_copy(const std::string& name) {
   const int64_t count = (int64_t{1} << 28) / shrink;
   const array from(dtype::f32, {count}, normal(1));
   const array to(dtype::f32, {count});
-  measure(state, 8 * count, [&] {
+  measure(name, 8 * count, [&] {
     require(cudaMemcpyAsync(to.values.data(), from.values.data(), to_size(4 * count),
                             cudaMemcpyDeviceToDevice, executor().stream()));
   });
@@ -111,7 +110,7 @@ void device_copy(benchmark::State& state) {
 
 enum class passes { forward, backward, both };
 
-void logprobs(benchmark::State& state, dtype type, int64_t all_rows, int64_t vocab, passes kind) {
+void logprobs(const std::string& name, dtype type, int64_t all_rows, int64_t vocab, passes kind) {
   const int64_t rows = std::max<int64_t>(all_rows / shrink, 1);
   const array logits(type, {1, rows, vocab}, normal(3));
   const array grad(type, {1, rows, vocab});
@@ -124,7 +123,7 @@ void logprobs(benchmark::State& state, dtype type, int64_t all_rows, int64_t voc
     ls::token_logprobs(executor(), logits, {ids, {}, scores, entropy, logsumexp});
   };
   forward();
-  measure(state, logits.values.size_bytes() * (static_cast<int>(kind) + 1), [&] {
+  measure(name, logits.values.size_bytes() * (static_cast<int>(kind) + 1), [&] {
     if (kind != passes::backward) forward();
     if (kind == passes::forward) return;
     ls::token_logprobs_grad(executor(), logits,
@@ -132,13 +131,13 @@ void logprobs(benchmark::State& state, dtype type, int64_t all_rows, int64_t voc
   });
 }
 
-void embedding(benchmark::State& state, bool backward) {
+void embedding(const std::string& name, bool backward) {
   const int64_t rows = 151936 / shrink;
   const int64_t tokens = 32768 / shrink;
   const array table(dtype::bf16, {rows, 4096}, normal(1));
   const array ids(dtype::i64, {1, tokens}, below(rows));
   const array vectors(dtype::bf16, {1, tokens, 4096}, normal(1));
-  measure(state, vectors.values.size_bytes() + (backward ? table : vectors).values.size_bytes(),
+  measure(name, vectors.values.size_bytes() + (backward ? table : vectors).values.size_bytes(),
           [&] {
             backward ? ls::embed_grad(executor(), table.values, {ids, {}, vectors})
                      : ls::embed(executor(), table.values, {ids, {}, vectors});
@@ -155,7 +154,7 @@ std::vector<int64_t> gpt2_sizes() {
   return sizes;
 }
 
-void pack_and_unpack(benchmark::State& state, bool tiny, dtype stored) {
+void pack_and_unpack(const std::string& name, bool tiny, dtype stored) {
   std::vector<int64_t> sizes = tiny ? std::vector<int64_t>() : gpt2_sizes();
   for (int i = 0; tiny && i < 1000; ++i) sizes.push_back(1 + 3 * (i % 20));
   std::vector<array> tensors;
@@ -170,7 +169,7 @@ void pack_and_unpack(benchmark::State& state, bool tiny, dtype stored) {
   }
   const auto layout = ls::make_layout(views, {.store_reals_as = stored});
   const array buffer(dtype::u8, {layout.bytes()});
-  measure(state, moved, [&] {
+  measure(name, moved, [&] {
     ls::pack(executor(), views, {layout, buffer.values});
     ls::unpack(executor(), views, {layout, buffer.values});
   });
@@ -178,7 +177,7 @@ void pack_and_unpack(benchmark::State& state, bool tiny, dtype stored) {
 
 enum class token_math { gae, whiten, losses };
 
-void per_token(benchmark::State& state, token_math kind) {
+void per_token(const std::string& name, token_math kind) {
   const std::vector<int64_t> shape = {std::max<int64_t>(64 / shrink, 1), 1024};
   const array first(dtype::f32, shape, normal(0.1));
   const array second(dtype::f32, shape, normal(0.1));
@@ -188,7 +187,7 @@ void per_token(benchmark::State& state, token_math kind) {
   const array other_out(dtype::f32, shape);
   ls::loss_stats stats(executor());
   const auto count = ls::count_tokens(executor(), ls::local, {.mask = mask});
-  measure(state, 0, [&] {
+  measure(name, 0, [&] {
     if (kind == token_math::gae) return ls::gae(executor(), {first, second, mask, out, other_out});
     if (kind == token_math::whiten) return ls::whiten(executor(), ls::local, {first, mask, out});
     ls::policy_loss(executor(), {first, second, third, mask, count, out, stats});
@@ -196,49 +195,39 @@ void per_token(benchmark::State& state, token_math kind) {
   });
 }
 
-template <class... Args>
-void add(const std::string& name, void (*function)(benchmark::State&, Args...),
-         std::type_identity_t<Args>... args) {
-  benchmark::RegisterBenchmark(name.c_str(), function, args...)
-      ->UseManualTime()
-      ->Iterations(shrink == 1 ? 10 : 1)
-      ->Unit(benchmark::kMicrosecond);
-}
-
-void add_logprobs(dtype type, int64_t rows, int64_t vocab) {
+void all_logprobs(dtype type, int64_t rows, int64_t vocab) {
   const std::string shape = text(name_of(type), "/", rows, "x", vocab);
-  add("logprobs/" + shape, logprobs, type, rows, vocab, passes::forward);
-  add("logprobs_grad/" + shape, logprobs, type, rows, vocab, passes::backward);
-  add("logprobs_then_grad/" + shape, logprobs, type, rows, vocab, passes::both);
+  logprobs("logprobs/" + shape, type, rows, vocab, passes::forward);
+  logprobs("logprobs_grad/" + shape, type, rows, vocab, passes::backward);
+  logprobs("logprobs_then_grad/" + shape, type, rows, vocab, passes::both);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  benchmark::Initialize(&argc, argv);
-  if (argc > 1 && std::string_view(argv[argc - 1]) == "--small") {
-    shrink = 2048;
-    --argc;
+  if (argc > 2 || (argc == 2 && std::string_view(argv[1]) != "--small")) {
+    std::fprintf(stderr, "lockstep_cuda_bench: the flag is '%s'; give --small, or none\n",
+                 argv[argc - 1]);
+    return 2;
   }
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  if (argc == 2) shrink = 2048;
   cudaDeviceProp properties = {};
   require(cudaGetDeviceProperties(&properties, executor().device()));
-  benchmark::AddCustomContext("device", properties.name);
+  std::puts(text(R"({"device": ")", properties.name, R"("})").c_str());
 
-  add("copy", device_copy);
-  for (const int64_t vocab : {32000, 50257, 151936}) add_logprobs(dtype::bf16, 8192, vocab);
-  add_logprobs(dtype::f32, 8192, 50257);
-  add_logprobs(dtype::bf16, 256, 151936);
-  add("embed/bf16", embedding, false);
-  add("embed_grad/bf16", embedding, true);
+  device_copy("copy");
+  for (const int64_t vocab : {32000, 50257, 151936}) all_logprobs(dtype::bf16, 8192, vocab);
+  all_logprobs(dtype::f32, 8192, 50257);
+  all_logprobs(dtype::bf16, 256, 151936);
+  embedding("embed/bf16", false);
+  embedding("embed_grad/bf16", true);
   for (const dtype stored : {dtype::f32, dtype::bf16}) {
-    add(text("pack/gpt2/", name_of(stored)), pack_and_unpack, false, stored);
+    pack_and_unpack(text("pack/gpt2/", name_of(stored)), false, stored);
   }
-  add("pack/tiny/f32", pack_and_unpack, true, dtype::f32);
-  add("gae/64x1024", per_token, token_math::gae);
-  add("whiten/64x1024", per_token, token_math::whiten);
-  add("losses/64x1024", per_token, token_math::losses);
-  return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 2;
+  pack_and_unpack("pack/tiny/f32", true, dtype::f32);
+  per_token("gae/64x1024", token_math::gae);
+  per_token("whiten/64x1024", token_math::whiten);
+  per_token("losses/64x1024", token_math::losses);
 } catch (const std::exception& cause) {
   std::fprintf(stderr, "%s\n", cause.what());
   return 2;

@@ -1,8 +1,12 @@
 """The peers of each CUDA benchmark, and how they are timed."""
 
+import math
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 
 import torch
 
@@ -11,7 +15,6 @@ from .case import Case, check_agreement
 
 # These suit a CPU's caches, and on a GPU would only be thousands of small launches.
 FOR_THE_CPU = {"eager/sums-chunked", "eager/by-hand", "eager/loop", "eager/lean-loop"}
-FOR_THE_CPU |= {"compile/logsumexp", "compile/buckets"}  # Slow to compile, and never the fastest.
 
 Call = Callable[[], object]
 
@@ -35,10 +38,10 @@ def makers(name: str, shrink: int) -> tuple[Callable[[], Case] | None, Callable[
     return None, None
 
 
-def seconds_each(call: Call) -> float:
+def seconds_each(call: Call, device: torch.device) -> float:
     """As lockstep's side: the best of several trains of calls, by the device's clock."""
     call()
-    if torch.get_default_device().type != "cuda":
+    if device.type != "cuda":
         began_at = time.perf_counter()
         call()
         return time.perf_counter() - began_at
@@ -55,27 +58,44 @@ def seconds_each(call: Call) -> float:
     return min(times)
 
 
-def time_peers(name: str, shrink: int) -> dict[str, float | str]:
+@contextmanager
+def reported(what: str) -> Iterator[None]:
+    """A peer may lack memory, a compiler or a function. That must not end the table."""
+    try:
+        yield
+    except Exception as cause:
+        print(f"{what}: {type(cause).__name__}: {str(cause)[:200]}", file=sys.stderr)
+
+
+def time_pytorch(name: str, make: Callable[[], Case], device: torch.device) -> dict[str, float]:
+    least: dict[str, float] = {}
+    with device:  # Only here, since a default device slows every call.
+        case = make()
+    forms = [form for form in case.variants.items() if form[0] not in FOR_THE_CPU]
+    for form, run in forms:
+        with reported(f"{name}, {form}"):
+            check_agreement(Case(dict([forms[0], (form, run)]), case.tolerance))
+            kind = form.split("/")[0]
+            least[kind] = min(seconds_each(run, device), least.get(kind, math.inf))
+    return least
+
+
+def time_peers(name: str, device: torch.device, shrink: int) -> dict[str, float | str]:
     """The least seconds for "eager", "compile" and "liger", or why there are none."""
     make_case, make_liger = makers(name, shrink)
     results: dict[str, float | str] = {}
     torch.manual_seed(0)
     torch.compiler.reset()
     if make_case is not None:
-        try:
-            case = make_case()
-            case.variants = {k: run for k, run in case.variants.items() if k not in FOR_THE_CPU}
-            check_agreement(case)
-            times = [(seconds_each(run), form.split("/")[0]) for form, run in case.variants.items()]
-            results |= {kind: seconds for seconds, kind in sorted(times, reverse=True)}
-        except RuntimeError as cause:  # Such as too little memory, or no compiler for Triton.
-            results["eager"] = results["compile"] = type(cause).__name__
-        case = Case({})  # Its tensors make room for Liger's.
-    if make_liger is not None:
-        try:
-            results["liger"] = seconds_each(make_liger())
-        except ModuleNotFoundError:
-            results["liger"] = "not installed"
-        except (RuntimeError, ValueError, TypeError) as cause:
-            results["liger"] = type(cause).__name__
+        results |= {"eager": "failed", "compile": "failed"}
+        with reported(name):
+            results |= time_pytorch(name, make_case, device)
+    if make_liger is not None and find_spec("liger_kernel") is None:
+        results["liger"] = "not installed"
+    elif make_liger is not None:
+        results["liger"] = "failed"
+        with reported(f"{name}, Liger"):
+            with device:
+                run = make_liger()
+            results["liger"] = seconds_each(run, device)
     return results

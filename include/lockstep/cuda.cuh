@@ -10,4 +10,4 @@
 #include "lockstep/pack/pack_cuda.cuh"
 #include "lockstep/rl/aggregation_cuda.cuh"
 #include "lockstep/rl/gae_cuda.cuh"
-#include "lockstep/rl/logprobs_cuda.cuh"
+#include "lockstep/rl/logprobs_grad_cuda.cuh"

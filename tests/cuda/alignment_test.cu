@@ -96,6 +96,21 @@ TEST_CASE_FIXTURE(gpu, "a vocabulary of 300,000 has parts of several tiles") {
   CHECK_CLOSE(all_results(exec, logits, logits, 299'999), expected_results(row, 299'999), 1e-6);
 }
 
+TEST_CASE_FIXTURE(gpu, "rows too large for a saved log-sum-exp are summed again, among others") {
+  dice random(7);
+  const int64_t vocab = 2500;
+  numbers rows = random.values(70 * vocab, -9, 9, dtype::i8);
+  const auto is_large = [](int64_t row) { return row % 23 < 2; };
+  for (int64_t i = 0; i < std::ssize(rows); ++i) rows[to_size(i)] += is_large(i / vocab) ? 4e6 : 0;
+  const on_device logits(dtype::f32, {7, 10, vocab}, rows, 1);
+  const numbers got = all_results(exec, logits, logits, 9);
+  for (int64_t row = 0; row < 70; ++row) {
+    const numbers expected = expected_results(reference::row_of(rows, row, vocab), 9);
+    const auto first = got.begin() + 3 * 70 + row * vocab;
+    CHECK_CLOSE(numbers(first, first + vocab), numbers(expected.begin() + 3, expected.end()));
+  }
+}
+
 TEST_CASE_FIXTURE(gpu, "every dtype is packed and unpacked at each offset in 16 bytes") {
   dice random(4);
   for (int kind = 0; kind <= static_cast<int>(dtype::f64); ++kind) {

@@ -178,6 +178,8 @@ TEST_CASE_FIXTURE(gpu, "statistics and counts serve the executor that made them"
                 "stats is from another");
   CHECK_REFUSED(ls::argument_error, ls::aggregate_loss(other.exec, {losses, losses, count}),
                 "normalizer is from another");
+  CHECK_REFUSED(ls::argument_error, ls::reduce_stats(cpu, ls::local, ours),
+                "stats is from another");
   CHECK_REFUSED(ls::argument_error, ours.merge(on_cpu), "other is from a cpu_executor");
 
   ls::aggregate_loss(exec, {losses, losses, count, {}, ours});

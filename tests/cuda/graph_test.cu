@@ -133,6 +133,7 @@ TEST_CASE_FIXTURE(trainer, "a call that must wait is refused in a capture, which
     const ls::token_count count = begin_step();
     CHECK_REFUSED(ls::argument_error, count.tokens(), "being captured", "outside the capture");
     CHECK_REFUSED(ls::argument_error, exec.synchronize(), "being captured");
+    CHECK_REFUSED(ls::argument_error, ls::cuda_executor(stream), "before the capture begins");
   });
   CHECK(captured.nodes() > 0);
 }

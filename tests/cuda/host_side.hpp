@@ -27,5 +27,5 @@ std::array<std::size_t, 5> sizes_of_shared_types() {
 double host_side_mean();
 std::array<std::size_t, 5> host_side_sizes();
 
-/// Copies, merges and reads statistics that may lie on a device.
-double host_side_twice(const lockstep::loss_stats& stats);
+/// Copies and merges statistics that may lie on a device.
+lockstep::loss_stats host_side_twice(const lockstep::loss_stats& stats);

@@ -8,5 +8,5 @@ TEST_CASE_FIXTURE(gpu, ".cpp and .cu files of one program share the headers and 
   const on_device losses(ls::dtype::f32, {1, 2}, {1, 4});
   ls::loss_stats stats(exec);
   ls::aggregate_loss(exec, {losses, losses, 2, {}, stats});
-  CHECK(host_side_twice(stats) == 5);
+  CHECK(ls::reduce_stats(exec, ls::local, host_side_twice(stats)).loss == 5);
 }

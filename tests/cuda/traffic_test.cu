@@ -71,4 +71,11 @@ TEST_CASE_FIXTURE(gpu, "the embedding and pack at a real width") {
               layout.bytes(), [&] { ls::pack(exec, {odd.values}, {layout, buffer.values}); });
     CHECK(buffer.read() == rows);
   }
+
+  const on_device padded(dtype::f32, {64, 4096}, rows, 0, {4099, 1});
+  const on_device buffer(dtype::f32, {64 * 4096});
+  announced(exec, "pack padded rows of f32", 2 * bytes, 2 * bytes, [&] {
+    ls::pack(exec, {padded.values}, {ls::make_layout({padded.values}), buffer.values});
+  });
+  CHECK(buffer.read() == rows);
 }

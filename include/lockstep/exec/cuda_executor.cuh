@@ -23,7 +23,8 @@ class cuda_executor {
  public:
   using space = lockstep::device;
 
-  /// On the stream's device, whichever is current later. Throws `cuda_error` if there is no GPU.
+  /// On the stream's device, whichever is current later. Make it outside any capture.
+  /// Throws `cuda_error` if there is no GPU.
   explicit cuda_executor(cudaStream_t stream, const cuda_options& options = {},
                          call_site site = call_site::here())
       : internals_({"cuda_executor", site}, stream, options.synchronous) {}
@@ -34,7 +35,7 @@ class cuda_executor {
   /// The device memory that local calls may use without allocating.
   [[nodiscard]] std::int64_t workspace_bytes() const noexcept { return internals_.scratch.bytes(); }
 
-  /// Takes the place of a warm-up: give it the `workspace_bytes()` of an earlier run.
+  /// Allocates ahead of the first call: give it the `workspace_bytes()` of an earlier run.
   void reserve(integer bytes, call_site site = call_site::here()) {
     const detail::context call{"reserve", site};
     internals_.scratch.reserve(call, detail::require_at_least(call, "bytes", bytes, 0));

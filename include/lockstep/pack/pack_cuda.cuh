@@ -36,14 +36,37 @@ struct pack_batch {
     return at == 0 ? 0 : entries[at - 1].axes_end;
   }
 
-  /// Only for a tensor with at most one axis.
-  [[nodiscard]] LOCKSTEP_FORMULA tiled_copy copy_of(int at) const {
+  /// The elements along a tensor's finest axis.
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t run_length(int at) const {
+    return entries[at].axes_end == axes_begin(at) ? entries[at].count : axes[axes_begin(at)].extent;
+  }
+
+  /// A warp for each short run would be mostly idle, so those go element by element.
+  [[nodiscard]] LOCKSTEP_FORMULA bool goes_by_runs(int at) const {
+    return run_length(at) >= lesser<std::int64_t>(entries[at].count, 2 * warp_lanes);
+  }
+
+  /// The copy of `length` elements along the finest axis, from the `flat`-th in row-major order.
+  [[nodiscard]] LOCKSTEP_FORMULA tiled_copy copy_of(int at, std::int64_t flat,
+                                                    std::int64_t length) const {
     const entry& each = entries[at];
     const int finest = axes_begin(at);
-    const element_run ours{each.data, each.type, each.axes_end == finest ? 1 : axes[finest].stride};
-    const element_run stored{buffer + each.offset, each.stored_type};
-    if (way == direction::to_flat) return {stored, ours, each.count};
-    return {ours, stored, each.count};
+    const int end = each.axes_end;
+    const element_run stored{buffer + each.offset + flat * size_of(each.stored_type),
+                             each.stored_type};
+    std::int64_t offset = 0;
+    for (int next = finest; next < end; ++next) {
+      offset += flat % axes[next].extent * axes[next].stride;
+      flat /= axes[next].extent;
+    }
+    const element_run ours{each.data + offset * size_of(each.type), each.type,
+                           end == finest ? 1 : axes[finest].stride};
+    if (way == direction::to_flat) return {stored, ours, length};
+    return {ours, stored, length};
+  }
+
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles_for_each_run(int at) const {
+    return copy_of(at, 0, run_length(at)).most_tiles();
   }
 
   std::byte* buffer;
@@ -56,21 +79,17 @@ struct pack_batch {
   axis axes[most_axes];  ///< Each tensor's finest first.
 };
 
-LOCKSTEP_DEVICE void copy_across_axes(const pack_batch& batch, int at, std::int64_t tile) {
-  const pack_batch::entry& each = batch.entries[at];
-  const std::int64_t first = tile * tiled_copy::elements_each;
-  const std::int64_t end = lesser(first + tiled_copy::elements_each, each.count);
+LOCKSTEP_DEVICE void copy_tile(const pack_batch& batch, int at, std::uint32_t tile) {
+  if (batch.goes_by_runs(at)) {
+    const std::int64_t length = batch.run_length(at);
+    const auto tiles_each = static_cast<std::uint32_t>(batch.tiles_for_each_run(at));
+    return batch.copy_of(at, tile / tiles_each * length, length).run(tile % tiles_each);
+  }
+  const std::int64_t first = std::int64_t{tile} * tiled_copy::elements_each;
+  const std::int64_t end = lesser(first + tiled_copy::elements_each, batch.entries[at].count);
   for (std::int64_t flat = first + lane_index(); flat < end; flat += warp_lanes) {
-    std::int64_t offset = 0;
-    std::int64_t rest = flat;
-    for (int axis = batch.axes_begin(at); axis < each.axes_end; ++axis) {
-      offset += rest % batch.axes[axis].extent * batch.axes[axis].stride;
-      rest /= batch.axes[axis].extent;
-    }
-    std::byte* const ours = each.data + offset * size_of(each.type);
-    std::byte* const stored = batch.buffer + each.offset + flat * size_of(each.stored_type);
-    batch.way == direction::to_flat ? copy_element(stored, each.stored_type, ours, each.type)
-                                    : copy_element(ours, each.type, stored, each.stored_type);
+    const tiled_copy one = batch.copy_of(at, flat, 1);
+    copy_element(one.to.data, one.to.type, one.from.data, one.from.type);
   }
 }
 
@@ -94,9 +113,7 @@ __global__ __launch_bounds__(block_threads,
     const std::int64_t end = each.offset + each.count * size_of(each.stored_type);
     zero(end, ceil_div(end, slot_alignment) * slot_alignment);
   }
-  if (each.axes_end - batch.axes_begin(at) > 1)
-    return copy_across_axes(batch, at, tile - each.first_tile);
-  batch.copy_of(at).run(tile - each.first_tile);
+  copy_tile(batch, at, static_cast<std::uint32_t>(tile) - each.first_tile);
 }
 
 /// Gathers tensors into batches, and launches each when it is full.
@@ -121,9 +138,10 @@ class pack_launcher {
                           values.type(),
                           place.type,
                           add_axes(values, batch_.axes_begin(at))};
-    const bool is_run = batch_.entries[at].axes_end - batch_.axes_begin(at) <= 1;
     batch_.tiles += static_cast<std::uint32_t>(
-        is_run ? batch_.copy_of(at).tiles() : ceil_div(place.count, tiled_copy::elements_each));
+        batch_.goes_by_runs(at)
+            ? place.count / batch_.run_length(at) * batch_.tiles_for_each_run(at)
+            : ceil_div(place.count, tiled_copy::elements_each));
   }
 
   void finish(std::int64_t tail_begin, std::int64_t tail_end) {

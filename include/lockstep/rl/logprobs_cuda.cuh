@@ -1,14 +1,11 @@
-// Log-probs and their gradient on CUDA.
-//
-// The first kernel settles each token: its scores, and for a gradient a plan. It reads the token's
-// logits only if it needs their distribution. The second streams each plan over its row.
+// Settling each token on CUDA: its scores, and if a gradient is wanted, the plan for that. Its
+// logits are read only if their distribution is needed.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
 #include "lockstep/embed/index_check_cuda.cuh"
-#include "lockstep/exec/cuda/copy.cuh"
 #include "lockstep/rl/log_softmax_cuda.cuh"
 #include "lockstep/rl/logprobs_job.hpp"
 
@@ -20,13 +17,12 @@ struct row_parts {
   static constexpr int most = 256;
 
   template <class T>
-  static row_parts of(const cuda_engine& engine, const logprobs_job& job, bool may_share) {
+  static row_parts of(const cuda_engine& engine, const logprobs_job& job) {
     const std::int64_t tiles =
         std::max<std::int64_t>(ceil_div(job.logits.inner, summed_tile<T>::elements), 1);
     const std::int64_t tiles_each = ceil_div(tiles, most);
     const std::int64_t count = ceil_div(tiles, tiles_each);
-    const std::int64_t wanted =
-        may_share ? ceil_div(engine.filling_blocks(), job.tokens.rows.tokens) : 1;
+    const std::int64_t wanted = ceil_div(engine.filling_blocks(), job.tokens.rows.tokens);
     // Equal shares, with a whole number of parts for each warp.
     const std::int64_t rounds = ceil_div(blocks_for_warps(count), wanted);
     return {tiles, tiles_each, static_cast<int>(count),
@@ -97,6 +93,19 @@ LOCKSTEP_DEVICE void settle(const scoring_job& job, const token_place& place,
   if (job.plans != nullptr) job.plans[place.number] = plan;
 }
 
+/// A warp writes `sums[part]`.
+template <class T>
+LOCKSTEP_DEVICE void sum_part(const scoring_job& job, const element_span& row, int part,
+                              softmax_sums* sums) {
+  const std::int64_t first = part * job.parts.tiles_each;
+  for (std::int64_t at = first; at < lesser(first + job.parts.tiles_each, job.parts.tiles); ++at) {
+    softmax_sums next = summed_tile<T>(row, at * summed_tile<T>::elements).sums(job.scale);
+    if (lane_index() != 0) continue;
+    if (at > first) next.merge(sums[part], job.scale);
+    sums[part] = next;
+  }
+}
+
 /// Whether this block is the last of its row to arrive. If so, it sees the others' parts.
 LOCKSTEP_DEVICE bool arrives_last(const row_parts& parts, std::int64_t token) {
   const bool is_last = once_for_warp([&] {
@@ -128,13 +137,7 @@ __global__ __launch_bounds__(block_threads,
     const element_span row = span_at(job.logits, place);
     for (int part = share * block_warps + warp_in_block(); part < parts.count;
          part += static_cast<int>(parts.blocks) * block_warps) {
-      const std::int64_t first = part * parts.tiles_each;
-      for (std::int64_t at = first; at < lesser(first + parts.tiles_each, parts.tiles); ++at) {
-        softmax_sums next = summed_tile<T>(row, at * summed_tile<T>::elements).sums(job.scale);
-        if (lane_index() != 0) continue;
-        if (at > first) next.merge(sums[part], job.scale);
-        sums[part] = next;
-      }
+      sum_part<T>(job, row, part, sums);
     }
     __syncthreads();
     if (warp_in_block() != 0 || (parts.blocks > 1 && !arrives_last(parts, place.number))) return;
@@ -145,51 +148,12 @@ __global__ __launch_bounds__(block_threads,
   if (threadIdx.x == 0) settle<T>(job, place, order, whole);
 }
 
-/// The tiles of a gradient's rows, which start on the 128-byte lines that they write.
-struct gradient_tiles {
-  static constexpr unsigned line_bytes = 128;
-
-  row_layout rows;
-  token_array logits;
-  token_array grad;
-  const gradient_plan* plans;
-  std::int64_t tiles_each;  ///< For each warp.
-  std::int64_t warps;       ///< For each row.
-};
-
-template <class T>
-__global__ __launch_bounds__(block_threads, 7) void gradient_stream_kernel(
-    const __grid_constant__ gradient_tiles job) {
-  constexpr int elements = gradient_tile<T>::elements;
-  const std::int64_t token = warp_in_grid() / job.warps;
-  if (token >= job.rows.tokens) return;
-  const gradient_plan plan = load_for_warp(job.plans + token);
-  const token_place place(job.rows, token);
-  const element_span from = span_at(job.logits, place);
-  const element_span to = span_at(job.grad, place);
-  const std::int64_t begin = warp_in_grid() % job.warps * job.tiles_each * elements -
-                             gradient_tile<T>::head_of(to, gradient_tiles::line_bytes);
-  const std::int64_t end = lesser(begin + job.tiles_each * elements, to.count);
-  for (std::int64_t first = begin; first < end; first += elements) {
-    if (plan.target < 0) {
-      tile<sizeof(T)>{}.store(to, first);
-    } else {
-      gradient_tile<T>(from, first).store_gradient(to, first, plan.gradient);
-    }
-  }
-  __syncwarp();
-  if (lane_index() == 0 && plan.target >= greater<std::int64_t>(begin, 0) && plan.target < end) {
-    reinterpret_cast<T*>(to.data)[plan.target * to.stride] = plan.gradient.at_target();
-  }
-}
-
 template <class T>
 scoring_job plan_scoring(const context& call, cuda_engine& engine, const logprobs_job& job,
                          const gradient_job* more) {
   const std::int64_t tokens = job.tokens.rows.tokens;
-  const bool reads_rows = more == nullptr || !more->saved_logsumexp.present;
   scoring_job planned{job, index_watch(call, engine, job.tokens.rows, job.limit),
-                      row_parts::of<T>(engine, job, reads_rows)};
+                      row_parts::of<T>(engine, job)};
   // Room for shared parts even if this call has none, so that a smaller batch needs no more.
   const std::int64_t part_bytes = std::min(tokens, engine.filling_blocks()) * planned.parts.count *
                                   std::int64_t{sizeof(softmax_sums)};
@@ -217,26 +181,6 @@ void score_tokens(const context& call, cuda_engine& engine, const logprobs_job& 
   }
   engine.launch(call, score_kernel<T>, job.tokens.rows.tokens * planned.parts.blocks, block_threads,
                 planned);
-  engine.conclude(call);
-}
-
-template <class T>
-void differentiate_tokens(const context& call, cuda_engine& engine, const logprobs_job& job,
-                          const gradient_job& more) {
-  const std::int64_t tokens = job.tokens.rows.tokens;
-  if (tokens == 0) return;
-  const scoring_job planned = plan_scoring<T>(call, engine, job, &more);
-  engine.launch(call, score_kernel<T>, tokens * planned.parts.blocks, block_threads, planned);
-
-  constexpr std::int64_t longest_head = gradient_tiles::line_bytes / sizeof(T) - 1;
-  const std::int64_t tiles = ceil_div(job.logits.inner + longest_head, gradient_tile<T>::elements);
-  // Longer runs spread the wait for the plan, but only while there are warps to spare.
-  const std::int64_t spare = tokens * tiles / (4 * block_warps * engine.filling_blocks());
-  const std::int64_t tiles_each = std::clamp<std::int64_t>(spare, 1, 8);
-  const gradient_tiles streamed{job.tokens.rows, job.logits, more.grad,
-                                planned.plans,   tiles_each, ceil_div(tiles, tiles_each)};
-  engine.launch(call, gradient_stream_kernel<T>, blocks_for_warps(tokens * streamed.warps),
-                block_threads, streamed);
   engine.conclude(call);
 }
 

@@ -103,6 +103,8 @@ template <executor Exec, class Tally>
                                 call_site site = call_site::here()) {
   using namespace detail;
   return run_collective({"reduce_stats", site}, comm, [&](const collective& step) {
+    require_owner(step.call(), "stats", access::internals(stats).owner(),
+                  engine_of(exec).identity());
     exec.synchronize();
     Tally all = access::internals(stats).read(step.call());
     step.begin(call_terms{.label = args.label, .reduction = Tally::name});

@@ -54,10 +54,10 @@ struct tiled_copy {
     return {to, {nullptr, to.type}, count};
   }
 
-  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles() const {
-    if (!moves_bytes()) return ceil_div(count + head(), elements_each);
-    return ceil_div(count * size_of(to.type) + head(), byte_tile::elements);
-  }
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles() const { return tiles_after(head()); }
+
+  /// At any address. Running a tile too many does nothing.
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t most_tiles() const { return tiles_after(15); }
 
   LOCKSTEP_DEVICE void run(std::int64_t index) const {
     if (moves_bytes()) return move_bytes(index * byte_tile::elements - head());
@@ -75,6 +75,11 @@ struct tiled_copy {
   }
 
  private:
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles_after(int skipped) const {
+    if (!moves_bytes()) return ceil_div(count + skipped, elements_each);
+    return ceil_div(count * size_of(to.type) + skipped, byte_tile::elements);
+  }
+
   [[nodiscard]] LOCKSTEP_FORMULA bool is_dense() const {
     return to.stride == 1 && from.stride == 1;
   }

@@ -15,6 +15,13 @@ namespace lockstep::detail {
 class cuda_queue {
  public:
   cuda_queue(const context& call, cudaStream_t stream) : stream_(stream) {
+    // Asking for its device would end a capture, and what the executor zeroes must really be
+    // zeroed.
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    require_success(call, "query the stream", cudaStreamIsCapturing(stream, &status));
+    if (status != cudaStreamCaptureStatusNone) {
+      call.refuse("stream", "being captured", "make the executor before the capture begins");
+    }
     require_success(call, "find the stream's device", cudaStreamGetDevice(stream, &device_));
   }
 

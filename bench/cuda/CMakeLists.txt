@@ -1,0 +1,1 @@
+lockstep_add_cuda_program(lockstep_cuda_bench kernels.cu)
