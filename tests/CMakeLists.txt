@@ -3,6 +3,7 @@ function(add_skipped_test name label reason)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS ${label})
 endfunction()
 
+include(join.cmake)
 add_subdirectory(compile_fail)
 add_subdirectory(examples)
 
@@ -13,6 +14,12 @@ list(FILTER headers EXCLUDE REGEX "/mpi[./]|/conformance/")  # Their opt-in head
 add_library(headers_alone OBJECT)
 target_link_libraries(headers_alone PRIVATE lockstep_program)
 target_compile_options(headers_alone PRIVATE -Werror)
+# This halves the time, but hides a forgotten standard header; `.ci/full` builds without it.
+target_precompile_headers(headers_alone PRIVATE <algorithm> <chrono> <cmath> <functional> <memory>
+                          <optional> <span> <string> <thread> <vector>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_precompile_headers(headers_alone PRIVATE <immintrin.h>)
+endif()
 foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
   target_sources(headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
@@ -75,7 +82,7 @@ endfunction()
 # add_plain_tests(<folder/name>...) adds each <folder/name>_test.cpp, to run once.
 function(add_plain_tests)
   foreach(file IN LISTS ARGN)
-    target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
+    set_property(DIRECTORY APPEND PROPERTY test_files ${file}_test.cpp)
     string(REPLACE / . name ${file})
     add_file_test(${name} ${file})
   endforeach()
@@ -84,7 +91,7 @@ endfunction()
 # The same for code with kernels, to run at each SIMD level.
 function(add_kernel_tests)
   foreach(file IN LISTS ARGN)
-    target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
+    set_property(DIRECTORY APPEND PROPERTY test_files ${file}_test.cpp)
     string(REPLACE / . name ${file})
     foreach(level IN LISTS levels)
       add_file_test(${name}.${level} ${file} LOCKSTEP_SIMD=${level})
@@ -97,4 +104,13 @@ add_kernel_tests(embed/embed exec/lanes pack/pack rl/gae rl/logprobs rl/losses r
                  rl/whiten vectors/advantages vectors/collectives vectors/losses vectors/scoring)
 include(comm/tests.cmake)
 include(launch/tests.cmake)
+
+get_property(math_files DIRECTORY PROPERTY test_files)
+set(rank_files ${math_files})
+set(about_ranks "^(comm|launch|reduce)/|collectives")
+list(FILTER math_files EXCLUDE REGEX ${about_ranks})
+list(FILTER rank_files INCLUDE REGEX ${about_ranks})
+add_joined_source(lockstep_tests joined/math.cpp FILES ${math_files})
+add_joined_source(lockstep_tests joined/ranks.cpp FILES ${rank_files})
+
 include(cuda/tests.cmake)

@@ -1,5 +1,4 @@
-# The CPU's test bodies on a device, then the tests of what only a device has. Each group is compiled
-# as one file, so that every kernel is compiled once for it.
+# The CPU's test bodies on a device, then the tests of what only a device has.
 set(shared_bodies embed/embed embed/preflight pack/pack rl/gae rl/logprobs rl/losses rl/rewards
                   rl/split rl/whiten vectors/advantages vectors/losses vectors/scoring)
 set(device_bodies alignment devices faults graph linkage thrust traffic)
@@ -22,26 +21,11 @@ if(cuda_problem)
   return()
 endif()
 
-# Each file gets a namespace for its own helpers, so the headers that it needs must come first.
-function(write_joined_source name first)
-  set(headers "#include <lockstep/cuda.cuh>\n#include <${first}>\n")
-  set(bodies "")
-  foreach(file IN LISTS ARGN)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-    file(STRINGS ${file} includes REGEX "^#include ")
-    list(JOIN includes "\n" includes)
-    string(MAKE_C_IDENTIFIER ${file} space)
-    string(APPEND headers "${includes}\n")
-    string(APPEND bodies "namespace ${space} {\n#include \"${file}\"\n}\n")
-  endforeach()
-  file(CONFIGURE OUTPUT cuda/${name}.cu CONTENT "${headers}${bodies}" @ONLY)
-  target_sources(lockstep_cuda_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cuda/${name}.cu)
-endfunction()
-
 lockstep_add_cuda_program(lockstep_cuda_tests cuda/main.cpp cuda/host_side.cpp cuda/runtime_calls.cpp
                           support/arrays.cpp)
-write_joined_source(shared_bodies vectors/vectors.cpp ${shared_bodies})
-write_joined_source(device_bodies cuda/device.cuh ${device_bodies})
+add_joined_source(lockstep_cuda_tests cuda/shared_bodies.cu
+                  FIRST lockstep/cuda.cuh vectors/vectors.cpp FILES ${shared_bodies})
+add_joined_source(lockstep_cuda_tests cuda/device_bodies.cu FIRST lockstep/cuda.cuh FILES ${device_bodies})
 target_include_directories(lockstep_cuda_tests PRIVATE .)
 target_include_directories(lockstep_cuda_tests SYSTEM PRIVATE ${doctest_include})
 target_compile_definitions(lockstep_cuda_tests PRIVATE

@@ -1,0 +1,22 @@
+# Test files are compiled a few dozen at a time. Apart, each would compile the library's kernels again.
+
+# add_joined_source(<target> <output> [FIRST <header>...] FILES <file>...)
+# Each file gets a namespace for its own helpers, so the headers that it includes come before them all.
+function(add_joined_source target output)
+  cmake_parse_arguments(PARSE_ARGV 2 given "" "" "FIRST;FILES")
+  set(headers "")
+  set(bodies "")
+  foreach(header IN LISTS given_FIRST)
+    string(APPEND headers "#include <${header}>\n")
+  endforeach()
+  foreach(file IN LISTS given_FILES)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(STRINGS ${file} includes REGEX "^#include ")
+    list(JOIN includes "\n" includes)
+    string(MAKE_C_IDENTIFIER ${file} space)
+    string(APPEND headers "${includes}\n")
+    string(APPEND bodies "namespace ${space} {\n#include \"${file}\"\n}\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${output} CONTENT "// NOLINTBEGIN\n${headers}${bodies}// NOLINTEND\n" @ONLY)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output})
+endfunction()
