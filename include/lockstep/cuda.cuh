@@ -8,6 +8,7 @@
 #include "lockstep/embed/position_ids_cuda.cuh"
 #include "lockstep/lockstep.hpp"
 #include "lockstep/pack/pack_cuda.cuh"
+#include "lockstep/reduce/local_work_cuda.cuh"
 #include "lockstep/rl/aggregation_cuda.cuh"
 #include "lockstep/rl/gae_cuda.cuh"
 #include "lockstep/rl/logprobs_grad_cuda.cuh"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lockstep/comm/connect.hpp"
+#include "lockstep/comm/connect_over.hpp"
 #include "lockstep/comm/flight_trace.hpp"
 #include "lockstep/comm/run_processes.hpp"
 #include "lockstep/comm/run_threads.hpp"

@@ -8,6 +8,8 @@
 #include <lockstep/comm/board.hpp>
 #include <lockstep/conformance.hpp>
 
+#include "comm/scenario_executor.hpp"
+
 using namespace ls::detail;
 
 namespace {
@@ -82,7 +84,8 @@ class player {
       std::signal(SIGSEGV, [](int) { std::raise(SIGKILL); });
       ::mprotect(static_cast<char*>(memory.get()) + bytes - hole, hole, PROT_NONE);
     }
-    ls::all_reduce(exec_, group,
+    ls::cpu_executor on_host({.threads = 1});
+    ls::all_reduce(on_host, group,
                    ls::view<float, ls::axis::flat>(static_cast<float*>(memory.get()), bytes / 4));
     expect(false, "a transfer that was cut short was returned as good");
   }
@@ -138,7 +141,7 @@ class player {
   const scenario& plan_;
   ls::communicator& world_;
   rank_log& log_;
-  ls::cpu_executor exec_{{.threads = 1}};
+  scenario_executor exec_ = make_scenario_executor();
   bool is_victim_ = world_.rank() == plan_.victim();
   std::vector<ls::communicator> groups_;
 };
@@ -211,17 +214,20 @@ void perform(const scenario& plan, ls::communicator& comm, rank_log& log) {
 
 std::vector<named_check> cpu_checks() {
   std::vector<named_check> checks;
-  for (const auto& check : ls::conformance_checks()) {
+  for (const auto& check : ls::conformance_checks<scenario_executor>()) {
     checks.push_back(
         {check.name, check.needs.ranks, check.options, [run = check.run](ls::communicator& comm) {
-           ls::cpu_executor exec({.threads = 1});
+           scenario_executor exec = make_scenario_executor();
            run(exec, comm);
          }});
+    const ls::conformance_needs& needs = check.needs;
+    checks.back().suits_any_transport =
+        !needs.messages && !needs.subgroups && !needs.failure_reports;
   }
   return checks;
 }
 
 void check_all_reduce(ls::communicator& comm, std::int64_t count) {
-  ls::cpu_executor exec({.threads = 1});
+  scenario_executor exec = make_scenario_executor();
   run_trial(exec, comm, {.type = ls::dtype::i64, .rows = 1, .width = count});
 }

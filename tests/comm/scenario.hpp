@@ -66,6 +66,7 @@ struct named_check {
   int least_ranks;
   ls::communicator_options options;
   std::function<void(ls::communicator&)> run;
+  bool suits_any_transport = false;
 };
 
 std::vector<named_check> cpu_checks();

@@ -1,3 +1,3 @@
-add_plain_tests(launch/connect launch/hostfile launch/launcher launch/link launch/properties
-                launch/rendezvous)
+add_plain_tests(launch/connect launch/hostfile launch/launcher launch/link launch/own_transport
+                launch/properties launch/rendezvous)
 lockstep_add_program(launch_worker launch/worker.cpp)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "binding.hpp"
+#include "python_transport.hpp"
 
 namespace binding {
 namespace {
@@ -36,12 +37,18 @@ void warn(std::string_view message) {
   });
 }
 
+ls::communicator_options patience(std::optional<double> timeout, double warn_after) {
+  return {timeout, warn_after, warn, check_signals};
+}
+
 group connect(const context& call, std::optional<double> timeout, double warn_after) {
-  return {ls::connect({.timeout = timeout,
-                       .warn_after = warn_after,
-                       .warning_sink = warn,
-                       .while_waiting = check_signals},
-                      call.site()),
+  return {ls::connect(patience(timeout, warn_after), call.site()), ""};
+}
+
+group connect_over(const context& call, nb::object transport, std::optional<double> timeout,
+                   double warn_after) {
+  return {ls::connect_over(python_transport(std::move(transport)), patience(timeout, warn_after),
+                           call.site()),
           ""};
 }
 
@@ -111,6 +118,8 @@ void bind_collectives(nb::module_& module) {
 
   module.attr("DEFAULT_BUCKET_BYTES") = ls::default_bucket_bytes;
   module.def("connect", connect, "call"_a, "timeout"_a.none(), "warn_after"_a, without_gil());
+  module.def("connect_over", connect_over, "call"_a, "transport"_a, "timeout"_a.none(),
+             "warn_after"_a);
   module.def("barrier", barrier, "call"_a, "group"_a, "label"_a, without_gil());
   module.def("all_reduce", all_reduce, "call"_a, "group"_a, "tensor"_a, "op"_a, "label"_a,
              without_gil());

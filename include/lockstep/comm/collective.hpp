@@ -57,6 +57,10 @@ class collective {
       call_.refuse("comm", "a communicator for host memory",
                    "connect through NCCL, or copy the operands to the host");
     }
+    if (signature& mine = joined_->state().mine; !on_host && mine.is_on_device == 0) {
+      mine.mark_on_device();
+      exchange();
+    }
     if (plane == nullptr || !plane->carries_signatures()) {
       agree();
       joined_->state().has_waited = true;

@@ -71,6 +71,18 @@ class network_link final : public job_link {
     });
   }
 
+  void report_losses() override {
+    using manner = departure::manner;
+    use([&](control_link& end) {
+      if (!has_listener_) end.listen();
+      for (const departure& news : end.departures()) {
+        if (news.how == manner::left_group || news.how == manner::finished) continue;
+        return end.report({news.how == manner::cut_off ? news.carrier : news.ranks.front(),
+                           news.how == manner::died ? std::string(rank_died) : news.reason});
+      }
+    });
+  }
+
   void post(const wait_note* note) override {
     if (size() > most_ranks_with_notes) return;
     use([&](control_link& end) { end.post_note(note == nullptr ? "" : bytes_of_record(*note)); });

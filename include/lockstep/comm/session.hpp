@@ -70,6 +70,7 @@ class session {
   [[nodiscard]] int size() const noexcept { return carrier_.size; }
   [[nodiscard]] membership& member() const noexcept { return *member_; }
   [[nodiscard]] const transport& carrier() const noexcept { return carrier_; }
+  [[nodiscard]] transport& carrier() noexcept { return carrier_; }
   [[nodiscard]] const std::vector<int>& members() const noexcept { return members_; }
   [[nodiscard]] call_state& state() noexcept { return state_; }
   [[nodiscard]] std::string& scope() noexcept { return scope_; }

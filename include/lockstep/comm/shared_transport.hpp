@@ -41,6 +41,17 @@ class board_link final : public job_link {
     return board_->first_report();
   }
 
+  void report_losses() override {
+    for (int rank = 0; rank < board_->size(); ++rank) {
+      if (rank == rank_ || board_->presence_of(rank, false) != presence::dead ||
+          board_->main_room()[rank].has_left.load()) {
+        continue;
+      }
+      return report(
+          failure_notice::of_rank(rank, "its process ended, by a signal or a call to exit"));
+    }
+  }
+
   void post(const wait_note* note) override {
     const std::scoped_lock lock(mutex_);
     berth& mine = (*board_)[rank_];

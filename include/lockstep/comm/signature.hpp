@@ -111,6 +111,7 @@ struct signature {
   std::int64_t place_digest;  ///< The label, else the file and line if they count.
   std::int64_t scope_digest;
   std::int64_t list_length;
+  std::int64_t is_on_device;
   std::int64_t extents[max_rank];
   std::int64_t setting_values[call_terms::most_settings];
   std::int32_t rank;
@@ -131,6 +132,7 @@ struct signature {
     rank = static_cast<std::int32_t>(terms.shape.size());
     line = call.site.line;
     list_length = terms.list_length;
+    is_on_device = 0;
 
     const std::int64_t of_name = copy_and_digest(operation, call.operation);
     digest of_numbers;
@@ -154,6 +156,13 @@ struct signature {
       place_digest = blend(of_file, line);
     scope_digest = copy_and_digest(scope, scope_text);
     whole_digest = digest_without_list() ^ terms.list_digest;
+  }
+
+  /// Device operands take another way than the host's, so the two must never pass for one call.
+  void mark_on_device() noexcept {
+    is_on_device = 1;
+    call_digest = digest().add(call_digest).value();
+    whole_digest = digest().add(whole_digest).value();
   }
 
   [[nodiscard]] std::int64_t digest_without_list() const noexcept {
@@ -180,7 +189,8 @@ struct signature {
     if (!label.view().empty()) add(text("label=\"", label.view(), "\""));
     return text(operation.view(), arguments.empty() ? "" : "(" + arguments + ")", " at ",
                 file.view(), ":", line, scope.view().empty() ? "" : ", in ", scope.view(),
-                group.view().empty() ? "" : ", among ", group.view());
+                group.view().empty() ? "" : ", among ", group.view(),
+                is_on_device != 0 ? ", on a device" : "");
   }
 
   /// The same, after its number.

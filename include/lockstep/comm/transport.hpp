@@ -36,6 +36,10 @@ class job_link {
   /// Takes in what has arrived, for a link that has no thread or shared memory to do so.
   virtual void poll() {}
 
+  /// Fails the job if a rank is known to have died or been cut off. It is for a rank whose device
+  /// waits, and which so has no round in which to notice.
+  virtual void report_losses() {}
+
   /// Shows this rank's note to all the others; null withdraws it. Without these two, ranks that
   /// wait for each other in different groups are reported only at the deadline.
   virtual void post(const wait_note* /*note*/) {}
@@ -101,7 +105,8 @@ struct reduction {
 
 /// Moves and reduces one group's bytes, in one memory space. All ranks make the same calls, with
 /// sizes that fit together and may be 0. Host memory is done with on return; work on a device is
-/// queued on `stream`. A wait on the host goes through `step.wait`, which gives it the deadline.
+/// queued on `stream`, the executor's engine. A wait on the host goes through `step.wait`, which
+/// gives it the deadline.
 class data_plane {
  public:
   virtual ~data_plane() = default;

@@ -12,7 +12,7 @@
 
 namespace lockstep::detail {
 
-/// Where an engine's memory is, and on a device the stream that orders its work.
+/// Where an engine's memory is, and on a device the engine itself, whose stream orders its work.
 struct placement {
   memory_space space;
   void* stream = nullptr;

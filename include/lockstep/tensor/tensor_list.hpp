@@ -33,6 +33,8 @@ class tensor_list : public detail::view_span {
     }
   }
 
+  /// Without it, nvcc takes a field's `= {}` for a list of one empty view.
+  tensor_list() noexcept = default;
   tensor_list(std::initializer_list<any_view> tensors) noexcept
       : detail::view_span(tensors.begin(), tensors.size()) {}
 

@@ -57,6 +57,7 @@ from .errors import (
 from .limits import ModelLimits, PreflightReport, preflight
 from .logprobs import token_logprobs, token_logprobs_and_entropy
 from .losses import aggregate_loss, policy_loss, token_kl, value_loss
+from .process_group import connect_over
 from .statistics import AdaptiveKLController, count_tokens, reduce_stats
 
 __all__ = [
@@ -98,6 +99,7 @@ __all__ = [
     "built_with_cuda",
     "check_embeddings",
     "connect",
+    "connect_over",
     "count_tokens",
     "embed",
     "gae",

@@ -194,7 +194,7 @@ LOCAL = Communicator(None)
 def connect(*, timeout: float | None = None, warn_after: float = 30) -> Communicator:
     """Joins the ranks that a launcher such as torchrun started. Without one, there is one rank.
 
-    The ranks meet in shared memory, so it opens no port and needs no `torch.distributed`. A wait
+    On one machine they meet in shared memory. It needs no `torch.distributed`. A wait
     gives a `WaitWarning` after `warn_after` seconds, and raises `PeerTimeout` after `timeout`, by
     default LOCKSTEP_TIMEOUT or 600. Signal handlers run during a wait, so Ctrl-C ends it.
     """

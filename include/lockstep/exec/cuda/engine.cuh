@@ -16,6 +16,7 @@ class cuda_engine {
       : queue(call, stream),
         scratch(queue),
         staging(queue),
+        wire(queue),
         faults(call, queue),
         tallies_(std::make_shared<tally_pool>(call, queue)),
         is_synchronous_(is_synchronous) {
@@ -63,6 +64,7 @@ class cuda_engine {
   cuda_queue queue;
   device_workspace scratch;  ///< For one operation's kernels.
   device_workspace staging;  ///< For what a collective keeps across operations.
+  device_workspace wire;     ///< For what a transport cannot take where it lies.
   fault_log faults;
 
  private:

@@ -4,13 +4,23 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <type_traits>
 #include <vector>
 
+#include "lockstep/core/checked_size.hpp"
 #include "lockstep/exec/cuda/status.cuh"
 
 namespace lockstep::detail {
+
+/// Guards a stream that holds work which may never end, such as a collective.
+class stream_watcher {
+ public:
+  virtual ~stream_watcher() = default;
+  /// Returns once `is_idle()`. Throws instead if that work has failed, or at its deadline.
+  virtual void await(const context& call, const std::function<bool()>& is_idle) = 0;
+};
 
 class cuda_queue {
  public:
@@ -54,6 +64,17 @@ class cuda_queue {
     run(call, "zero device memory", [&] { return cudaMemsetAsync(to, 0, bytes, stream_); });
   }
 
+  /// Between any two kinds of memory.
+  void copy(const context& call, void* to, const void* from, std::size_t bytes) const {
+    run(call, "copy memory",
+        [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_); });
+  }
+
+  /// For this queue and all its copies, until it has thrown.
+  void watch_with(const std::shared_ptr<stream_watcher>& watcher) const {
+    if (std::ranges::count(*watchers_, watcher) == 0) watchers_->push_back(watcher);
+  }
+
   [[nodiscard]] bool is_capturing(const context& call) const {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     run(call, "query the stream", [&] { return cudaStreamIsCapturing(stream_, &status); });
@@ -66,12 +87,24 @@ class cuda_queue {
       call.refuse("the stream", "being captured",
                   "this call must wait for the device, so make it outside the capture");
     }
-    run(call, "copy between host and device",
-        [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_); });
+    await_watchers(call);
+    copy(call, to, from, bytes);
     run(call, "wait for the stream", [&] { return cudaStreamSynchronize(stream_); });
   }
 
  private:
+  using watcher_list = std::vector<std::shared_ptr<stream_watcher>>;
+
+  void await_watchers(const context& call) const {
+    for (const std::shared_ptr<stream_watcher>& watcher : watcher_list(*watchers_)) {
+      std::erase(*watchers_, watcher);
+      const device_scope scope(call, device_);
+      watcher->await(call, [&] { return cudaStreamQuery(stream_) != cudaErrorNotReady; });
+      watchers_->push_back(watcher);
+    }
+  }
+
+  std::shared_ptr<watcher_list> watchers_ = std::make_shared<watcher_list>();
   cudaStream_t stream_;
   int device_ = 0;
 };
@@ -109,14 +142,14 @@ class device_workspace {
  public:
   explicit device_workspace(const cuda_queue& queue) noexcept : queue_(queue) {}
 
-  /// At least `count` uninitialised elements.
+  /// At least `count` uninitialised elements, and room up to the next multiple of 16 bytes.
   template <class T = std::byte>
   T* reserve(const context& call, std::int64_t count) {
     const std::int64_t bytes = checked_multiply(call, count, std::int64_t{sizeof(T)});
     if (bytes > bytes_) {
       // A graph may still use an outgrown block. Doubling keeps them all below the newest in size.
       const std::int64_t grown = std::max(bytes, 2 * bytes_);
-      blocks_.push_back(allocate_on(call, queue_, grown));
+      blocks_.push_back(allocate_on(call, queue_, checked_round_up(call, grown, 16)));
       bytes_ = grown;
     }
     return blocks_.empty() ? nullptr : reinterpret_cast<T*>(blocks_.back().get());

@@ -1,0 +1,16 @@
+include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
+if(problem)
+  return()
+endif()
+set(hints ${NCCL_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_BIN_DIR}/..)
+find_path(LOCKSTEP_NCCL_INCLUDE_DIR nccl.h HINTS ${hints} PATH_SUFFIXES include)
+# PyPI's wheel has only the versioned name.
+find_library(LOCKSTEP_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${hints} PATH_SUFFIXES lib lib64)
+if(NOT LOCKSTEP_NCCL_INCLUDE_DIR OR NOT LOCKSTEP_NCCL_LIBRARY)
+  set(problem "lockstep::nccl needs NCCL 2.18 or later. Install it, or set NCCL_ROOT to the folder with its include and lib.")
+  return()
+endif()
+add_library(lockstep::nccl_library UNKNOWN IMPORTED ${lockstep_target_scope})
+set_target_properties(lockstep::nccl_library PROPERTIES
+  IMPORTED_LOCATION ${LOCKSTEP_NCCL_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${LOCKSTEP_NCCL_INCLUDE_DIR})
+list(APPEND libraries lockstep::nccl_library)

@@ -1,0 +1,57 @@
+"""lockstep's checks and collectives over a `torch.distributed` group."""
+
+import time
+
+import torch
+import torch.distributed as dist
+
+from . import _native
+from ._call import Call
+from ._scalars import naming_bad_scalars
+from .communicator import Communicator
+
+
+class _GroupTransport:
+    """All that lockstep needs of a process group: an all-gather of bytes that does not block."""
+
+    def __init__(self, group: dist.ProcessGroup) -> None:
+        self.rank = group.rank()
+        self.size = group.size()
+        self._group = group
+
+    def start_all_gather(self, mine: bytearray) -> None:
+        self._all = bytearray(len(mine) * self.size)
+        parts = torch.frombuffer(self._all, dtype=torch.uint8).chunk(self.size)
+        sent = torch.frombuffer(mine, dtype=torch.uint8)
+        self._work = self._group.allgather([list(parts)], [sent])
+
+    def wait(self, seconds: float) -> bytearray | None:
+        began = time.monotonic()
+        while not self._work.is_completed():  # A wait that times out would break the group.
+            waited = time.monotonic() - began
+            if waited >= seconds:
+                return None
+            time.sleep(min(waited / 8, 0.002))
+        self._work.wait()  # It raises if the all-gather failed.
+        return self._all
+
+
+@naming_bad_scalars
+def connect_over(
+    group: dist.ProcessGroup, *, timeout: float | None = None, warn_after: float = 30
+) -> Communicator:
+    """A communicator over an existing group that takes CPU tensors, as a Gloo group does.
+
+    Give it a group that nothing else uses meanwhile, such as `dist.new_group(backend="gloo")`, and
+    close it before that group is destroyed. Its `PeerTimeout` cannot name the missing ranks. The
+    other arguments are `connect`'s.
+    """
+    with Call("connect_over") as call:
+        if not isinstance(group, dist.ProcessGroup):
+            remedy = "give a process group that this rank is in"
+            call.refuse("group", f"of type {type(group).__name__}", remedy)
+        if "gloo" not in dist.get_backend_config(group) and dist.get_backend(group) != "mpi":
+            remedy = 'it must take CPU tensors, so give dist.new_group(backend="gloo")'
+            call.refuse("group", f"on {dist.get_backend(group)}", remedy)
+        transport = _GroupTransport(group)
+        return Communicator(_native.connect_over(call.context, transport, timeout, warn_after))

@@ -1,0 +1,161 @@
+// Collectives on device views, over NCCL. Link the CMake target lockstep::nccl. See docs/nccl.md.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/nccl/plane.cuh"
+#include "lockstep/cuda.cuh"
+
+namespace lockstep {
+
+struct nccl_options {
+  /// The GPU's ordinal. By default `attach` takes the current device, and `connect` that of
+  /// `choose_gpu`.
+  std::optional<int> device = {};
+  /// The program's own communicator for the same ranks in the same order, which gives the device.
+  /// lockstep works on a copy, so this one stays the program's to use and to destroy.
+  ncclComm_t copy_of = nullptr;
+  /// Sums, means and products of bf16 and f16 travel as float, and are rounded once and not at each
+  /// hop. It doubles their traffic. All ranks must agree on it.
+  flag widen = false;
+};
+
+namespace detail {
+
+/// What each rank shows the others before NCCL starts.
+struct nccl_card {
+  short_text<128> host;
+  short_text<48> gpu;
+  ncclUniqueId id;
+};
+
+inline int device_of_users(const collective& step, ncclComm_t theirs) {
+  int rank = 0;
+  int size = 0;
+  int device = 0;
+  require_nccl(step.call(), "read the communicator", ncclCommUserRank(theirs, &rank));
+  require_nccl(step.call(), "read the communicator", ncclCommCount(theirs, &size));
+  require_nccl(step.call(), "read the communicator", ncclCommCuDevice(theirs, &device));
+  if (rank != step.rank() || size != step.size()) {
+    step.call().refuse("copy_of", text("rank ", rank, " of ", size),
+                       text("this is rank ", step.rank(), " of ", step.size(),
+                            ", so give one for the same ranks in the same order"));
+  }
+  return device;
+}
+
+inline nccl_card card_for(const context& call, int device, bool makes_id) {
+  nccl_card mine = {};
+  mine.host.assign(this_host());
+  cudaDeviceProp facts = {};
+  require_success(call, "look up the GPU", cudaGetDeviceProperties(&facts, device));
+  mine.gpu.assign("GPU-" + in_hex({facts.uuid.bytes, sizeof facts.uuid.bytes}));
+  if (makes_id) require_nccl(call, "make an id", ncclGetUniqueId(&mine.id));
+  return mine;
+}
+
+/// Gives a group its device plane, and its subgroups theirs.
+template <class = void>
+void add_plane(transport& carrier, const std::shared_ptr<nccl_plane<>>& plane,
+               const std::shared_ptr<nccl_watchdog>& watchdog, bool widens) {
+  carrier.device = plane;
+  if (!carrier.split) return;
+  carrier.split = [on_host = carrier.split, watchdog, device = plane->group().device(), widens](
+                      const collective& step, const subgroup& part) {
+    transport made = on_host(step, part);
+    const std::vector<nccl_card> cards = step.share(card_for(step.call(), device, part.rank == 0));
+    const auto its_own = std::make_shared<nccl_plane<>>(watchdog, device, made.size, widens);
+    its_own->group().start(step, cards[to_size(part.members.front())].id, made.rank, made.size);
+    add_plane(made, its_own, watchdog, widens);
+    return made;
+  };
+}
+
+template <class = void>
+void attach_nccl(const context& call, communicator& comm, const nccl_options& options) {
+  run_collective(call, comm, [&](const collective& step) {
+    session* const joined = step.joined();
+    if (joined == nullptr) call.refuse("comm", "local", "it serves device views without NCCL");
+    if (joined->carrier().device) call.refuse("comm", "on NCCL already", "attach it once");
+    int device = options.device.value_or(0);
+    if (options.copy_of != nullptr) {
+      device = device_of_users(step, options.copy_of);
+    } else if (!options.device) {
+      require_success(call, "find the current device", cudaGetDevice(&device));
+    }
+    const bool copies = options.copy_of != nullptr;
+    step.begin(call_terms{
+        .place = place_rule::any_line,
+        .settings = {setting{"widen", options.widen ? 1 : 0}, setting{"copy_of", copies ? 1 : 0}}});
+    const std::vector<nccl_card> cards =
+        step.share(card_for(call, device, !copies && step.rank() == 0));
+    std::vector<gpu_claim> claims;
+    claims.reserve(cards.size());
+    for (const nccl_card& each : cards) {
+      claims.push_back({std::string(each.host.view()), std::string(each.gpu.view())});
+    }
+    require_own_gpus(claims, call.site);
+
+    const auto watchdog = std::make_shared<nccl_watchdog>(joined->member());
+    watchdog->sentry()->watchdog = watchdog;
+    const auto plane = std::make_shared<nccl_plane<>>(watchdog, device, step.size(), options.widen);
+    copies ? plane->group().start_from(step, options.copy_of)
+           : plane->group().start(step, cards.front().id, step.rank(), step.size());
+    add_plane(joined->carrier(), plane, watchdog, options.widen);
+    joined->carrier().name = "NCCL, and " + joined->carrier().name;
+  });
+}
+
+template <class = void>
+communicator join_with_nccl(const context& call, nccl_options gpu,
+                            const communicator_options& options) {
+  communicator comm = join_job(call, options);
+  // After the join, so that the other ranks learn why this one has no GPU.
+  run_collective(call, comm, [&](const collective&) {
+    if (gpu.copy_of != nullptr) return;
+    int count = 0;
+    require_success(call, "count the GPUs", cudaGetDeviceCount(&count));
+    if (!gpu.device) gpu.device = choose_gpu(describe_world(call), {count}, call.site).ordinal;
+    require_success(call, "select the GPU", cudaSetDevice(*gpu.device));
+  });
+  attach_nccl(call, comm, gpu);
+  return comm;
+}
+
+}  // namespace detail
+
+namespace nccl {
+
+/// Lets `comm`, and the groups split from it later, carry device views. Every rank calls it. Its
+/// signatures and host operands stay on the transport that it has. Throws `launch_error` if two
+/// ranks have one GPU, and `nccl_error` if NCCL cannot start.
+template <class = void>
+void attach(communicator& comm, const nccl_options& gpu = {}, call_site site = call_site::here()) {
+  detail::attach_nccl({"nccl::attach", site}, comm, gpu);
+}
+
+/// `lockstep::connect`, then `attach`. Unless it copies a communicator, it makes this rank's GPU
+/// the thread's current device.
+template <class = void>
+[[nodiscard]] communicator connect(const nccl_options& gpu = {},
+                                   const communicator_options& options = {},
+                                   call_site site = call_site::here()) {
+  return detail::join_with_nccl({"nccl::connect", site}, gpu, options);
+}
+
+/// Runs `body` with the communicator of `connect`. If it throws or aborts, the other ranks learn
+/// the reason, and this call throws it.
+template <rank_body Body>
+void run(Body&& body, const nccl_options& gpu = {}, const communicator_options& options = {},
+         call_site site = call_site::here()) {
+  const std::exception_ptr thrown =
+      detail::run_rank(detail::join_with_nccl({"nccl::run", site}, gpu, options), std::ref(body));
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+}  // namespace nccl
+}  // namespace lockstep

@@ -1,0 +1,100 @@
+// A transport as a user would write one, between threads.
+#include <condition_variable>
+#include <lockstep/comm/connect_over.hpp>
+#include <lockstep/comm/split.hpp>
+#include <lockstep/reduce/send.hpp>
+#include <map>
+
+#include "comm/scenario.hpp"
+#include "support/transports.hpp"
+
+namespace {
+
+struct table {
+  struct gathering {
+    std::vector<std::byte> bytes;
+    int arrived = 0;
+  };
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::map<int, gathering> gatherings;
+  bool saw_unequal_sizes = false;
+};
+
+class seat {
+ public:
+  seat(table& shared, int rank, int size) : table_(&shared), rank_(rank), size_(size) {}
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  void start_all_gather(std::span<const std::byte> mine) {
+    const std::scoped_lock lock(table_->mutex);
+    table::gathering& next = table_->gatherings[++count_];
+    const std::size_t whole = mine.size() * static_cast<std::size_t>(size_);
+    if (next.arrived++ > 0 && next.bytes.size() != whole) table_->saw_unequal_sizes = true;
+    next.bytes.resize(whole);
+    std::ranges::copy(mine, next.bytes.begin() + rank_ * std::ssize(mine));
+    table_->changed.notify_all();
+  }
+
+  std::optional<std::span<const std::byte>> wait(double seconds) {
+    std::unique_lock lock(table_->mutex);
+    const table::gathering& next = table_->gatherings[count_];
+    const bool has_ended = table_->changed.wait_for(lock, std::chrono::duration<double>(seconds),
+                                                    [&] { return next.arrived == size_; });
+    if (!has_ended) return std::nullopt;
+    return next.bytes;
+  }
+
+ private:
+  table* table_;
+  int rank_;
+  int size_;
+  int count_ = 0;
+};
+
+static_assert(ls::Transport<seat> && !ls::Transport<table>);
+
+void run_over_table(int ranks, const ls::detail::rank_function& body,
+                    const ls::communicator_options& options = test_options()) {
+  table shared;
+  over_threads::run(ranks, [&](ls::communicator& threads) {
+    ls::communicator comm = ls::connect_over(seat(shared, threads.rank(), ranks), options);
+    body(comm);
+  });
+  EXPECT(!shared.saw_unequal_sizes);
+}
+
+}  // namespace
+
+TEST_CASE("a user's transport passes the checks that it has the means for") {
+  int passed = 0;
+  for (const named_check& check : cpu_checks()) {
+    // Its last words reach those who wait in a call, but nobody else.
+    const bool has_last_words = check.name.starts_with("an abort") ||
+                                check.name == "a refused argument" ||
+                                check.name == "a rank that leaves";
+    if (!check.suits_any_transport && !has_last_words) continue;
+    INFO(std::string(check.name));
+    CHECK_NOTHROW(run_over_table(3, check.run, check.options));
+    ++passed;
+  }
+  CHECK(passed >= 18);
+}
+
+TEST_CASE("a user's transport has a deadline, and refuses what it cannot do") {
+  table shared;
+  ls::communicator alone = ls::connect_over(seat(shared, 0, 2), {.timeout = 0.05});
+  CHECK_REFUSED(ls::timeout_error, ls::barrier(alone), "within 0.05 s");
+  CHECK_REFUSED(ls::argument_error, ls::connect_over(seat(shared, 2, 2)), "rank 2 of 2");
+  CHECK_NOTHROW(run_over_table(2, [](ls::communicator& comm) {
+    EXPECT_SAYS(thrown_by<ls::error>([&] { (void)ls::split(comm, {.color = 0}); }), "subgroups");
+  }));
+  CHECK_NOTHROW(run_over_table(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const auto one = flat_of({1});
+    EXPECT_SAYS(thrown_by<ls::error>([&] { ls::send(exec, comm, one, {.to = 1 - comm.rank()}); }),
+                "without messages");
+  }));
+}

@@ -1,0 +1,396 @@
+// Each rank is a forked process with a GPU of its own.
+#include <limits>
+#include <lockstep/nccl.cuh>
+
+#include "comm/jobs.hpp"
+#include "comm/scenario.cpp"  // NOLINT(bugprone-suspicious-include): here it runs on a GPU.
+#include "launch/loopback_job.hpp"
+
+namespace {
+
+using gpu_body = std::function<void(ls::cuda_executor&, ls::communicator&)>;
+
+bool all_end_well(std::vector<child_process> children) {
+  return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
+}
+
+std::vector<child_process> launch_on_gpus(int ranks, const rank_function& body,
+                                          const ls::communicator_options& options,
+                                          const ls::nccl_options& gpu = {}) {
+  const std::string job = new_job_name();
+  std::vector<child_process> children;
+  children.reserve(to_size(ranks));
+  for (int rank = 0; rank < ranks; ++rank) {
+    children.emplace_back([&] {
+      pose_as_rank(job, rank, ranks);
+      ls::nccl::run(body, gpu, options);
+    });
+  }
+  return children;
+}
+
+/// Whether every rank's process ends, and well. What one throws is printed.
+bool passes(int ranks, const gpu_body& body,
+            const ls::communicator_options& options = test_options(),
+            const ls::nccl_options& gpu = {}) {
+  const auto rank = [&](ls::communicator& comm) {
+    ls::cuda_executor exec = make_scenario_executor();
+    try {
+      body(exec, comm);
+    } catch (const ls::error& thrown) {
+      throw std::logic_error(thrown.what());
+    }
+    comm.leave();
+    ::_exit(0);  // An abort that a test has made on purpose is no failure of the test.
+  };
+  return all_end_well(launch_on_gpus(ranks, rank, options, gpu));
+}
+
+/// Values on the device, `skip` elements past an aligned address.
+template <class T>
+class on_gpu {
+ public:
+  explicit on_gpu(const std::vector<T>& values, std::size_t skip = 0) : count_(values.size()) {
+    void* block = nullptr;
+    EXPECT(cudaMalloc(&block, (skip + count_) * sizeof(T) + (count_ == 0 ? 1 : 0)) == cudaSuccess);
+    memory_.reset(static_cast<std::byte*>(block));
+    data_ = static_cast<T*>(block) + skip;
+    for (std::size_t at = 0; at < count_ && std::is_same_v<T, bool>; ++at) {
+      EXPECT(cudaMemset(data_ + at, values[at] != T{} ? 1 : 0, 1) == cudaSuccess);
+    }
+    if constexpr (!std::is_same_v<T, bool>) {
+      EXPECT(cudaMemcpy(data_, values.data(), count_ * sizeof(T), cudaMemcpyDefault) ==
+             cudaSuccess);
+    }
+    EXPECT(cudaDeviceSynchronize() == cudaSuccess);
+  }
+
+  [[nodiscard]] T* data() const { return data_; }
+  [[nodiscard]] ls::device_view<T, ax::flat> view() const { return {data_, count_}; }
+  [[nodiscard]] ls::device_view<T, ax::batch, ax::seq> row() const { return {data_, 1, count_}; }
+
+  template <class As = double>
+  [[nodiscard]] std::vector<As> read(const ls::cuda_executor& exec) const {
+    exec.synchronize();
+    flat<T> copy(count_);
+    EXPECT(cudaMemcpy(copy.data(), data_, count_ * sizeof(T), cudaMemcpyDefault) == cudaSuccess);
+    return {copy.begin(), copy.end()};
+  }
+
+ private:
+  device_block memory_;
+  T* data_;
+  std::size_t count_;
+};
+
+template <class T>
+on_gpu<T> gpu_of(const numbers& values, std::size_t skip = 0) {
+  std::vector<T> converted;
+  converted.reserve(values.size());
+  for (const double value : values) converted.push_back(static_cast<T>(value));
+  return on_gpu<T>(converted, skip);
+}
+
+void conform(int ranks) {
+  for (const auto& check : ls::conformance_checks<ls::cuda_executor>()) {
+    if (ranks < check.needs.ranks) continue;
+    INFO(text(check.name, ", on ", ranks, " ranks"));
+    // The deadline is for joining too, and NCCL may be slow to start.
+    ls::communicator_options options = check.options;
+    options.timeout = std::max(5.0, double{*options.timeout});
+    CHECK(passes(ranks, check.run, options));
+  }
+}
+
+void sum_ones(ls::cuda_executor& exec, ls::communicator& comm) {
+  const auto ones = gpu_of<float>({1, 1, 1});
+  ls::all_reduce(exec, comm, ones.view());
+  EXPECT(ones.read(exec) == numbers(3, comm.size()));
+}
+
+/// An NCCL communicator of the program's own, as a framework would have.
+ncclComm_t own_nccl(ls::communicator& comm, int rank) {
+  ncclUniqueId id;
+  if (comm.rank() == 0) EXPECT(ncclGetUniqueId(&id) == ncclSuccess);
+  ls::cpu_executor exec;
+  ls::broadcast(exec, comm, ls::view<char, ax::flat>(id.internal, sizeof id));
+  ncclComm_t made = nullptr;
+  EXPECT(cudaSetDevice(comm.rank()) == cudaSuccess);
+  EXPECT(ncclCommInitRank(&made, comm.size(), id, rank) == ncclSuccess);
+  return made;
+}
+
+/// Rank 1's first call goes wrong inside NCCL, after the ranks have agreed on it.
+template <class Error>
+bool survives(const char* how, double timeout, const std::function<void(const Error&)>& judge) {
+  const scoped_variable failing("GPUSIM_NCCL_FAIL", text("1:1:", how).c_str());
+  auto ranks = launch_on_gpus(
+      3,
+      [&](ls::communicator& comm) {
+        ls::cuda_executor exec = make_scenario_executor();
+        if (comm.rank() == 1) {
+          thrown_by<ls::error>([&] { sum_ones(exec, comm); });
+        } else {
+          judge(thrown_by<Error>([&] { sum_ones(exec, comm); }));
+        }
+        EXPECT(cudaStreamSynchronize(exec.stream()) == cudaSuccess);  // It has been aborted.
+      },
+      {.timeout = timeout});
+  return ranks[0].succeeds() && ranks[2].succeeds() &&
+         ranks[1].succeeds() == (std::string_view(how) != "kill");
+}
+
+}  // namespace
+
+TEST_SUITE("one_gpu") {
+  TEST_CASE("a world of one conforms") { conform(1); }
+
+  TEST_CASE("what NCCL would fault on, or run out of order, is refused") {
+    CHECK(passes(1, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      float on_host[4] = {};
+      const ls::device_view<float, ax::flat> lie(on_host, 4);
+      EXPECT_SAYS(thrown_by<ls::argument_error>([&] { ls::all_reduce(exec, comm, lie); }),
+                  "a device view of host");
+    }));
+    CHECK(passes(1, [](auto&, ls::communicator& comm) {
+      ls::cuda_executor exec(cudaStreamPerThread);
+      EXPECT_SAYS(thrown_by<ls::argument_error>([&] { sum_ones(exec, comm); }), "PerThread");
+    }));
+  }
+
+  TEST_CASE("the gradient norm and its clipping run on the device") {
+    CHECK(passes(1, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const auto first = gpu_of<ls::bf16>(numbers(70'000, 0.5), 1);
+      const auto second = gpu_of<double>({30, 7, 40, 7, 50});
+      const int64_t extents[] = {3};
+      const int64_t strides[] = {2};
+      const ls::any_view strided(
+          {second.data(), ls::dtype::f64, extents, strides, ls::memory_space::device, true});
+      EXPECT(ls::clip_gradient_norm(exec, comm,
+                                    {.sharded = {first.view(), strided}, .max_norm = 75}) == 150);
+      EXPECT(first.read(exec) == numbers(70'000, 0.25));
+      EXPECT(second.read(exec) == numbers{15, 7, 20, 7, 25});
+    }));
+  }
+}
+
+TEST_SUITE("conformance") {
+  TEST_CASE("three ranks conform") { conform(3); }
+}
+
+TEST_SUITE("three_gpus") {
+  TEST_CASE("reductions keep their meaning at the ends of each type") {
+    CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const double me = comm.rank();
+      const auto reduced = [&](const auto& values, ls::op how) {
+        ls::all_reduce(exec, comm, values.view(), {.op = how});
+        return values.read(exec);
+      };
+      for (const ls::op how : {ls::op::min, ls::op::max}) {
+        const numbers got = reduced(gpu_of<ls::bf16>({me == 1 ? NAN : me, me - 1.5, -me - 1}), how);
+        EXPECT(std::isnan(got[0]) && got[1] == (how == ls::op::min ? -1.5 : 0.5));
+        EXPECT(got[2] == (how == ls::op::min ? -3 : -1));
+      }
+      const double lowest = std::numeric_limits<float>::lowest();
+      EXPECT(std::abs(reduced(gpu_of<float>({lowest}), ls::op::mean)[0] / lowest - 1) < 1e-6);
+      EXPECT(reduced(gpu_of<ls::f16>({65504, 0x1p-24}), ls::op::mean) == numbers{65504, 0x1p-24});
+      const on_gpu<int64_t> counts(
+          {INT64_MAX, INT64_MIN, -3 - comm.rank() / 2, INT64_MAX - 3 * comm.rank()});
+      ls::all_reduce(exec, comm, counts.view(), {.op = ls::op::mean});
+      EXPECT(counts.read<int64_t>(exec) ==
+             std::vector<int64_t>{INT64_MAX, INT64_MIN, -3, INT64_MAX - 3});
+    }));
+  }
+
+  TEST_CASE("widening rounds a bf16 sum once") {
+    const gpu_body body = [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const auto values = gpu_of<ls::bf16>(numbers(64, comm.rank() == 0 ? 256 : 1));
+      ls::all_reduce(exec, comm, values.view());
+      EXPECT(values.read(exec) == numbers(64, 258));
+    };
+    CHECK(passes(3, body, test_options(), {.widen = true}));
+  }
+
+  TEST_CASE("statistics and padding stay on the device, and replay in a graph") {
+    CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const double me = comm.rank();
+      const auto values = gpu_of<float>({me, me + 3, 99});
+      const auto mask = gpu_of<int>({1, 1, 0});
+      const auto out = gpu_of<float>({0, 0, 0});
+      const auto step = [&] {
+        ls::whiten(exec, comm,
+                   {.values = values.row(), .mask = mask.row(), .out = out.row(), .eps = 0});
+        return ls::count_tokens(exec, comm, {.mask = mask.row()});
+      };
+      EXPECT(step().tokens() == 6);
+      // A capture refuses any copy to the host that is waited for.
+      cudaGraph_t graph = nullptr;
+      cudaGraphExec_t replay = nullptr;
+      EXPECT(cudaStreamBeginCapture(exec.stream(), cudaStreamCaptureModeGlobal) == cudaSuccess);
+      const ls::token_count count = step();
+      EXPECT(cudaStreamEndCapture(exec.stream(), &graph) == cudaSuccess);
+      EXPECT(cudaGraphInstantiate(&replay, graph) == cudaSuccess);
+      EXPECT(cudaMemsetAsync(out.data(), 0, 12, exec.stream()) == cudaSuccess);
+      EXPECT(cudaGraphLaunch(replay, exec.stream()) == cudaSuccess);
+      const double spread = std::sqrt(3.5);  // Of 0 to 5.
+      EXPECT(first_difference(out.read(exec), {(me - 2.5) / spread, (me + 0.5) / spread, 0}) ==
+             no_difference);
+      EXPECT(count.tokens() == 6);
+      EXPECT(cudaGraphExecDestroy(replay) == cudaSuccess && cudaGraphDestroy(graph) == cudaSuccess);
+
+      const auto ragged = gpu_of<int>(numbers(to_size(comm.rank()), 7));
+      const ls::any_tensor padded = ls::pad_to_common(exec, comm, ragged.view(), {.pad_value = -1});
+      int last = 0;
+      exec.synchronize();
+      EXPECT(cudaMemcpy(&last, static_cast<const int*>(padded.any().data()) + 1, 4,
+                        cudaMemcpyDefault) == cudaSuccess);
+      EXPECT(last == (comm.rank() == 2 ? 7 : -1));
+    }));
+  }
+
+  TEST_CASE("one rank enters another collective: all three throw, and the processes exit") {
+    CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      sum_ones(exec, comm);
+      const auto mine = gpu_of<float>({1});
+      const auto all = gpu_of<float>({0, 0, 0});
+      const auto mismatch = thrown_by<ls::collective_mismatch>([&] {
+        comm.rank() == 2 ? ls::all_gather(exec, comm, mine.view(), {.out = all.view()})
+                         : ls::all_reduce(exec, comm, mine.view());
+      });
+      EXPECT_SAYS(mismatch, "ranks 0-1: all_reduce(f32 [1], sum)", "rank 2: all_gather(f32 [1])");
+      EXPECT(mine.read(exec) == numbers{1});
+    }));
+  }
+
+  TEST_CASE("a host operand does not meet a device's") {
+    CHECK(passes(2, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      ls::cpu_executor cpu;
+      auto here = flat_of({1});
+      const auto there = gpu_of<float>({1});
+      const auto mismatch = thrown_by<ls::collective_mismatch>([&] {
+        comm.rank() == 0 ? ls::all_reduce(cpu, comm, here, {.label = "x"})
+                         : ls::all_reduce(exec, comm, there.view(), {.label = "x"});
+      });
+      EXPECT_SAYS(mismatch, "on a device");
+    }));
+  }
+
+  TEST_CASE("two ranks on one GPU are named before NCCL sees them") {
+    CHECK_NOTHROW(over_processes::run(3, [](ls::communicator& comm) {
+      EXPECT_SAYS(
+          thrown_by<ls::error>([&] { ls::nccl::attach(comm, {.device = comm.rank() % 2}); }),
+          "ranks 0 and 2 both use GPU GPU-");
+    }));
+  }
+
+  TEST_CASE("a program's own communicator is copied, and outlives a failure") {
+    CHECK_NOTHROW(over_processes::run(2, [](ls::communicator& comm) {
+      ncclComm_t theirs = own_nccl(comm, comm.rank());
+      ls::nccl::attach(comm, {.copy_of = theirs});
+      ls::cuda_executor exec = make_scenario_executor();
+      sum_ones(exec, comm);
+      thrown_by<ls::collective_mismatch>([&] { ls::barrier(comm, {text(comm.rank())}); });
+      comm.leave();
+      const auto one = gpu_of<float>({1});
+      EXPECT(ncclAllReduce(one.data(), one.data(), 1, ncclFloat, ncclSum, theirs, exec.stream()) ==
+             ncclSuccess);
+      EXPECT(cudaStreamSynchronize(exec.stream()) == cudaSuccess &&
+             ncclCommDestroy(theirs) == ncclSuccess);
+    }));
+    CHECK_NOTHROW(over_processes::run(2, [](ls::communicator& comm) {
+      ncclComm_t reversed = own_nccl(comm, 1 - comm.rank());
+      EXPECT_SAYS(thrown_by<ls::error>([&] { ls::nccl::attach(comm, {.copy_of = reversed}); }),
+                  "in the same order");
+      EXPECT(ncclCommDestroy(reversed) == ncclSuccess);
+    }));
+  }
+
+  TEST_CASE_FIXTURE(loopback_job, "two machines reduce over NCCL") {
+    CHECK_NOTHROW(run(3, [](ls::communicator& comm, auto&) {
+      EXPECT(cudaSetDevice(comm.rank()) == cudaSuccess);
+      ls::nccl::attach(comm);
+      EXPECT(comm.transport_name() == "NCCL, and the control link between 2 machines");
+      ls::cuda_executor exec = make_scenario_executor();
+      sum_ones(exec, comm);
+    }));
+  }
+}
+
+TEST_SUITE("faults") {
+  TEST_CASE("every survivor names the rank and the cause") {
+    const starter on_gpus = [](int ranks, const rank_function& body, const auto& options) {
+      return launch_on_gpus(ranks, body, options);
+    };
+    for (int kind = 0; kind < fault_count; ++kind) {
+      const scenario plan{300 + kind, start::launched, 3, static_cast<fault>(kind)};
+      const verdict found = play(plan, on_gpus);
+      CHECK(found.complaints == std::string());
+      MESSAGE(text(plan.describe(), ": known to all in ", found.seconds_to_learn, " s"));
+    }
+  }
+}
+
+TEST_SUITE("stand_in") {
+  TEST_CASE("a fault inside NCCL reaches every rank, and frees its stream") {
+    const auto blames = [](const char* words) {
+      return [=](const ls::peer_failure& failure) {
+        EXPECT(failure.rank == 1);
+        EXPECT_SAYS(failure, words);
+      };
+    };
+    CHECK(survives<ls::peer_failure>("system", 120, blames("NCCL cannot queue the call")));
+    CHECK(survives<ls::peer_failure>("async", 120, blames("NCCL")));
+    CHECK(survives<ls::peer_failure>("kill", 120, blames("its process ended")));
+    CHECK(survives<ls::timeout_error>(
+        "hang", 3, [](const auto& late) { EXPECT_SAYS(late, "did not end within 3 s"); }));
+  }
+
+  TEST_CASE("a rank on which NCCL cannot start is named") {
+    const scoped_variable failing("GPUSIM_NCCL_FAIL", "1:0");
+    CHECK_NOTHROW(over_processes::run(2, [](ls::communicator& comm) {
+      EXPECT_SAYS(thrown_by<ls::error>([&] { ls::nccl::attach(comm, {.device = comm.rank()}); }),
+                  "NCCL cannot start");
+    }));
+  }
+
+  TEST_CASE("eight ranks average a model's buffers, where concatenating them faults") {
+    const scoped_variable strict("GPUSIM_NCCL_STRICT", "1");
+    const scoped_variable quiet("GPUSIM_QUIET", "1");
+    constexpr std::size_t bf16_sizes[] = {2048 * 16, 2048 * 16, 3, 3, 1001};  // Two rope caches.
+    CHECK_NOTHROW(over_processes::run(8, [&](ls::communicator& comm) {
+      ncclComm_t naive = own_nccl(comm, comm.rank());
+      const auto joined =
+          gpu_of<ls::bf16>(numbers(std::accumulate(bf16_sizes, bf16_sizes + 5, 0UL), 1));
+      ncclAllReduce(joined.data(), joined.data(), to_size(joined.view().size()), ncclBfloat16,
+                    ncclSum, naive, nullptr);
+      EXPECT(cudaDeviceSynchronize() == cudaErrorMisalignedAddress);
+    }));
+    CHECK(passes(8, [&](ls::cuda_executor& exec, ls::communicator& comm) {
+      // Small whole numbers, whose sums bf16 holds exactly in any order.
+      const auto ramp = [](std::size_t count, double offset) {
+        numbers values(count);
+        for (std::size_t at = 0; at < count; ++at)
+          values[at] = static_cast<double>(at % 13) + offset;
+        return values;
+      };
+      std::vector<on_gpu<ls::bf16>> halves;
+      std::vector<ls::any_view> buffers;
+      for (const std::size_t count : bf16_sizes) {
+        buffers.emplace_back(
+            halves.emplace_back(gpu_of<ls::bf16>(ramp(count, comm.rank()), count % 2)).view());
+      }
+      const auto scales = gpu_of<float>(ramp(7, comm.rank()));
+      const on_gpu<int64_t> steps({(int64_t{1} << 62) + 1});
+      const auto mask = gpu_of<bool>({1, 0, comm.rank() == 5 ? 0.0 : 1.0, 1, 1});
+      buffers.insert(buffers.end(), {scales.view(), steps.view(), mask.view()});
+      ls::all_reduce_coalesced(exec, comm, buffers, {.op = ls::op::mean});
+      for (std::size_t at = 0; at < halves.size(); ++at) {
+        EXPECT(halves[at].read(exec) == ramp(bf16_sizes[at], 3.5));
+      }
+      EXPECT(scales.read(exec) == ramp(7, 3.5) && mask.read(exec) == numbers{1, 0, 0, 1, 1});
+      EXPECT(steps.read<int64_t>(exec)[0] == (int64_t{1} << 62) + 1);
+      ls::all_reduce(exec, comm, halves[2].view());  // One odd tensor alone.
+      EXPECT(halves[2].read(exec) == numbers{28, 36, 44});
+    }));
+  }
+}
