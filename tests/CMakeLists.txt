@@ -114,3 +114,4 @@ add_joined_source(lockstep_tests joined/math.cpp FILES ${math_files})
 add_joined_source(lockstep_tests joined/ranks.cpp FILES ${rank_files})
 
 include(cuda/tests.cmake)
+include(nccl/tests.cmake)

@@ -100,7 +100,7 @@ void attach_nccl(const context& call, communicator& comm, const nccl_options& op
     }
     require_own_gpus(claims, call.site);
 
-    const auto watchdog = std::make_shared<nccl_watchdog>(joined->member());
+    const auto watchdog = std::make_shared<nccl_watchdog>(joined->shared_member());
     watchdog->sentry()->watchdog = watchdog;
     const auto plane = std::make_shared<nccl_plane<>>(watchdog, device, step.size(), options.widen);
     copies ? plane->group().start_from(step, options.copy_of)

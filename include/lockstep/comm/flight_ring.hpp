@@ -27,7 +27,7 @@ class seqlocked {
       std::memcpy(&word, reinterpret_cast<const std::byte*>(&value) + 8 * i, 8);
       words_[i].store(word, std::memory_order_release);
     };
-    for (std::size_t i = 0; i < word_count % 4; ++i) store_word(i);
+    for (std::size_t i = 0; i != word_count % 4; ++i) store_word(i);
     for (std::size_t i = word_count % 4; i < word_count; i += 4) {
       store_word(i), store_word(i + 1), store_word(i + 2), store_word(i + 3);
     }

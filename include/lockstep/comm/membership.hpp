@@ -30,7 +30,6 @@ class membership {
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
   [[nodiscard]] job_link& link() const noexcept { return *link_; }
-  [[nodiscard]] const std::shared_ptr<job_link>& shared_link() const noexcept { return link_; }
   [[nodiscard]] const patience& limits() const noexcept { return limits_; }
   [[nodiscard]] flight_ring& record() const noexcept { return record_; }
 

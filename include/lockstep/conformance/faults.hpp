@@ -43,6 +43,11 @@ Error expect_error(communicator& comm, const std::function<void()>& body, phrase
 inline bool is_culprit(const communicator& comm) noexcept { return comm.rank() == comm.size() - 1; }
 inline std::string culprit_name(const communicator& comm) { return text("rank ", comm.size() - 1); }
 
+/// Setting a transport up may have taken a call.
+inline std::int64_t calls_made(communicator& comm) {
+  return session_of({"conformance", nowhere}, comm)->state().mine.position.sequence;
+}
+
 inline void wait_for_failure(const communicator& comm) {
   for (const double began = now(); !comm.has_failed();) {
     expect(now() < began + 120, "a rank outside any call never heard of the failure");
@@ -55,6 +60,7 @@ inline void wait_for_failure(const communicator& comm) {
 template <class Exec>
 void check_mismatch(Exec& exec, communicator& comm, const trial& usual, const trial& odd,
                     phrases wanted) {
+  const std::int64_t before = calls_made(comm);
   const auto mismatch = expect_error<collective_mismatch>(
       comm,
       [&] {
@@ -62,10 +68,10 @@ void check_mismatch(Exec& exec, communicator& comm, const trial& usual, const tr
         run_trial(exec, comm, is_culprit(comm) ? odd : usual);
       },
       wanted);
-  expect(mismatch.sequence == 2, "a mismatch has the wrong sequence number");
+  expect(mismatch.sequence == before + 2, "a mismatch has the wrong sequence number");
   const std::string message = mismatch.what();
   expect(message.find(culprit_name(comm) + ": ") != std::string::npos &&
-             message.find("#1 barrier(label=\"start\")") != std::string::npos,
+             message.find(text("#", before + 1, " barrier(label=\"start\")")) != std::string::npos,
          text("the odd rank or the last match is not in: ", message));
 }
 
@@ -84,7 +90,7 @@ void check_mismatch_beside_absence(Exec& exec, communicator& comm) {
   mine.line = std::min(comm.rank(), 2) + 10;
   expect_error<collective_mismatch>(
       comm, [&] { run_trial(exec, comm, mine); },
-      {"disagree about collective #1", text("trial.cpp:", mine.line)});
+      {text("disagree about collective #", calls_made(comm) + 1), text("trial.cpp:", mine.line)});
 }
 
 template <class Exec>

@@ -45,8 +45,9 @@ class nccl_sentry final : public stream_watcher {
 
   void await(const context& call, const std::function<bool()>& is_idle) override;
 
-  /// Once only: it publishes the notice.
+  /// Under the watchdog's mutex. The flag publishes the notice.
   void spoil(const failure_notice& notice) noexcept {
+    if (is_spoiled_.load()) return;
     notice_ = notice;
     is_spoiled_.store(true);
   }
@@ -61,11 +62,9 @@ class nccl_sentry final : public stream_watcher {
 
 class nccl_watchdog {
  public:
-  explicit nccl_watchdog(const membership& member)
-      : link_(member.shared_link()),
-        rank_(member.rank()),
-        limits_(member.limits()),
-        sentry_(std::make_shared<nccl_sentry>(member.size())),
+  explicit nccl_watchdog(std::shared_ptr<membership> member)
+      : member_(std::move(member)),
+        sentry_(std::make_shared<nccl_sentry>(member_->size())),
         thread_([this] { keep_watch(); }) {}
   nccl_watchdog(const nccl_watchdog&) = delete;
   nccl_watchdog& operator=(const nccl_watchdog&) = delete;
@@ -80,7 +79,7 @@ class nccl_watchdog {
   }
 
   [[nodiscard]] const std::shared_ptr<nccl_sentry>& sentry() const noexcept { return sentry_; }
-  [[nodiscard]] const patience& limits() const noexcept { return limits_; }
+  [[nodiscard]] membership& member() const noexcept { return *member_; }
 
   /// NCCL allows one thread at a time in a communicator, even to abort it.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
@@ -114,7 +113,11 @@ class nccl_watchdog {
   bool look(double waited) {
     const std::scoped_lock held(mutex_);
     inspect(waited > patience_before_roll_call);
-    if (waited >= limits_.timeout) time_out("its stream, which holds NCCL work,");
+    if (waited >= limits_.timeout) {
+      time_out("its stream, which has held NCCL work");
+      sentry_->spoil(*link_->first_report());
+      inspect(false);
+    }
     return heard_at_.has_value();
   }
 
@@ -215,9 +218,10 @@ class nccl_watchdog {
     }
   }
 
-  std::shared_ptr<job_link> link_;
-  int rank_;
-  patience limits_;
+  std::shared_ptr<membership> member_;
+  job_link* link_ = &member_->link();
+  int rank_ = member_->rank();
+  const patience& limits_ = member_->limits();
   std::shared_ptr<nccl_sentry> sentry_;
   std::mutex mutex_;  // For all that follows.
   std::condition_variable woken_;
@@ -231,8 +235,9 @@ class nccl_watchdog {
 
 inline void nccl_sentry::await(const context& call, const std::function<bool()>& is_idle) {
   const double began = now();
-  if (const std::shared_ptr<nccl_watchdog> dog = watchdog.lock()) {
-    wait_monitor monitor(call, dog->limits());
+  const std::shared_ptr<nccl_watchdog> dog = watchdog.lock();
+  if (dog) {
+    wait_monitor monitor(call, dog->member().limits());
     double failed_at = infinity;
     for (double next_look = 0;;) {
       const bool has_ended = is_idle();
@@ -242,12 +247,23 @@ inline void nccl_sentry::await(const context& call, const std::function<bool()>&
         if (dog->look(has_ended ? 0 : waited)) failed_at = std::min(failed_at, waited);
       }
       if (has_ended) break;
-      if (is_spoiled_.load() && waited > failed_at + time_to_end_nccl.count()) break;
+      // The abort has not freed the stream, or something else holds it up.
+      if (waited > failed_at + std::chrono::duration<double>(time_to_end_nccl).count() &&
+          is_spoiled_.load()) {
+        break;
+      }
       if (waited >= 0.01) monitor.tick(waited, [] { return "\n  the stream holds NCCL work"; });
       waited < 1e-3 ? std::this_thread::yield() : nap_for(std::min(waited / 16, 1e-3));
     }
   }
-  if (is_spoiled_.load()) throw_notice(call, notice_, ranks_);
+  if (!is_spoiled_.load()) return;
+  try {
+    throw_notice(call, notice_, ranks_);
+  } catch (const error&) {
+    if (!dog) throw;
+    dog->member().fail(std::current_exception());
+    std::rethrow_exception(dog->member().first_error());
+  }
 }
 
 }  // namespace lockstep::detail

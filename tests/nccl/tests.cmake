@@ -1,0 +1,34 @@
+set(nccl_problem "${cuda_problem}")
+if(NOT nccl_problem)
+  lockstep_find_component(nccl nccl_problem)
+endif()
+
+# add_nccl_test(<suite> <GPUs> [simulator])
+function(add_nccl_test suite)
+  if(nccl_problem)
+    add_skipped_test(nccl.${suite} nccl "${nccl_problem}")
+    return()
+  endif()
+  add_test(NAME nccl.${suite} COMMAND ${LOCKSTEP_CUDA_TEST_LAUNCHER} $<TARGET_FILE:lockstep_nccl_tests>
+                                      --test-suite=${suite} ${ARGN})
+  set_tests_properties(nccl.${suite} PROPERTIES LABELS nccl SKIP_RETURN_CODE 77
+                       ENVIRONMENT "GPUSIM_DEVICES=8;GPUSIM_SMS=4;GPUSIM_DELAY_US=200"
+                       FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endfunction()
+
+add_nccl_test(one_gpu 1)
+add_nccl_test(three_gpus 3)
+add_nccl_test(conformance 3)
+# Their deadlines are shorter than a real NCCL takes to start, or they have it fail on purpose.
+add_nccl_test(faults 3 simulator)
+add_nccl_test(stand_in 8 simulator)
+if(nccl_problem)
+  return()
+endif()
+
+lockstep_add_cuda_program(lockstep_nccl_tests nccl/main.cpp nccl/nccl_test.cu support/arrays.cpp)
+target_include_directories(lockstep_nccl_tests PRIVATE .)
+target_include_directories(lockstep_nccl_tests SYSTEM PRIVATE ${doctest_include})
+target_compile_definitions(lockstep_nccl_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_link_libraries(lockstep_nccl_tests PRIVATE lockstep::nccl ${CMAKE_DL_LIBS})
+set_source_files_properties(nccl/nccl_test.cu PROPERTIES COMPILE_OPTIONS -Xcompiler=-O0)
