@@ -69,7 +69,9 @@ class session {
   [[nodiscard]] int rank() const noexcept { return carrier_.rank; }
   [[nodiscard]] int size() const noexcept { return carrier_.size; }
   [[nodiscard]] membership& member() const noexcept { return *member_; }
-  [[nodiscard]] const std::shared_ptr<membership>& shared_member() const noexcept { return member_; }
+  [[nodiscard]] const std::shared_ptr<membership>& shared_member() const noexcept {
+    return member_;
+  }
   [[nodiscard]] const transport& carrier() const noexcept { return carrier_; }
   [[nodiscard]] transport& carrier() noexcept { return carrier_; }
   [[nodiscard]] const std::vector<int>& members() const noexcept { return members_; }
