@@ -3,6 +3,7 @@
 #include <lockstep/comm/connect.hpp>
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <utility>
 #include <vector>
 
 #include "binding.hpp"
@@ -50,6 +51,13 @@ group connect_over(const context& call, nb::object transport, std::optional<doub
   return {ls::connect_over(python_transport(std::move(transport)), patience(timeout, warn_after),
                            call.site()),
           ""};
+}
+
+/// Only destruction ends a link between machines, and that may wait for the other ranks.
+void leave(group& ranks) {
+  std::optional leaving(std::move(ranks.comm));
+  const nb::gil_scoped_release released;
+  leaving.reset();
 }
 
 void barrier(const context& call, group& ranks, const std::string& label) {
@@ -114,7 +122,7 @@ void bind_collectives(nb::module_& module) {
             self.comm.abort(reason, {file.c_str(), line});
           },
           "reason"_a, "file"_a, "line"_a)
-      .def("leave", [](group& self) { self.comm.leave(); });
+      .def("leave", leave);
 
   module.attr("DEFAULT_BUCKET_BYTES") = ls::default_bucket_bytes;
   module.def("connect", connect, "call"_a, "timeout"_a.none(), "warn_after"_a, without_gil());
