@@ -51,12 +51,16 @@ class index_error : public error {
   std::int64_t bound = 0;
 };
 
-/// The ranks entered different collectives. Every rank throws it, and no output has changed.
+/// The ranks entered different calls, and none of those has changed an output. Every rank of the
+/// job throws it.
 class collective_mismatch : public error {
  public:
   using error::error;
-  std::int64_t sequence = 0;       ///< The collective's number on this communicator, from 1.
-  std::vector<std::string> calls;  ///< What each rank called, and where.
+  /// The call's number on its communicator, from 1; or 0 if ranks wait for each other in a ring.
+  std::int64_t sequence = 0;
+  /// What each rank of the group called, and where; "" for one that had not come. The list is empty
+  /// on a rank that has only been told.
+  std::vector<std::string> calls;
 };
 
 /// A rank threw, aborted, left or died.
