@@ -70,14 +70,16 @@ TEST_CASE("soak: random programs with one random fault") {
   const int runs =
       ls::detail::read_number(call, "LOCKSTEP_SOAK_RUNS", 1, INT32_MAX / 2).value_or(60);
   constexpr int sizes[] = {2, 3, 4, 5, 8};
-  double slowest = 0;
+  std::pair<double, std::string> slowest;
   for (int seed = first; seed < first + runs; ++seed) {
     const scenario plan = scenario::random(seed, static_cast<start>(seed % 3), sizes[seed % 5]);
     const verdict found = play(plan);
     CHECK(found.complaints == std::string());
-    if (plan.kind != fault::stop) slowest = std::max(slowest, found.seconds_to_learn);
+    if (plan.kind != fault::stop)
+      slowest = std::max(slowest, {found.seconds_to_learn, plan.describe()});
   }
-  MESSAGE(text(runs, " runs; every rank knew of its fault within ", slowest, " s"));
+  MESSAGE(text(runs, " runs; every rank knew of its fault within ", slowest.first, " s (",
+               slowest.second, ")"));
 }
 
 TEST_CASE("machine: two jobs at once, and a restart under the name of one that crashed") {

@@ -236,7 +236,7 @@ class shared_rounds final : public round_transport {
     return flag_of(peer).round.load() == round_;
   }
 
-  /// Waits for some tens of microseconds without sleeping, and says whether `peer` came.
+  /// Waits a moment without sleeping, and says whether `peer` came.
   [[nodiscard]] bool arrives_soon(int peer) const noexcept {
     const std::atomic<std::int64_t>& theirs = flag_of(peer).round;
     const auto comes_within = [&](int tries, const auto& between) {
@@ -245,8 +245,12 @@ class shared_rounds final : public round_transport {
     };
     // A pause takes a tenth as long as a prompt round, so the first looks go without.
     if (has_own_core_ && (comes_within(200, [] {}) || comes_within(256, relax))) return true;
-    return comes_within(200,
-                        [] { std::this_thread::yield(); });  // The peer may need this very core.
+    // The peer may need this very core. On a busy machine each yield can last a whole time slice.
+    const double until = now() + 2e-3;
+    for (int yields = 0; yields < 200 && theirs.load() != round_ && now() < until; ++yields) {
+      std::this_thread::yield();
+    }
+    return theirs.load() == round_;
   }
 
   /// Sleeps until `peer` comes or leaves, the job fails, or the time is up. Says whether it came.

@@ -100,10 +100,16 @@ class mpi_rounds final : public round_transport {
   }
 
   attendance await(double seconds) override {
-    constexpr int quick_polls = 256;
-    for (int polls = began_ == 0 ? quick_polls : 1; polls > 0 && !advance();) --polls;
+    // Few enough for an MPI that yields in each, perhaps for a whole time slice.
+    constexpr int polls_without_clock = 16;
+    for (int polls = began_ == 0 ? polls_without_clock : 1; polls > 0 && !advance();) --polls;
     if (seen_.complete) return seen_;
-    if (began_ == 0) began_ = now();
+    if (began_ == 0) {
+      began_ = now();
+      while (now() < began_ + 50e-6) {
+        if (advance()) return seen_;
+      }
+    }
     for (const double until = now() + seconds; now() < until && !advance();) {
       link_->poll();
       if (seen_.dissent || link_->first_report() != nullptr) return back_off(1e-3), seen_;
