@@ -11,10 +11,16 @@
 
 namespace binding {
 
-/// It is made and destroyed with the GIL held, and takes it for each call.
+/// It is made with the GIL held, and takes it for each call and to end.
 class python_transport {
  public:
   explicit python_transport(nb::object transport) : transport_(std::move(transport)) {}
+  python_transport(python_transport&&) noexcept = default;
+  ~python_transport() {
+    const nb::gil_scoped_acquire gil;
+    transport_.reset();
+    result_.reset();
+  }
 
   [[nodiscard]] int rank() const { return nb::cast<int>(transport_.attr("rank")); }
   [[nodiscard]] int size() const { return nb::cast<int>(transport_.attr("size")); }
