@@ -1,4 +1,6 @@
 // Each rank is a forked process with a GPU of its own.
+#undef LOCKSTEP_TEST_ON_CUDA  // The tests' shared helpers stay on the host here.
+
 #include <limits>
 #include <lockstep/nccl.cuh>
 

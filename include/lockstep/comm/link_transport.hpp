@@ -180,6 +180,7 @@ class link_rounds final : public round_transport {
     }
   }
 
+ protected:
   std::byte* outbox(audience kind, int peer, std::int64_t bytes) override {
     std::string& room = kind == audience::each ? letters_out_[peer] : payload_;
     room.reserve(32);  // On the heap, where it is aligned.
@@ -203,6 +204,7 @@ class link_rounds final : public round_transport {
     return reinterpret_cast<const std::byte*>(sent.data());
   }
 
+ private:
   std::shared_ptr<network_link> link_;
   std::vector<int> members_;
   std::vector<std::pair<int, int>> numbers_;  // In the job and in the group, ascending.

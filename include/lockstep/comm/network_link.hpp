@@ -6,7 +6,6 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
-#include <cstring>
 #include <mutex>
 #include <optional>
 #include <string_view>
@@ -29,7 +28,7 @@ template <class Record>
 std::optional<Record> record_from(std::string_view bytes) noexcept {
   if (bytes.size() != sizeof(Record)) return std::nullopt;
   Record record;
-  std::memcpy(&record, bytes.data(), sizeof record);
+  bytes.copy(reinterpret_cast<char*>(&record), sizeof record);
   return record;
 }
 

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "lockstep/core/checked_size.hpp"
@@ -140,7 +141,7 @@ inline device_block allocate_on(const context& call, const cuda_queue& queue, st
 /// Memory that is kept from call to call, so that the steady state allocates nothing.
 class device_workspace {
  public:
-  explicit device_workspace(const cuda_queue& queue) noexcept : queue_(queue) {}
+  explicit device_workspace(cuda_queue queue) noexcept : queue_(std::move(queue)) {}
 
   /// At least `count` uninitialised elements, and room up to the next multiple of 16 bytes.
   template <class T = std::byte>

@@ -38,7 +38,7 @@ class tally_pool : public std::enable_shared_from_this<tally_pool> {
  public:
   static constexpr std::int64_t place_bytes = 8192;
 
-  tally_pool(const context& call, const cuda_queue& queue) : queue_(queue) { grow(call); }
+  tally_pool(const context& call, cuda_queue queue) : queue_(std::move(queue)) { grow(call); }
 
   /// Empty.
   std::shared_ptr<device_tally> take(const context& call, tally_layout layout) {
