@@ -17,7 +17,7 @@ struct nccl_options {
   /// `choose_gpu`.
   std::optional<int> device = {};
   /// The program's own communicator for the same ranks in the same order, which gives the device.
-  /// lockstep works on a copy, so this one stays the program's to use and to destroy.
+  /// It is only read, since lockstep must be free to abort the communicator that it works on.
   ncclComm_t copy_of = nullptr;
   /// Sums, means and products of bf16 and f16 travel as float, and are rounded once and not at each
   /// hop. It doubles their traffic. All ranks must agree on it.
@@ -87,12 +87,9 @@ void attach_nccl(const context& call, communicator& comm, const nccl_options& op
     } else if (!options.device) {
       require_success(call, "find the current device", cudaGetDevice(&device));
     }
-    const bool copies = options.copy_of != nullptr;
-    step.begin(call_terms{
-        .place = place_rule::any_line,
-        .settings = {setting{"widen", options.widen ? 1 : 0}, setting{"copy_of", copies ? 1 : 0}}});
-    const std::vector<nccl_card> cards =
-        step.share(card_for(call, device, !copies && step.rank() == 0));
+    step.begin(call_terms{.place = place_rule::any_line,
+                          .settings = {setting{"widen", options.widen ? 1 : 0}}});
+    const std::vector<nccl_card> cards = step.share(card_for(call, device, step.rank() == 0));
     std::vector<gpu_claim> claims;
     claims.reserve(cards.size());
     for (const nccl_card& each : cards) {
@@ -100,11 +97,10 @@ void attach_nccl(const context& call, communicator& comm, const nccl_options& op
     }
     require_own_gpus(claims, call.site);
 
-    const auto watchdog = std::make_shared<nccl_watchdog>(joined->shared_member());
+    const auto watchdog = std::make_shared<nccl_watchdog>(joined->shared_member(), device);
     watchdog->sentry()->watchdog = watchdog;
     const auto plane = std::make_shared<nccl_plane<>>(watchdog, device, step.size(), options.widen);
-    copies ? plane->group().start_from(step, options.copy_of)
-           : plane->group().start(step, cards.front().id, step.rank(), step.size());
+    plane->group().start(step, cards.front().id, step.rank(), step.size());
     add_plane(joined->carrier(), plane, watchdog, options.widen);
     joined->carrier().name = "NCCL, and " + joined->carrier().name;
   });

@@ -108,6 +108,8 @@ TEST_CASE("partial, contradictory and out-of-range variables are refused by name
   check_refused(text("MASTER_PORT=65536\n", torchrun), "MASTER_PORT", "\"65536\"");
   check_refused(text("MASTER_ADDR=head:29500\n", torchrun), "MASTER_ADDR", "without a port");
   check_refused(text("RANK=0\n", open_mpi), "RANK", "but OMPI_COMM_WORLD_RANK is \"1\"");
+  check_refused(text("RANK=0\nWORLD_SIZE=1\nLOCAL_RANK=0\n", open_mpi), "RANK",
+                "LOCKSTEP_LAUNCHER");
   check_refused(text("SLURM_STEP_TASKS_PER_NODE=2(x4)\n", srun), "SLURM_STEP_TASKS_PER_NODE",
                 "puts 8 tasks on 4 nodes");
   check_refused(text("SLURM_STEP_TASKS_PER_NODE=2(x3\n", srun), "SLURM_STEP_TASKS_PER_NODE",

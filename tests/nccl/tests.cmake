@@ -12,7 +12,7 @@ function(add_nccl_test suite)
   add_test(NAME nccl.${suite} COMMAND ${LOCKSTEP_CUDA_TEST_LAUNCHER} $<TARGET_FILE:lockstep_nccl_tests>
                                       --test-suite=${suite} ${ARGN})
   set_tests_properties(nccl.${suite} PROPERTIES LABELS nccl SKIP_RETURN_CODE 77
-                       ENVIRONMENT "GPUSIM_DEVICES=8;GPUSIM_SMS=4;GPUSIM_DELAY_US=200"
+                       ENVIRONMENT "NCCL_SOCKET_IFNAME=lo;GPUSIM_DEVICES=8;GPUSIM_SMS=4;GPUSIM_DELAY_US=200"
                        FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endfunction()
 

@@ -109,14 +109,22 @@ class gathered_rounds final : public round_transport {
     return &outbox_[start];
   }
 
-  const std::byte* inbox(audience kind_of, int peer, std::int64_t /*bytes*/) override {
+  const std::byte* inbox(audience kind_of, int peer, std::int64_t bytes) override {
     const std::byte* const payload = stride_ <= sizeof mine_.payload
                                          ? frames_[to_size(peer)].payload
                                          : &payloads_[to_size(peer) * stride_];
     std::size_t start = 0;
+    const auto require_within = [&](std::size_t offset, std::size_t length) {
+      const std::size_t held = std::max(stride_, sizeof mine_.payload);
+      if (offset <= held && length <= held - offset) return;
+      call_.refuse("the transport's result", text("damaged in rank ", peer, "'s part"),
+                   "return each rank's bytes as it gave them");
+    };
     if (kind_of == audience::each) {
+      require_within(to_size(rank()) * sizeof start, sizeof start);
       std::memcpy(&start, payload + to_size(rank()) * sizeof start, sizeof start);
     }
+    require_within(start, to_size(bytes));
     return payload + start;
   }
 

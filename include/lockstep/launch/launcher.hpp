@@ -106,10 +106,13 @@ inline launcher_kind choose_launcher(const context& call) {
   if (!is_set("RANK") && !is_set("WORLD_SIZE")) return outer;
   const launcher_variables& names = variables_of(outer);
   if (read_variable(names.size).value_or("1") == "1") return launcher_kind::variables;
-  // Job scripts often copy the launcher's numbers. Other numbers need a LOCAL_RANK to be believed.
+  // Job scripts often copy the launcher's numbers. Other numbers need a LOCAL_RANK to be believed,
+  // and a world of one is not even then: each of the outer job's ranks would train alone.
   for (const auto& [bare, given] : {std::pair{"RANK", names.rank}, {"WORLD_SIZE", names.size}}) {
     if (!is_set(bare) || !is_set(given) || read_variable(bare) == read_variable(given)) continue;
-    if (is_set("RANK") && is_set("LOCAL_RANK")) return launcher_kind::variables;
+    if (is_set("RANK") && is_set("LOCAL_RANK") && read_variable("WORLD_SIZE") != "1") {
+      return launcher_kind::variables;
+    }
     call.refuse_launch(bare, text(bare, " is ", quoted(*read_variable(bare)), " but ", given,
                                   " is ", quoted(*read_variable(given)), "; unset ", bare,
                                   ", or set LOCKSTEP_LAUNCHER to variables or ", names.name));

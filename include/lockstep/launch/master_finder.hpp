@@ -2,9 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
+#include <future>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "lockstep/launch/meeting.hpp"
@@ -12,7 +15,7 @@
 
 namespace lockstep::detail {
 
-/// Its calls block only for the resolver, and up to 2 s for torchrun's store.
+/// Its calls block up to 20 ms for the resolver, and up to 2 s for torchrun's store.
 class master_finder {
  public:
   explicit master_finder(const meeting_terms& terms) : terms_(terms) {}
@@ -64,12 +67,28 @@ class master_finder {
   }
 
  private:
+  /// Asks on a thread of its own, since a silent name server can outlast the deadline.
+  bool has_answer(const std::string& name) {
+    if (!lookup_.valid()) {
+      std::packaged_task<resolution()> task([name] { return resolve(name); });
+      lookup_ = task.get_future();
+      names_loopback(name) ? task() : std::thread(std::move(task)).detach();
+    }
+    if (lookup_.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready) return true;
+    if (addresses_.empty() && cause_.empty()) {
+      failed(text("MASTER_ADDR is ", name, ", and the name server of ", terms_.host,
+                  " has not answered"),
+             "give rank 0's address, or check /etc/resolv.conf");
+    }
+    return false;
+  }
+
   /// A name that does not resolve is tried again: a cluster's DNS can lag behind its machines.
   const ip_address* next_address() {
     const std::string& name = terms_.world.master_address;
     if (next_ == addresses_.size()) next_ = 0;
-    if (next_ == 0 && now() >= next_lookup_) {
-      resolution found = resolve(name);
+    if (next_ == 0 && now() >= next_lookup_ && has_answer(name)) {
+      resolution found = lookup_.get();
       addresses_ = std::move(found.addresses);
       next_lookup_ = now() + 1;
       if (addresses_.empty()) {
@@ -102,6 +121,7 @@ class master_finder {
 
   const meeting_terms& terms_;
   std::vector<ip_address> addresses_;
+  std::future<resolution> lookup_;
   std::size_t next_ = 0;
   std::string host_;
   int port_ = 0;

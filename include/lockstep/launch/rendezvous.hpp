@@ -137,8 +137,10 @@ class rendezvous {
     ssize_t length = message.receive(socket, &memory);
     // A peer that hangs up with our hello unread is reported once, ahead of what it had sent.
     if (length < 0 && errno == ECONNRESET) length = message.receive(socket, &memory);
-    if (length <= 0)
-      call_.refuse_launch("", "rank 0 left before the ranks had met; see its output");
+    if (length <= 0) {
+      call_.refuse_launch("", text("rank 0 left before the ranks had met, or has met another rank ",
+                                   world_.rank, " already; see its output, and check each RANK"));
+    }
     if (length != sizeof reply || !reply.header.is_ours() ||
         reply.header.version != frame_header::current_version) {
       const auto kept = std::min(sizeof reply, static_cast<std::size_t>(length));

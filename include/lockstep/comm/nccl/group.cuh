@@ -27,17 +27,6 @@ class nccl_group {
     });
   }
 
-  /// A copy of the user's, which we are free to abort.
-  void start_from(const collective& step, ncclComm_t theirs) {
-    launch(step, "copy the communicator", true, [&](ncclComm_t) {
-      ncclConfig_t settings = never_blocking();
-      const ncclResult_t status =
-          ncclCommSplit(theirs, 0, step.rank(), line_.handle.get(), &settings);
-      if (status == ncclInProgress) line_.parent = theirs;
-      return status;
-    });
-  }
-
   /// Makes `calls(comm, check)` as one group, and returns once their work is on the stream.
   template <class Calls>
   void queue(const collective& step, cuda_engine& engine, const Calls& calls) {
@@ -79,9 +68,7 @@ class nccl_group {
         if (line_.pending.empty()) line_.moved_at = now();
         require_nccl(step.call(), attempt, begin(*line_.handle));
       }
-      ncclResult_t state = line_.parent != nullptr ? state_of(line_.parent) : ncclSuccess;
-      if (state != ncclInProgress) line_.parent = nullptr;
-      if (state == ncclSuccess) state = state_of(*line_.handle);
+      const ncclResult_t state = state_of(*line_.handle);
       if (state != ncclInProgress && state != ncclSuccess)
         step.joined()->member().link().report_losses();
       if (step.joined()->member().link().first_report() != nullptr) return false;

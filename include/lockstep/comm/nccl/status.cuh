@@ -54,8 +54,9 @@ inline void nap_for(double seconds) {
 
 /// Frees `comm` on a thread of its own, since either way of doing so can hang: it waits for the
 /// device's other communicators, and for graphs that captured it. Nobody else may use it again.
-inline std::future<void> end_nccl(ncclComm_t comm, bool aborts) {
+inline std::future<void> end_nccl(ncclComm_t comm, int device, bool aborts) {
   std::packaged_task<void()> ending([=] {
+    static_cast<void>(cudaSetDevice(device));
     ncclResult_t state = aborts ? ncclInternalError : state_of(comm);
     if (state == ncclSuccess) state = ncclCommFinalize(comm);
     for (; state == ncclInProgress; state = state_of(comm)) nap_for(1e-3);

@@ -28,7 +28,6 @@ struct nccl_line {
 
   /// Null once it is aborted. NCCL may write it late, so it has an address of its own.
   std::unique_ptr<ncclComm_t> handle = std::make_unique<ncclComm_t>();
-  ncclComm_t parent = nullptr;  ///< While it is being split from the user's.
   std::deque<queued> pending;
   double moved_at = 0;  ///< When `pending` last began or shrank.
   std::vector<cudaEvent_t> spare_events;
@@ -62,8 +61,9 @@ class nccl_sentry final : public stream_watcher {
 
 class nccl_watchdog {
  public:
-  explicit nccl_watchdog(std::shared_ptr<membership> member)
+  nccl_watchdog(std::shared_ptr<membership> member, int device)
       : member_(std::move(member)),
+        device_(device),
         sentry_(std::make_shared<nccl_sentry>(member_->size())),
         thread_([this] { keep_watch(); }) {}
   nccl_watchdog(const nccl_watchdog&) = delete;
@@ -97,10 +97,9 @@ class nccl_watchdog {
     }
     while (heard_at_ && !has_aborted_) woken_.wait_for(held, std::chrono::milliseconds(1));
     std::vector<std::future<void>> endings = std::exchange(abortions_, {});
-    if (*line.handle != nullptr && line.parent == nullptr) {
-      endings.push_back(end_nccl(*line.handle, line.is_launching));
+    if (*line.handle != nullptr) {
+      endings.push_back(end_nccl(*line.handle, device_, line.is_launching));
     }
-    if (line.parent != nullptr) static_cast<void>(line.handle.release());  // NOLINT(*-return-value)
     for (const nccl_line::queued& each : line.pending) line.spare_events.push_back(each.done);
     for (cudaEvent_t event : line.spare_events) static_cast<void>(cudaEventDestroy(event));
     lines_.remove_if([&](const nccl_line& each) { return &each == &line; });
@@ -127,6 +126,7 @@ class nccl_watchdog {
   static constexpr double time_to_spread = 0.1;
 
   void keep_watch() noexcept {
+    static_cast<void>(cudaSetDevice(device_));  // Or this thread would open a context on GPU 0.
     // Or its queries would break another thread's graph capture.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode));
@@ -213,12 +213,13 @@ class nccl_watchdog {
   void abort_all() {
     has_aborted_ = true;
     for (nccl_line& line : lines_) {
-      if (line.parent != nullptr || *line.handle == nullptr) continue;
-      abortions_.push_back(end_nccl(std::exchange(*line.handle, nullptr), true));
+      if (*line.handle == nullptr) continue;
+      abortions_.push_back(end_nccl(std::exchange(*line.handle, nullptr), device_, true));
     }
   }
 
   std::shared_ptr<membership> member_;
+  int device_;
   job_link* link_ = &member_->link();
   int rank_ = member_->rank();
   const patience& limits_ = member_->limits();
