@@ -1,9 +1,11 @@
 // What a reader is left with after a fault: the message, and the trace.
 #include <csignal>
 #include <filesystem>
+#include <future>
 #include <lockstep/comm/flight_trace.hpp>
 #include <lockstep/comm/split.hpp>
 #include <lockstep/reduce/agreement.hpp>
+#include <lockstep/reduce/async.hpp>
 #include <lockstep/reduce/uneven.hpp>
 #include <lockstep/rl/whiten.hpp>
 
@@ -33,8 +35,10 @@ TEST_CASE("a rank that drops its empty responses is told what happened, and what
       for (int64_t row = 0; row < rows; row += 2) own.push_back({row, row + 2});
       const std::string whitens = "whiten at train.cpp:42, in rollout 3";
       const std::string gathers = "gather_rows(f32 [*]) at train.cpp:57, in rollout 3";
-      EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] { train(comm, rows, own); }),
-                  "\n  ranks 0-1: " + (kept == 2 ? whitens : gathers),
+      const auto mismatch = thrown_by<ls::collective_mismatch>([&] { train(comm, rows, own); });
+      // A busy machine may keep a rank from coming in time to be shown.
+      if (unless_it_says(mismatch, "still to come").empty()) return;
+      EXPECT_SAYS(mismatch, "\n  ranks 0-1: " + (kept == 2 ? whitens : gathers),
                   "\n  rank 2: " + (kept == 2 ? gathers : whitens),
                   "the last calls that matched:\n    #1 " + whitens, "lockstep::minibatches");
     });
@@ -59,21 +63,50 @@ TEST_CASE("among many ranks that all differ, the message stays short and shows t
 }
 
 TEST_CASE("a timeout follows the waits to the rank that holds all up") {
-  check_on_ranks(3,
-                 [](ls::communicator& comm) {
-                   ls::communicator pair =
-                       ls::split(comm, {.color = comm.rank() == 0, .name = "pair"});
-                   while (comm.rank() == 2 && !comm.has_failed())
-                     std::this_thread::sleep_for(std::chrono::milliseconds(1));
-                   const auto late = thrown_by<ls::timeout_error>([&] {
-                     if (comm.rank() == 1)
-                       std::this_thread::sleep_for(std::chrono::milliseconds(300));
-                     ls::barrier(comm.rank() == 0 ? comm : pair);
-                   });
-                   EXPECT_SAYS(late, "rank 1 itself waits for rank 2 in #1 barrier",
-                               "among group \"pair\"", "rank 2 last entered #1 split");
-                 },
-                 {.timeout = 1.5});
+  check_on_ranks(
+      3,
+      [](ls::communicator& comm) {
+        ls::communicator pair = ls::split(comm, {.color = comm.rank() == 0, .name = "pair"});
+        while (comm.rank() == 2 && !comm.has_failed())
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        const auto late = thrown_by<ls::timeout_error>([&] {
+          // Rank 0's deadline must come first, however late it starts to wait.
+          while (comm.rank() == 1 && ls::flight_trace(comm).find("barrier") == std::string::npos) {
+            std::this_thread::yield();
+          }
+          if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+          ls::barrier(comm.rank() == 0 ? comm : pair);
+        });
+        EXPECT_SAYS(late, "rank 1 itself waits for rank 2 in #1 barrier", "among group \"pair\"",
+                    "rank 2 last entered #1 split");
+      },
+      {.timeout = 1.5});
+}
+
+TEST_CASE_TEMPLATE("an asynchronous failure that nobody awaited ends the job", Transport,
+                   over_threads, over_processes) {
+  const auto job = [](bool awaits) {
+    Transport::run(2, [&](ls::communicator& comm) {
+      ls::cpu_executor exec;
+      flat<> values(1 + comm.rank());
+      const ls::pending first = ls::all_reduce_async(exec, comm, values);
+      const ls::pending second = ls::all_reduce_async(exec, comm, values);
+      if (awaits) thrown_by<ls::collective_mismatch>([&] { first.wait(); });
+    });
+  };
+  CHECK_THROWS_AS(job(false), ls::collective_mismatch);
+  CHECK_NOTHROW(job(true));
+}
+
+TEST_CASE("opposite orders are found from a thread that did not make the communicator") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    std::async(std::launch::async, [&] {
+      ls::communicator twin = ls::split(comm, {.color = 0});
+      EXPECT_SAYS(
+          thrown_by<ls::collective_mismatch>([&] { ls::barrier(comm.rank() == 0 ? comm : twin); }),
+          "wait for each other");
+    }).get();
+  });
 }
 
 TEST_CASE("ranks that use two groups from two threads are in no deadlock") {

@@ -50,10 +50,17 @@ class membership {
     return first_error_;
   }
 
-  /// The first error, if this rank has aborted.
+  /// The first error, if this rank has aborted, or if only a call that nobody awaited has met it.
   [[nodiscard]] std::exception_ptr aborted() const {
     const std::scoped_lock lock(mutex_);
-    return has_aborted_ ? first_error_ : nullptr;
+    return has_aborted_ || (is_unheard_.load() && !was_awaited_.load()) ? first_error_ : nullptr;
+  }
+
+  /// An asynchronous call has failed. The program learns of it by waiting, or by its next call.
+  void note_unheard_failure() noexcept { is_unheard_.store(true); }
+  void note_awaited_failure() noexcept { was_awaited_.store(true); }
+  void note_blocking_call() noexcept {
+    if (is_unheard_.load(std::memory_order_relaxed)) is_unheard_.store(false);
   }
 
   /// Keeps the first error, and tells the other ranks unless the job has failed already.
@@ -76,7 +83,14 @@ class membership {
 
   /// The exception has been dealt with, since the program is making a call again.
   void note_call() {
-    if (std::this_thread::get_id() != first_thread_) {
+    const std::thread::id caller = std::this_thread::get_id();
+    std::thread::id first = first_thread_.load(std::memory_order_relaxed);
+    // Relaxed, since nothing but the identity is published.
+    if (first == std::thread::id() &&
+        first_thread_.compare_exchange_strong(first, caller, std::memory_order_relaxed)) {
+      first = caller;
+    }
+    if (caller != first) {
       has_many_threads_.store(true, std::memory_order_relaxed);
     }
     if (!has_abandoned_.load(std::memory_order_relaxed)) return;
@@ -130,7 +144,9 @@ class membership {
   std::unique_ptr<flight_ring> own_record_;
   flight_ring& record_;
   moment joined_at_;
-  std::thread::id first_thread_ = std::this_thread::get_id();
+  std::atomic<std::thread::id> first_thread_ = std::thread::id();
+  std::atomic<bool> is_unheard_ = false;
+  std::atomic<bool> was_awaited_ = false;
   std::atomic<bool> has_many_threads_ = false;
   std::atomic<bool> has_error_ = false;
   std::atomic<bool> has_abandoned_ = false;

@@ -30,7 +30,8 @@ inline int require_rank_count(const context& call, std::int64_t ranks) {
   return static_cast<int>(ranks);
 }
 
-/// What `body` threw, else its abort, else null. The other ranks learn of either at once.
+/// What `body` threw, else its abort or an error that it never heard, else null. The other ranks
+/// learn of either at once.
 inline std::exception_ptr run_rank(communicator comm, const rank_function& body) {
   const auto& joined = access::internals(comm).joined;
   try {

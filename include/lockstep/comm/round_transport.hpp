@@ -35,6 +35,11 @@ class round_transport : public control_plane, public data_plane {
 
   void reduce_scatter(const collective& step, void* /*stream*/, regions parts, std::byte* out,
                       const reduction& how) final {
+    const auto is_used = [](const region& part) { return part.bytes > 0; };
+    if (limits_.to_each < limits_.to_all && std::ranges::count_if(parts, is_used) == 1) {
+      const auto root = std::ranges::find_if(parts, is_used);
+      return reduce_to_one(step, *root, root - parts.begin() == rank_ ? out : nullptr, how);
+    }
     in_pieces(longest_of(parts), limits_.to_each, [&](std::int64_t offset) {
       for_each_peer([&](int peer) {
         post(audience::each, peer, piece_of(parts[to_size(peer)], offset, limits_.to_each));
@@ -163,6 +168,16 @@ class round_transport : public control_plane, public data_plane {
     sources_[to_size(rank_)] = own.data;
     for_each_peer([&](int peer) { sources_[to_size(peer)] = inbox(kind, peer, own.bytes); });
     how.combine(how, to, sources_, own.bytes);
+  }
+
+  /// With one reader, a sender can fill its whole outbox. `out` is null on the senders.
+  void reduce_to_one(const collective& step, region values, std::byte* out, const reduction& how) {
+    in_pieces(values.bytes, limits_.to_all, [&](std::int64_t offset) {
+      const region piece = piece_of(values, offset, limits_.to_all);
+      post(audience::all, everyone, piece);
+      step.exchange();
+      if (out != nullptr) combine(audience::all, piece, out + offset, how);
+    });
   }
 
   /// Rank r reduces slice r of each piece, and then hands it round. So a rank reads twice the data,

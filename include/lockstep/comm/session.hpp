@@ -91,6 +91,7 @@ class session {
   /// Lets the asynchronous calls end, since calls must keep their order.
   void take_turn() {
     drain();
+    member_->note_blocking_call();
     member_->note_call();
   }
 

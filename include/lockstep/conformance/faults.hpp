@@ -148,6 +148,7 @@ template <class Exec>
 void check_opposite_orders(Exec& exec, communicator& comm) {
   communicator first = split(comm, {.color = 0, .name = "first"});
   communicator second = split(comm, {.color = 0, .name = "second"});
+  barrier(comm);  // Or a rank that is still starting its engine would meet the failure there.
   expect_error<collective_mismatch>(comm,
                                     [&] { run_trial(exec, is_culprit(comm) ? second : first, {}); },
                                     {"wait for each other", culprit_name(comm) + " waits for",

@@ -18,6 +18,7 @@ namespace detail {
 
 struct call_outcome {
   queue_ticket ticket;
+  std::weak_ptr<membership> member;
   std::exception_ptr thrown;
   std::atomic<bool> is_done = false;  // Sequentially consistent; it publishes the call's work.
 };
@@ -25,7 +26,8 @@ struct call_outcome {
 }  // namespace detail
 
 /// A call that may still be running. Until it is done, its operands must stay alive and untouched.
-/// The destructor waits; an error that nobody has waited for stays on the communicator.
+/// The destructor waits; an error that nobody has waited for stays on the communicator,
+/// for its next call or the `run` function to throw.
 class pending {
  public:
   /// Done already.
@@ -44,7 +46,9 @@ class pending {
   /// Returns or throws as the blocking call would have, within the same deadline.
   void wait() const {
     finish();
-    if (outcome_ && outcome_->thrown) std::rethrow_exception(outcome_->thrown);
+    if (!outcome_ || !outcome_->thrown) return;
+    if (const auto member = outcome_->member.lock()) member->note_awaited_failure();
+    std::rethrow_exception(outcome_->thrown);
   }
 
  private:
@@ -76,11 +80,13 @@ pending start_collective(const context& call, Exec& exec, communicator& comm, co
       run();
     } catch (...) {
       outcome->thrown = std::current_exception();
+      if (const auto member = outcome->member.lock()) member->note_unheard_failure();
     }
     outcome->is_done.store(true);
     outcome->is_done.notify_all();
   };
   session* const joined = session_of(call, comm);
+  if (joined != nullptr) outcome->member = joined->shared_member();
   if constexpr (std::is_same_v<space_of<Exec>, host>) {
     if (joined != nullptr && joined->carrier().allows_worker) {
       outcome->ticket = joined->enqueue(
