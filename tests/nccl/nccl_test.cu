@@ -93,6 +93,9 @@ on_gpu<T> gpu_of(const numbers& values, std::size_t skip = 0) {
   return on_gpu<T>(converted, skip);
 }
 
+/// For the conformance suite and the fault matrix.
+int ranks_to_try() { return read_number({"test", {}}, "LOCKSTEP_TEST_RANKS", 2, 8).value_or(3); }
+
 void conform(int ranks) {
   for (const auto& check : ls::conformance_checks<ls::cuda_executor>()) {
     if (ranks < check.needs.ranks) continue;
@@ -177,7 +180,7 @@ TEST_SUITE("one_gpu") {
 }
 
 TEST_SUITE("conformance") {
-  TEST_CASE("three ranks conform") { conform(3); }
+  TEST_CASE("several ranks conform") { conform(ranks_to_try()); }
 }
 
 TEST_SUITE("three_gpus") {
@@ -324,7 +327,7 @@ TEST_SUITE("faults") {
       return launch_on_gpus(ranks, body, options);
     };
     for (int kind = 0; kind < fault_count; ++kind) {
-      const scenario plan{300 + kind, start::launched, 3, static_cast<fault>(kind)};
+      const scenario plan{300 + kind, start::launched, ranks_to_try(), static_cast<fault>(kind)};
       const verdict found = play(plan, on_gpus);
       CHECK(found.complaints == std::string());
       MESSAGE(text(plan.describe(), ": known to all in ", found.seconds_to_learn, " s"));
