@@ -12,8 +12,7 @@ std::atomic<int> calls = 0;
 
 int costly_runtime_calls() { return calls; }
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
-// misc-use-internal-linkage)
+// NOLINTBEGIN(*-identifier*, *-internal-linkage): the linker sets these names.
 extern "C" {
 cudaError_t __real_cudaMalloc(void** block, std::size_t bytes);
 cudaError_t __real_cudaFree(void* block);
@@ -32,4 +31,4 @@ cudaError_t __wrap_cudaStreamSynchronize(cudaStream_t stream) {
   return __real_cudaStreamSynchronize(stream);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, misc-use-internal-linkage)
+// NOLINTEND(*-identifier*, *-internal-linkage)
