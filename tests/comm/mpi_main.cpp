@@ -1,10 +1,12 @@
 // Run under mpirun. With no argument, or "threads" for MPI_THREAD_MULTIPLE: the conformance suite
-// and a soak. With "kill" or "stop": the last rank does that, and the others print what they are
-// told.
+// and a soak. "huge" adds operands past 2^31 elements. With "kill" or "stop": the last rank does
+// that, and the others print what they are told.
 #include <csignal>
 #include <cstdio>
 #include <lockstep/mpi.hpp>
 
+#include "comm/huge_operands.hpp"
+#include "comm/mpi_loans.hpp"
 #include "comm/scenario.hpp"
 
 namespace {
@@ -34,13 +36,16 @@ std::string complaint_of(const Body& body) {
   }
 }
 
+std::string complaint_of_check(const named_check& check) {
+  return complaint_of([&] {
+    ls::communicator comm = ls::mpi::connect(MPI_COMM_WORLD, check.options);
+    check.run(comm);
+  });
+}
+
 void conform() {
   for (const named_check& check : cpu_checks()) {
-    if (ranks < check.least_ranks) continue;
-    conclude(check.name, complaint_of([&] {
-               ls::communicator comm = ls::mpi::connect(MPI_COMM_WORLD, check.options);
-               check.run(comm);
-             }));
+    if (ranks >= check.least_ranks) conclude(check.name, complaint_of_check(check));
   }
 }
 
@@ -55,6 +60,19 @@ void soak(int runs) {
     });
     conclude(plan.describe(), log.has_passed ? "" : text("got: ", log.complaint));
   }
+}
+
+/// Ranks whose lists differ go on talking, to find the tensor that does.
+void keep_lent_buffers() {
+  std::string complaint;
+  const loan_audit audit = audit_loans(0.02, [&] {
+    for (const named_check& check : cpu_checks()) {
+      if (check.name == "another list") complaint = complaint_of_check(check);
+    }
+  });
+  if (audit.sends == 0 || audit.changed > 0)
+    complaint += text(audit.changed, " of ", audit.sends, " buffers changed during their send");
+  conclude("slow sends", complaint);
 }
 
 void expect_refusal(std::string_view name, const std::string& said, std::string_view words) {
@@ -91,6 +109,9 @@ int main(int argc, char** argv) {
                  complaint_of([] { static_cast<void>(ls::mpi::connect(MPI_COMM_NULL)); }),
                  "MPI_COMM_NULL");
   conform();
+  if (ranks > 1) keep_lent_buffers();
+  if (mode == "huge")
+    conclude("2^31", complaint_of([] { ls::mpi::run(MPI_COMM_WORLD, check_huge_operands); }));
   soak(ls::detail::read_number({"soak", {}}, "LOCKSTEP_SOAK_RUNS", 0, 10'000).value_or(22));
   const ls::communicator outlives_mpi = ls::mpi::connect(MPI_COMM_WORLD);
   if (rank == 0) std::puts(text(failures, " checks failed on ", ranks, " ranks").c_str());

@@ -4,6 +4,7 @@
 #include <lockstep/reduce/collectives.hpp>
 #include <lockstep/reduce/send.hpp>
 
+#include "comm/huge_operands.hpp"
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
 
@@ -229,32 +230,5 @@ TEST_CASE("floats are added in rank order, whole or in slices") {
 
 TEST_CASE("more than 2^31 elements" *
           doctest::skip(std::getenv("LOCKSTEP_LARGE_TESTS") == nullptr)) {
-  check_on_ranks(2, [](ls::communicator& comm) {
-    ls::cpu_executor exec;
-    constexpr int64_t count = (int64_t{1} << 31) + 1003;
-    const int other = 1 - comm.rank();
-    flat<std::uint8_t> values(count);
-    const auto holds = [&](std::uint8_t body, std::uint8_t last) {
-      return values(count - 1) == last &&
-             std::count(values.begin(), values.end() - 1, body) == count - 1;
-    };
-    std::ranges::fill(values, 1 + comm.rank());
-    values(count - 1) = 10;
-    ls::all_reduce(exec, comm, values);
-    EXPECT(holds(3, 20));
-    flat<std::uint8_t> tail(3);
-    ls::all_reduce_coalesced(exec, comm, {values, tail}, {.bucket_bytes = 0});
-    EXPECT(holds(6, 40));
-    if (comm.rank() == 0) std::ranges::fill(values, 0);
-    ls::broadcast(exec, comm, values, {.root = 1});
-    EXPECT(holds(6, 40));
-    if (comm.rank() == 0) std::ranges::fill(values, 7);
-    comm.rank() == 0 ? ls::send(exec, comm, values, {.to = other})
-                     : ls::receive(exec, comm, values, {.from = other});
-    EXPECT(holds(7, 7));
-    const auto own = values.slice(ax::flat{}, comm.rank() == 0 ? 0 : count - 1, count - other);
-    ls::reduce_scatter(exec, comm, values, {.out = own, .counts = {count - 1, 1}});
-    ls::all_gather(exec, comm, own, {.out = values, .counts = {count - 1, 1}});
-    EXPECT(holds(14, 14));
-  });
+  check_on_ranks(2, check_huge_operands);
 }

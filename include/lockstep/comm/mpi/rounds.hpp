@@ -34,11 +34,8 @@ class mpi_rounds final : public round_transport {
       : round_transport(rank, static_cast<int>(members.size()),
                         capacities_for(std::ssize(members))),
         link_(std::move(link)),
-        channel_(channel),
-        memory_(call, buffer_bytes() + huge_page) {
-    // MPI has the kernel pin each page of a long message, which is cheap only for huge ones.
-    buffers_ = memory_.data() + (0 - reinterpret_cast<std::uintptr_t>(memory_.data())) % huge_page;
-    ::madvise(buffers_, to_size(buffer_bytes()), MADV_HUGEPAGE);
+        channel_(channel) {
+    allocate_buffers(call);
     for (const address& member : members) lines_.push_back({member});
   }
 
@@ -47,12 +44,10 @@ class mpi_rounds final : public round_transport {
 
   ~mpi_rounds() override {
     if (!mpi_is_running()) return;
-    bool is_idle = true;
+    const bool is_idle = give_up_requests();
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
-      line& theirs = line_to(peer);
-      is_idle = give_up(theirs.receiving, true) && is_idle;
-      is_idle = give_up(theirs.sending, false) && is_idle;
+      const line& theirs = line_to(peer);
       link_->say_farewell(theirs.to.rank, {channel_, group_rounds_, theirs.pair_rounds});
     }
     link_->flush();
@@ -75,6 +70,7 @@ class mpi_rounds final : public round_transport {
 
   void announce(const signature& mine, int partner) override {
     link_->note_thread();
+    if (seen_.dissent) resume();
     mine_ = &mine;
     partner_ = partner;
     seen_ = {};
@@ -140,6 +136,7 @@ class mpi_rounds final : public round_transport {
 
  protected:
   std::byte* outbox(audience /*kind*/, int peer, std::int64_t bytes) override {
+    if (seen_.dissent) resume();
     const int place = peer == everyone ? rank() : peer;
     line_to(place).bytes_out = bytes;
     return out_of(place);
@@ -174,6 +171,31 @@ class mpi_rounds final : public round_transport {
     return huge_page * ceil_div((header_room + limits().to_all) * 2 * size(), huge_page);
   }
 
+  void allocate_buffers(const context& call) {
+    memory_ = aligned_memory(call, buffer_bytes() + huge_page);
+    // MPI has the kernel pin each page of a long message, which is cheap only for huge ones.
+    buffers_ = memory_.data() + (0 - reinterpret_cast<std::uintptr_t>(memory_.data())) % huge_page;
+    ::madvise(buffers_, to_size(buffer_bytes()), MADV_HUGEPAGE);
+  }
+
+  /// False if MPI may still use the buffers.
+  bool give_up_requests() noexcept {
+    bool is_idle = true;
+    for (line& theirs : lines_) {
+      is_idle = give_up(theirs.receiving, true) && is_idle;
+      is_idle = give_up(theirs.sending, false) && is_idle;
+    }
+    return is_idle;
+  }
+
+  /// Ranks go on after a dissent to compare their lists, and its sends may still be open.
+  LOCKSTEP_COLD void resume() {
+    seen_ = {};
+    if (give_up_requests()) return;
+    never_free(std::move(memory_));
+    allocate_buffers({"mpi", nowhere});
+  }
+
   [[nodiscard]] line& line_to(int peer) noexcept { return lines_[to_size(peer)]; }
 
   [[nodiscard]] std::byte* out_of(int peer) const noexcept {
@@ -196,7 +218,7 @@ class mpi_rounds final : public round_transport {
   }
 
   /// Looks at every request once, and says whether the round is over. After a dissent the sends do
-  /// not count, since the buffers will not be used again.
+  /// not count, since a peer that has thrown may never take them.
   bool advance() {
     bool has_all = true;
     bool has_sent = true;
