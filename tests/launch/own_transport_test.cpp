@@ -2,6 +2,7 @@
 #include <condition_variable>
 #include <lockstep/comm/connect_over.hpp>
 #include <lockstep/comm/split.hpp>
+#include <lockstep/reduce/collectives.hpp>
 #include <lockstep/reduce/send.hpp>
 #include <map>
 
@@ -19,6 +20,7 @@ struct table {
   std::condition_variable changed;
   std::map<int, gathering> gatherings;
   bool saw_unequal_sizes = false;
+  std::function<void(std::vector<std::byte>&)> damage = [](auto&) {};
 };
 
 class seat {
@@ -35,6 +37,7 @@ class seat {
     if (next.arrived++ > 0 && next.bytes.size() != whole) table_->saw_unequal_sizes = true;
     next.bytes.resize(whole);
     std::ranges::copy(mine, next.bytes.begin() + rank_ * std::ssize(mine));
+    if (next.arrived == size_) table_->damage(next.bytes);
     table_->changed.notify_all();
   }
 
@@ -97,4 +100,26 @@ TEST_CASE("a user's transport has a deadline, and refuses what it cannot do") {
     EXPECT_SAYS(thrown_by<ls::error>([&] { ls::send(exec, comm, one, {.to = 1 - comm.rank()}); }),
                 "without messages");
   }));
+}
+
+TEST_CASE("a transport that damages its result is refused before the result is read") {
+  const auto run_with = [](const decltype(table::damage)& damage) {
+    table shared;
+    shared.damage = damage;
+    over_threads::run(2, [&](ls::communicator& threads) {
+      ls::communicator comm = ls::connect_over(seat(shared, threads.rank(), 2), test_options());
+      ls::cpu_executor exec;
+      auto values = flat_of({1, 2});
+      auto out = flat_of({0, 0});
+      ls::all_to_all(exec, comm, values, {.out = out});
+    });
+  };
+  CHECK_NOTHROW(run_with([](auto&) {}));
+  CHECK_REFUSED(ls::argument_error, run_with([](auto& bytes) { bytes.pop_back(); }), "end to end");
+  const auto spoil_offsets = [](std::vector<std::byte>& bytes) {
+    using frame = ls::detail::gathered_frame;
+    for (std::size_t end = sizeof(frame); end <= bytes.size(); end += sizeof(frame))
+      std::fill_n(&bytes[end - sizeof frame::payload], sizeof frame::payload, std::byte{0x7f});
+  };
+  CHECK_REFUSED(ls::argument_error, run_with(spoil_offsets), "damaged in rank");
 }

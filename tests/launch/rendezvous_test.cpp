@@ -140,6 +140,17 @@ TEST_CASE_FIXTURE(loopback_job, "strangers and impostors get a reason, before an
   }
 }
 
+TEST_CASE_FIXTURE(loopback_job, "a caller that is silent or slow is dismissed after 10 s") {
+  CHECK_NOTHROW(over_processes::run(2, [&](ls::communicator& script) {
+    if (script.rank() == 1) {
+      const descriptor silent = call(port(), "");
+      EXPECT_SAYS(answer_on(call(port(), "lock")), "did not greet it within 10 s");
+      EXPECT_SAYS(answer_on(silent), "did not greet it within 10 s");
+    }
+    join_and_sum(world(script.rank(), 2, 1));
+  }));
+}
+
 TEST_CASE_FIXTURE(loopback_job, "at the deadline, every rank that came learns which did not") {
   CHECK_NOTHROW(over_processes::run(4, [&](ls::communicator& script) {
     const int rank = std::array{0, 1, 3, 6}[to_size(script.rank())];
