@@ -6,6 +6,8 @@
 
 namespace {
 
+thread_local std::string warnings;
+
 /// Rank 1 does `fault` after one barrier. The others check what they are told, and throw it on.
 /// Returns what the run function throws.
 template <class Transport, class Thrown, class Fault>
@@ -73,7 +75,6 @@ TEST_CASE("a process that is killed or exits is named with its cause") {
 
 TEST_CASE_TEMPLATE("a stalled rank draws a warning, then a timeout on every rank", Transport,
                    over_threads, over_processes) {
-  thread_local std::string warnings;
   const ls::communicator_options options{
       .timeout = 1, .warn_after = 0.01, .warning_sink = [](std::string_view line) {
         warnings += line;
