@@ -45,7 +45,9 @@ TEST_CASE("workers start only when needed, and take part") {
   CHECK(threads_in_process() > 1);
 }
 
-TEST_CASE("a pool inherited across fork neither hangs nor is lost") {
+// qemu 7.2 aborts when the child of a threaded process starts a thread.
+TEST_CASE("a pool inherited across fork neither hangs nor is lost" *
+          doctest::skip(std::getenv("LOCKSTEP_UNDER_QEMU") != nullptr)) {
   std::optional<ls::cpu_executor> exec(ls::cpu_options{.threads = 3});
   CHECK(covers_once(*exec, 100));
   CHECK_NOTHROW(ls::run_processes(2, [&](ls::communicator& comm) {
