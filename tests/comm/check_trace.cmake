@@ -22,8 +22,8 @@ foreach(at RANGE ${last})
     set(${phase}${process}_places ${${phase}${process}_places} ${at})
   endif()
 endforeach()
-# Rank 0's first call, an arrow to it from rank 1, its second call, and rank 1's only call.
-if(NOT outline STREQUAL "X1;s2;f1;X1;X2")
+# Rank 0's two calls, rank 1's only call, and then an arrow from rank 0 to rank 1.
+if(NOT outline STREQUAL "X1;X1;X2;s1;f2")
   message(FATAL_ERROR "the events are ${outline}")
 endif()
 
@@ -32,4 +32,4 @@ expect("^1$" traceEvents ${waiting} args waited_for)
 expect("^[0-9][0-9][0-9][0-9][0-9]+$" traceEvents ${waiting} dur)
 expect("^barrier\\(label=\"a \"b\" \\\\ \t é �\"\\) at record_test.cpp:" traceEvents ${waiting} args call)
 string(JSON came GET "${trace}" traceEvents ${X2_places} ts)
-expect("^${came}$" traceEvents ${s2_places} ts)
+expect("^${came}$" traceEvents ${f2_places} ts)

@@ -70,6 +70,10 @@ class trace_writer {
       for (const recorded_call& past : calls) entries_[key_of(rank, past)] = past.entered;
     }
     for (const auto& [rank, calls] : records_) add_rank(rank, calls);
+    // Last, since Perfetto ties an arrow only to the calls of its microsecond that it has read.
+    for (const auto& [rank, calls] : records_) {
+      for (const recorded_call& past : calls) add_arrow(rank, past);
+    }
   }
 
   [[nodiscard]] const std::string& events() const noexcept { return events_; }
@@ -87,6 +91,10 @@ class trace_writer {
         (now_.time - joined_at_.time) /
         static_cast<double>(std::max<std::int64_t>(1, now_.tick - joined_at_.tick));
     return written_at_ + std::llround(static_cast<double>(tick - now_.tick) * seconds_a_tick * 1e6);
+  }
+
+  [[nodiscard]] std::int64_t end_of(const recorded_call& past) const noexcept {
+    return stamp(std::max(past.entered, past.left == 0 ? now_.tick : past.left));
   }
 
   void add(std::string_view phase, int rank, int track, std::string_view fields) {
@@ -116,22 +124,25 @@ class trace_writer {
       const int track = track_of(rank, past.call);
       const bool is_open = past.left == 0;
       const std::int64_t begin = stamp(past.entered);
-      const std::int64_t end = std::max(begin, stamp(is_open ? now_.tick : past.left));
       add("X", rank, track,
           text(R"("cat":"lockstep","name":)", json_string(past.call.operation.view()),
-               ",\"ts\":", begin, ",\"dur\":", end - begin, R"(,"args":{"rank":)", rank,
+               ",\"ts\":", begin, ",\"dur\":", end_of(past) - begin, R"(,"args":{"rank":)", rank,
                ",\"sequence\":", past.call.position.sequence, ",\"call\":",
                json_string(past.call.describe()), ",\"ended\":", is_open ? "false" : "true",
                past.awaited < 0 ? "" : text(",\"waited_for\":", past.awaited), "}"));
-      // An arrow from the moment at which the awaited rank came.
-      const auto came = entries_.find(key_of(past.awaited, past));
-      if (came == entries_.end() || stamp(came->second) <= begin || stamp(came->second) >= end)
-        continue;
-      const std::string arrow = text(R"("cat":"lockstep","name":"awaited","id":)", ++arrows_,
-                                     ",\"ts\":", stamp(came->second));
-      add("s", past.awaited, track_of(past.awaited, past.call), arrow);
-      add("f", rank, track, arrow + R"(,"bp":"e")");
     }
+  }
+
+  /// To the awaited rank, when it came. Perfetto would turn round one that left the later call.
+  void add_arrow(int rank, const recorded_call& past) {
+    const auto came = entries_.find(key_of(past.awaited, past));
+    if (came == entries_.end()) return;
+    const std::int64_t came_at = stamp(came->second);
+    if (came_at <= stamp(past.entered) || came_at >= end_of(past)) return;
+    const std::string arrow =
+        text(R"("cat":"lockstep","name":"awaited","id":)", ++arrows_, ",\"ts\":", came_at);
+    add("s", rank, track_of(rank, past.call), arrow);
+    add("f", past.awaited, track_of(past.awaited, past.call), arrow + R"(,"bp":"e")");
   }
 
   moment joined_at_;
