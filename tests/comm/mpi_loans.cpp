@@ -8,14 +8,15 @@
 namespace {
 
 struct loan {
-  const MPI_Request*
-      request;  ///< Null once it is freed, which leaves the buffer with MPI for good.
+  /// Null once it is freed, which leaves the buffer with MPI for good.
+  const MPI_Request* request;
   const char* buffer;
   std::string contents;
   double due;
 
-  [[nodiscard]] bool has_changed() const { return !std::ranges::equal(contents, lent()); }
-  [[nodiscard]] std::string_view lent() const { return {buffer, contents.size()}; }
+  [[nodiscard]] bool has_changed() const {
+    return contents != std::string_view(buffer, contents.size());
+  }
 };
 
 loan_audit* audit = nullptr;
