@@ -41,7 +41,13 @@ template <executor Exec = cpu_executor>
   using kind = call_kind;
   std::vector<conformance_check<Exec>> checks;
   const auto add = [&](std::string_view name, conformance_needs needs,
-                       void (*run)(Exec&, communicator&)) { checks.push_back({name, needs, run}); };
+                       void (*run)(Exec&, communicator&)) {
+    checks.push_back({name, needs, [run](Exec& exec, communicator& comm) {
+                        // Or a rank that is still starting its engine would meet a fault there.
+                        barrier(comm);
+                        run(exec, comm);
+                      }});
+  };
 
   add("every dtype and reduction", {}, check_every_reduction<Exec>);
   add("every collective", {}, [](Exec& exec, communicator& comm) {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include <filesystem>
+#include <future>
 #include <lockstep/core/environment.hpp>
 
 #include "comm/jobs.hpp"
@@ -50,6 +51,30 @@ TEST_CASE_TEMPLATE("conformance", Transport, over_threads, over_processes) {
       CHECK(has_returned);
     }
   }
+}
+
+TEST_CASE("conformance: no check fails the job before a slow rank has begun it") {
+  std::vector<std::future<std::string>> jobs;
+  for (const named_check& check : cpu_checks()) {
+    if (check.least_ranks < 2 || *check.options.timeout < 10) continue;
+    jobs.push_back(std::async(std::launch::async, [check] {
+      std::string hasty;
+      const auto body = [&](ls::communicator& comm) {
+        if (comm.rank() == 1) {
+          std::this_thread::sleep_for(std::chrono::seconds(1));
+          if (comm.has_failed()) hasty = check.name;
+        }
+        check.run(comm);
+      };
+      try {
+        ls::run_threads(3, body, check.options);
+      } catch (const ls::peer_failure&) {
+        if (!check.name.starts_with("an abort")) throw;
+      }
+      return hasty;
+    }));
+  }
+  for (auto& job : jobs) CHECK(job.get() == std::string());
 }
 
 TEST_CASE("faults: every survivor names the rank and the cause") {

@@ -25,7 +25,14 @@ std::vector<child_process> launch_on_gpus(int ranks, const rank_function& body,
   for (int rank = 0; rank < ranks; ++rank) {
     children.emplace_back([&] {
       pose_as_rank(job, rank, ranks);
-      ls::nccl::run(body, gpu, options);
+      bool has_started = false;
+      try {
+        ls::nccl::run([&](ls::communicator& comm) { has_started = true, body(comm); }, gpu,
+                      options);
+      } catch (const ls::error& thrown) {
+        if (has_started) throw;
+        throw std::logic_error(text("rank ", rank, " did not start: ", thrown.what()));
+      }
     });
   }
   return children;

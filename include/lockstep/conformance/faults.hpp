@@ -148,9 +148,11 @@ template <class Exec>
 void check_opposite_orders(Exec& exec, communicator& comm) {
   communicator first = split(comm, {.color = 0, .name = "first"});
   communicator second = split(comm, {.color = 0, .name = "second"});
-  barrier(comm);  // Or a rank that is still starting its engine would meet the failure there.
-  expect_error<collective_mismatch>(comm,
-                                    [&] { run_trial(exec, is_culprit(comm) ? second : first, {}); },
+  const auto body = [&] {
+    barrier(comm);  // Or a rank that is still splitting would meet the failure there.
+    run_trial(exec, is_culprit(comm) ? second : first, {});
+  };
+  expect_error<collective_mismatch>(comm, body,
                                     {"wait for each other", culprit_name(comm) + " waits for",
                                      "group \"first\"", "group \"second\""});
 }
@@ -161,6 +163,7 @@ void check_bad_messages(Exec& exec, communicator& comm, bool all_send) {
   sample_set<Exec> samples(exec, comm.rank());
   const sample& values = samples.make(dtype::f32, 1, is_culprit(comm) && !all_send ? 5 : 6);
   const auto body = [&] {
+    barrier(comm);  // This fault needs only two ranks, and its report may overtake this round.
     if (all_send || comm.rank() == 0) {
       send(exec, comm, values.any(),
            {all_send ? (comm.rank() + 1) % comm.size() : comm.size() - 1});
