@@ -90,7 +90,10 @@ TEST_CASE("an asynchronous call returns before its peers come, and keeps its pla
     }
     ls::all_reduce(exec, comm, values);
     EXPECT(calls.back().is_done() && values(0) == 16);
-    EXPECT(comm.flight_record().end()[-2].ends_with("in layer 2"));
+    // The barrier ran beside the worker's calls, so it may stand anywhere among them.
+    std::vector<std::string> record = comm.flight_record();
+    std::erase_if(record, [](const auto& call) { return call.find("barrier") != call.npos; });
+    EXPECT(record.end()[-2].ends_with("in layer 2"));
   });
 }
 
