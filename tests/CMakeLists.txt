@@ -10,7 +10,7 @@ add_subdirectory(examples)
 # Each header compiles alone, under the project's warnings.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
      ${PROJECT_SOURCE_DIR}/include/*.hpp)
-list(FILTER headers EXCLUDE REGEX "/mpi[./]|/conformance/")  # Their opt-in headers are built elsewhere.
+list(FILTER headers EXCLUDE REGEX "/mpi[./]|/conformance/|/cblas")  # Their opt-in headers are built elsewhere.
 add_library(headers_alone OBJECT)
 target_link_libraries(headers_alone PRIVATE lockstep_program)
 target_compile_options(headers_alone PRIVATE -Werror)
@@ -66,11 +66,14 @@ else()
   set(levels baseline avx2 avx512)
 endif()
 
-lockstep_add_program(lockstep_tests support/main.cpp support/arrays.cpp vectors/vectors.cpp)
-target_include_directories(lockstep_tests PRIVATE .)
-target_include_directories(lockstep_tests SYSTEM PRIVATE ${doctest_include})
-target_compile_definitions(lockstep_tests PRIVATE
+add_library(lockstep_test_support OBJECT support/main.cpp support/arrays.cpp)
+target_link_libraries(lockstep_test_support PUBLIC lockstep_program)
+target_include_directories(lockstep_test_support PUBLIC .)
+target_include_directories(lockstep_test_support SYSTEM PUBLIC ${doctest_include})
+target_compile_definitions(lockstep_test_support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS LOCKSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+lockstep_add_program(lockstep_tests vectors/vectors.cpp)
+target_link_libraries(lockstep_tests PRIVATE lockstep_test_support)
 
 function(add_file_test name file)
   cmake_path(GET file PARENT_PATH folder)
@@ -99,9 +102,13 @@ function(add_kernel_tests)
   endforeach()
 endfunction()
 
-add_plain_tests(core/exact_sum core/half embed/preflight exec/executor tensor/operands tensor/view)
-add_kernel_tests(embed/embed exec/lanes pack/pack rl/gae rl/logprobs rl/losses rl/rewards rl/split
-                 rl/whiten vectors/advantages vectors/collectives vectors/losses vectors/scoring)
+add_plain_tests(core/exact_sum core/half embed/preflight exec/executor rl/state tensor/operands tensor/view)
+# These run on a device too.
+set(shared_bodies embed/embed pack/pack pack/padding rl/custom_loss rl/filters rl/full_kl rl/gae rl/groups
+                  rl/linear rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards
+                  rl/split rl/whiten vectors/advantages vectors/groups vectors/logits vectors/losses
+                  vectors/objectives vectors/scoring)
+add_kernel_tests(exec/lanes vectors/collectives ${shared_bodies})
 include(comm/tests.cmake)
 include(launch/tests.cmake)
 
@@ -114,4 +121,5 @@ add_joined_source(lockstep_tests joined/math.cpp FILES ${math_files})
 add_joined_source(lockstep_tests joined/ranks.cpp FILES ${rank_files})
 
 include(cuda/tests.cmake)
+include(interop/tests.cmake)
 include(nccl/tests.cmake)

@@ -1,6 +1,5 @@
 # The CPU's test bodies on a device, then the tests of what only a device has.
-set(shared_bodies embed/embed embed/preflight pack/pack rl/gae rl/logprobs rl/losses rl/rewards
-                  rl/split rl/whiten vectors/advantages vectors/losses vectors/scoring)
+list(APPEND shared_bodies embed/preflight)
 set(device_bodies alignment devices faults graph linkage thrust traffic)
 list(TRANSFORM shared_bodies APPEND _test.cpp)
 list(TRANSFORM device_bodies REPLACE "(.+)" "cuda/\\1_test.cu")
@@ -29,6 +28,6 @@ add_joined_source(lockstep_cuda_tests cuda/device_bodies.cu FIRST lockstep/cuda.
 target_include_directories(lockstep_cuda_tests PRIVATE .)
 target_include_directories(lockstep_cuda_tests SYSTEM PRIVATE ${doctest_include})
 target_compile_definitions(lockstep_cuda_tests PRIVATE
-  LOCKSTEP_TEST_ON_CUDA $<TARGET_PROPERTY:lockstep_tests,COMPILE_DEFINITIONS>)
+  LOCKSTEP_TEST_ON_CUDA $<TARGET_PROPERTY:lockstep_test_support,COMPILE_DEFINITIONS>)
 target_link_options(lockstep_cuda_tests PRIVATE
   LINKER:--wrap=cudaMalloc,--wrap=cudaFree,--wrap=cudaStreamSynchronize)

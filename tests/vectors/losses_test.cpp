@@ -1,5 +1,6 @@
 #include <lockstep/comm/run_threads.hpp>
 #include <lockstep/rl/aggregate_loss.hpp>
+#include <lockstep/rl/importance_weights.hpp>
 #include <lockstep/rl/policy_loss.hpp>
 #include <lockstep/rl/value_loss.hpp>
 
@@ -42,24 +43,20 @@ void expect_if_given(vector_case& c, const std::string& output, double actual) {
   if (c.outputs.contains(output)) c.expect(output, {actual});
 }
 
-/// OpenRLHF's importance weights, which lockstep takes as an input.
-numbers corrections(vector_case& c) {
-  const numbers& mask = c.inputs["mask"].data;
-  const int64_t width = c.inputs["mask"].extents[1];
-  const double low = c.number("weight_min");
-  const double high = c.number("weight_max");
-  const numbers gap = reference::each(mask.size(), [&](std::size_t i) {
-    return c.inputs["old_logprobs"].data[i] - c.inputs["rollout_logprobs"].data[i];
-  });
-  return reference::each(mask.size(), [&](std::size_t i) {
-    const double weight = std::exp(gap[i]);
-    if (c.is("correction", "tis")) return std::clamp(weight, low, high);
-    const int64_t row = static_cast<int64_t>(i) / width;
-    const numbers live = reference::live_values(reference::row_of(gap, row, width),
-                                                reference::row_of(mask, row, width));
-    const double judged = c.is("correction", "icepop") ? weight : std::exp(reference::mean(live));
-    return judged >= low && judged <= high ? weight : 0;
-  });
+ls::any_view openrlhf_corrections(vector_case& c) {
+  const auto& weights = c.like("mask");
+  ls::importance_weights(
+      c.exec,
+      {.old_logprobs = c.in("old_logprobs").any(),
+       .rollout_logprobs = c.in("rollout_logprobs").any(),
+       .mask = c.in("mask").any(),
+       .weights = weights.any(),
+       .low = c.number("weight_min"),
+       .high = c.number("weight_max"),
+       .outside = c.is("correction", "tis") ? ls::outside_rule::truncate : ls::outside_rule::zero,
+       .judged_by = c.is("correction", "seq-mask-tis") ? ls::weight_level::sequence_mean
+                                                       : ls::weight_level::token});
+  return weights.any();
 }
 
 ls::policy_summary run_policy(vector_case& c, const std::string& grad_name) {
@@ -78,8 +75,7 @@ ls::policy_summary run_policy(vector_case& c, const std::string& grad_name) {
                                         c.option("log_ratio_clamp"),
                                         static_cast<ls::ratio_level>(c.is("ratio", "sequence"))};
   if (c.has("weights")) args.weights = c.in("weights").any();
-  if (c.has("rollout_logprobs"))
-    args.weights = c.make(c.inputs["mask"].extents, corrections(c)).any();
+  if (c.has("rollout_logprobs")) args.weights = openrlhf_corrections(c);
   ls::policy_loss(c.exec, aggregated(c, args));
   expect_gradient(c, grad_name, grad);
   return ls::reduce_stats(c.exec, ls::local, stats);

@@ -1,10 +1,7 @@
 // The flight record in the trace-event format, which Perfetto and chrome://tracing open.
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <cstddef>
@@ -13,11 +10,11 @@
 #include <map>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <tuple>
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
+#include "lockstep/core/whole_file.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -182,21 +179,7 @@ template <class = void>
 template <class = void>
 void write_flight_trace(const communicator& comm, const std::string& path,
                         call_site site = call_site::here()) {
-  using namespace detail;
-  const std::string json = flight_trace(comm);
-  const std::string draft =
-      text(path, ".", comm.members()[to_size(comm.rank())], "-", ::gettid(), ".tmp");
-  std::FILE* const file = std::fopen(draft.c_str(), "we");
-  bool is_written =
-      file != nullptr && std::fwrite(json.data(), 1, json.size(), file) == json.size();
-  is_written = file != nullptr && std::fclose(file) == 0 && is_written;
-  if (is_written && std::rename(draft.c_str(), path.c_str()) == 0) return;
-  const int code = errno;
-  static_cast<void>(std::remove(draft.c_str()));
-  context{"write_flight_trace", site}.refuse(
-      "path", text("\"", path, "\""),
-      text(std::generic_category().message(code),
-           ", so name a file in a folder that can be written"));
+  detail::write_whole_file({"write_flight_trace", site}, path, flight_trace(comm));
 }
 
 }  // namespace lockstep

@@ -44,6 +44,36 @@ class float_range {
   std::int64_t high_ = 0;
 };
 
+/// The earliest of some tokens, by call, row and column, as a key that is the larger the earlier it
+/// is. It is 0 for none. A number that outgrows its bits stays at the largest that they hold.
+class first_place {
+ public:
+  /// In call 0; `after_calls` renumbers that.
+  LOCKSTEP_PORTABLE void include(std::int64_t row, std::int64_t column) noexcept {
+    const std::int64_t place = lesser(row, last_index) << index_bits | lesser(column, last_index);
+    key_ = greater(key_, ceiling - place);
+  }
+
+  LOCKSTEP_PORTABLE static std::int64_t after_calls(std::int64_t key, std::int64_t calls) noexcept {
+    const std::int64_t room = (key - 1) >> 2 * index_bits;
+    return key == 0 ? 0 : key - (lesser(calls, room) << 2 * index_bits);
+  }
+
+  [[nodiscard]] bool exists() const noexcept { return key_ != 0; }
+  [[nodiscard]] std::int64_t call() const noexcept { return (ceiling - key_) >> 2 * index_bits; }
+  [[nodiscard]] std::int64_t row() const noexcept {
+    return (ceiling - key_) >> index_bits & last_index;
+  }
+  [[nodiscard]] std::int64_t column() const noexcept { return (ceiling - key_) & last_index; }
+
+ private:
+  static constexpr int index_bits = 24;
+  static constexpr std::int64_t last_index = (std::int64_t{1} << index_bits) - 1;
+  static constexpr std::int64_t ceiling = std::int64_t{1} << 62;
+
+  std::int64_t key_ = 0;
+};
+
 /// How a tally's bytes divide into added and maximised words.
 struct tally_layout {
   std::size_t sum_bytes;
@@ -57,19 +87,34 @@ constexpr tally_layout layout_of_tally() noexcept {
 }
 
 /// Where a call adds what it gathers. A layout shorter than the call's tally takes only its first
-/// sums, and an empty one takes nothing.
+/// sums and its first peaks, and an empty one takes nothing.
 struct tally_target {
   void* words = nullptr;
   tally_layout layout = {0, 0};
+  /// The calls that have added to it. If there are any, its first peak is a `first_place`.
+  std::int64_t earlier_calls = 0;
+
+  /// What to merge into the word `at`, of a tally whose sums are `sum_bytes` long.
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t word_for(std::size_t at, const std::int64_t* from,
+                                                       std::size_t sum_bytes) const noexcept {
+    const std::size_t sums = layout.sum_bytes / 8;
+    if (at < sums) return from[at];
+    const std::int64_t peak = from[sum_bytes / 8 + at - sums];
+    return at == sums ? first_place::after_calls(peak, earlier_calls) : peak;
+  }
 };
 
-inline void merge_tally(tally_layout layout, void* into, const void* from) noexcept {
+inline void merge_tally(const tally_target& into, const void* from,
+                        std::size_t sum_bytes) noexcept {
   using word [[gnu::may_alias]] = std::int64_t;
-  auto* __restrict const ours = static_cast<word*>(into);
+  auto* __restrict const ours = static_cast<word*>(into.words);
   const auto* __restrict const theirs = static_cast<const word*>(from);
+  const tally_layout layout = into.layout;
   std::size_t i = 0;
   for (; i < layout.sum_bytes / 8; ++i) ours[i] += theirs[i];
-  for (; i < layout.bytes / 8; ++i) ours[i] = ours[i] < theirs[i] ? theirs[i] : ours[i];
+  for (; i < layout.bytes / 8; ++i) {
+    ours[i] = greater<std::int64_t>(ours[i], into.word_for(i, theirs, sum_bytes));
+  }
 }
 
 /// A mean that is 0 over nothing.

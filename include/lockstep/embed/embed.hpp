@@ -39,16 +39,22 @@ struct embed_grad_args {
 
 namespace detail::inline LOCKSTEP_BUILD {
 
+template <class Table>
+const any_view& check_table(const context& call, memory_probe probe, const char* name,
+                            const Table& table) {
+  const any_view& rows = usable(call, name, table);
+  probe(call, name, rows);
+  if (rows.rank() != 2 || table.cu_seqlens) {
+    call.refuse_shape(name, rows.shape_text(), "needs axes", "(any axis, feature)", "reshape it");
+  }
+  return rows;
+}
+
 template <class Table, class Args, class Vectors>
 embed_job check_embedding(const context& call, memory_probe probe, const char* table_name,
                           const Table& table, const Args& args, const char* vectors_name,
                           const Vectors& vectors) {
-  const any_view& rows = usable(call, table_name, table);
-  probe(call, table_name, rows);
-  if (rows.rank() != 2 || table.cu_seqlens) {
-    call.refuse_shape(table_name, rows.shape_text(), "needs axes", "(any axis, feature)",
-                      "reshape it");
-  }
+  const any_view& rows = check_table(call, probe, table_name, table);
   row_checker check(call, probe);
   const token_array indices = check.take("indices", args.indices);
   const bool has_steps = rows.size() > 0 && rows.extents()[0] > 1;
@@ -63,6 +69,17 @@ embed_job check_embedding(const context& call, memory_probe probe, const char* t
                       rows.shape_text(), "give both the same number of features");
   }
   return job;
+}
+
+template <class Args>
+live_index check_padding_index(const context& call, const Args& args, std::int64_t rows) {
+  if (!args.padding_index) return {};
+  const live_index padding{true, *args.padding_index};
+  if (padding.strays_from(rows)) {
+    call.refuse("padding_index", text(padding.value),
+                text("give a row of '", args.name, "', from 0 to ", rows - 1));
+  }
+  return padding;
 }
 
 }  // namespace detail::inline LOCKSTEP_BUILD
@@ -100,14 +117,7 @@ void embed_grad(Exec& exec,
   const context call{"embed_grad", site};
   embed_job job = check_embedding(call, engine_of(exec).probe(), "grad_table", grad_table, args,
                                   "grad_out", args.grad_out);
-  if (args.padding_index) {
-    const std::int64_t padding = *args.padding_index;
-    if (padding < 0 || padding >= job.table_rows()) {
-      call.refuse("padding_index", text(padding),
-                  text("give a row of '", args.name, "', from 0 to ", job.table_rows() - 1));
-    }
-    job.indices.ignored = {true, padding};
-  }
+  job.indices.ignored = check_padding_index(call, args, job.table_rows());
   scatter_gradients(call, engine_of(exec), job, args.accumulate);
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/exec/cpu_engine.hpp"
 #include "lockstep/tensor/rows.hpp"
 
 namespace lockstep::detail {
@@ -37,6 +38,14 @@ struct live_indices {
     const std::int64_t index = indices.index_at(row, column);
     if (ignored && index == ignored.value) return {};
     return {true, index};
+  }
+
+  /// The `number`-th of all, where one outside [0, bound) is not live either.
+  [[nodiscard]] LOCKSTEP_FORMULA live_index within(std::int64_t number,
+                                                   std::int64_t bound) const noexcept {
+    const token_address token = rows.address_of(number);
+    const live_index index = at(token.row, token.column);
+    return index.strays_from(bound) ? live_index{} : index;
   }
 };
 
@@ -101,6 +110,13 @@ inline void require_in_range(const context& call, const live_indices& all,
   if (const auto stray = find_stray_index(all, limit.bound)) {
     refuse_stray_index(call, limit.argument, limit.table, *stray);
   }
+}
+
+/// The same on any engine. On a device the kernels that follow must pass over stray indices.
+template <on_cpu Engine>
+void check_indices(const context& call, Engine& /*engine*/, const live_indices& all,
+                   const index_limit& limit) {
+  require_in_range(call, all, limit);
 }
 
 }  // namespace lockstep::detail

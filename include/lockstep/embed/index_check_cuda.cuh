@@ -43,6 +43,22 @@ class index_watch {
   std::int64_t bound_;
 };
 
+template <class Engine>
+__global__ void check_indices_kernel(const __grid_constant__ live_indices all,
+                                     const __grid_constant__ index_watch watch) {
+  watch.check_offsets(all);
+  const std::int64_t number = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (number < all.rows.tokens) static_cast<void>(watch.read(all, {all.rows, number}));
+}
+
+template <on_cuda Engine>
+void check_indices(const context& call, Engine& engine, const live_indices& all,
+                   const index_limit& limit) {
+  constexpr int threads = 128;
+  engine.launch(call, check_indices_kernel<Engine>, ceil_div(all.rows.tokens, threads), threads,
+                all, index_watch(call, engine, all.rows, limit));
+}
+
 /// Calls `body` with a copy of the indices in host memory.
 template <class Body>
 auto with_host_indices(const context& call, cuda_engine& engine, live_indices all,

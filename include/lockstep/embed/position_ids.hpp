@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/exec/cpu_loops.hpp"
 #include "lockstep/tensor/row_checker.hpp"
 
 namespace lockstep {
@@ -20,32 +21,21 @@ struct position_ids_args {
 namespace detail {
 
 struct positions_job {
-  row_layout rows;
   token_array mask;
   token_array positions;
   std::int64_t fill;  ///< Negative for none.
 
-  /// `seen` counts the row's live tokens up to this one, and with it.
-  LOCKSTEP_FORMULA void write(const row_span& row, std::int64_t column, bool live,
-                              std::int64_t seen) const noexcept {
-    const std::int64_t position = !live && fill >= 0 ? fill : greater<std::int64_t>(seen - 1, 0);
-    if (positions.type == dtype::i64) {
-      *positions.at<std::int64_t>(row, column) = position;
-    } else {
-      *positions.at<std::int32_t>(row, column) = static_cast<std::int32_t>(position);
-    }
+  [[nodiscard]] LOCKSTEP_FORMULA bool counts(const row_span& row,
+                                             std::int64_t column) const noexcept {
+    return mask.is_live(row, column);
   }
+  LOCKSTEP_FORMULA void visit(const row_span& row, std::int64_t column, bool live,
+                              std::int64_t seen) const noexcept {
+    positions.set_whole(row, column,
+                        !live && fill >= 0 ? fill : greater<std::int64_t>(seen - 1, 0));
+  }
+  LOCKSTEP_FORMULA void finish(const row_span& /*row*/, std::int64_t /*seen*/) const noexcept {}
 };
-
-inline void write_positions(const context& /*call*/, cpu_engine& /*engine*/,
-                            const positions_job& job) noexcept {
-  std::int64_t seen = 0;
-  job.rows.for_each_token(0, job.rows.tokens, [&](const row_span& row, std::int64_t column, auto) {
-    const bool live = job.mask.is_live(row, column);
-    seen = (column == 0 ? 0 : seen) + (live ? 1 : 0);
-    job.write(row, column, live, seen);
-  });
-}
 
 }  // namespace detail
 
@@ -67,8 +57,10 @@ void position_ids(Exec& exec, const position_ids_args<detail::space_of<Exec>>& a
   if (positions.type == dtype::i32 && largest > INT32_MAX) {
     call.refuse("positions", "int32", text("it must hold ", largest, ", so give int64"));
   }
-  write_positions(call, engine_of(exec),
-                  positions_job{check.rows(), mask, positions, args.fill ? fill : -1});
+  if (check.rows().tokens == 0) return;
+  for_each_counted(call, engine_of(exec), check.rows(),
+                   positions_job{mask, positions, args.fill ? fill : -1});
+  engine_of(exec).conclude(call);
 }
 
 }  // namespace lockstep

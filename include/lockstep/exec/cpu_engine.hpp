@@ -107,6 +107,7 @@ class cpu_engine {
 
   workspace scratch;  ///< For one kernel.
   workspace staging;  ///< For what a call keeps across its kernels.
+  workspace held;     ///< For what a call keeps while it runs others, which use the two above.
 
  private:
   struct destroy_unless_inherited {

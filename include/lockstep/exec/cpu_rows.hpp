@@ -43,6 +43,7 @@ struct lane_totals {
   /// 16 bits for each slot. As an array, g++ would shuffle the counts through a vector.
   std::uint64_t counts = 0;
   static_assert(Formula::counts <= 4);
+  flagged_tokens flagged;
 };
 
 /// Sixteen tokens of a row. Most groups are `AllLive`, and then need no masking.
@@ -71,6 +72,14 @@ struct cpu_token {
     totals.counts += static_cast<std::uint64_t>(count) << 16 * slot;
   }
 
+  LOCKSTEP_INLINE void flag(const typename V::mask& condition) const noexcept {
+    const unsigned bits = AllLive ? condition.bits() : condition.bits() & live_bits;
+    if (bits == 0) [[likely]]
+      return;
+    if (totals.flagged.count == 0) totals.flagged.first = at + std::countr_zero(bits);
+    totals.flagged.count += std::popcount(bits);
+  }
+
   /// Passes over NaN.
   LOCKSTEP_INLINE void range(int slot, const V& x) const noexcept {
     const V seen = live_or(x, std::numeric_limits<float>::quiet_NaN());
@@ -89,6 +98,8 @@ struct cpu_token {
   unsigned live_bits;
 };
 
+/// Unless `Masked`, the whole span is live and the row has no mask bits.
+template <bool Masked>
 struct map_kernel {
   /// A lane adds at most 64 floats before its sum moves to a double.
   static constexpr std::int64_t block = 64 * lane_count;
@@ -105,9 +116,11 @@ struct map_kernel {
     for (std::int64_t at = 0; at < length;) {
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { lanes.sum[i] = 0.0F; });
       for (const std::int64_t end = std::min(at + block, length); at < end; at += lane_count) {
-        std::uint16_t bits = 0;
-        std::memcpy(&bits, reinterpret_cast<const std::byte*>(row.mask_bits) + (at >> 3),
-                    sizeof bits);
+        auto bits = static_cast<std::uint16_t>(first_lanes(length - at));
+        if constexpr (Masked) {
+          std::memcpy(&bits, reinterpret_cast<const std::byte*>(row.mask_bits) + (at >> 3),
+                      sizeof bits);
+        }
         if (bits == 0xffff) [[likely]] {
           formula(cpu_token<V, Formula, true>{row, lanes, at, bits});
         } else {
@@ -126,6 +139,7 @@ struct map_kernel {
       totals.low[i] = fold_lanes<across::min>(lanes.low[i]);
       totals.high[i] = fold_lanes<across::max>(lanes.high[i]);
     });
+    totals.flagged = lanes.flagged;
     return totals;
   }
 };
@@ -135,7 +149,7 @@ struct map_kernel {
 template <class = void>
 class cpu_row {
  public:
-  static constexpr int spare_buffers = 2;
+  static constexpr int spare_buffers = 3;
 
   static std::int64_t bytes_needed(const context& call, const row_job& job) {
     return checked_multiply(call, buffer_length(job),
@@ -157,7 +171,7 @@ class cpu_row {
 
   template <class Formula>
   row_totals<Formula> map(const Formula& formula) const noexcept {
-    return run_kernel<map_kernel>(level_, dense_, formula);
+    return run_kernel<map_kernel<true>>(level_, dense_, formula);
   }
 
   /// Adds to an output that a map has written, at a column of the whole row. It may be a masked
@@ -269,7 +283,7 @@ void for_each_row(const context& call, cpu_engine& engine, const row_job& job,
   };
   engine.parallel_for(job.rows.count, workers, run_rows);
   for (int worker = 0; worker < workers; ++worker) {
-    merge_tally(target.layout, target.words, blocks.of(worker));
+    merge_tally(target, blocks.of(worker), sizeof(tally::sums));
   }
 }
 

@@ -27,7 +27,8 @@ class device_tally {
   [[nodiscard]] virtual std::shared_ptr<device_tally> clone(const context& call) const = 0;
   virtual void clear(const context& call) = 0;
   /// `other` has the same owner and layout, and may be this.
-  virtual void merge(const context& call, const device_tally& other) = 0;
+  virtual void merge(const context& call, const device_tally& other,
+                     std::int64_t earlier_calls) = 0;
   /// These two wait for the stream.
   virtual void download(const context& call, void* to) const = 0;
   virtual void upload(const context& call, const void* from) = 0;
@@ -54,7 +55,9 @@ class kept_tally {
       : device_(engine.new_tally(call, layout_of_tally<Tally>())) {}
 
   kept_tally(const kept_tally& other)
-      : host_(other.host_), device_(other.device_ ? other.device_->clone(copying) : nullptr) {}
+      : host_(other.host_),
+        device_(other.device_ ? other.device_->clone(copying) : nullptr),
+        calls_(other.calls_) {}
   kept_tally(kept_tally&&) noexcept = default;
   ~kept_tally() = default;
 
@@ -65,6 +68,7 @@ class kept_tally {
     } else {
       host_ = other.host_;
       device_ = std::move(other.device_);
+      calls_ = other.calls_;
     }
     return *this;
   }
@@ -80,6 +84,9 @@ class kept_tally {
     return device_ ? device_->target() : tally_target{&host_, layout_of_tally<Tally>()};
   }
 
+  /// The calls that have added to it, for a tally whose first peak is a `first_place`.
+  [[nodiscard]] std::int64_t& calls() noexcept { return calls_; }
+
   [[nodiscard]] Tally read(const context& call) const {
     Tally copy = host_;
     if (device_) device_->download(call, &copy);
@@ -90,13 +97,17 @@ class kept_tally {
     device_ ? device_->upload(call, &value) : void(host_ = value);
   }
 
-  void clear(const context& call) { device_ ? device_->clear(call) : void(host_ = {}); }
+  void clear(const context& call) {
+    device_ ? device_->clear(call) : void(host_ = {});
+    calls_ = 0;
+  }
 
   void merge(const context& call, const kept_tally& other) {
     require_owner(call, "other", other.owner(), owner());
-    if (device_) return device_->merge(call, *other.device_);
+    const std::int64_t earlier = std::exchange(calls_, calls_ + other.calls_);
+    if (device_) return device_->merge(call, *other.device_, earlier);
     const Tally theirs = other.host_;
-    merge_tally(layout_of_tally<Tally>(), &host_, &theirs);
+    merge_tally({&host_, layout_of_tally<Tally>(), earlier}, &theirs, sizeof theirs.sums);
   }
 
  private:
@@ -104,6 +115,7 @@ class kept_tally {
 
   Tally host_;
   std::shared_ptr<device_tally> device_;
+  std::int64_t calls_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -16,6 +16,7 @@
 //
 //   token.read(k)   token.write(k, x)
 //   token.add(k, x)   token.count(k, condition)   token.range(k, x)
+//   token.flag(condition)        counts the tokens with a non-finite input, and finds the first
 //
 // Outputs are 0 at masked positions. An output may be an input's or the mask's memory, so a formula
 // reads all that it needs before it writes, and only a row's last map writes.
@@ -40,8 +41,8 @@ struct live_span {
 enum class span_memo : std::uint8_t { none, keep, reuse };
 
 struct row_job {
-  static constexpr int most_inputs = 4;
-  static constexpr int most_outputs = 2;
+  static constexpr int most_inputs = 6;
+  static constexpr int most_outputs = 4;
 
   row_layout rows;
   token_array mask = {};
@@ -55,6 +56,12 @@ struct token_formula {
   static constexpr int sums = 0;
   static constexpr int counts = 0;
   static constexpr int ranges = 0;
+  static constexpr bool flags = false;
+};
+
+struct flagged_tokens {
+  std::int64_t count = 0;
+  std::int64_t first = INT64_MAX;  ///< From the span's start.
 };
 
 template <class Formula>
@@ -63,6 +70,7 @@ struct row_totals {
   std::int64_t count[Formula::counts + 1] = {};
   float low[Formula::ranges + 1] = {};
   float high[Formula::ranges + 1] = {};
+  flagged_tokens flagged;
 };
 
 /// For a row program that gathers nothing.
@@ -89,6 +97,16 @@ struct constant_formula : token_formula {
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     token.write(0, value);
+  }
+};
+
+/// Sums the first input less the second.
+struct difference_formula : token_formula {
+  static constexpr int sums = 1;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.add(0, token.read(0) - token.read(1));
   }
 };
 

@@ -22,8 +22,8 @@ struct moments {
 
 template <class Space = host>
 struct masked_moments_args {
-  detail::token_input<Space> values;
-  detail::mask_input<Space> mask;
+  detail::item_input<Space> values;  ///< One for each token, or one for each row.
+  detail::item_mask<Space> mask;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
@@ -164,7 +164,7 @@ inline namespace LOCKSTEP_BUILD {
 
 /// The count, mean and variance of `values` where `mask` is nonzero, over all ranks.
 ///
-///   values (batch, seq), mask (batch, seq) -> moments
+///   values, mask (batch, seq) or (batch) -> moments
 ///
 /// One collective. The ranks may have any numbers of rows, or none. The result has the same bits
 /// however the rows are ordered, padded, or split over ranks and threads. It waits for a device.

@@ -11,23 +11,10 @@
 #include <vector>
 
 #include "lockstep/comm/collective.hpp"
+#include "lockstep/core/number_list.hpp"
 #include "lockstep/tensor/field.hpp"
 
 namespace lockstep::detail {
-
-/// Whole numbers as an argument: `{1, 0, 2}`, or any range of them. It keeps a copy.
-class number_list : public std::vector<std::int64_t> {
- public:
-  number_list() = default;
-
-  number_list(std::initializer_list<integer> given) : vector(given.begin(), given.end()) {}
-
-  template <class Range>
-    requires requires(const Range& given) { integer(*std::begin(given)); }
-  number_list(const Range& given) {
-    for (const auto& each : given) push_back(integer(each));
-  }
-};
 
 inline int require_rank(const collective& step, const char* name, std::int64_t rank) {
   if (rank < 0 || rank >= step.size()) {

@@ -18,11 +18,9 @@
 #include "lockstep/reduce/exchange.hpp"
 #include "lockstep/reduce/parts.hpp"
 #include "lockstep/reduce/result.hpp"
+#include "lockstep/tensor/padding_value.hpp"
 
 namespace lockstep {
-
-/// Where padding goes.
-enum class side : bool { right, left };
 
 namespace detail {
 
@@ -62,34 +60,6 @@ class axis_field {
 
   std::int64_t place_ = 0;
   const char* const* tag_ = nullptr;  // Each axis has its name at an address of its own.
-};
-
-/// A number for an element whose type is known only later. It keeps every int64 and double.
-class element_field {
- public:
-  template <element Number>
-  element_field(Number number) noexcept : value_(static_cast<long double>(number)) {}
-
-  /// The element's bytes.
-  [[nodiscard]] std::array<std::byte, 8> as(const context& call, const char* name,
-                                            dtype type) const {
-    std::array<std::byte, 8> bytes = {};
-    visit_dtype(type, [&]<class T>(T) {
-      if constexpr (std::is_integral_v<T>) {
-        using limits = std::numeric_limits<T>;
-        if (!(value_ >= limits::min() && value_ <= limits::max() && value_ == std::trunc(value_))) {
-          call.refuse(name, text(static_cast<double>(value_)),
-                      text("give a value that ", name_of(type), " can hold"));
-        }
-      }
-      const auto element = static_cast<T>(value_);
-      std::memcpy(bytes.data(), &element, sizeof element);
-    });
-    return bytes;
-  }
-
- private:
-  long double value_;
 };
 
 }  // namespace detail

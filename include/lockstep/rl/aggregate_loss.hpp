@@ -9,14 +9,14 @@ namespace detail {
 
 struct aggregate_formula : token_formula {
   enum summed { loss, sums };
-  enum counted { non_finite, counts };
+  static constexpr bool flags = true;
   float weight;
 
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     const auto term = token.read(0);
     token.add(loss, term);
-    token.count(non_finite, any_non_finite(term));
+    token.flag(any_non_finite(term));
     token.write(0, weight);
   }
 };
@@ -30,7 +30,7 @@ struct aggregate_program {
     const auto totals = row.map(aggregate_formula{{}, weights.for_gradient(row.live())});
     if (!row.is_leader()) return;
     all.sums.loss.add(weights.share(totals.sum[aggregate_formula::loss], row.live()));
-    count_row(all.sums.counts, row, totals.count[aggregate_formula::non_finite]);
+    count_row(all, row, totals.flagged);
   }
 };
 

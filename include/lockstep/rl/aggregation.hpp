@@ -60,15 +60,20 @@ struct loss_summary : batch_counts {
 
 namespace detail {
 
-/// Every loss's own tally starts with these sums, so that either can be its target.
+/// Every loss's own tally starts with these sums and peaks, so that either can be its target.
 struct loss_tally {
   static constexpr std::string_view name = "loss_stats";
   struct {
-    batch_counts counts;
+    count_sums counts;
     exact_sum loss;
   } sums;
+  struct {
+    first_place non_finite;
+  } peaks;
 
-  [[nodiscard]] loss_summary summary() const noexcept { return {sums.counts, sums.loss.value()}; }
+  [[nodiscard]] loss_summary summary() const noexcept {
+    return {sums.counts.summary(), sums.loss.value()};
+  }
 };
 
 }  // namespace detail

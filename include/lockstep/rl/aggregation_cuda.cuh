@@ -6,6 +6,14 @@
 
 namespace lockstep::detail {
 
+struct zeros_formula : token_formula {
+  template <class Token>
+  LOCKSTEP_DEVICE void operator()(const Token& token) const {
+#pragma unroll
+    for (int slot = 0; slot < row_job::most_outputs; ++slot) token.write(slot, 0.0F);
+  }
+};
+
 template <class Program>
 struct cuda_weighted_program {
   using tally = typename Program::tally;
@@ -18,7 +26,7 @@ struct cuda_weighted_program {
     if (counted != nullptr) weights.divisor = divisor_of(*counted, weights.mode);
     if (weights.divisor != 0) return loss.program(row, weights, sums);
     if (row.is_leader()) zero_divisor.note(0, {});
-    row.map(constant_formula{{}, 0});
+    row.map(zeros_formula{});
   }
 };
 

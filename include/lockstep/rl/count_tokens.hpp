@@ -88,6 +88,10 @@ struct count_tokens_args {
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
+struct count_rows_args {
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+};
+
 inline namespace LOCKSTEP_BUILD {
 
 /// Counts the live tokens and rows of all ranks, in one collective. Call it once a step, before the
@@ -109,6 +113,21 @@ template <executor Exec>
     step.begin(call_terms{.label = args.label});
     all_reduce_kept(step, engine_of(exec), counted);
     return token_count(std::move(counted));
+  });
+}
+
+/// The sum of all ranks' `rows`, in one collective of the hosts. It is the normalizer of a loss
+/// over pairs, and of trainers that count rows with no live token too.
+template <class = void>
+[[nodiscard]] std::int64_t count_rows(communicator& comm, integer rows,
+                                      const count_rows_args& args = {},
+                                      call_site site = call_site::here()) {
+  using namespace detail;
+  return run_collective({"count_rows", site}, comm, [&](const collective& step) {
+    std::int64_t count = require_at_least(step.call(), "rows", rows, 0);
+    step.begin(call_terms{.label = args.label});
+    all_reduce_words(step, &count, sizeof count, op::sum);
+    return count;
   });
 }
 

@@ -1,6 +1,7 @@
 // Generalised advantage estimation on the CPU, vectorised along time.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "lockstep/exec/cpu_rows.hpp"
@@ -81,6 +82,10 @@ void estimate_row(const Row& row, const gae_factors& factors, bool skip_holes,
   const dense_row& dense = row.dense();
   gae_stretch steps{dense.inputs[0],  dense.inputs[1],   dense.outputs[0],
                     dense.outputs[1], dense.span.length, bootstrap};
+  if (steps.values == nullptr) {
+    std::fill_n(row.spare(2), steps.length, 0.0F);
+    steps.values = row.spare(2);
+  }
   if (row.live() == steps.length) return run_kernel<gae_kernel>(row.level(), steps, factors);
 
   const auto for_each_step = [&](auto visit) {
@@ -113,7 +118,11 @@ struct gae_program {
 
   template <class Row>
   void operator()(Row& row, tally& /*sums*/) const noexcept {
-    estimate_row(row, factors, settings.skips_holes, settings.bootstrap.real_at(row.place(), 0));
+    estimate_row(row,
+                 settings.row_lambdas.present
+                     ? gae_factors(settings.gamma, settings.lambda_of(row.place()))
+                     : factors,
+                 settings.skips_holes, settings.bootstrap.real_at(row.place(), 0));
   }
 };
 

@@ -30,7 +30,7 @@ struct gae_scan_program {
     const auto compose = [](const affine_map& first, const affine_map& second) {
       return affine_map{second.factor * first.factor, second(first.addend)};
     };
-    const double decay = settings.gamma * settings.lambda;
+    const double decay = settings.gamma * settings.lambda_of(row.place());
     double handed = settings.gamma * settings.bootstrap.real_at(row.place(), 0);
     for (std::int64_t end = row.span().length; end > 0; end -= row_threads) {
       const std::int64_t at = end - 1 - threadIdx.x;

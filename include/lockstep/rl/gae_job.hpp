@@ -4,12 +4,17 @@
 
 namespace lockstep::detail {
 
-/// For a `row_job` from rewards and values to advantages and returns.
+/// For a `row_job` from rewards and values to advantages and returns. Absent values are 0.
 struct gae_settings {
   double gamma;
   double lambda;
   bool skips_holes;
-  token_array bootstrap;
+  token_array bootstrap = {};
+  token_array row_lambdas = {};
+
+  [[nodiscard]] LOCKSTEP_FORMULA double lambda_of(const row_span& row) const noexcept {
+    return row_lambdas.present ? static_cast<double>(row_lambdas.real_at(row, 0)) : lambda;
+  }
 };
 
 }  // namespace lockstep::detail

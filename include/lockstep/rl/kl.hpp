@@ -13,10 +13,12 @@ namespace lockstep {
 
 /// With d = logprob - ref_logprob, for tokens drawn from the policy:
 enum class kl_estimator : std::uint8_t {
-  k1,   ///< d
-  abs,  ///< |d|
-  k2,   ///< d^2 / 2
-  k3,   ///< exp(-d) - 1 + d
+  k1,                   ///< d
+  abs,                  ///< |d|
+  k2,                   ///< d^2 / 2
+  k3,                   ///< exp(-d) - 1 + d
+  k1_with_k2_gradient,  ///< Only k2's gradient has the expectation of the true KL's.
+  k3_with_k2_gradient,
 };
 
 namespace detail {
@@ -45,7 +47,7 @@ struct kl_estimate {
       term = {abs(d), select(d > 0.0F, 1.0F, select(d < 0.0F, -1.0F, d))};
     } else if (estimator == kl_estimator::k2) {
       term = {d * d * 0.5F, d};
-    } else if (estimator == kl_estimator::k3) {
+    } else if (estimator == kl_estimator::k3 || estimator == kl_estimator::k3_with_k2_gradient) {
       const V bounded = clamp<V>(d, -log_ratio_clamp, log_ratio_clamp);
       const exp_terms<V> inverse_ratio = exp_with_excess(-bounded);
       const V derivative =
@@ -53,7 +55,9 @@ struct kl_estimate {
       term = {inverse_ratio.excess, select(abs(d) > log_ratio_clamp, 0.0F, derivative)};
     }
     return {clamp<V>(term.value, -kl_clamp, kl_clamp),
-            select(abs(term.value) > kl_clamp, 0.0F, term.derivative)};
+            estimator > kl_estimator::k3
+                ? d
+                : select(abs(term.value) > kl_clamp, 0.0F, term.derivative)};
   }
 };
 

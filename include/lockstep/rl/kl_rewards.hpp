@@ -32,15 +32,18 @@ namespace detail {
 struct reward_tally {
   static constexpr std::string_view name = "reward_stats";
   struct {
-    batch_counts counts;
+    count_sums counts;
     exact_sum kl;
     exact_sum row_mean_kl;
     exact_sum score;
   } sums;
+  struct {
+    first_place non_finite;
+  } peaks;
 
   [[nodiscard]] reward_summary summary() const noexcept {
     const double kl = sums.kl.value();
-    return {sums.counts, mean_of(kl, sums.counts.tokens), mean_of(kl, sums.counts.rows),
+    return {sums.counts.summary(), mean_of(kl, sums.counts.tokens), mean_of(kl, sums.counts.rows),
             mean_of(sums.row_mean_kl.value(), sums.counts.rows),
             mean_of(sums.score.value(), sums.counts.rows)};
   }
@@ -49,7 +52,7 @@ struct reward_tally {
 struct reward_formula : token_formula {
   enum input { logprobs, ref_logprobs, token_scores };
   enum summed { kl, score, sums };
-  enum counted { non_finite, counts };
+  static constexpr bool flags = true;
 
   kl_estimate estimate;
   float beta;
@@ -64,7 +67,7 @@ struct reward_formula : token_formula {
     token.write(0, fma(penalty, -beta, dense_score));
     token.add(kl, penalty);
     token.add(score, dense_score);
-    token.count(non_finite, any_non_finite(d, dense_score));
+    token.flag(any_non_finite(d, dense_score));
   }
 };
 
@@ -86,9 +89,12 @@ struct reward_program {
     row.add_to_output(0, goes_after ? end : end - 1, score);
     if (!row.is_leader()) return;
 
-    const std::int64_t non_finite = totals.count[reward_formula::non_finite];
-    count_row(all.sums.counts, row,
-              lesser(row.live(), non_finite + (std::isfinite(raw_score) ? 0 : 1)));
+    flagged_tokens non_finite = totals.flagged;
+    if (!std::isfinite(raw_score)) {  // It counts as the last token's.
+      non_finite = {lesser(row.live(), non_finite.count + 1),
+                    lesser(non_finite.first, row.span().length - 1)};
+    }
+    count_row(all, row, non_finite);
     all.sums.kl.add(totals.sum[reward_formula::kl]);
     all.sums.row_mean_kl.add(mean_of(totals.sum[reward_formula::kl], row.live()));
     all.sums.score.add(totals.sum[reward_formula::score] + static_cast<double>(score));

@@ -26,6 +26,15 @@ struct softmax_scale {
   float cutoff;
 };
 
+inline softmax_scale require_temperature(const context& call, double temperature,
+                                         const char* if_zero) {
+  if (!(temperature >= 1e-12 && temperature <= 1e12)) {
+    call.refuse("temperature", text(temperature),
+                text("give a number from 1e-12 to 1e12; ", if_zero));
+  }
+  return softmax_scale(temperature);
+}
+
 template <class V>
 struct softmax_term {
   V distance;  ///< z - top, no lower than the cutoff.
@@ -57,6 +66,19 @@ struct softmax_sums {
     const double shrink = gap == 0 ? 1 : std::exp(gap * scale.inverse);
     total += shrink * other.total;
     weighted += shrink * (other.weighted + gap * other.total);
+  }
+};
+
+/// What some columns of a token's logits contribute to its scores.
+struct softmax_part {
+  softmax_sums sums;
+  float target_logit = 0;   ///< 0 if the token's own column is not among them.
+  std::int32_t token = -1;  ///< Its low 31 bits, or -1 if it is masked.
+
+  LOCKSTEP_PORTABLE void merge(const softmax_part& other, const softmax_scale& scale) noexcept {
+    sums.merge(other.sums, scale);
+    target_logit += other.target_logit;
+    token = other.token;
   }
 };
 

@@ -92,8 +92,8 @@ struct softmax_kernel {
 };
 
 template <class T>
-row_distribution distribution_of(simd_level level, const T* logits, std::int64_t count,
-                                 const softmax_scale& scale, read_ahead& ahead) noexcept {
+softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
+                     const softmax_scale& scale, read_ahead& ahead) noexcept {
   const logits_row<T> row(logits, count);
   softmax_progress progress{0, run_kernel<first_top_kernel>(level, row), ahead};
   softmax_sums sums;
@@ -101,7 +101,7 @@ row_distribution distribution_of(simd_level level, const T* logits, std::int64_t
     sums.merge(run_kernel<softmax_kernel>(level, row, scale, &progress), scale);
   } while (progress.at < row.whole);
   ahead = progress.ahead;
-  return row_distribution::from_sums(sums, scale);
+  return sums;
 }
 
 struct gradient_kernel {

@@ -6,13 +6,14 @@
 #include <utility>
 
 #include "lockstep/embed/bounded_indices.hpp"
+#include "lockstep/exec/logits_job.hpp"
 #include "lockstep/rl/logprobs_cpu.hpp"
 
 namespace lockstep {
 namespace detail {
 
-template <class Space, use Use>
-using logits_field = field<Space, holds::reals, per::token_vocab, Use>;
+template <class Space>
+using logsumexp_input = field<Space, holds::doubles, per::token, use::read>;
 template <class Space, use Use>
 using logsumexp_field = optional_field<field<Space, holds::doubles, per::token, Use>>;
 
@@ -55,21 +56,52 @@ struct token_logprobs_grad_args {
 
 namespace detail::inline LOCKSTEP_BUILD {
 
+/// All of a job but its logits and outputs, for tokens below `vocabulary`.
+template <class Args>
+logprobs_job check_tokens(const context& call, row_checker& check, const Args& args,
+                          std::int64_t vocabulary) {
+  logprobs_job job{{check.rows(), check.take("tokens", args.tokens), check.take("mask", args.mask)},
+                   args.tokens.limit("tokens", args.name, vocabulary),
+                   {},
+                   require_temperature(call, args.temperature, "score greedy decoding at 1")};
+  if (args.ignore_index) job.tokens.ignored = {true, *args.ignore_index};
+  return job;
+}
+
 template <class Logits, class Args>
 logprobs_job check_logprobs(const context& call, row_checker& check, const Logits& logits,
                             const Args& args) {
-  const double temperature =
-      require_between(call, "temperature", args.temperature, 1e-12, 1e12,
-                      "a number from 1e-12 to 1e12; score greedy decoding at 1");
   const token_array scores = check.take("logits", logits);
-  logprobs_job job{{check.rows(), check.take("tokens", args.tokens), check.take("mask", args.mask)},
-                   args.tokens.limit("tokens", args.name, scores.inner),
-                   scores,
-                   softmax_scale(temperature),
-                   check.take("logprobs", args.logprobs),
-                   check.take("entropy", args.entropy)};
-  if (args.ignore_index) job.tokens.ignored = {true, *args.ignore_index};
+  logprobs_job job = check_tokens(call, check, args, scores.inner);
+  job.logits = scores;
+  job.logprobs = check.take("logprobs", args.logprobs);
+  job.entropy = check.take("entropy", args.entropy);
   return job;
+}
+
+template <class Args>
+void take_scores(row_checker& check, const Args& args, logprobs_job& job) {
+  job.logprobs = check.take("logprobs", args.logprobs);
+  job.entropy = check.take("entropy", args.entropy);
+  job.logsumexp = check.take("logsumexp", args.logsumexp);
+}
+
+template <class Args>
+gradient_job take_incoming(row_checker& check, const Args& args) {
+  return {check.take("grad_logprobs", args.grad_logprobs),
+          check.take("grad_entropy", args.grad_entropy),
+          check.take("saved_logsumexp", args.saved_logsumexp),
+          check.take("saved_entropy", args.saved_entropy),
+          {}};
+}
+
+inline void check_incoming(const context& call, const gradient_job& more) {
+  if (!more.grad_logprobs.present && !more.grad_entropy.present) {
+    call.refuse("grad_logprobs", "missing", "give it, or grad_entropy, or both");
+  }
+  if (more.saved_logsumexp.present && more.grad_entropy.present && !more.saved_entropy.present) {
+    call.refuse("saved_entropy", "missing", "grad_entropy needs it beside saved_logsumexp");
+  }
 }
 
 inline void check_gradient(const context& call, const logprobs_job& job, const gradient_job& more) {
@@ -77,18 +109,9 @@ inline void check_gradient(const context& call, const logprobs_job& job, const g
     call.refuse("grad", name_of(more.grad.type),
                 text("give it the logits' ", name_of(job.logits.type)));
   }
-  if (more.grad.inner != job.logits.inner) {
-    call.refuse_shape("grad", text("vocab=", more.grad.inner), "logits is",
-                      text("vocab=", job.logits.inner), "slice both to the same vocabulary");
-  }
-  if (!more.grad_logprobs.present && !more.grad_entropy.present) {
-    call.refuse("grad_logprobs", "missing", "give it, or grad_entropy, or both");
-  }
-  if (!more.saved_logsumexp.present) return;
-  if (more.grad_entropy.present && !more.saved_entropy.present) {
-    call.refuse("saved_entropy", "missing", "grad_entropy needs it beside saved_logsumexp");
-  }
-  if (job.logprobs.present || job.entropy.present) {
+  require_same_vocabulary(call, "grad", more.grad, "logits", job.logits);
+  check_incoming(call, more);
+  if (more.saved_logsumexp.present && (job.logprobs.present || job.entropy.present)) {
     call.refuse("saved_logsumexp", "given beside logprobs or entropy",
                 "the forward call has written those, so leave them out");
   }
@@ -138,11 +161,8 @@ void token_logprobs_grad(Exec& exec, Logits&& logits,
   const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
   row_checker check(call, engine_of(exec).probe());
   const logprobs_job job = check_logprobs(call, check, erased, args);
-  const gradient_job more{check.take("grad_logprobs", args.grad_logprobs),
-                          check.take("grad_entropy", args.grad_entropy),
-                          check.take("saved_logsumexp", args.saved_logsumexp),
-                          check.take("saved_entropy", args.saved_entropy),
-                          check.take("grad", args.grad)};
+  gradient_job more = take_incoming(check, args);
+  more.grad = check.take("grad", args.grad);
   check_gradient(call, job, more);
   visit_operand_type(logits, job.logits.type, [&]<class T>(T) {
     differentiate_tokens<T>(call, engine_of(exec), job, more);

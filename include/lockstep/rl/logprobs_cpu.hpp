@@ -26,6 +26,11 @@ struct token_logits {
     return spare;
   }
 
+  [[nodiscard]] float own_logit(const logprobs_job& job, const T* logits) const noexcept {
+    const std::int64_t own = job.column_of(target.value);
+    return own < job.logits.inner ? static_cast<float>(logits[own]) : 0;
+  }
+
   /// Along the row itself, some blocks ahead of the sums, and on into whatever follows it.
   static read_ahead along(const T* logits, std::int64_t blocks) noexcept {
     constexpr auto size = std::int64_t{sizeof(T)};
@@ -64,9 +69,12 @@ void score_tokens(const context& call, cpu_engine& engine, const logprobs_job& j
         if (token.target) {
           const T* const logits = token.read(engine.level(), job.logits);
           read_ahead ahead = token.along(logits, 1);
-          scores = job.scores_of(
-              distribution_of(engine.level(), logits, job.logits.inner, job.scale, ahead),
-              logits[token.target.value]);
+          const softmax_sums sums =
+              sums_of(engine.level(), logits, job.logits.inner, job.scale, ahead);
+          const float target_logit = token.own_logit(job, logits);
+          if (job.vocab_parts != nullptr)
+            return job.add_part(token.number, token.target.value, sums, target_logit);
+          scores = job.scores_of(row_distribution::from_sums(sums, job.scale), target_logit);
         }
         held != nullptr ? void(held[token.number] = scores)
                         : job.write(token.row, token.column, scores);
@@ -95,20 +103,22 @@ void differentiate_token(simd_level level, const logprobs_job& job, const gradie
   }
 
   const T* const logits = token.read(level, job.logits);
-  const float target_logit = logits[token.target.value];
+  const float target_logit = token.own_logit(job, logits);
   row_distribution distribution = {};
   read_ahead ahead = token.along(logits, 0);
   if (inputs.needs_distribution()) {
     // Two passes over a row that is in the cache; together they fetch the next token's row.
     const bool is_last = column + 1 == row.length;
     ahead = {logits, is_last ? 0 : job.logits.token_step, ahead.pace / 2};
-    distribution = distribution_of(level, logits, count, job.scale, ahead);
+    distribution =
+        row_distribution::from_sums(sums_of(level, logits, count, job.scale, ahead), job.scale);
     job.write(row, column, job.scores_of(distribution, target_logit));
   }
   const logits_gradient gradient = inputs.gradient(distribution, job.scale, target_logit);
   T* const to = grad.stride == 1 ? reinterpret_cast<T*>(grad.data) : token.spare;
   write_gradient(level, to, logits, count, gradient, to == logits ? stores::cached : mode, ahead);
-  to[token.target.value] = gradient.at_target();
+  if (const std::int64_t own = job.column_of(token.target.value); own < count)
+    to[own] = gradient.at_target();
   if (grad.stride != 1) copy_run(level, grad, {reinterpret_cast<std::byte*>(to), grad.type}, count);
 }
 

@@ -76,8 +76,12 @@ LOCKSTEP_DEVICE void settle(const scoring_job& job, const token_place& place,
   token_scores scores;
   gradient_plan plan = {order.target, {}};
   if (order.target >= 0) {
-    const float logit =
-        job.logits.at<T>(place.row, place.column)[order.target * job.logits.inner_stride];
+    plan.target = job.column_of(order.target);
+    const float logit = plan.target == job.logits.inner
+                            ? 0.0F
+                            : float{job.logits.at<T>(
+                                  place.row, place.column)[plan.target * job.logits.inner_stride]};
+    if (job.vocab_parts != nullptr) return job.add_part(place.number, order.target, sums, logit);
     row_distribution found = {};
     if (order.needs_distribution) {
       found = row_distribution::from_sums(sums, job.scale);

@@ -22,6 +22,20 @@ struct logprobs_job {
   token_array logprobs = {};  ///< This and the next two are outputs, each optional.
   token_array entropy = {};
   token_array logsumexp = {};
+  std::int64_t first_column = 0;  ///< Where the logits start, if they are part of a vocabulary.
+  softmax_part* vocab_parts =
+      nullptr;  ///< By token. If given, they take in the sums, and that is all.
+
+  /// A token's place among these logits, or their count if it is not among them.
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t column_of(std::int64_t token) const noexcept {
+    return token >= first_column ? lesser(token - first_column, logits.inner) : logits.inner;
+  }
+
+  LOCKSTEP_FORMULA void add_part(std::int64_t number, std::int64_t token, const softmax_sums& sums,
+                                 float target_logit) const noexcept {
+    vocab_parts[number].merge({sums, target_logit, static_cast<std::int32_t>(token & INT32_MAX)},
+                              scale);
+  }
 
   LOCKSTEP_FORMULA void write(const row_span& row, std::int64_t column,
                               const token_scores& scores) const noexcept {
@@ -49,10 +63,11 @@ struct gradient_inputs {
   double logsumexp;  ///< NaN if none was saved.
   float entropy;
   bool needs_logits;
+  bool is_part;  ///< Of a vocabulary, so that only what was saved can give the distribution.
 
   /// If so, the distribution must be found from the logits before the gradient can be.
   [[nodiscard]] LOCKSTEP_FORMULA bool needs_distribution() const noexcept {
-    return !row_distribution::can_restore(logsumexp);
+    return !is_part && !row_distribution::can_restore(logsumexp);
   }
 
   /// `found` matters only if it was needed.
@@ -61,7 +76,7 @@ struct gradient_inputs {
                                                           float target_logit) const noexcept {
     const double total = needs_distribution() ? found.logsumexp(scale) : logsumexp;
     // Both ways go through the saved form, so that saving changes no bits.
-    if (row_distribution::can_restore(total)) {
+    if (is_part || row_distribution::can_restore(total)) {
       found = row_distribution::from_saved(total, needs_distribution() ? found.entropy : entropy,
                                            scale);
     }
@@ -75,15 +90,19 @@ struct gradient_job {
   token_array saved_logsumexp;
   token_array saved_entropy;
   token_array grad;
+  bool is_part = false;
 
   [[nodiscard]] LOCKSTEP_FORMULA gradient_inputs inputs_at(const logprobs_job& job,
                                                            const row_span& row,
                                                            std::int64_t column) const noexcept {
     const float g = grad_logprobs.real_at(row, column);
     const float h = grad_entropy.real_at(row, column);
-    return {g, h, saved_logsumexp.present ? *saved_logsumexp.at<double>(row, column) : not_a_number,
+    return {g,
+            h,
+            saved_logsumexp.present ? *saved_logsumexp.at<double>(row, column) : not_a_number,
             saved_entropy.real_at(row, column),
-            g != 0 || h != 0 || job.logprobs.present || job.entropy.present};
+            g != 0 || h != 0 || job.logprobs.present || job.entropy.present,
+            is_part};
   }
 };
 

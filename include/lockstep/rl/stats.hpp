@@ -2,35 +2,69 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/exec/row_job.hpp"
 #include "lockstep/reduce/exchange.hpp"
 
 namespace lockstep {
+
+/// Where a token was given.
+struct token_origin {
+  int rank = 0;
+  std::int64_t call = 0;  ///< From 0, among that rank's calls with these statistics. At most 16383.
+  std::int64_t row = 0;   ///< In that call's operands. This and the column are at most 2^24 - 1.
+  std::int64_t column = 0;
+
+  bool operator==(const token_origin&) const = default;
+};
 
 /// What every summary counts, over all ranks and micro-batches.
 struct batch_counts {
   std::int64_t tokens = 0;      ///< Live ones.
   std::int64_t rows = 0;        ///< With a live token.
   std::int64_t non_finite = 0;  ///< Live tokens with an input that is NaN or infinite.
+  std::optional<token_origin> first_non_finite = {};
 };
 
 namespace detail {
 
-template <class Row>
-LOCKSTEP_PORTABLE void count_row(batch_counts& counts, const Row& row,
-                                 std::int64_t non_finite) noexcept {
-  counts.tokens += row.live();
-  counts.rows += 1;
-  counts.non_finite += non_finite;
+/// Every statistic's sums start with these as `counts`, and its peaks with the `first_place` called
+/// `non_finite`.
+struct count_sums {
+  std::int64_t tokens = 0;
+  std::int64_t rows = 0;
+  std::int64_t non_finite = 0;
+
+  [[nodiscard]] batch_counts summary() const noexcept { return {tokens, rows, non_finite}; }
+};
+
+template <class Tally, class Row>
+LOCKSTEP_PORTABLE void count_row(Tally& all, const Row& row,
+                                 const flagged_tokens& non_finite) noexcept {
+  all.sums.counts.tokens += row.live();
+  all.sums.counts.rows += 1;
+  if (non_finite.count == 0) return;
+  all.sums.counts.non_finite += non_finite.count;
+  all.peaks.non_finite.include(row.place().index, row.span().first + non_finite.first);
+}
+
+/// The lowest rank's that has one.
+inline std::optional<token_origin> first_of_ranks(const collective& step, const first_place& own) {
+  int rank = 0;
+  for (const first_place& place : step.share(own)) {
+    if (place.exists()) return token_origin{rank, place.call(), place.row(), place.column()};
+    ++rank;
+  }
+  return std::nullopt;
 }
 
 }  // namespace detail
 
-/// Running sums that an operation adds to, call after call. Use it as `policy_stats`,
-/// `value_stats`, `loss_stats` or `reward_stats`: make or `reset` one each step, and read it by
-/// `reduce_stats`.
+/// Running sums that an operation adds to, call after call. Use it by its names, such as
+/// `policy_stats` or `loss_stats`: make or `reset` one each step, and read it by `reduce_stats`.
 /// With a `cuda_executor` the sums lie on the device, and serve only that executor's calls.
 template <class Tally>
 class basic_stats {
@@ -70,10 +104,12 @@ class stats_field {
   /// Whether all of `Tally` is wanted.
   [[nodiscard]] bool is_whole() const noexcept { return target_.layout.bytes == sizeof(Tally); }
 
+  /// Once for each call, which it counts.
   template <class Engine>
   [[nodiscard]] tally_target target(const context& call, const Engine& engine) const {
-    if (target_.words != nullptr) require_owner(call, "stats", owner_, engine.identity());
-    return target_;
+    if (target_.words == nullptr) return {};
+    require_owner(call, "stats", owner_, engine.identity());
+    return {target_.words, target_.layout, (*calls_)++};
   }
 
  protected:
@@ -81,11 +117,13 @@ class stats_field {
   void borrow(basic_stats<Kept>& stats) noexcept {
     target_ = access::internals(stats).target();
     owner_ = access::internals(stats).owner();
+    calls_ = &access::internals(stats).calls();
   }
 
  private:
   tally_target target_;
   const void* owner_ = nullptr;
+  std::int64_t* calls_ = nullptr;
 };
 
 }  // namespace detail
@@ -108,8 +146,16 @@ template <executor Exec, class Tally>
     exec.synchronize();
     Tally all = access::internals(stats).read(step.call());
     step.begin(call_terms{.label = args.label, .reduction = Tally::name});
-    all_reduce_tally(step, all);
-    return all.summary();
+    const first_place own = all.peaks.non_finite;
+    // A place alone is not worth a round, since the ranks share theirs if any has one.
+    if constexpr (sizeof all.peaks == sizeof own) {
+      all_reduce_words(step, &all, sizeof all.sums, op::sum);
+    } else {
+      all_reduce_tally(step, all);
+    }
+    auto summary = all.summary();
+    if (summary.non_finite > 0) summary.first_non_finite = first_of_ranks(step, own);
+    return summary;
   });
 }
 

@@ -36,7 +36,7 @@ namespace detail {
 struct value_tally {
   static constexpr std::string_view name = "value_stats";
   struct {
-    batch_counts counts;
+    count_sums counts;
     exact_sum loss;
     std::int64_t clipped = 0;
     power_sums values;
@@ -44,6 +44,7 @@ struct value_tally {
     power_sums errors;
   } sums;
   struct {
+    first_place non_finite;
     float_range values;
     float_range returns;
   } peaks;
@@ -56,7 +57,7 @@ struct value_tally {
     const auto spread_of = [](const moments& of, const float_range& range) {
       return spread{of.mean, std::sqrt(of.variance), range.low(), range.high()};
     };
-    return {sums.counts,
+    return {sums.counts.summary(),
             sums.loss.value(),
             mean_of(static_cast<double>(sums.clipped), tokens),
             mean_of(sums.errors.second.value(), tokens),
@@ -69,7 +70,8 @@ struct value_tally {
 struct value_formula : token_formula {
   enum input { values, returns, old_values };
   enum summed { loss, of_values = 1, of_returns = 3, of_errors = 5, sums = 7 };
-  enum counted { clipped, non_finite, counts };
+  enum counted { clipped, counts };
+  static constexpr bool flags = true;
   static constexpr int ranges = 2;
 
   float clip;
@@ -94,7 +96,7 @@ struct value_formula : token_formula {
 
     token.write(0, select(is_clipped, 0.0F, error) * grad_weight);
     token.add(loss, max(held_square, square));
-    token.count(non_finite, any_non_finite(error, old));
+    token.flag(any_non_finite(error, old));
     if (!logs) return;
     token.count(clipped, is_clipped);
     add_shifted(token, of_values, value - value_pivot);
@@ -132,7 +134,7 @@ struct value_program {
     };
     if (!row.is_leader()) return;
     auto& sums = all.sums;
-    count_row(sums.counts, row, totals.count[slot::non_finite]);
+    count_row(all, row, totals.flagged);
     sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
     if (!formula.logs) return;
     sums.clipped += totals.count[slot::clipped];

@@ -28,7 +28,10 @@ enum class per : std::uint8_t {
   row,           ///< (batch)
   token,         ///< (batch, seq) or (token)
   token_or_row,  ///< Either of the above.
-  token_vocab,   ///< (batch, seq, vocab) or (token, vocab)
+  like_first,    ///< Either, as the call's first operand has it. A row then counts as one token.
+  row_vocab,     ///< (batch, vocab)
+  token_or_feature,  ///< As `token` or as `token_feature`.
+  token_vocab,       ///< (batch, seq, vocab) or (token, vocab)
   token_feature,
   table_row,  ///< (any axis, feature)
 };
@@ -73,8 +76,15 @@ constexpr void require_axes() noexcept {
   static_assert(Shape != per::row || by_row, "lockstep: this argument needs axes (batch)");
   static_assert(Shape != per::token || by_token,
                 "lockstep: this argument needs axes (batch, seq), or packed rows of (token)");
-  static_assert(Shape != per::token_or_row || by_token || by_row,
+  static_assert((Shape != per::token_or_row && Shape != per::like_first) || by_token || by_row,
                 "lockstep: this argument needs axes (batch, seq) or (batch), or packed rows");
+  static_assert(Shape != per::row_vocab ||
+                    (!Packed && std::is_same_v<axes, axis_list<axis::batch, axis::vocab>>),
+                "lockstep: this argument needs axes (batch, vocab)");
+  static_assert(
+      Shape != per::token_or_feature || by_token || is_per_token<axes, Packed, axis::feature>,
+      "lockstep: this argument needs axes (batch, seq) or packed (token), then optionally "
+      "(feature)");
   static_assert(Shape != per::token_vocab || is_per_token<axes, Packed, axis::vocab>,
                 "lockstep: this argument needs axes (batch, seq, vocab), or packed (token, vocab)");
   static_assert(
@@ -124,7 +134,7 @@ template <class Space, holds Kind, per Shape, use Use>
 class field : public operand {
  public:
   static constexpr demands demanded = {Space::value, Kind, Shape, Use};
-  static constexpr bool may_be_absent = Kind == holds::mask;
+  static constexpr bool may_be_absent = Kind == holds::mask && Use == use::read;
 
   template <tensor_argument Source>
   field(Source&& source) noexcept : operand{std::forward<Source>(source), {}, true} {
@@ -141,8 +151,12 @@ class field : public operand {
     requires(Shape != per::anything)
       : operand{rows.values, rows.cu_seqlens, rows.present} {}
 
+  template <per Narrower>
+    requires(Shape == per::like_first && (Narrower == per::token || Narrower == per::row))
+  field(const field<Space, Kind, Narrower, Use>& other) noexcept : operand(other) {}
+
   field(no_mask_t /*none*/) noexcept
-    requires(Kind == holds::mask)
+    requires(may_be_absent)
   {}
 
  protected:
@@ -183,6 +197,24 @@ template <class Space>
 using token_output = field<Space, holds::floats, per::token, use::write>;
 template <class Space>
 using row_input = field<Space, holds::reals, per::row, use::read>;
+template <class Space>
+using row_output = field<Space, holds::floats, per::row, use::write>;
+template <class Space, use Use>
+using row_indices = field<Space, holds::indices, per::row, Use>;
+template <class Space>
+using row_mask = field<Space, holds::mask, per::row, use::read>;
+template <class Space>
+using row_flags_output = optional_field<field<Space, holds::mask, per::row, use::write>>;
+template <class Space>
+using mask_output = field<Space, holds::mask, per::token, use::write>;
+template <class Space>
+using item_input = field<Space, holds::reals, per::like_first, use::read>;
+template <class Space>
+using item_output = field<Space, holds::floats, per::like_first, use::write>;
+template <class Space>
+using item_mask = field<Space, holds::mask, per::like_first, use::read>;
+template <class Space, use Use>
+using logits_field = field<Space, holds::reals, per::token_vocab, Use>;
 template <class Space>
 using mask_input = field<Space, holds::mask, per::token, use::read>;
 template <class Space>

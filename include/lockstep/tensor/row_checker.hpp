@@ -28,8 +28,9 @@ inline void require_good_offsets(const context& call, row_layout& rows) {
   }
 }
 
-/// The first operand taken sets the rows, and must be per token. An output may be the very same
-/// elements as an input; any other overlap with an output is refused. Operands must outlive this.
+/// The first operand taken sets the rows; if it is per row, each row is one token long. An output
+/// may be the very same elements as an input; any other overlap with an output is refused. Operands
+/// must outlive this.
 class row_checker {
  public:
   explicit row_checker(const context& call, memory_probe probe = {}) noexcept
@@ -67,21 +68,27 @@ class row_checker {
     require_usable(call_, name, values, demanded);
     probe_(call_, name, values);
     const bool is_packed = argument.cu_seqlens.has_value();
-    const bool has_inner =
-        demanded.shape == per::token_vocab || demanded.shape == per::token_feature;
-    const bool by_row = demanded.shape == per::row ||
-                        (demanded.shape == per::token_or_row && !is_packed && values.rank() == 1);
-    const int rank = (by_row || is_packed ? 1 : 2) + (has_inner ? 1 : 0);
-    if (values.rank() != rank || (by_row && is_packed)) refuse_rank(name, argument, demanded.shape);
+    const per shape = demanded.shape;
+    const int outer_rank = is_packed ? 1 : 2;
+    const bool has_inner = shape == per::token_vocab || shape == per::token_feature ||
+                           shape == per::row_vocab ||
+                           (shape == per::token_or_feature && values.rank() > outer_rank);
+    const bool is_free =
+        shape == per::token_or_row || (shape == per::like_first && leader_ == nullptr);
+    const bool by_row =
+        shape == per::row || shape == per::row_vocab ||
+        (is_free ? !is_packed && values.rank() == 1 : shape == per::like_first && leads_by_row_);
+    const int rank = (by_row ? 1 : outer_rank) + (has_inner ? 1 : 0);
+    if (values.rank() != rank || (by_row && is_packed)) refuse_rank(name, argument, shape, by_row);
 
-    if (by_row) {
+    if (leader_ == nullptr) {
+      lead(name, argument, by_row);
+    } else if (by_row) {
       if (values.extents()[0] != rows_.count) refuse_rows(name, argument, "give one value a row");
-    } else if (leader_ == nullptr) {
-      lead(name, argument);
     } else {
       require_same_rows(name, argument);
     }
-    remember({name, &values, demanded.usage == use::write, !by_row});
+    remember({name, &values, demanded.usage == use::write, !by_row || leads_by_row_});
     if (is_packed) keep_apart("cu_seqlens", *argument.cu_seqlens, use::read);
     if (leader_->cu_seqlens) keep_apart("cu_seqlens", *leader_->cu_seqlens, use::read);
 
@@ -100,12 +107,14 @@ class row_checker {
             .present = true};
   }
 
-  void lead(const char* name, const operand& argument) {
+  void lead(const char* name, const operand& argument, bool by_row) {
     leader_ = &argument;
     leader_name_ = name;
+    leads_by_row_ = by_row;
     const extent_span extents = argument.values.extents();
+    const std::int64_t length = by_row || argument.cu_seqlens ? 1 : extents[1];
     rows_ = argument.cu_seqlens ? packed_layout(name, argument)
-                                : row_layout{extents[0], extents[1], extents[0] * extents[1]};
+                                : row_layout{extents[0], length, extents[0] * length};
   }
 
   void require_same_rows(const char* name, const operand& argument) const {
@@ -184,18 +193,17 @@ class row_checker {
                        remedy);
   }
 
-  [[noreturn]] LOCKSTEP_COLD void refuse_rank(const char* name, const operand& argument,
-                                              per shape) const {
-    const char* const inner = shape == per::token_vocab     ? ", vocab)"
-                              : shape == per::token_feature ? ", feature)"
-                                                            : ")";
-    const char* const outer = shape == per::row     ? "(batch"
-                              : argument.cu_seqlens ? "(token"
-                                                    : "(batch, seq";
+  [[noreturn]] LOCKSTEP_COLD void refuse_rank(const char* name, const operand& argument, per shape,
+                                              bool by_row) const {
+    const char* const inner = shape == per::token_vocab || shape == per::row_vocab ? ", vocab)"
+                              : shape == per::token_or_feature                     ? "[, feature])"
+                              : shape == per::token_feature                        ? ", feature)"
+                                                                                   : ")";
+    const char* const outer = by_row ? "(batch" : argument.cu_seqlens ? "(token" : "(batch, seq";
     call_.refuse_shape(name, describe(argument), "needs axes", text(outer, inner), "reshape it");
   }
 
-  static constexpr int most_operands = 12;
+  static constexpr int most_operands = 14;
 
   context call_;
   memory_probe probe_;
@@ -204,6 +212,7 @@ class row_checker {
   const char* leader_name_ = "";
   taken_operand taken_[most_operands] = {};
   int count_ = 0;
+  bool leads_by_row_ = false;
 };
 
 }  // namespace lockstep::detail

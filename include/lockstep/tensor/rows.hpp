@@ -16,6 +16,19 @@ LOCKSTEP_FORMULA std::int64_t read_index(const std::byte* address, dtype type) n
   // NOLINTEND(clang-analyzer-core.NullDereference)
 }
 
+/// Writes a whole number as any type that a mask or an index may have.
+LOCKSTEP_FORMULA void write_whole(std::byte* address, dtype type, std::int64_t value) noexcept {
+  if (type == dtype::i64) {
+    *reinterpret_cast<std::int64_t*>(address) = value;
+  } else if (type == dtype::i32) {
+    *reinterpret_cast<std::int32_t*>(address) = static_cast<std::int32_t>(value);
+  } else if (type == dtype::f32) {
+    *reinterpret_cast<float*>(address) = static_cast<float>(value);
+  } else {
+    *address = static_cast<std::byte>(value);
+  }
+}
+
 /// Reads an f32, a bf16 or an f16.
 LOCKSTEP_FORMULA float read_real(const std::byte* address, dtype type) noexcept {
   if (type == dtype::f32) return *reinterpret_cast<const float*>(address);
@@ -28,6 +41,14 @@ struct row_span {
   std::int64_t index;
   std::int64_t start;  ///< Its first token among packed rows; 0 among padded ones.
   std::int64_t length;
+};
+
+/// Addresses the operands that have one value a row.
+LOCKSTEP_FORMULA row_span whole_row(std::int64_t index) noexcept { return {index, 0, 1}; }
+
+struct token_address {
+  row_span row;
+  std::int64_t column;
 };
 
 enum class offset_rule : std::uint8_t { none, starts_at_zero, never_falls, ends_at_tokens };
@@ -70,6 +91,18 @@ struct row_layout {
     return low;
   }
 
+  /// Where to find the `token`-th of all tokens. Packed rows count as one, which spares a search.
+  [[nodiscard]] LOCKSTEP_FORMULA token_address address_of(std::int64_t token) const noexcept {
+    const std::int64_t row = offsets == nullptr ? token / longest : 0;
+    return {{row, 0, longest}, token - row * longest};
+  }
+
+  /// The same token's row and column as the user knows them.
+  [[nodiscard]] LOCKSTEP_FORMULA token_address place_of(std::int64_t token) const noexcept {
+    const row_span holder = (*this)[row_holding(token)];
+    return {holder, address_of(token).column - holder.start};
+  }
+
   /// What is wrong with the offset `at`, from 0 to `count`, if anything.
   [[nodiscard]] LOCKSTEP_FORMULA offset_finding judge_offset(std::int64_t at) const noexcept {
     const std::int64_t value = offset(at);
@@ -102,9 +135,34 @@ struct token_array {
   dtype type = dtype::f32;
   bool present = false;
 
+  /// Over the library's own records, which lie `step` bytes apart in the order of all tokens.
+  template <class T>
+  static token_array over(T* first, std::int64_t step, const row_layout& rows) noexcept {
+    return {.data = reinterpret_cast<std::byte*>(first),
+            .row_step = rows.offsets == nullptr ? rows.longest * step : 0,
+            .token_step = step,
+            .type = dtype_of<T>,
+            .present = true};
+  }
+
   template <class T = std::byte>
   [[nodiscard]] LOCKSTEP_FORMULA T* at(const row_span& row, std::int64_t column) const noexcept {
     return reinterpret_cast<T*>(data + row.index * row_step + (row.start + column) * token_step);
+  }
+
+  template <class T = std::byte>
+  [[nodiscard]] LOCKSTEP_FORMULA T* at(const token_address& token) const noexcept {
+    return at<T>(token.row, token.column);
+  }
+
+  // Both do nothing if the operand was left out.
+  LOCKSTEP_FORMULA void set_whole(const row_span& row, std::int64_t column,
+                                  std::int64_t value) const noexcept {
+    if (present) write_whole(at(row, column), type, value);
+  }
+  LOCKSTEP_FORMULA void set_real(const row_span& row, std::int64_t column,
+                                 double value) const noexcept {
+    if (present) *at<float>(row, column) = static_cast<float>(value);
   }
 
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t index_at(const row_span& row,

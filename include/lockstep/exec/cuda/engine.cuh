@@ -16,6 +16,7 @@ class cuda_engine {
       : queue(call, stream),
         scratch(queue),
         staging(queue),
+        held(queue),
         wire(queue),
         faults(call, queue),
         tallies_(std::make_shared<tally_pool>(call, queue)),
@@ -64,6 +65,7 @@ class cuda_engine {
   cuda_queue queue;
   device_workspace scratch;  ///< For one operation's kernels.
   device_workspace staging;  ///< For what a collective keeps across operations.
+  device_workspace held;     ///< For what a call keeps while it runs others.
   device_workspace wire;     ///< For what a transport cannot take where it lies.
   fault_log faults;
 

@@ -9,18 +9,12 @@
 
 #include "lockstep/core/digest.hpp"
 #include "lockstep/exec/cuda/queue.cuh"
+#include "lockstep/exec/loop_job.hpp"
 
 namespace lockstep::detail {
 
 template <class T>
 using device_atomic = ::cuda::atomic_ref<T, ::cuda::thread_scope_device>;
-
-struct fault_facts {
-  std::int64_t row;
-  std::int64_t column;
-  std::int64_t value;
-  std::int64_t bound;
-};
 
 /// Of the faults in one launch, the one that the CPU would have found first is kept.
 enum class fault_stage : std::uint8_t { offsets, indices, values };

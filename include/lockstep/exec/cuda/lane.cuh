@@ -23,6 +23,7 @@ struct lane {
 LOCKSTEP_DEVICE lane operator+(lane a, lane b) { return __fadd_rn(a.value, b.value); }
 LOCKSTEP_DEVICE lane operator-(lane a, lane b) { return __fsub_rn(a.value, b.value); }
 LOCKSTEP_DEVICE lane operator*(lane a, lane b) { return __fmul_rn(a.value, b.value); }
+LOCKSTEP_DEVICE lane operator/(lane a, lane b) { return __fdiv_rn(a.value, b.value); }
 LOCKSTEP_DEVICE lane fma(lane a, lane b, lane c) { return __fmaf_rn(a.value, b.value, c.value); }
 LOCKSTEP_DEVICE lane operator-(lane x) { return -x.value; }
 LOCKSTEP_DEVICE lane abs(lane x) { return ::fabsf(x.value); }
@@ -44,6 +45,13 @@ LOCKSTEP_DEVICE lane max(float least, lane x) {
 #else
   return max(lane(least), x);
 #endif
+}
+
+LOCKSTEP_DEVICE lane fraction_of(lane x) {
+  return __uint_as_float((__float_as_uint(x.value) & 0x007fffffU) | 0x3f800000U);
+}
+LOCKSTEP_DEVICE lane exponent_of(lane x) {
+  return static_cast<float>(static_cast<int>(__float_as_uint(x.value) >> 23) - 127);
 }
 
 LOCKSTEP_DEVICE lane times_power_of_two(lane x, lane /*n*/, lane biased) {

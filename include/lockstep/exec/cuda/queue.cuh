@@ -46,6 +46,13 @@ class cuda_queue {
     require_success(call, what, attempt());
   }
 
+  /// For a user's code, which expects this stream's device to be current.
+  template <class Body>
+  void on_own_device(const context& call, const Body& body) const {
+    const device_scope scope(call, device_);
+    body();
+  }
+
   template <class... Parameters>
   void launch(const context& call, void (*kernel)(Parameters...), std::int64_t blocks, int threads,
               const std::type_identity_t<Parameters>&... arguments) const {

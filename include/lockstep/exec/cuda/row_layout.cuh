@@ -37,22 +37,18 @@ class offsets_watch {
   fault_sink sink_;
 };
 
-/// Where to address the `number`-th of all tokens. Packed rows count as one, which spares a search.
-struct token_place {
+/// The `number`-th of all tokens.
+struct token_place : token_address {
   LOCKSTEP_DEVICE token_place(const row_layout& rows, std::int64_t token)
-      : row{rows.offsets == nullptr ? token / rows.longest : 0, 0, rows.longest},
-        column(token - row.index * rows.longest),
-        number(token) {}
+      : token_address(rows.address_of(token)), number(token) {}
 
   /// Notes a fault here, with the row and column that the user knows.
   LOCKSTEP_DEVICE void report(const fault_sink& sink, const row_layout& rows,
                               std::int64_t value = 0, std::int64_t bound = 0) const {
-    const row_span holder = rows[rows.row_holding(number)];
-    sink.note(number, {holder.index, column - holder.start, value, bound});
+    const token_address known = rows.place_of(number);
+    sink.note(number, {known.row.index, known.column, value, bound});
   }
 
-  row_span row;
-  std::int64_t column;
   std::int64_t number;
 };
 

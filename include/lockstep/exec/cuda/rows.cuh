@@ -23,22 +23,18 @@ LOCKSTEP_DEVICE T reduce_over_row(const T& own, const Combine& combine) {
   return result.Alias();
 }
 
-/// One live token.
+/// The half of a token that gathers.
 template <class Formula>
-struct cuda_token {
+struct cuda_gatherer {
   using lanes = one_lane::lane;
-
-  [[nodiscard]] LOCKSTEP_DEVICE lanes read(int slot) const {
-    return job.inputs[slot].real_at(row, column);
-  }
-
-  LOCKSTEP_DEVICE void write(int slot, lanes x) const {
-    if (job.outputs[slot].present) *job.outputs[slot].template at<float>(row, column) = x.value;
-  }
 
   LOCKSTEP_DEVICE void add(int slot, lanes x) const { totals.sum[slot] += x.value; }
   LOCKSTEP_DEVICE void count(int slot, one_lane::truth condition) const {
     totals.count[slot] += condition.holds ? 1 : 0;
+  }
+  LOCKSTEP_DEVICE void flag(one_lane::truth condition) const {
+    if (condition.holds)
+      totals.flagged = {totals.flagged.count + 1, lesser(totals.flagged.first, at)};
   }
 
   /// Passes over NaN.
@@ -47,10 +43,24 @@ struct cuda_token {
     totals.high[slot] = greater(totals.high[slot], x.value);
   }
 
+  row_totals<Formula>& totals;
+  std::int64_t at;  ///< From the span's start.
+};
+
+/// One live token.
+template <class Formula>
+struct cuda_token : cuda_gatherer<Formula> {
+  [[nodiscard]] LOCKSTEP_DEVICE one_lane::lane read(int slot) const {
+    return job.inputs[slot].real_at(row, column);
+  }
+
+  LOCKSTEP_DEVICE void write(int slot, one_lane::lane x) const {
+    if (job.outputs[slot].present) *job.outputs[slot].template at<float>(row, column) = x.value;
+  }
+
   const row_job& job;
   const row_span& row;
   std::int64_t column;
-  row_totals<Formula>& totals;
 };
 
 struct merge_totals {
@@ -67,9 +77,30 @@ struct merge_totals {
       both.low[i] = lesser(a.low[i], b.low[i]);
       both.high[i] = greater(a.high[i], b.high[i]);
     }
+    if constexpr (Formula::flags) {
+      both.flagged = {a.flagged.count + b.flagged.count, lesser(a.flagged.first, b.flagged.first)};
+    }
     return both;
   }
 };
+
+/// The totals of a block whose threads each call `visit(their own totals)`.
+template <class Formula, class Visit>
+LOCKSTEP_DEVICE row_totals<Formula> gather_over_row(const Visit& visit) {
+  __syncthreads();  // Other threads may still be reading an input that this map overwrites.
+  row_totals<Formula> own;
+#pragma unroll
+  for (int i = 0; i < Formula::ranges; ++i) {
+    own.low[i] = static_cast<float>(infinity);
+    own.high[i] = static_cast<float>(-infinity);
+  }
+  visit(own);
+  if constexpr (Formula::sums > 0 || Formula::counts > 0 || Formula::ranges > 0 || Formula::flags) {
+    return reduce_over_row(own, merge_totals{});
+  } else {
+    return own;
+  }
+}
 
 class cuda_row {
  public:
@@ -108,22 +139,12 @@ class cuda_row {
 
   template <class Formula>
   LOCKSTEP_DEVICE row_totals<Formula> map(const Formula& formula) const {
-    __syncthreads();  // Other threads may still be reading an input that this map overwrites.
-    row_totals<Formula> own;
-#pragma unroll
-    for (int i = 0; i < Formula::ranges; ++i) {
-      own.low[i] = static_cast<float>(infinity);
-      own.high[i] = static_cast<float>(-infinity);
-    }
+    return gather_over_row<Formula>([&](row_totals<Formula>& own) {
 #pragma unroll 1
-    for (std::int64_t at = threadIdx.x; at < span_.length; at += row_threads) {
-      if (is_live(at)) formula(token(at, own));
-    }
-    if constexpr (Formula::sums > 0 || Formula::counts > 0 || Formula::ranges > 0) {
-      return reduce_over_row(own, merge_totals{});
-    } else {
-      return own;
-    }
+      for (std::int64_t at = threadIdx.x; at < span_.length; at += row_threads) {
+        if (is_live(at)) formula(token(at, own));
+      }
+    });
   }
 
   LOCKSTEP_DEVICE void add_to_output(int slot, std::int64_t column, float addend) const {
@@ -138,7 +159,7 @@ class cuda_row {
   template <class Formula>
   [[nodiscard]] LOCKSTEP_DEVICE cuda_token<Formula> token(std::int64_t at,
                                                           row_totals<Formula>& totals) const {
-    return {job_, place_, span_.first + at, totals};
+    return {{totals, at}, job_, place_, span_.first + at};
   }
 
  private:
@@ -174,7 +195,7 @@ __global__ __launch_bounds__(row_threads) void row_kernel(const __grid_constant_
   gathered.fill_from(nullptr);
   program(row, gathered.get());
   __syncthreads();
-  merge_by_block(target, gathered.words);
+  merge_by_block(target, gathered.words, sizeof(Program::tally::sums));
 }
 
 /// Runs `program` on every row that has a live token, and adds what it gathers to `target`.

@@ -14,9 +14,10 @@
 namespace lockstep::detail {
 
 /// A block's `merge_tally`. Integer sums and maxima give the same bits in any order.
-__device__ inline void merge_by_block(const tally_target& into, const std::int64_t* from) {
+__device__ inline void merge_by_block(const tally_target& into, const std::int64_t* from,
+                                      std::size_t sum_bytes) {
   for (std::size_t at = threadIdx.x; at < into.layout.bytes / 8; at += blockDim.x) {
-    const std::int64_t word = from[at];
+    const std::int64_t word = into.word_for(at, from, sum_bytes);
     if (word == 0) continue;
     const device_atomic<std::int64_t> kept(static_cast<std::int64_t*>(into.words)[at]);
     if (at < into.layout.sum_bytes / 8) {
@@ -29,7 +30,7 @@ __device__ inline void merge_by_block(const tally_target& into, const std::int64
 
 template <class = void>
 __global__ void merge_tally_kernel(tally_target into, const std::int64_t* from) {
-  merge_by_block(into, from);
+  merge_by_block(into, from, into.layout.sum_bytes);
 }
 
 /// Hands out places for tallies. A place that comes back can be used again at once, since all its
@@ -69,14 +70,16 @@ class tally_pool : public std::enable_shared_from_this<tally_pool> {
 
     [[nodiscard]] std::shared_ptr<device_tally> clone(const context& call) const override {
       auto copy = pool_->take(call, target().layout);
-      copy->merge(call, *this);
+      copy->merge(call, *this, 0);
       return copy;
     }
     void clear(const context& call) override {
       pool_->queue_.zero(call, target().words, target().layout.bytes);
     }
-    void merge(const context& call, const device_tally& other) override {
-      pool_->queue_.launch(call, merge_tally_kernel<>, 1, 256, target(),
+    void merge(const context& call, const device_tally& other,
+               std::int64_t earlier_calls) override {
+      pool_->queue_.launch(call, merge_tally_kernel<>, 1, 256,
+                           tally_target{target().words, target().layout, earlier_calls},
                            static_cast<const std::int64_t*>(other.target().words));
     }
     void download(const context& call, void* to) const override {

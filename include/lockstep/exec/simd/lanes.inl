@@ -196,6 +196,17 @@ LOCKSTEP_LANE_OP floats select(const flags& where, const floats& yes, const floa
   LOCKSTEP_EACH_PART(r.of[k] = choose(where.of[k], yes.of[k], no.of[k]))
   return r;
 }
+// A positive, normal x is fraction_of(x) * 2^exponent_of(x), with a fraction in [1, 2).
+LOCKSTEP_LANE_OP floats fraction_of(const floats& x) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = part((part_bits(x.of[k]) & 0x007fffffU) | 0x3f800000U))
+  return r;
+}
+LOCKSTEP_LANE_OP floats exponent_of(const floats& x) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = part(part_bits(x.of[k]) >> 23 | 0x4b000000U) - splat(0x1p23F + 127))
+  return r;
+}
 /// x * 2^n, for a whole n from -126 to 127 and a normal result. The low bits of `biased` hold
 /// n + 127; each instruction set uses the form that costs it less.
 LOCKSTEP_LANE_OP floats times_power_of_two(const floats& x, const floats& n,

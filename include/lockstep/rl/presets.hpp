@@ -1,0 +1,129 @@
+// The conventions in which trainers differ, by name.
+#pragma once
+
+#include <optional>
+
+#include "lockstep/rl/gae.hpp"
+#include "lockstep/rl/group_advantages.hpp"
+#include "lockstep/rl/kl_rewards.hpp"
+#include "lockstep/rl/policy_loss.hpp"
+#include "lockstep/rl/whiten.hpp"
+
+namespace lockstep {
+
+/// Each member function takes the arguments of the call of its name, and returns them with the
+/// trainer's conventions set. Hyperparameters stay the caller's. For a device, name the space:
+/// `presets::verl.gae<device>({...})`.
+struct preset {
+  hole_rule holes = hole_rule::skip;
+  score_placement placement = score_placement::last_token;
+  std::optional<real> score_clip = {};  ///< Unless the caller gives one.
+  std::optional<real> kl_clamp = {};
+  bool clamps_only_k3 = false;
+  std::optional<real> kl_log_ratio_clamp = {};
+  std::optional<real> log_ratio_clamp = {};  ///< In the policy loss, at the level of tokens.
+  std::optional<real> dual_clip = {};        ///< Unless the caller gives one.
+  ratio_level sequence_ratio = ratio_level::sequence;
+  std::optional<real> sequence_log_ratio_clamp = {};
+  real whiten_eps = 1e-8;
+  real variance_floor = 0;
+  bool unbiased = true;
+  real group_eps = 1e-6;
+  bool keep_lone_scores = false;
+
+  template <class Space = host>
+  [[nodiscard]] token_kl_args<Space> token_kl(token_kl_args<Space> args) const {
+    args.kl_clamp = kl_clamp_for(args.estimator);
+    args.log_ratio_clamp = kl_log_ratio_clamp;
+    return args;
+  }
+
+  template <class Space = host>
+  [[nodiscard]] kl_rewards_args<Space> kl_rewards(kl_rewards_args<Space> args) const {
+    args.kl_clamp = kl_clamp_for(args.estimator);
+    args.log_ratio_clamp = kl_log_ratio_clamp;
+    args.placement = placement;
+    if (!args.score_clip) args.score_clip = score_clip;
+    return args;
+  }
+
+  template <class Space = host>
+  [[nodiscard]] gae_args<Space> gae(gae_args<Space> args) const {
+    args.holes = holes;
+    return args;
+  }
+
+  template <class Space = host>
+  [[nodiscard]] discounted_returns_args<Space> discounted_returns(
+      discounted_returns_args<Space> args) const {
+    args.holes = holes;
+    return args;
+  }
+
+  template <class Space = host>
+  [[nodiscard]] whiten_args<Space> whiten(whiten_args<Space> args) const {
+    args.eps = whiten_eps;
+    args.variance_floor = variance_floor;
+    args.unbiased = unbiased;
+    return args;
+  }
+
+  template <class Space = host>
+  [[nodiscard]] group_advantages_args<Space> group_advantages(
+      group_advantages_args<Space> args) const {
+    args.eps = group_eps;
+    args.keep_lone_scores = keep_lone_scores;
+    return args;
+  }
+
+  template <class Space = host>
+  [[nodiscard]] policy_loss_args<Space> policy_loss(policy_loss_args<Space> args) const {
+    const bool by_token = args.ratio == ratio_level::token;
+    if (!by_token) args.ratio = sequence_ratio;
+    args.log_ratio_clamp = by_token ? log_ratio_clamp : sequence_log_ratio_clamp;
+    if (by_token && args.objective == policy_objective::clipped && !args.dual_clip)
+      args.dual_clip = dual_clip;
+    args.kl_clamp = kl_clamp_for(args.estimator);
+    return args;
+  }
+
+  [[nodiscard]] std::optional<real> kl_clamp_for(kl_estimator estimator) const noexcept {
+    const bool is_k3 =
+        estimator == kl_estimator::k3 || estimator == kl_estimator::k3_with_k2_gradient;
+    return clamps_only_k3 && !is_k3 ? std::nullopt : kl_clamp;
+  }
+};
+
+/// docs/trainers.md says what else each trainer does, and where its results are wrong.
+namespace presets {
+
+inline constexpr preset verl = {.kl_clamp = 10,
+                                .clamps_only_k3 = true,
+                                .kl_log_ratio_clamp = 20,
+                                .log_ratio_clamp = 20,
+                                .dual_clip = 3,
+                                .sequence_ratio = ratio_level::sequence_token,
+                                .sequence_log_ratio_clamp = 10,
+                                .keep_lone_scores = true};
+
+inline constexpr preset openrlhf = {.holes = hole_rule::zero,
+                                    .kl_clamp = 10,
+                                    .log_ratio_clamp = 20,
+                                    .whiten_eps = 0,
+                                    .variance_floor = 1e-8,
+                                    .unbiased = false,
+                                    .group_eps = 1e-9};
+
+inline constexpr preset trl = {.placement = score_placement::after_last_token, .group_eps = 1e-4};
+
+inline constexpr preset trlx = {.placement = score_placement::after_last_token};
+
+/// trlx whitens in another way once it has several ranks.
+inline constexpr preset trlx_distributed = {.placement = score_placement::after_last_token,
+                                            .unbiased = false};
+
+inline constexpr preset deepspeed_chat = {.placement = score_placement::after_last_token,
+                                          .score_clip = 5};
+
+}  // namespace presets
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+// Scores from parts of the vocabulary, whether those are chunks of a product or ranks' shards.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/embed/vocab_shard.hpp"
+#include "lockstep/exec/cpu_loops.hpp"
+#include "lockstep/reduce/shared_records.hpp"
+#include "lockstep/rl/logprobs_job.hpp"
+
+namespace lockstep::detail {
+
+/// Each rank's parts, one after another.
+struct part_table {
+  softmax_part* parts;
+  std::int64_t slots;  ///< For each rank.
+  int ranks;
+  const std::int64_t* slot_of =
+      nullptr;  ///< By token, and negative for none. Null if they are alike.
+
+  [[nodiscard]] softmax_part* of_rank(int rank) const noexcept { return parts + rank * slots; }
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t slot(std::int64_t number) const noexcept {
+    return slot_of == nullptr ? number : slot_of[number];
+  }
+};
+
+struct clear_part {
+  softmax_part* parts;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t slot) const noexcept { parts[slot] = {}; }
+};
+
+struct same_token_test {
+  part_table table;
+
+  LOCKSTEP_FORMULA finding operator()(std::int64_t slot) const noexcept {
+    for (int rank = 1; rank < table.ranks; ++rank) {
+      const std::int32_t theirs = table.parts[rank * table.slots + slot].token;
+      if (theirs != table.parts[slot].token)
+        return {true, {slot, rank, theirs, table.parts[slot].token}};
+    }
+    return {};
+  }
+  [[noreturn]] static void refuse(const context& call, const fault_facts& facts) {
+    const auto shown = [](std::int64_t token) { return token < 0 ? "masked" : text(token); };
+    call.refuse("tokens",
+                text(shown(facts.bound), " on the group's rank 0 and ", shown(facts.value),
+                     " on its rank ", facts.column),
+                "give all the ranks of shard.group the same tokens and mask");
+  }
+};
+
+struct score_from_parts {
+  logprobs_job job;
+  part_table table;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t number) const noexcept {
+    const std::int64_t slot = table.slot(number);
+    softmax_part whole;
+    for (int rank = 0; slot >= 0 && rank < table.ranks; ++rank)
+      whole.merge(table.parts[rank * table.slots + slot], job.scale);
+    token_scores scores;
+    if (whole.token >= 0)
+      scores =
+          job.scores_of(row_distribution::from_sums(whole.sums, job.scale), whole.target_logit);
+    const token_address token = job.tokens.rows.address_of(number);
+    job.write(token.row, token.column, scores);
+  }
+};
+
+inline void begin_scoring(const collective& step, std::string_view label, const logprobs_job& job,
+                          std::int64_t slots, const vocab_window& window) {
+  const std::string remark = text("temperature=", 1 / job.scale.inverse);
+  step.begin(
+      call_terms{.label = label,
+                 .settings = {setting{"tokens", slots}, setting{"vocabulary", window.vocabulary}},
+                 .remark = remark});
+  require_tiling(step, window);
+}
+
+/// Merges all ranks' parts in rank order, so that all write the same bits.
+template <class Engine>
+void finish_scoring(const collective& step, Engine& engine, const logprobs_job& job,
+                    const part_table& table) {
+  if (table.ranks > 1) {
+    share_records(step, engine, table.parts,
+                  std::vector<std::int64_t>(to_size(table.ranks), table.slots));
+    require_each(step.call(), engine, table.slots, same_token_test{table});
+  }
+  for_each_index(step.call(), engine, job.tokens.rows.tokens, score_from_parts{job, table});
+  engine.conclude(step.call());
+}
+
+}  // namespace lockstep::detail

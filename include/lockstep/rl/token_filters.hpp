@@ -1,0 +1,254 @@
+// Further ways in which trainers weigh tokens or leave them out. Each gives `policy_loss` weights.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "lockstep/exec/threshold_search.hpp"
+#include "lockstep/reduce/global_tally.hpp"
+#include "lockstep/rl/row_values.hpp"
+
+namespace lockstep {
+
+template <class Space = host>
+struct normalize_weights_args {
+  detail::token_input<Space> weights;
+  detail::mask_input<Space> mask;
+  detail::token_output<Space> out;  ///< It may be `weights`.
+  flag by_row = false;  ///< Take the mean over rows of each row's mean, for weights of sequences.
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+};
+
+template <class Space = host>
+struct drop_stale_rows_args {
+  detail::token_input<Space> logprobs;
+  detail::token_input<Space> rollout_logprobs;
+  detail::row_input<Space> advantages;
+  detail::mask_input<Space> mask;
+  detail::optional_field<detail::token_input<Space>> weights = {};  ///< By default 1.
+  detail::token_output<Space> out;
+  real limit;
+};
+
+template <class Space = host>
+struct keep_above_quantile_args {
+  detail::token_input<Space> values;  ///< Such as the entropy.
+  detail::mask_input<Space> mask;
+  detail::optional_field<detail::token_input<Space>> weights = {};  ///< By default 1.
+  detail::token_output<Space> out;
+  real quantile;                ///< 0.8 keeps the top fifth.
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+};
+
+namespace detail {
+
+struct mean_tally {
+  struct {
+    exact_sum sum;
+    std::int64_t count = 0;
+  } sums;
+};
+
+struct mean_program {
+  using tally = mean_tally;
+  bool by_row;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+    const double sum = row.map(sum_formula{}).sum[0];
+    if (!row.is_leader()) return;
+    all.sums.sum.add(mean_of(sum, by_row ? row.live() : 1));
+    all.sums.count += by_row ? 1 : row.live();
+  }
+};
+
+struct inverse_mean {
+  LOCKSTEP_PORTABLE float operator()(const mean_tally& all) const noexcept {
+    const double mean = mean_of(all.sums.sum.value(), all.sums.count);
+    return mean == 0 ? 1.0F : static_cast<float>(1 / mean);
+  }
+};
+
+/// A factor times a token's weight, or 0 where input 0 is below `least`.
+struct reweigh_formula : token_formula {
+  int weights;  ///< Their input, or negative for weights of 1.
+  float factor = 1;
+  float least = static_cast<float>(-infinity);
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    using V = typename Token::lanes;
+    const V weight = weights < 0 || factor == 0 ? V(factor) : token.read(weights) * factor;
+    token.write(0, select(token.read(0) < least, 0.0F, weight));
+  }
+};
+
+struct rescale_program {
+  using tally = no_tally;
+  const float* factor;  ///< In the engine's memory.
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+    row.map(reweigh_formula{{}, 0, *factor});
+  }
+};
+
+struct stale_rows_program {
+  using tally = no_tally;
+  token_array advantages;
+  int weights;
+  double limit;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+    const double drift = mean_of(row.map(difference_formula{}).sum[0], row.live());
+    const bool is_stale = advantages.real_at(row.place(), 0) < 0 && drift > limit;
+    row.map(reweigh_formula{{}, weights, is_stale ? 0.0F : 1.0F});
+  }
+};
+
+struct sides_tally {
+  struct {
+    std::int64_t above = 0;
+  } sums;
+  struct {
+    float_range above;
+    float_range rest;
+  } peaks;
+};
+
+/// Over the finite values.
+struct sides_formula : token_formula {
+  static constexpr int counts = 1;
+  static constexpr int ranges = 2;
+  float pivot;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    const auto raw = token.read(0);
+    const auto value = select(any_non_finite(raw), static_cast<float>(not_a_number), raw);
+    token.count(0, value > pivot);
+    note_sides(token, value, pivot);
+  }
+};
+
+struct sides_program {
+  using tally = sides_tally;
+  float pivot;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+    const auto totals = row.map(sides_formula{{}, pivot});
+    if (!row.is_leader()) return;
+    all.sums.above += totals.count[0];
+    all.peaks.above.include(totals.low[0], totals.high[0]);
+    all.peaks.rest.include(totals.low[1], totals.high[1]);
+  }
+};
+
+}  // namespace detail
+
+inline namespace LOCKSTEP_BUILD {
+
+/// Divides weights by their mean over all ranks, unless that is 0. One collective.
+///
+///   weights, mask (batch, seq) -> out (batch, seq)
+template <executor Exec>
+void normalize_weights(Exec& exec, communicator& comm,
+                       const normalize_weights_args<detail::space_of<Exec>>& args,
+                       call_site site = call_site::here()) {
+  using namespace detail;
+  run_collective({"normalize_weights", site}, comm, [&](const collective& step) {
+    const context& call = step.call();
+    auto& engine = engine_of(exec);
+    row_checker check(call, engine.probe());
+    const token_array weights = check.take("weights", args.weights);
+    const row_job job{
+        check.rows(), check.take("mask", args.mask), {weights}, {check.take("out", args.out)}};
+    step.begin(call_terms{.label = args.label, .reduction = args.by_row ? "by_row" : ""});
+    kept_tally<mean_tally> sums(call, engine);
+    for_each_row(call, engine, {job.rows, job.mask, job.inputs}, mean_program{args.by_row},
+                 sums.target());
+    all_reduce_kept(step, engine, sums);
+    auto* const factor = engine.template spare<float>();
+    derive_into<mean_tally>(call, engine, sums.words(), inverse_mean{}, factor);
+    for_each_row(call, engine, job, rescale_program{factor});
+  });
+}
+
+/// Gives 0 to each row whose advantage is negative and whose mean of rollout_logprob - logprob is
+/// above `limit`, and to the others their `weights`. It does not communicate.
+///
+///   logprobs, rollout_logprobs, mask, weights (batch, seq), advantages (batch) -> out (batch, seq)
+template <executor Exec>
+void drop_stale_rows(Exec& exec, const drop_stale_rows_args<detail::space_of<Exec>>& args,
+                     call_site site = call_site::here()) {
+  using namespace detail;
+  const context call{"drop_stale_rows", site};
+  row_checker check(call, engine_of(exec).probe());
+  const token_array logprobs = check.take("logprobs", args.logprobs);
+  const row_job job{check.rows(),
+                    check.take("mask", args.mask),
+                    {check.take("rollout_logprobs", args.rollout_logprobs), logprobs,
+                     check.take("weights", args.weights)},
+                    {check.take("out", args.out)}};
+  for_each_row(
+      call, engine_of(exec), job,
+      stale_rows_program{check.take("advantages", args.advantages), args.weights.present ? 2 : -1,
+                         require_finite(call, "limit", args.limit)});
+}
+
+/// Gives 0 to the tokens whose value is below the quantile of all ranks' finite live values, and to
+/// the others their `weights`. Returns the least value kept, or 0 if there are none.
+///
+///   values, mask, weights (batch, seq) -> out (batch, seq)
+///
+/// One collective, of some dozens of small rounds. It waits for a device in each.
+template <executor Exec>
+double keep_above_quantile(Exec& exec, communicator& comm,
+                           const keep_above_quantile_args<detail::space_of<Exec>>& args,
+                           call_site site = call_site::here()) {
+  using namespace detail;
+  return run_collective({"keep_above_quantile", site}, comm, [&](const collective& step) {
+    const context& call = step.call();
+    auto& engine = engine_of(exec);
+    const double quantile = require_fraction(call, "quantile", args.quantile);
+    row_checker check(call, engine.probe());
+    const token_array values = check.take("values", args.values);
+    const row_job job{check.rows(),
+                      check.take("mask", args.mask),
+                      {values, check.take("weights", args.weights)},
+                      {check.take("out", args.out)}};
+    const std::string remark = text("quantile=", quantile);
+    step.begin(call_terms{.label = args.label, .remark = remark});
+    const auto tally_at = [&](float pivot) {
+      kept_tally<sides_tally> own(call, engine);
+      for_each_row(call, engine, {job.rows, job.mask, {values}}, sides_program{pivot},
+                   own.target());
+      sides_tally all = own.read(call);
+      all_reduce_tally(step, all);
+      return all;
+    };
+    const sides_tally whole = tally_at(static_cast<float>(-infinity));
+    // A quantile between two values keeps the upper one. Its place counts from the least.
+    const auto count = static_cast<double>(whole.sums.above);
+    const double place = std::ceil(quantile * (count - 1) * (1 - 1e-15));
+    threshold_search search{static_cast<float>(whole.peaks.above.low()),
+                            static_cast<float>(whole.peaks.above.high()), count - place};
+    while (search.is_open()) {
+      const sides_tally sides = tally_at(search.pivot());
+      search.narrow({static_cast<double>(sides.sums.above),
+                     static_cast<float>(sides.peaks.above.low()),
+                     static_cast<float>(sides.peaks.rest.high())});
+    }
+    const float least = search.value;
+    for_each_row(call, engine, job,
+                 map_program<reweigh_formula>{{{}, args.weights.present ? 1 : -1, 1, least}});
+    return double{least};
+  });
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep

@@ -1,0 +1,27 @@
+# The adapters for matrix products.
+find_library(LOCKSTEP_CBLAS_LIBRARY openblas)
+find_path(LOCKSTEP_CBLAS_INCLUDE cblas.h PATH_SUFFIXES openblas)
+if(LOCKSTEP_CBLAS_LIBRARY AND LOCKSTEP_CBLAS_INCLUDE AND NOT CMAKE_CROSSCOMPILING)
+  # A program of its own, since OpenBLAS starts threads that would upset the tests that fork.
+  lockstep_add_program(lockstep_cblas_tests interop/cblas_test.cpp)
+  target_link_libraries(lockstep_cblas_tests PRIVATE lockstep_test_support ${LOCKSTEP_CBLAS_LIBRARY})
+  target_include_directories(lockstep_cblas_tests SYSTEM PRIVATE ${LOCKSTEP_CBLAS_INCLUDE})
+  add_test(NAME interop.cblas COMMAND lockstep_cblas_tests)
+  set_tests_properties(interop.cblas PROPERTIES LABELS interop)
+else()
+  add_skipped_test(interop.cblas interop "OpenBLAS was not found")
+endif()
+
+# No simulator has cuBLAS, so bench/gpu-check turns this on.
+option(LOCKSTEP_TEST_CUBLAS "Test the cuBLAS adapter, which needs a real GPU" OFF)
+if(cuda_problem OR NOT LOCKSTEP_TEST_CUBLAS)
+  add_skipped_test(interop.cublas interop "it needs a GPU, and LOCKSTEP_TEST_CUBLAS=ON")
+  return()
+endif()
+lockstep_add_cuda_program(lockstep_cublas_tests interop/cublas_test.cu cuda/main.cpp support/arrays.cpp)
+target_include_directories(lockstep_cublas_tests PRIVATE .)
+target_include_directories(lockstep_cublas_tests SYSTEM PRIVATE ${doctest_include})
+target_compile_definitions(lockstep_cublas_tests PRIVATE LOCKSTEP_TEST_ON_CUDA)
+target_link_libraries(lockstep_cublas_tests PRIVATE CUDA::cublas)
+add_test(NAME interop.cublas COMMAND ${LOCKSTEP_CUDA_TEST_LAUNCHER} $<TARGET_FILE:lockstep_cublas_tests>)
+set_tests_properties(interop.cublas PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
