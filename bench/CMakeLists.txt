@@ -1,6 +1,7 @@
 find_package(benchmark REQUIRED)
 
-lockstep_add_program(lockstep_bench main.cpp limits.cpp embed.cpp pack.cpp rl_logprobs.cpp rl_tokens.cpp)
+lockstep_add_program(lockstep_bench main.cpp limits.cpp embed.cpp pack.cpp rl_logprobs.cpp rl_tokens.cpp
+                     rl_trainers.cpp)
 target_link_libraries(lockstep_bench PRIVATE benchmark::benchmark)
 
 lockstep_add_program(lockstep_join join.cpp)

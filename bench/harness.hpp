@@ -83,3 +83,4 @@ void add_embed_benchmarks();
 void add_pack_benchmarks();
 void add_logprob_benchmarks();
 void add_token_benchmarks();
+void add_trainer_benchmarks();

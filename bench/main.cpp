@@ -25,6 +25,7 @@ int main(int argc, char** argv) try {
   add_limit_benchmarks();
   add_logprob_benchmarks();
   add_token_benchmarks();
+  add_trainer_benchmarks();
   add_embed_benchmarks();
   add_pack_benchmarks();
   return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 2;

@@ -1,4 +1,4 @@
-"""Trains a language model by PPO. Run it alone, or under `torchrun --nproc-per-node 2`."""
+"""Trains a language model by PPO or GRPO, alone or under `torchrun --nproc-per-node 2`."""
 
 import sys
 from collections.abc import Sequence

@@ -3,6 +3,7 @@
 
 #include "cuda/device.cuh"
 #include "cuda/runtime_calls.hpp"
+#include "support/plain_product.hpp"
 #include "support/reference.hpp"
 
 using ls::dtype;
@@ -163,4 +164,42 @@ TEST_CASE_FIXTURE(
   unpacking.replay();
   exec.synchronize();
   for (std::size_t i = 0; i < tensors.size(); ++i) REQUIRE(copies[i].read() == tensors[i].read());
+}
+
+TEST_CASE_FIXTURE(trainer, "sampling, groups and a bounded linear layer replay from a graph") {
+  on_device next{dtype::f32, {3, 40}};
+  on_device row_ids{dtype::i64, {3}, {0, 1, 2}};
+  on_device steps{dtype::i32, {3}};
+  on_device drawn{dtype::i64, {3}};
+  on_device scores{dtype::f32, {3}};
+  on_device weight{dtype::f32, {5, 8}, dice(0).values(40, -1, 1)};
+  const auto step = [&] {
+    ls::linear_logprobs(exec, hidden,
+                        {.weight = weight.values,
+                         .product = plain_product,
+                         .tokens = ids,
+                         .mask = mask,
+                         .logprobs = logprobs,
+                         .workspace_bytes = 8000,
+                         .most_live_tokens = 15});
+    ls::sample_tokens(
+        exec, next,
+        {.row_ids = row_ids, .tokens = drawn, .logprobs = scores, .steps = steps, .top_p = 0.9});
+    ls::group_advantages(exec, ls::local,
+                         {.scores = scores, .group_size = 3, .advantages = scores});
+  };
+  const graph captured(stream, step);
+  next.write(dice(1).values(120, -1, 1));
+  std::vector<numbers> tokens_by_step;
+  for (const int seed : {1, 2}) {
+    draw(seed);
+    steps.write(numbers(3, seed));
+    captured.replay();
+    const std::vector<numbers> replayed = {logprobs.read(), drawn.read(), scores.read()};
+    step();
+    CHECK(replayed == std::vector{logprobs.read(), drawn.read(), scores.read()});
+    tokens_by_step.push_back(drawn.read());
+  }
+  CHECK(tokens_by_step[0] != tokens_by_step[1]);
+  CHECK_NOTHROW(exec.synchronize());
 }

@@ -11,6 +11,8 @@ foreach(program IN ITEMS misaligned_all_reduce mismatched_collectives disturbed_
   add_example_test(failures ${program} ${program})
 endforeach()
 
+add_example_test(custom_loss custom_loss finds_its_optimum)
+
 foreach(case IN ITEMS learns_by_default learns_chinese_on_one_rank learns_arabic_on_three_ranks
                       learns_from_a_tiny_file runs_on_many_ranks repeats_with_a_seed
                       reads_every_encoding_alike bounds_a_huge_file refuses_bad_files

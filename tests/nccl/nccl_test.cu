@@ -260,6 +260,30 @@ TEST_SUITE("three_gpus") {
     }));
   }
 
+  TEST_CASE("groups and a sharded embedding span the GPUs") {
+    CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const int me = comm.rank();
+      const auto scores = gpu_of<float>(numbers(to_size(me), 3.0 * me));  // 3, then 6 and 6.
+      ls::group_advantages(exec, comm,
+                           {.scores = ls::any_view(scores.view()),
+                            .group_size = 3,
+                            .advantages = ls::any_view(scores.view()),
+                            .scale = ls::group_scale::none});
+      EXPECT(scores.read(exec) == numbers(to_size(me), 3 * me - 5));
+
+      const auto table = gpu_of<float>({10.0 * me, 10.0 * me + 1});
+      const auto ids = gpu_of<int>({4, 1, 2});
+      const auto out = gpu_of<float>({0, 0, 0});
+      ls::sharded_embed(
+          exec, ls::device_view<float, ax::vocab, ax::feature>(table.data(), 2, 1),
+          {{comm, 2 * me, 5},
+           ids.row(),
+           {},
+           ls::device_view<float, ax::batch, ax::seq, ax::feature>(out.data(), 1, 3, 1)});
+      EXPECT(out.read(exec) == numbers{20, 1, 10});
+    }));
+  }
+
   TEST_CASE("one rank enters another collective: all three throw, and the processes exit") {
     CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
       sum_ones(exec, comm);

@@ -35,9 +35,10 @@ struct policy_case {
                               -a * std::clamp(std::exp(held), 0.9, 1.15) * moved[i],
                               -a * 4 / k / (1 + std::exp(-k * (r - 1))), -a * moved[i]};
       const double d = moved[i] - ref[i];
-      total += weights[i] * forms[static_cast<int>(objective)] +
-               kl_weight * (std::exp(-d) - 1 + d) * (times_ratio ? r : 1) -
-               entropy_weight * entropy[i];
+      total +=
+          weights[i] * forms[static_cast<int>(objective)] +
+          kl_weight * (std::exp(-d) - 1 + d) * (times_ratio ? std::exp(moved[i] - old[i]) : 1) -
+          entropy_weight * entropy[i];
     }
     return total / 7;
   }

@@ -33,6 +33,9 @@ void translate_errors();
 void bind_collectives(nb::module_& module);
 void bind_lookups(nb::module_& module);
 void bind_statistics(nb::module_& module);
-void bind_ppo_math(nb::module_& module);
+void bind_losses(nb::module_& module);
+void bind_advantages(nb::module_& module);
+void bind_rows(nb::module_& module);
+void bind_vocabulary(nb::module_& module);
 
 }  // namespace binding

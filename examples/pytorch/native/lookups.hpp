@@ -8,11 +8,9 @@
 #include <lockstep/rl/logprobs.hpp>
 #include <vector>
 
-#include "objects.hpp"
+#include "options.hpp"
 
 namespace binding {
-
-using optional_index = std::optional<std::int64_t>;
 
 template <class Exec>
 void token_logprobs(const context& call, const operand& logits, const operand& tokens,

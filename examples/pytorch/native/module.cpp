@@ -92,5 +92,8 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's expansion is nanobind's.
   binding::bind_collectives(module);
   binding::bind_lookups(module);
   binding::bind_statistics(module);
-  binding::bind_ppo_math(module);
+  binding::bind_losses(module);
+  binding::bind_advantages(module);
+  binding::bind_rows(module);
+  binding::bind_vocabulary(module);
 }

@@ -1,6 +1,7 @@
-// Counts, running statistics, their summaries, and the KL controller that reads them.
+// Counts, running statistics, their summaries, and the controllers that read them.
 #include <cstdint>
 #include <lockstep/rl/kl_controller.hpp>
+#include <lockstep/rl/running_moments.hpp>
 
 #include "binding.hpp"
 #include "local_math.hpp"
@@ -40,11 +41,20 @@ void bind_count(nb::module_& module) {
 }
 
 void bind_summaries(nb::module_& module) {
+  nb::class_<ls::token_origin>(module, "TokenOrigin",
+                               "A rank, its call with these statistics, and the place there.")
+      .def_ro("rank", &ls::token_origin::rank)
+      .def_ro("call", &ls::token_origin::call)
+      .def_ro("row", &ls::token_origin::row)
+      .def_ro("column", &ls::token_origin::column)
+      .def("__repr__", list_fields);
+
   using counts = ls::batch_counts;
   nb::class_<counts>(module, "BatchCounts", "Live tokens, rows with one, and non-finite inputs.")
       .def_ro("tokens", &counts::tokens)
       .def_ro("rows", &counts::rows)
       .def_ro("non_finite", &counts::non_finite)
+      .def_ro("first_non_finite", &counts::first_non_finite)
       .def("__repr__", list_fields);
 
   using policy = ls::policy_summary;
@@ -59,7 +69,12 @@ void bind_summaries(nb::module_& module) {
       .def_ro("approx_kl_k3", &policy::approx_kl_k3)
       .def_ro("ratio_mean", &policy::ratio_mean)
       .def_ro("ratio_min", &policy::ratio_min)
-      .def_ro("ratio_max", &policy::ratio_max);
+      .def_ro("ratio_max", &policy::ratio_max)
+      .def_ro("row_clip_low_fraction", &policy::row_clip_low_fraction)
+      .def_ro("row_clip_high_fraction", &policy::row_clip_high_fraction)
+      .def_ro("cispo_clip_fraction", &policy::cispo_clip_fraction)
+      .def_ro("kl", &policy::kl)
+      .def_ro("entropy", &policy::entropy);
 
   nb::class_<ls::spread>(module, "Spread", "Over live tokens. The deviation is divided by N.")
       .def_ro("mean", &ls::spread::mean)
@@ -86,11 +101,62 @@ void bind_summaries(nb::module_& module) {
       .def_ro("kl_per_row", &reward::kl_per_row)
       .def_ro("kl_per_row_token", &reward::kl_per_row_token)
       .def_ro("score", &reward::score);
+
+  using pairs = ls::preference_summary;
+  nb::class_<pairs, counts>(module, "PreferenceSummary", "The loss, and means over pairs.")
+      .def_ro("loss", &pairs::loss)
+      .def_ro("accuracy", &pairs::accuracy)
+      .def_ro("chosen_reward", &pairs::chosen_reward)
+      .def_ro("rejected_reward", &pairs::rejected_reward);
+
+  using weights = ls::importance_summary;
+  nb::class_<weights, counts>(module, "ImportanceSummary",
+                              "Over live tokens. A gap is |old - rollout|.")
+      .def_ro("mean_gap", &weights::mean_gap)
+      .def_ro("max_gap", &weights::max_gap)
+      .def_ro("mean_weight", &weights::mean_weight)
+      .def_ro("effective_share", &weights::effective_share)
+      .def_ro("outside_fraction", &weights::outside_fraction);
+
+  nb::class_<ls::moments>(module, "Moments", "Of the live values of all ranks.")
+      .def_ro("count", &ls::moments::count)
+      .def_ro("mean", &ls::moments::mean)
+      .def_ro("variance", &ls::moments::variance)
+      .def_ro("unbiased_variance", &ls::moments::unbiased_variance)
+      .def("__repr__", list_fields);
+}
+
+template <class State>
+nb::class_<State> bind_state(nb::module_& module, const char* name) {
+  return nb::class_<State>(module, name)
+      .def("state_bytes",
+           [](const State& self) {
+             const std::string bytes = ls::state_bytes(self);
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def(
+          "restore",
+          [](State& self, const context& call, const nb::bytes& bytes) {
+            ls::restore_state(self, {bytes.c_str(), bytes.size()}, call.site());
+          },
+          "call"_a, "saved"_a)
+      .def(
+          "save",
+          [](const State& self, const context& call, const std::string& path) {
+            ls::save_state(self, path, call.site());
+          },
+          "call"_a, "path"_a)
+      .def(
+          "load",
+          [](State& self, const context& call, const std::string& path) {
+            ls::load_state(self, path, call.site());
+          },
+          "call"_a, "path"_a);
 }
 
 void bind_controller(nb::module_& module) {
   using controller = ls::adaptive_kl_controller;
-  nb::class_<controller>(module, "Controller")
+  bind_state<controller>(module, "Controller")
       .def(
           "__init__",
           [](controller* self, const context& call, double beta, double target, double horizon) {
@@ -104,6 +170,28 @@ void bind_controller(nb::module_& module) {
             return self.update(kl, sequences, call.site());
           },
           "call"_a, "kl"_a, "sequences"_a);
+
+  using fixed = ls::fixed_kl_controller;
+  bind_state<fixed>(module, "FixedController")
+      .def(
+          "__init__",
+          [](fixed* self, const context& call, double beta) {
+            new (self) fixed(beta, call.site());
+          },
+          "call"_a, "beta"_a)
+      .def_prop_ro("beta", &fixed::beta);
+
+  using running = ls::running_moments;
+  bind_state<running>(module, "Running")
+      .def(nb::init<>())
+      .def_prop_ro("total", &running::total)
+      .def_prop_ro("scale", &running::scale)
+      .def(
+          "update",
+          [](running& self, const context& call, const ls::moments& batch) {
+            self.update(batch, call.site());
+          },
+          "call"_a, "batch"_a);
 }
 
 }  // namespace
@@ -115,6 +203,17 @@ void bind_statistics(nb::module_& module) {
   bind_stats<ls::value_stats>(module, "ValueStats", "Sums that `value_loss` adds to.");
   bind_stats<ls::loss_stats>(module, "LossStats", "Sums that `aggregate_loss` adds to.");
   bind_stats<ls::reward_stats>(module, "RewardStats", "Sums that `kl_rewards` adds to.");
+  bind_stats<ls::preference_stats>(module, "PreferenceStats",
+                                   "Sums that the losses on pairs add to.");
+  bind_stats<ls::importance_stats>(module, "ImportanceStats",
+                                   "Sums that `importance_weights` adds to.");
+  module.def(
+      "count_rows",
+      [](const context& call, group& ranks, std::int64_t rows, const std::string& label) {
+        const auto scope = ranks.open_scope();
+        return ls::count_rows(ranks.comm, rows, {label}, call.site());
+      },
+      "call"_a, "group"_a, "rows"_a, "label"_a, without_gil());
   module.def("count_tokens", dispatch(&local_math::count_tokens), "call"_a, "group"_a, "masks"_a,
              "label"_a, without_gil());
   module.def("reduce_stats", dispatch(&local_math::reduce_stats), "call"_a, "group"_a, "stats"_a,

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <lockstep/rl/aggregate_loss.hpp>
+#include <lockstep/rl/importance_weights.hpp>
 #include <lockstep/rl/kl_rewards.hpp>
 #include <lockstep/rl/policy_loss.hpp>
+#include <lockstep/rl/preference_loss.hpp>
 #include <lockstep/rl/value_loss.hpp>
 #include <mutex>
 #include <utility>
@@ -57,9 +59,12 @@ class shared_stats {
 
 using any_stats =
     std::variant<const shared_stats<ls::policy_stats>*, const shared_stats<ls::value_stats>*,
-                 const shared_stats<ls::loss_stats>*, const shared_stats<ls::reward_stats>*>;
+                 const shared_stats<ls::loss_stats>*, const shared_stats<ls::reward_stats>*,
+                 const shared_stats<ls::preference_stats>*,
+                 const shared_stats<ls::importance_stats>*>;
 using any_summary =
-    std::variant<ls::policy_summary, ls::value_summary, ls::loss_summary, ls::reward_summary>;
+    std::variant<ls::policy_summary, ls::value_summary, ls::loss_summary, ls::reward_summary,
+                 ls::preference_summary, ls::importance_summary>;
 
 template <class Exec>
 placed_count count_tokens(const context& call, group& ranks,

@@ -63,8 +63,9 @@ def flags(folder, tmp_path):
 
 
 @pytest.mark.parametrize("more", [[], ["--train-blocks", "0", "--temperature", "0.7"]])
-def test_both_sides_agree(flags, more, capsys, tmp_path):
-    assert ppo.main(flags + more) == 0
+@pytest.mark.parametrize("algorithm", ["ppo", "grpo"])
+def test_both_sides_agree(flags, algorithm, more, capsys, tmp_path):
+    assert ppo.main([*flags, *more, "--algorithm", algorithm]) == 0
     assert capsys.readouterr().out.splitlines()[-1].startswith("compared 4 updates: agree;")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
@@ -78,12 +79,15 @@ def test_both_sides_agree(flags, more, capsys, tmp_path):
         ("whiten", {"unbiased": False}),
         ("policy_loss", {"clip_high": 0.3}),
         ("value_loss", {"aggregation": "seq_mean_token_mean"}),
+        ("group_advantages", {"scale": "none"}),
+        ("linear_logprobs", {"soft_cap": 1}),
     ],
 )
 def test_compare_notices_a_wrong_option(flags, capsys, monkeypatch, function, fault):
     right = getattr(ls, function)
     monkeypatch.setattr(ls, function, lambda *args, **options: right(*args, **options | fault))
-    assert ppo.main(flags) == 1
+    algorithm = "grpo" if function in ("group_advantages", "linear_logprobs") else "ppo"
+    assert ppo.main([*flags, "--algorithm", algorithm]) == 1
     assert "DISAGREE" in capsys.readouterr().out.splitlines()[-1]
 
 
@@ -108,7 +112,10 @@ def test_only_a_tie_excuses_a_gradient_and_nothing_a_loss(loss, gradient, ties, 
     assert comparison.agrees == agrees
 
 
-def test_the_reward_rises(flags, capsys, monkeypatch):
+@pytest.mark.parametrize("algorithm", ["ppo", "grpo"])
+def test_the_reward_rises(flags, capsys, monkeypatch, algorithm):
+    flags = ["--algorithm", algorithm, *flags]
+
     def count_good(_, texts):
         return torch.tensor([text.count("good") / 12 for text in texts])
 
@@ -121,9 +128,12 @@ def test_the_reward_rises(flags, capsys, monkeypatch):
 
 @pytest.mark.parametrize("kept", [0, 3], ids=["an empty rank", "uneven ranks"])
 @pytest.mark.usefixtures("backward_after_fork")
-def test_two_ranks_agree_with_gloo_and_keep_equal_weights(two_ranks, flags, monkeypatch, kept):
+@pytest.mark.parametrize("algorithm", ["ppo", "grpo"])
+def test_two_ranks_agree_with_gloo_and_keep_equal_weights(
+    two_ranks, flags, monkeypatch, kept, algorithm
+):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    options, sample = parse_options(flags), Sampler.sample
+    options, sample = parse_options([*flags, "--algorithm", algorithm]), Sampler.sample
 
     def drop_more_on_rank_1(sampler):
         rollouts, texts = sample(sampler)

@@ -10,8 +10,10 @@ from tqdm import tqdm
 import lockstep_torch as ls
 
 from .comparison import Comparison
+from .grpo_step import GRPOStep
 from .models import Reward, load_policy
 from .options import Options, UsageError
+from .plain_grpo_step import PlainGRPOStep
 from .plain_step import PlainStep
 from .plot import save_plot
 from .prompts import Prompt
@@ -27,15 +29,20 @@ class Trainer:
         self._options = options
         policy, tokenizer = load_policy(options)
         reference = policy.frozen_copy()
-        self._sampler = Sampler(policy, tokenizer, Reward(options), prompts, options)
-        self._plain = PlainStep(policy, reference, options) if options.compare else None
-        self._step = LockstepStep(comm, policy, reference, options)
+        self._sampler = Sampler(policy, tokenizer, Reward(options), prompts, options, comm)
+        is_ppo = options.algorithm == "ppo"
+        plain = PlainStep if is_ppo else PlainGRPOStep
+        self._plain = plain(policy, reference, options) if options.compare else None
+        self._step = (LockstepStep if is_ppo else GRPOStep)(comm, policy, reference, options)
         self.parameters = policy.trained()
         self._optimizer = torch.optim.Adam(
             self.parameters.values(), lr=options.learning_rate, fused=True
         )
-        self._controller = ls.AdaptiveKLController(
-            beta=options.beta, target=options.target_kl, horizon=50 * options.rollouts * comm.size
+        horizon = 50 * options.rollouts * comm.size
+        self._controller = (
+            ls.AdaptiveKLController(beta=options.beta, target=options.target_kl, horizon=horizon)
+            if is_ppo
+            else ls.FixedKLController(beta=options.beta)
         )
         self._comparison = Comparison()
         self._history: list[ls.RewardSummary] = []

@@ -64,6 +64,24 @@ class Policy(nn.Module):
         values = self.value_head(nn.functional.layer_norm(hidden, hidden.shape[-1:]))
         return output.logits[:, -response_length:], values.squeeze(-1)
 
+    def hidden_states(
+        self, tokens: Tensor, attention: Tensor, positions: Tensor, response_length: int
+    ) -> Tensor:
+        """What the output layer turns into those logits."""
+        output = self.language_model.base_model(
+            input_ids=tokens[:, :-1],
+            attention_mask=attention[:, :-1],
+            position_ids=positions[:, :-1],
+            use_cache=False,
+        )
+        hidden: Tensor = output.last_hidden_state[:, -response_length:]
+        return hidden
+
+    @property
+    def output_weight(self) -> Tensor:
+        weight: Tensor = self.language_model.get_output_embeddings().weight
+        return weight
+
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: each for name, each in self.named_parameters() if each.requires_grad}
 
@@ -94,7 +112,23 @@ def load_policy(options: Options) -> tuple[Policy, Any]:
     tokenizer.padding_side = "left"
     # A model's own sampling settings, such as top-k, would make every update off-policy.
     model.generation_config = transformers.GenerationConfig()
-    return Policy(model, options.train_blocks), tokenizer
+    policy = Policy(model, options.train_blocks)
+    if options.algorithm == "grpo":
+        policy.value_head.requires_grad_(False)
+        _require_plain_output_layer(policy, options)
+    return policy, tokenizer
+
+
+@torch.no_grad()
+def _require_plain_output_layer(policy: Policy, options: Options) -> None:
+    tokens = torch.tensor([[0, 1, 2]])
+    probe = (tokens, torch.ones_like(tokens), tokens, 2)
+    product = policy.hidden_states(*probe) @ policy.output_weight.T
+    if not torch.allclose(product, policy(*probe)[0], rtol=1e-4, atol=1e-4):
+        raise UsageError(
+            f"--model is '{options.model}', whose logits have a bias, a scale or a cap; "
+            "give --algorithm ppo, or a model whose output layer only multiplies"
+        )
 
 
 class Reward:

@@ -20,6 +20,8 @@ class Options:
     prompts: Path
     plot: Path
     compare: bool
+    algorithm: str
+    group_size: int
     rollouts: int
     micro_batch: int
     response_tokens: int
@@ -66,7 +68,7 @@ def parse_options(argv: Sequence[str] | None = None) -> Options:
     """Exits with status 2 and a message if an argument is bad."""
     parser = argparse.ArgumentParser(
         prog="ppo.py",
-        description="Trains a language model by PPO to please a classifier. "
+        description="Trains a language model by PPO or GRPO to please a classifier. "
         "Run it alone, or under torchrun --nproc-per-node 2.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
@@ -85,6 +87,8 @@ def parse_options(argv: Sequence[str] | None = None) -> Options:
     add("--prompts", type=Path, default=prompts, metavar="FILE", help="one prompt a line")
     add("--plot", type=Path, default="ppo.png", metavar="FILE", help="where reward and KL go")
     add("--compare", action="store_true", help="check each step against plain PyTorch")
+    add("--algorithm", choices=("ppo", "grpo"), default="ppo", help="grpo has no critic")
+    add("--group-size", type=_whole(2), default=4, metavar="N", help="GRPO's responses to a prompt")
     add("--rollouts", type=count, default=16, metavar="N", help="responses for each rank and step")
     add("--micro-batch", type=count, default=5, metavar="N", help="rows in one backward pass")
     add("--response-tokens", type=count, default=12, metavar="N", help="the longest response")
@@ -98,7 +102,13 @@ def parse_options(argv: Sequence[str] | None = None) -> Options:
     )
     add("--learning-rate", type=_between(1e-12, 1), default=3e-4, metavar="X", help="of Adam")
     add("--temperature", type=_between(0.01, 100), default=1.0, metavar="X", help="of sampling")
-    add("--beta", type=_between(1e-12, 1e6), default=0.03, metavar="X", help="the first KL weight")
+    add(
+        "--beta",
+        type=_between(1e-12, 1e6),
+        default=0.03,
+        metavar="X",
+        help="the KL weight, which PPO adapts",
+    )
     add("--target-kl", type=_between(1e-12, 1e6), default=6.0, metavar="X", help="of a response")
     add("--seed", type=_whole(0), default=0, metavar="N", help="of prompts and sampling")
     options = Options(**vars(parser.parse_args(argv)))

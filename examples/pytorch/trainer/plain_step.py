@@ -18,7 +18,9 @@ ROUNDING = 1e-5
 @dataclass(frozen=True)
 class PlainExperience:
     rollouts: Rollouts
+    beta: float
     logprobs: Tensor
+    ref_logprobs: Tensor
     values: Tensor
     advantages: Tensor
     returns: Tensor
@@ -52,13 +54,15 @@ class PlainStep:
         positions = (batch.attention.cumsum(1) - 1).clamp(min=0)
         logits, values = model(batch.tokens, batch.attention, positions, batch.response_length)
         with self.math_time:
-            temperature = self._options.temperature
-            scaled = logits if temperature == 1 else logits / temperature
-            # log_softmax errs by 2e-5 on GPT-2's logits, which would blunt the check.
-            shifted = scaled - scaled.detach().amax(2, keepdim=True)
-            logprobs = shifted.gather(2, batch.responses[..., None])[..., 0] - shifted.logsumexp(2)
-            logprobs = torch.where(batch.mask != 0, logprobs, 0)
-        return logits, logprobs, values
+            return logits, self._score(logits, batch), values
+
+    def _score(self, logits: Tensor, batch: Rollouts) -> Tensor:
+        temperature = self._options.temperature
+        scaled = logits if temperature == 1 else logits / temperature
+        # log_softmax errs by 2e-5 on GPT-2's logits, which would blunt the check.
+        shifted = scaled - scaled.detach().amax(2, keepdim=True)
+        logprobs = shifted.gather(2, batch.responses[..., None])[..., 0] - shifted.logsumexp(2)
+        return torch.where(batch.mask != 0, logprobs, 0)
 
     @torch.no_grad()
     def prepare(self, rollouts: Rollouts, beta: float) -> PlainExperience:
@@ -70,24 +74,45 @@ class PlainStep:
 
         total(torch.zeros(1))  # Only so that waiting for a slower rank is not timed as math.
         with self.math_time:
-            values *= mask
-            rewards = -beta * (logprobs - ref_logprobs)
-            rewards[torch.arange(len(mask)), mask.sum(1) - 1] += rollouts.scores
+            advantages, returns = self._targets(rollouts, -beta * (logprobs - ref_logprobs), values)
+            tokens = total(mask.sum()).item()
+        return PlainExperience(
+            rollouts, beta, logprobs, ref_logprobs, values, advantages, returns, tokens
+        )
 
-            advantages = torch.zeros_like(rewards)
-            next_value = next_advantage = torch.zeros(len(mask))
-            for t in reversed(range(mask.shape[1])):
-                delta = rewards[:, t] + options.gamma * next_value - values[:, t]
-                advantages[:, t] = delta + options.gamma * options.lam * next_advantage
-                next_value, next_advantage = values[:, t], advantages[:, t]
-            returns = advantages + values
+    def _targets(
+        self, rollouts: Rollouts, rewards: Tensor, values: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        options, mask = self._options, rollouts.mask
+        values *= mask
+        rewards[torch.arange(len(mask)), mask.sum(1) - 1] += rollouts.scores
 
-            live = advantages[mask != 0].double()
-            tokens, summed = total(torch.tensor([len(live), live.sum()])).tolist()
-            mean = summed / max(tokens, 1)
-            variance = total((live - mean).square().sum()).item() / max(tokens - 1, 1)
-            advantages = (advantages - mean) / (variance + 1e-8) ** 0.5
-        return PlainExperience(rollouts, logprobs, values, advantages, returns, tokens)
+        advantages = torch.zeros_like(rewards)
+        next_value = next_advantage = torch.zeros(len(mask))
+        for t in reversed(range(mask.shape[1])):
+            delta = rewards[:, t] + options.gamma * next_value - values[:, t]
+            advantages[:, t] = delta + options.gamma * options.lam * next_advantage
+            next_value, next_advantage = values[:, t], advantages[:, t]
+        returns = advantages + values
+
+        live = advantages[mask != 0].double()
+        tokens, summed = total(torch.tensor([len(live), live.sum()])).tolist()
+        mean = summed / max(tokens, 1)
+        variance = total((live - mean).square().sum()).item() / max(tokens - 1, 1)
+        return (advantages - mean) / (variance + 1e-8) ** 0.5, returns
+
+    def _other_losses(
+        self, experience: PlainExperience, rows: slice, logprobs: Tensor, values: Tensor
+    ) -> Tensor:
+        """What each token adds to the clipped loss."""
+        returns, old_values, clip = (
+            experience.returns[rows],
+            experience.values[rows],
+            self._options.clip,
+        )
+        held = values.clamp(old_values - clip, old_values + clip)
+        losses = torch.maximum((values - returns) ** 2, (held - returns) ** 2) / 2
+        return self._options.value_weight * losses
 
     def backward(self, experience: PlainExperience) -> PlainUpdate:
         """The loss of all ranks' rollouts and its gradients. It clears every `.grad`."""
@@ -98,15 +123,12 @@ class PlainStep:
             batch = experience.rollouts[rows]
             logits, logprobs, values = self._run(self._policy, batch)
             with self.math_time:
-                advantages, returns = experience.advantages[rows], experience.returns[rows]
-                old_values = experience.values[rows]
+                advantages = experience.advantages[rows]
                 ratio = (logprobs - experience.logprobs[rows]).clamp(-20, 20).exp()
                 policy_losses = torch.maximum(
                     -advantages * ratio, -advantages * ratio.clamp(1 - clip, 1 + clip)
                 )
-                held = values.clamp(old_values - clip, old_values + clip)
-                value_losses = torch.maximum((values - returns) ** 2, (held - returns) ** 2) / 2
-                losses = policy_losses + options.value_weight * value_losses
+                losses = policy_losses + self._other_losses(experience, rows, logprobs, values)
                 loss = (losses * batch.mask).sum() / experience.tokens
             self.math_time.backward(loss, logits)
             summed_loss += loss.item()

@@ -20,6 +20,7 @@ class Rollouts:
     tokens: Tensor
     attention: Tensor
     scores: Tensor
+    groups: Tensor  # Equal for the responses to one prompt, on any rank.
     response_length: int
 
     def __len__(self) -> int:
@@ -27,7 +28,11 @@ class Rollouts:
 
     def __getitem__(self, rows: slice) -> "Rollouts":
         return Rollouts(
-            self.tokens[rows], self.attention[rows], self.scores[rows], self.response_length
+            self.tokens[rows],
+            self.attention[rows],
+            self.scores[rows],
+            self.groups[rows],
+            self.response_length,
         )
 
     @property
@@ -52,6 +57,7 @@ class Sampler:
         reward: Reward,
         prompts: list[Prompt],
         options: Options,
+        comm: ls.Communicator,
     ) -> None:
         self._model = policy.language_model
         self._tokenizer = tokenizer
@@ -61,6 +67,8 @@ class Sampler:
         pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         line_ends = {token for token, piece in enumerate(pieces) if "\n" in piece}
         self._stops = sorted(line_ends | {tokenizer.eos_token_id})
+        self._comm = comm
+        self._shared_dice = torch.Generator().manual_seed(options.seed)
         self._require_room()
 
     def _require_room(self) -> None:
@@ -79,9 +87,21 @@ class Sampler:
                 f"fit with --response-tokens {options.response_tokens}: {finding.message}"
             )
 
+    def _pick(self) -> tuple[list[int], Tensor]:
+        """Each row's prompt and group. GRPO deals a group's rows out to the ranks in turn."""
+        options, comm = self._options, self._comm
+        rows = torch.arange(options.rollouts) * comm.size + comm.rank
+        if options.algorithm == "ppo":
+            return torch.randint(len(self._prompts), rows.shape).tolist(), rows
+        groups = rows // options.group_size
+        picks = torch.randint(
+            len(self._prompts), (options.rollouts * comm.size,), generator=self._shared_dice
+        )
+        return picks[groups].tolist(), groups
+
     def sample(self) -> tuple[Rollouts, list[str]]:
         """The rollouts whose responses are not empty, perhaps none, and their texts."""
-        picks = torch.randint(len(self._prompts), (self._options.rollouts,)).tolist()
+        picks, groups = self._pick()
         prompts = [self._prompts[pick].text for pick in picks]
         batch = self._tokenizer(prompts, padding=True, return_tensors="pt")
         tokens = self._model.generate(
@@ -102,5 +122,7 @@ class Sampler:
         answers = self._tokenizer.batch_decode(responses, skip_special_tokens=True)
         kept = [row for row, answer in enumerate(answers) if answer.strip()]
         texts = [prompts[row] + answers[row].rstrip() for row in kept]
-        rollouts = Rollouts(tokens[kept], attention[kept], self._reward(texts), responses.shape[1])
+        rollouts = Rollouts(
+            tokens[kept], attention[kept], self._reward(texts), groups[kept], responses.shape[1]
+        )
         return rollouts, texts

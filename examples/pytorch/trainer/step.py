@@ -16,7 +16,9 @@ from .stopwatch import Stopwatch
 @dataclass(frozen=True)
 class Experience:
     rollouts: Rollouts
+    beta: float
     logprobs: Tensor
+    ref_logprobs: Tensor
     values: Tensor
     advantages: Tensor
     returns: Tensor
@@ -71,13 +73,22 @@ class LockstepStep:
                 beta=beta,
                 stats=stats,
             )
-            advantages, returns = ls.gae(
-                rewards, values=values, mask=mask, gamma=options.gamma, lam=options.lam
-            )
-            advantages = ls.whiten(self._comm, advantages, mask=mask)
+            advantages, returns = self._targets(rollouts, rewards, values)
             count = ls.count_tokens(self._comm, mask)
         summary = ls.reduce_stats(self._comm, stats)
-        return Experience(rollouts, logprobs, values, advantages, returns, count, summary)
+        return Experience(
+            rollouts, beta, logprobs, ref_logprobs, values, advantages, returns, count, summary
+        )
+
+    def _targets(
+        self, rollouts: Rollouts, rewards: Tensor, values: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The advantages and the returns."""
+        options, mask = self._options, rollouts.mask
+        advantages, returns = ls.gae(
+            rewards, values=values, mask=mask, gamma=options.gamma, lam=options.lam
+        )
+        return ls.whiten(self._comm, advantages, mask=mask), returns
 
     def backward(self, experience: Experience) -> float:
         """Returns the loss of all ranks' rollouts, and leaves its gradient in every `.grad`."""

@@ -18,9 +18,9 @@ class Stopwatch:
     def __exit__(self, *_: object) -> None:
         self.seconds += time.perf_counter() - self._began
 
-    def backward(self, loss: Tensor, logits: Tensor) -> None:
-        """Runs the whole backward pass, and counts it until it reaches the logits."""
-        hook = logits.register_hook(self.__exit__)
+    def backward(self, loss: Tensor, output: Tensor) -> None:
+        """Runs the whole backward pass, and counts it until it reaches the model's output."""
+        hook = output.register_hook(self.__exit__)
         self.__enter__()
         loss.backward()
         hook.remove()

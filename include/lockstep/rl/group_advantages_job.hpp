@@ -104,9 +104,8 @@ struct groups_job {
       advantage *= static_cast<double>(group.count) / static_cast<double>(group.count - 1);
     }
     if (scale != group_scale::none && advantage != 0) {
-      const bool by_batch = scale == group_scale::batch;
-      const double spread =
-          (is_kept && !by_batch ? 1 : (by_batch ? batch : group).standard_deviation()) + eps;
+      const double own = is_kept ? 1 : group.standard_deviation();
+      const double spread = (scale == group_scale::batch ? batch.standard_deviation() : own) + eps;
       advantage = spread == 0 ? 0 : advantage / spread;
     }
     advantages.set_real(whole_row(row), 0, std::isnan(score) ? 0 : advantage);

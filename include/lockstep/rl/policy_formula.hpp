@@ -133,7 +133,7 @@ struct policy_formula : token_formula, policy_settings {
     if constexpr (!Plain) {
       if (objective != policy_objective::clipped)
         terms = unclipped(advantage, weighted, ratio, logprob);
-      if (has_reference) token.add(kl, charge_kl(terms, ref_gap, ratio));
+      if (has_reference) token.add(kl, charge_kl(terms, ref_gap, own.value, abs(unbounded)));
       terms.gain = fma(own_entropy, entropy_weight, terms.gain);
       token.add(entropy, own_entropy);
     }
@@ -167,14 +167,14 @@ struct policy_formula : token_formula, policy_settings {
     return {factor * logprob, 0.0F, factor};
   }
 
-  /// Returns the KL term before its weight.
+  /// Returns the KL term before its weight. The ratio is the token's own, at any level.
   template <class V>
-  LOCKSTEP_FORMULA V charge_kl(policy_terms<V>& terms, const V& ref_gap,
-                               const V& ratio) const noexcept {
+  LOCKSTEP_FORMULA V charge_kl(policy_terms<V>& terms, const V& ref_gap, const V& ratio,
+                               const V& distance) const noexcept {
     kl_term<V> term = estimate(ref_gap);
     if (kl_times_ratio) {
-      term = {term.value * ratio, term.derivative * ratio};
-      terms.by_ratio = fma(term.value, -kl_weight, terms.by_ratio);
+      term = {term.value * ratio,
+              (term.derivative + select(distance > log_ratio_clamp, 0.0F, term.value)) * ratio};
     }
     terms.gain = fma(term.value, -kl_weight, terms.gain);
     terms.by_logprob = fma(term.derivative, -kl_weight, terms.by_logprob);

@@ -38,7 +38,7 @@ struct policy_loss_args {
   real kl_weight = 0;
   kl_estimator estimator = kl_estimator::k3;
   std::optional<real> kl_clamp = {};  ///< As in `token_kl_args`.
-  flag kl_times_ratio = false;  ///< Multiply the estimate by r, and differentiate through both.
+  flag kl_times_ratio = false;  ///< Multiply it by the token's own ratio, and differentiate both.
   /// With it, each token's loss falls by `entropy_weight` times its entropy.
   detail::optional_field<detail::token_input<Space>> entropy = {};
   real entropy_weight = 0;

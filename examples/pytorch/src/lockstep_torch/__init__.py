@@ -1,4 +1,4 @@
-"""Checked collectives and PPO math for PyTorch tensors.
+"""Checked collectives and RLHF math for PyTorch tensors.
 
 Tensors are borrowed through DLPack with their strides. Only one whose address is no multiple of its
 element size, as a memory-mapped weight's may be, is copied.
@@ -11,6 +11,8 @@ if it holds NaN.
 Per-token tensors are padded, (batch, seq), or with `cu_seqlens` packed, (tokens). Calls release the
 GIL, use as many threads as PyTorch does, and name the caller's line in their errors.
 
+A `preset`, such as "verl", replaces a call's conventions by that trainer's.
+
 The math takes CUDA tensors too, and joins the current stream of their device without waiting for
 it. What only a kernel can see, such as a bad index, is raised by `synchronize` or `reduce_stats`.
 """
@@ -18,18 +20,32 @@ it. What only a kernel can see, such as a bad index, is raised by `synchronize` 
 from ._native import (
     BatchCounts,
     ExceededLimit,
+    ImportanceStats,
+    ImportanceSummary,
     LossStats,
     LossSummary,
+    Moments,
     PolicyStats,
     PolicySummary,
+    PreferenceStats,
+    PreferenceSummary,
     RewardStats,
     RewardSummary,
     Spread,
     TokenCount,
+    TokenOrigin,
     ValueStats,
     ValueSummary,
 )
-from .advantages import gae, kl_rewards, whiten
+from .advantages import (
+    GroupAdvantages,
+    discounted_returns,
+    gae,
+    group_advantages,
+    kl_rewards,
+    shape_scores,
+    whiten,
+)
 from .collectives import (
     all_gather,
     all_reduce,
@@ -40,6 +56,7 @@ from .collectives import (
     gather_rows,
 )
 from .communicator import LOCAL, Communicator, connect
+from .controllers import AdaptiveKLController, FixedKLController, RunningMoments
 from .cuda import built_with_cuda, synchronize
 from .embedding import Embedding, check_embeddings, embed, position_ids
 from .errors import (
@@ -55,10 +72,29 @@ from .errors import (
     WaitWarning,
 )
 from .limits import ModelLimits, PreflightReport, preflight
+from .linear import linear_logprobs
+from .logits import Samples, full_kl, sample_tokens, soft_cap
 from .logprobs import token_logprobs, token_logprobs_and_entropy
-from .losses import aggregate_loss, policy_loss, token_kl, value_loss
+from .losses import aggregate_loss, dpo_loss, pairwise_loss, policy_loss, token_kl, value_loss
 from .process_group import connect_over
-from .statistics import AdaptiveKLController, count_tokens, reduce_stats
+from .rows import (
+    Responses,
+    remove_padding,
+    response_mask,
+    restore_padding,
+    row_offsets,
+    spread_to_tokens,
+    sum_tokens,
+)
+from .shards import VocabShard, sharded_embed, sharded_logprobs
+from .statistics import count_rows, count_tokens, masked_moments, reduce_stats
+from .weights import (
+    ImportanceWeights,
+    drop_stale_rows,
+    importance_weights,
+    keep_above_quantile,
+    normalize_weights,
+)
 
 __all__ = [
     "LOCAL",
@@ -70,24 +106,37 @@ __all__ = [
     "CudaError",
     "Embedding",
     "ExceededLimit",
+    "FixedKLController",
+    "GroupAdvantages",
+    "ImportanceStats",
+    "ImportanceSummary",
+    "ImportanceWeights",
     "IndexOutOfRange",
     "LaunchError",
     "LockstepError",
     "LossStats",
     "LossSummary",
     "ModelLimits",
+    "Moments",
     "PeerFailure",
     "PeerTimeout",
     "PolicyStats",
     "PolicySummary",
+    "PreferenceStats",
+    "PreferenceSummary",
     "PreflightReport",
+    "Responses",
     "RewardStats",
     "RewardSummary",
+    "RunningMoments",
+    "Samples",
     "ShapeError",
     "Spread",
     "TokenCount",
+    "TokenOrigin",
     "ValueStats",
     "ValueSummary",
+    "VocabShard",
     "WaitWarning",
     "aggregate_loss",
     "all_gather",
@@ -100,15 +149,38 @@ __all__ = [
     "check_embeddings",
     "connect",
     "connect_over",
+    "count_rows",
     "count_tokens",
+    "discounted_returns",
+    "dpo_loss",
+    "drop_stale_rows",
     "embed",
+    "full_kl",
     "gae",
     "gather_rows",
+    "group_advantages",
+    "importance_weights",
+    "keep_above_quantile",
     "kl_rewards",
+    "linear_logprobs",
+    "masked_moments",
+    "normalize_weights",
+    "pairwise_loss",
     "policy_loss",
     "position_ids",
     "preflight",
     "reduce_stats",
+    "remove_padding",
+    "response_mask",
+    "restore_padding",
+    "row_offsets",
+    "sample_tokens",
+    "shape_scores",
+    "sharded_embed",
+    "sharded_logprobs",
+    "soft_cap",
+    "spread_to_tokens",
+    "sum_tokens",
     "synchronize",
     "token_kl",
     "token_logprobs",

@@ -4,7 +4,7 @@ import enum
 import inspect
 import os
 from pathlib import Path
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import Literal, NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,7 +14,15 @@ from . import _native, _streams
 from .errors import ArgumentError
 
 Choice = TypeVar("Choice", bound=enum.Enum)
-Stats = _native.PolicyStats | _native.ValueStats | _native.LossStats | _native.RewardStats
+Stats = (
+    _native.PolicyStats
+    | _native.ValueStats
+    | _native.LossStats
+    | _native.RewardStats
+    | _native.PreferenceStats
+    | _native.ImportanceStats
+)
+Preset = Literal["none", "verl", "openrlhf", "trl", "trlx", "trlx_distributed", "deepspeed_chat"]
 Kept = TypeVar("Kept", bound=Stats)
 
 ABSENT = _native.Operand()
@@ -111,6 +119,9 @@ class Call:
         if value not in choices.__members__:
             self.refuse(name, repr(value), f"give one of {', '.join(choices.__members__)}")
         return choices[value]
+
+    def preset(self, name: str) -> _native.Preset:
+        return self.choice("preset", name, _native.Preset)
 
     def stats(self, stats: Kept | None, kind: type[Kept]) -> Kept | None:
         """Checks statistics to add to. It must come after the call's first tensor."""

@@ -1,12 +1,12 @@
 """From scores to whitened advantages. The results are targets, so they carry no gradient."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import _native
-from ._call import Call
+from ._call import Call, Preset
 from ._native import RewardStats
 from ._scalars import naming_bad_scalars
 from .communicator import Collective, Communicator
@@ -28,6 +28,7 @@ def kl_rewards(
     kl_clamp: float | None = None,
     score_clip: float | None = None,
     placement: Literal["last_token", "after_last_token"] = "last_token",
+    preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """-beta * `token_kl` + token_scores, plus each row's score at its last live token.
@@ -53,6 +54,7 @@ def kl_rewards(
             kl_clamp=kl_clamp,
             score_clip=score_clip,
             placement=call.choice("placement", placement, _native.ScorePlacement),
+            preset=call.preset(preset),
         )
     return rewards
 
@@ -64,15 +66,18 @@ def gae(
     values: Tensor,
     mask: Tensor | None,
     gamma: float = 1,
-    lam: float = 0.95,
+    lam: float | Tensor = 0.95,
+    returns_lam: float | None = None,
     holes: Literal["skip", "zero"] = "skip",
     bootstrap: Tensor | None = None,
+    preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Generalised advantage estimation. Returns the advantages and the returns.
 
     Masked steps between live ones are skipped, or with `holes="zero"` count as steps of reward 0
-    and value 0. `bootstrap` (batch) is each row's value after its last live step.
+    and value 0. `bootstrap` (batch) is each row's value after its last live step. `lam` may have
+    one value for each row, and `returns_lam` gives the returns a lambda of their own.
     """
     with Call("gae", cu_seqlens) as call:
         advantages = call.output_like("rewards", rewards)
@@ -86,8 +91,11 @@ def gae(
             advantages=call.per_token("advantages", advantages),
             returns=call.per_token("returns", returns),
             gamma=gamma,
-            lam=lam,
+            lam=1 if isinstance(lam, Tensor) else lam,
+            row_lambdas=call.maybe_per_row("lam", lam if isinstance(lam, Tensor) else None),
+            returns_lam=returns_lam,
             holes=call.choice("holes", holes, _native.HoleRule),
+            preset=call.preset(preset),
         )
     return advantages, returns
 
@@ -104,6 +112,7 @@ def whiten(
     keep_mean: bool = False,
     per_row: bool = False,
     label: str = "",
+    preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """(x - mean) / sqrt(variance + eps), with the moments of the live values of all ranks.
@@ -126,5 +135,119 @@ def whiten(
             keep_mean=keep_mean,
             per_row=per_row,
             label=label,
+            preset=call.preset(preset),
+        )
+    return out
+
+
+@naming_bad_scalars
+def discounted_returns(
+    rewards: Tensor,
+    *,
+    mask: Tensor | None,
+    gamma: float = 1,
+    baselines: Tensor | None = None,
+    holes: Literal["skip", "zero"] = "skip",
+    preset: Preset = "none",
+    cu_seqlens: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """For REINFORCE++ and ReMax. Returns the returns less each row's baseline, and the returns."""
+    with Call("discounted_returns", cu_seqlens) as call:
+        returns = call.output_like("rewards", rewards)
+        advantages = torch.empty_like(returns)
+        _native.discounted_returns(
+            call.context,
+            rewards=call.per_token("rewards", rewards),
+            mask=call.maybe_per_token("mask", mask),
+            returns=call.per_token("returns", returns),
+            advantages=call.per_token("advantages", advantages),
+            baselines=call.maybe_per_row("baselines", baselines),
+            gamma=gamma,
+            holes=call.choice("holes", holes, _native.HoleRule),
+            preset=call.preset(preset),
+        )
+    return advantages, returns
+
+
+class GroupAdvantages(NamedTuple):
+    advantages: Tensor
+    flat: Tensor
+    """True where all of the row's group have one score."""
+
+
+@naming_bad_scalars
+def group_advantages(
+    comm: Communicator,
+    scores: Tensor,
+    *,
+    groups: Tensor | None = None,
+    group_size: int | None = None,
+    baseline: Literal["mean", "leave_one_out"] = "mean",
+    scale: Literal["group", "batch", "none"] = "group",
+    eps: float = 1e-6,
+    keep_lone_scores: bool = False,
+    preset: Preset = "none",
+    label: str = "",
+) -> GroupAdvantages:
+    """(score - baseline) / (deviation + eps) for each row: GRPO, Dr. GRPO and RLOO.
+
+    One collective. Rows with the same number in `groups` are a group, on whichever ranks they are;
+    or `group_size` takes runs of rows. Equal scores give exactly 0, and NaN means "not scored".
+    """
+    with Collective("group_advantages", comm, takes_cuda=True) as call:
+        advantages = call.output_like("scores", scores)
+        flat = torch.empty_like(advantages, dtype=torch.bool)
+        _native.group_advantages(
+            call.context,
+            call.group,
+            scores=call.whole("scores", scores),
+            groups=call.maybe_per_row("groups", groups),
+            group_size=group_size,
+            advantages=call.whole("advantages", advantages),
+            flat=call.whole("flat", flat),
+            baseline=call.choice("baseline", baseline, _native.GroupBaseline),
+            scale=call.choice("scale", scale, _native.GroupScale),
+            eps=eps,
+            keep_lone_scores=keep_lone_scores,
+            label=label,
+            preset=call.preset(preset),
+        )
+    return GroupAdvantages(advantages, flat)
+
+
+@naming_bad_scalars
+def shape_scores(
+    scores: Tensor,
+    *,
+    ended: Tensor | None = None,
+    unended_penalty: float = 0,
+    lengths: Tensor | None = None,
+    max_length: int = 0,
+    overlong_buffer: int = 0,
+    overlong_penalty: float = 0,
+    divisor: float = 1,
+    low: float | None = None,
+    high: float | None = None,
+) -> Tensor:
+    """clamp((scores - penalties) / divisor, low, high).
+
+    `response_mask` gives `ended` and `lengths`.
+    `overlong_penalty` is reached over the last `overlong_buffer` tokens before `max_length`.
+    """
+    with Call("shape_scores") as call:
+        out = call.output_like("scores", scores)
+        _native.shape_scores(
+            call.context,
+            scores=call.whole("scores", scores),
+            out=call.whole("out", out),
+            ended=call.maybe_per_row("ended", ended),
+            unended_penalty=unended_penalty,
+            lengths=call.maybe_per_row("lengths", lengths),
+            max_length=max_length,
+            overlong_buffer=overlong_buffer,
+            overlong_penalty=overlong_penalty,
+            scale=divisor,
+            low=low,
+            high=high,
         )
     return out

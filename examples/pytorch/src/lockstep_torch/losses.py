@@ -1,47 +1,25 @@
 """Losses whose sum over ranks and micro-batches is the whole batch's, however that is split.
 
-Each is differentiable in its first argument alone, and treats the other tensors as constants. Each
+Each is differentiable in its positional arguments, and treats the other tensors as constants. Each
 returns this micro-batch's share as a float32 scalar, adds to `stats`, and does not communicate.
 `normalizer` is the result of `count_tokens`, or a number to divide by. On a GPU none of them
 waits, and `stats` serves one stream, as does a count of masks that lay on a GPU.
 """
 
 from numbers import Real
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Call
-from ._native import LossStats, PolicyStats, TokenCount, ValueStats
+from ._call import Call, Preset
+from ._gradients import attach
+from ._native import LossStats, PolicyStats, PreferenceStats, TokenCount, ValueStats
 from ._scalars import naming_bad_scalars
 
 Aggregation = Literal["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
-KLEstimator = Literal["k1", "abs", "k2", "k3"]
-
-
-class _WithDerivative(torch.autograd.Function):
-    """Puts a result into the graph, when the call that made it also gave its derivative."""
-
-    @staticmethod
-    def forward(ctx: Any, operand: Tensor, results: tuple[Tensor, Tensor]) -> Tensor:
-        value, derivative = results
-        ctx.save_for_backward(derivative)
-        return value
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None]:
-        (derivative,) = ctx.saved_tensors
-        # Selected, so that a masked position gets 0 even where NaN comes in.
-        return torch.where(derivative == 0, 0, derivative * incoming), None
-
-
-def _attach(operand: Tensor, value: Tensor, derivative: Tensor) -> Tensor:
-    attached: Tensor = _WithDerivative.apply(operand, (value, derivative))
-    return attached
+KLEstimator = Literal["k1", "abs", "k2", "k3", "k1_with_k2_gradient", "k3_with_k2_gradient"]
 
 
 def _divisor(call: Call, normalizer: object) -> TokenCount | float:
@@ -68,8 +46,19 @@ def policy_loss(
     clip_high: float = 0.2,
     dual_clip: float | None = None,
     log_ratio_clamp: float | None = 20,
-    ratio: Literal["token", "sequence"] = "token",
+    ratio: Literal["token", "sequence", "sequence_token"] = "token",
     weights: Tensor | None = None,
+    objective: Literal["clipped", "cispo", "sapo", "reinforce"] = "clipped",
+    sapo_positive: float = 1,
+    sapo_negative: float = 1.05,
+    ref_logprobs: Tensor | None = None,
+    kl_weight: float = 0,
+    estimator: KLEstimator = "k3",
+    kl_clamp: float | None = None,
+    kl_times_ratio: bool = False,
+    entropy: Tensor | None = None,
+    entropy_weight: float = 0,
+    preset: Preset = "none",
     aggregation: Aggregation = "token_mean",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
@@ -78,12 +67,15 @@ def policy_loss(
     `advantages` has one value for each token or for each row; with packed rows, it counts as per
     token if it has the shape of `logprobs`. Where A < 0, r counts only up to `dual_clip`. With
     `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights` multiply each token's
-    loss.
+    loss. `objective` chooses CISPO, SAPO or REINFORCE instead. Each token's loss then gains
+    `kl_weight` times its `token_kl`, and loses `entropy_weight` times its `entropy`, in which the
+    result is differentiable too.
     """
     with Call("policy_loss", cu_seqlens) as call:
         grad = call.output_like("logprobs", logprobs)
         by_token = call.require_tensor("advantages", advantages).shape == logprobs.shape
         loss = grad.new_empty(())
+        grad_entropy = None if entropy is None else torch.empty_like(grad)
         _native.policy_loss(
             call.context,
             logprobs=call.per_token("logprobs", logprobs),
@@ -101,8 +93,22 @@ def policy_loss(
             log_ratio_clamp=log_ratio_clamp,
             ratio=call.choice("ratio", ratio, _native.RatioLevel),
             aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
+            objective=call.choice("objective", objective, _native.PolicyObjective),
+            sapo_positive=sapo_positive,
+            sapo_negative=sapo_negative,
+            ref_logprobs=call.maybe_per_token("ref_logprobs", ref_logprobs),
+            kl_weight=kl_weight,
+            estimator=call.choice("estimator", estimator, _native.KLEstimator),
+            kl_clamp=kl_clamp,
+            kl_times_ratio=kl_times_ratio,
+            entropy=call.maybe_per_token("entropy", entropy),
+            entropy_weight=entropy_weight,
+            grad_entropy=call.maybe_per_token("grad_entropy", grad_entropy),
+            preset=call.preset(preset),
         )
-    return _attach(logprobs, loss, grad)
+    if entropy is None or grad_entropy is None:
+        return attach(loss, (logprobs, grad))
+    return attach(loss, (logprobs, grad), (entropy, grad_entropy))
 
 
 @naming_bad_scalars
@@ -140,7 +146,7 @@ def value_loss(
             clip=clip,
             aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
         )
-    return _attach(values, loss, grad)
+    return attach(loss, (values, grad))
 
 
 @naming_bad_scalars
@@ -167,7 +173,7 @@ def aggregate_loss(
             stats=call.stats(stats, LossStats),
             aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
         )
-    return _attach(losses, loss, grad)
+    return attach(loss, (losses, grad))
 
 
 @naming_bad_scalars
@@ -179,6 +185,7 @@ def token_kl(
     estimator: KLEstimator = "k1",
     log_ratio_clamp: float | None = 20,
     kl_clamp: float | None = None,
+    preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """Each token's estimate of the KL to the reference, as a term for `aggregate_loss`.
@@ -199,5 +206,85 @@ def token_kl(
             estimator=call.choice("estimator", estimator, _native.KLEstimator),
             log_ratio_clamp=log_ratio_clamp,
             kl_clamp=kl_clamp,
+            preset=call.preset(preset),
         )
-    return _attach(logprobs, kl, grad)
+    return attach(kl, (logprobs, grad))
+
+
+@naming_bad_scalars
+def dpo_loss(
+    chosen: Tensor,
+    rejected: Tensor,
+    *,
+    ref_chosen: Tensor | None,
+    ref_rejected: Tensor | None,
+    normalizer: float,
+    mask: Tensor | None = None,
+    stats: PreferenceStats | None = None,
+    beta: float = 0.1,
+    objective: Literal["sigmoid", "robust", "hinge", "ipo"] = "sigmoid",
+    label_smoothing: float = 0,
+) -> Tensor:
+    """DPO's loss, on each sequence's log-prob (batch), as `sum_tokens` gives it.
+
+    `normalizer` is the step's pairs on all ranks, as from `count_rows`.
+    """
+    with Call("dpo_loss") as call:
+        grad_chosen = call.output_like("chosen", chosen)
+        grad_rejected = torch.empty_like(grad_chosen)
+        loss = grad_chosen.new_empty(())
+        _native.dpo_loss(
+            call.context,
+            chosen=call.whole("chosen", chosen),
+            rejected=call.whole("rejected", rejected),
+            ref_chosen=call.maybe_per_row("ref_chosen", ref_chosen),
+            ref_rejected=call.maybe_per_row("ref_rejected", ref_rejected),
+            mask=call.maybe_per_row("mask", mask),
+            normalizer=_divisor(call, normalizer),
+            loss=call.whole("loss", loss),
+            grad_chosen=call.whole("grad_chosen", grad_chosen),
+            grad_rejected=call.whole("grad_rejected", grad_rejected),
+            stats=call.stats(stats, PreferenceStats),
+            beta=beta,
+            objective=call.choice("objective", objective, _native.DPOObjective),
+            label_smoothing=label_smoothing,
+        )
+    return attach(loss, (chosen, grad_chosen), (rejected, grad_rejected))
+
+
+@naming_bad_scalars
+def pairwise_loss(
+    chosen: Tensor,
+    rejected: Tensor,
+    *,
+    normalizer: TokenCount | float,
+    margins: Tensor | None = None,
+    mask: Tensor | None = None,
+    stats: PreferenceStats | None = None,
+    centring: float = 0,
+    aggregation: Aggregation = "token_mean",
+    cu_seqlens: Tensor | None = None,
+) -> Tensor:
+    """A reward model's softplus(-(chosen - rejected - margins)) + centring * (chosen + rejected)^2.
+
+    The tensors have one value for each pair, or one for each of a pair's tokens.
+    """
+    with Call("pairwise_loss", cu_seqlens) as call:
+        grad_chosen = call.output_like("chosen", chosen)
+        grad_rejected = torch.empty_like(grad_chosen)
+        loss = grad_chosen.new_empty(())
+        _native.pairwise_loss(
+            call.context,
+            chosen=call.per_token("chosen", chosen),
+            rejected=call.per_token("rejected", rejected),
+            margins=call.maybe_per_token("margins", margins),
+            mask=call.maybe_per_token("mask", mask),
+            normalizer=_divisor(call, normalizer),
+            loss=call.whole("loss", loss),
+            grad_chosen=call.per_token("grad_chosen", grad_chosen),
+            grad_rejected=call.per_token("grad_rejected", grad_rejected),
+            stats=call.stats(stats, PreferenceStats),
+            centring=centring,
+            aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
+        )
+    return attach(loss, (chosen, grad_chosen), (rejected, grad_rejected))

@@ -1,4 +1,4 @@
-"""Counts and statistics over all ranks and micro-batches, and the KL controller that reads them."""
+"""Counts and statistics over all ranks and micro-batches."""
 
 from collections.abc import Iterable
 from typing import cast, overload
@@ -6,13 +6,18 @@ from typing import cast, overload
 from torch import Tensor
 
 from . import _native, _streams
-from ._call import Call, Stats
+from ._call import Stats
 from ._native import (
     BatchCounts,
+    ImportanceStats,
+    ImportanceSummary,
     LossStats,
     LossSummary,
+    Moments,
     PolicyStats,
     PolicySummary,
+    PreferenceStats,
+    PreferenceSummary,
     RewardStats,
     RewardSummary,
     TokenCount,
@@ -63,6 +68,14 @@ def reduce_stats(comm: Communicator, stats: ValueStats, *, label: str = "") -> V
 def reduce_stats(comm: Communicator, stats: LossStats, *, label: str = "") -> LossSummary: ...
 @overload
 def reduce_stats(comm: Communicator, stats: RewardStats, *, label: str = "") -> RewardSummary: ...
+@overload
+def reduce_stats(
+    comm: Communicator, stats: PreferenceStats, *, label: str = ""
+) -> PreferenceSummary: ...
+@overload
+def reduce_stats(
+    comm: Communicator, stats: ImportanceStats, *, label: str = ""
+) -> ImportanceSummary: ...
 @naming_bad_scalars
 def reduce_stats(comm: Communicator, stats: Stats, *, label: str = "") -> BatchCounts:
     """The summary of what all ranks have added to their `stats`, which stay as they are.
@@ -74,35 +87,35 @@ def reduce_stats(comm: Communicator, stats: Stats, *, label: str = "") -> BatchC
     """
     with Collective("reduce_stats", comm) as call:
         if not isinstance(stats, Stats):
-            remedy = "give a PolicyStats, ValueStats, LossStats or RewardStats"
+            remedy = "give statistics, such as a PolicyStats"
             call.refuse("stats", f"of type {type(stats).__name__}", remedy)
         if stream := _streams.opened.get(_native.place_of(stats)):
             call.run_on(stream)
         return _native.reduce_stats(call.context, call.group, stats, label)
 
 
-class AdaptiveKLController:
-    """Steers `beta`, the weight of the KL penalty, toward a `target` KL.
+@naming_bad_scalars
+def count_rows(comm: Communicator, rows: int, *, label: str = "") -> int:
+    """The sum of all ranks' `rows`, such as their pairs, in one collective."""
+    with Collective("count_rows", comm) as call:
+        return _native.count_rows(call.context, call.group, rows, label)
 
-    Over `horizon` sequences it can change by about a fifth. Give every rank's controller the
-    numbers of `reduce_stats`, and all hold the same beta.
+
+@naming_bad_scalars
+def masked_moments(
+    comm: Communicator,
+    values: Tensor,
+    *,
+    mask: Tensor | None = None,
+    label: str = "",
+    cu_seqlens: Tensor | None = None,
+) -> Moments:
+    """The count, mean and variances of all ranks' live values, per token or per row.
+
+    One collective. It waits for a GPU.
     """
-
-    @naming_bad_scalars
-    def __init__(self, *, beta: float, target: float, horizon: float = 10000) -> None:
-        with Call("adaptive_kl_controller") as call:
-            self._controller = _native.Controller(call.context, beta, target, horizon)
-
-    @property
-    def beta(self) -> float:
-        return self._controller.beta
-
-    @naming_bad_scalars
-    def update(self, kl: float, sequences: int) -> float:
-        """beta *= 1 + clamp(kl / target - 1, -0.2, 0.2) * sequences / horizon. Returns the new one.
-
-        Raises `ArgumentError`, and changes nothing, if `kl` is not finite or `sequences` reaches
-        five horizons.
-        """
-        with Call("adaptive_kl_controller") as call:
-            return self._controller.update(call.context, kl, sequences)
+    with Collective("masked_moments", comm, cu_seqlens, takes_cuda=True) as call:
+        given = call.per_token("values", values)
+        return _native.masked_moments(
+            call.context, call.group, given, call.maybe_per_token("mask", mask), label
+        )

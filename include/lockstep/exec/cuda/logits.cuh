@@ -70,9 +70,10 @@ class cuda_logits {
 };
 
 template <class Program>
-__global__ __launch_bounds__(row_threads) void logits_kernel(
-    const __grid_constant__ logits_job job, const __grid_constant__ Program program,
-    const offsets_watch offsets) {
+__global__ __launch_bounds__(row_threads,
+                             2) void logits_kernel(const __grid_constant__ logits_job job,
+                                                   const __grid_constant__ Program program,
+                                                   const offsets_watch offsets) {
   offsets.check(job.rows);
   cuda_logits row(job, blockIdx.x);
   const token_address& token = row.address();

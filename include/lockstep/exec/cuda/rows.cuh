@@ -184,10 +184,11 @@ struct shared_tally {
 };
 
 template <class Program>
-__global__ __launch_bounds__(row_threads) void row_kernel(const __grid_constant__ row_job job,
-                                                          const __grid_constant__ Program program,
-                                                          const tally_target target,
-                                                          const offsets_watch offsets) {
+__global__ __launch_bounds__(row_threads,
+                             2) void row_kernel(const __grid_constant__ row_job job,
+                                                const __grid_constant__ Program program,
+                                                const tally_target target,
+                                                const offsets_watch offsets) {
   __shared__ shared_tally<typename Program::tally> gathered;
   offsets.check(job.rows);
   cuda_row row(job, blockIdx.x);

@@ -1,0 +1,1 @@
+lockstep_add_program(custom_loss main.cpp)
