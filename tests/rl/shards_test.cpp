@@ -60,13 +60,13 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
       const auto& logsumexp = tokens.output(dtype::f64);
       const auto& logits =
           tokens.input(own.of(layer.logits, 1, std::nan("")), dtype::f32, own.count);
-      ls::sharded_logprobs(exec, logits,
-                           {shard, ids, mask, logprobs, entropy, logsumexp, layer.temperature});
+      ls::sharded_logprobs(
+          exec, logits, {shard, ids, mask, logprobs, entropy, logsumexp, linear_case::temperature});
       EXPECT(is_close(logprobs.read(), layer.logprobs) && is_close(entropy.read(), layer.entropy));
       by_rank[to_size(comm.rank())] = logsumexp.read();
       ls::sharded_logprobs_grad(exec, logits,
                                 {shard, ids, mask, of_logprobs, of_entropy, logsumexp, entropy,
-                                 logits, layer.temperature});
+                                 logits, linear_case::temperature});
       EXPECT(is_close(logits.read(), own.of(layer.grad_logits, 1, 0)));
 
       const stored weight(dtype::f32, {own.count, 3}, own.of(layer.weight, 3, std::nan("")));
@@ -81,7 +81,7 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
                            again,
                            entropy,
                            logsumexp,
-                           layer.temperature,
+                           linear_case::temperature,
                            {},
                            {},
                            9000,
@@ -100,7 +100,7 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
                                 hidden,
                                 grad_weight.any(),
                                 false,
-                                layer.temperature,
+                                linear_case::temperature,
                                 {},
                                 {},
                                 9000,
