@@ -53,6 +53,18 @@ TEST_CASE("a different count, dtype or shape is a mismatch, even with equal byte
   check_mismatch(reduce_as(dtype::f32, {3, 2}), "f32 [3, 2]");
   check_mismatch(reduce_as(dtype::i32, {2, 3}), "int32 [2, 3]");
   check_mismatch(reduce_as(dtype::bf16, {2, 6}), "bf16 [2, 6]");
+  const auto reduce_flat = [](int64_t count, dtype odd_type, int64_t odd_count) {
+    return [=](auto& exec, auto& comm, auto& values, bool odd) {
+      const shape extents = {odd ? odd_count : count};
+      const ls::any_view operand({.data = values.data(),
+                                  .type = odd ? odd_type : dtype::f32,
+                                  .extents = extents,
+                                  .writable = true});
+      ls::all_reduce(exec, comm, operand);
+    };
+  };
+  check_mismatch(reduce_flat(6, dtype::f32, 5), "f32 [6]", "f32 [5]");
+  check_mismatch(reduce_flat(4, dtype::bf16, 8), "f32 [4]", "bf16 [8]");
 }
 
 TEST_CASE("a different reduction, root or list is a mismatch") {

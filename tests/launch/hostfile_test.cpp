@@ -124,6 +124,12 @@ TEST_CASE("ranks are placed as each launcher places them") {
   CHECK_REFUSED(ls::argument_error, placed(two_hosts(), 7), "6 slots");
 }
 
+TEST_CASE("a misspelt line is quoted, after comments and empty lines") {
+  const std::string good = "# pool A\nalpha slots=2\n\nbeta slots=4  # spare\n";
+  CHECK_REFUSED(ls::launch_error, read(good + "gamma slot=2"), "line 5", "gamma slot=2", "slots=");
+  CHECK(placed(ls::parse_hostfile(good)) == "alpha0@0 alpha1@1 beta0@0 beta1@1 beta2@2 beta3@3");
+}
+
 TEST_CASE("DeepSpeed's world info gives hosts and GPU subsets in node order") {
   const std::string encoded = "eyJub2RlMSI6IFszLCA1XSwgIm5vZGUyIjogWzAsIDFdfQ==";
   CHECK(placed(ls::decode_world_info(encoded)) == "node10@3 node11@5 node20@0 node21@1");

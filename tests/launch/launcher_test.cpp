@@ -72,6 +72,8 @@ TEST_CASE("each launcher's variables are read") {
 
 TEST_CASE("the innermost launcher is believed, unless another is asked for") {
   CHECK(read(text(torchrun, open_mpi, srun)) == read(torchrun));
+  CHECK(read("RANK=5\nWORLD_SIZE=8\nLOCAL_RANK=1\nSLURM_PROCID=1\nSLURM_NTASKS=2") ==
+        "variables 5/8 local 1/? node ? at :?");
   CHECK(read(text(open_mpi, srun)) == read(open_mpi));
   CHECK(read(text(srun, "PMI_RANK=6\nPMI_SIZE=7")) == read(srun));
   CHECK(read(text(srun, "RANK=6\nWORLD_SIZE=7")) == read(srun));
@@ -119,6 +121,11 @@ TEST_CASE("partial, contradictory and out-of-range variables are refused by name
 
 TEST_CASE("node lists expand as Slurm's own library expands them") {
   CHECK(nodes("n[08-10,3],login") == "n08 n09 n10 n3 login ");
+  CHECK(nodes("head,gpu[08-10,12]") == "head gpu08 gpu09 gpu10 gpu12 ");
+  CHECK(world_of(
+            text("SLURM_STEP_NODELIST=head,gpu[08-10,12]\nSLURM_STEP_TASKS_PER_NODE=2(x2),1(x3)\n",
+                 srun.substr(0, srun.find("SLURM_STEP_TASKS")), "SLURM_NODEID=4"))
+            .master_address == "head");
   CHECK(nodes("r[1-2]n[01-02]") == "r1n01 r1n02 r2n01 r2n02 ");
   CHECK(nodes("n[9-11] a,a") == "n9 n10 n11 a a ");
   CHECK(ls::expand_node_list("n[1-256]x[1-256]").size() == 65536);

@@ -148,6 +148,17 @@ TEST_CASE("ranks agree on their steps, and those that run out get empty minibatc
   CHECK_REFUSED(ls::argument_error, ls::agree_on_steps(ls::local, -1), "steps is -1");
 }
 
+TEST_CASE("ranks that agree on an early stop all stop, or all go on") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const double own = numbers{0.010, 0.050, 0.012}[static_cast<std::size_t>(comm.rank())];
+    auto kl = rows_of<double>(1, {own});
+    ls::all_reduce(exec, comm, kl, {.op = ls::op::mean});
+    EXPECT(first_difference(values_of(kl), {0.024}) == no_difference);
+    EXPECT(ls::count_ranks(comm, own > 0.03) == 1);
+  });
+}
+
 TEST_CASE("a value that must be equal is shown for each rank") {
   const auto check_differ = [](const ls::detail::comparable& usual,
                                const ls::detail::comparable& odd, const char* words) {

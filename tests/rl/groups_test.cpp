@@ -125,6 +125,55 @@ TEST_CASE("runs of rows are counted across ranks, and flat groups are marked") {
   });
 }
 
+TEST_CASE("a kept lone score has a deviation of 1 at any scale") {
+  test_executor exec;
+  const stored scores(dtype::f32, {1}, {3});
+  const stored out(dtype::f32, {1});
+  for (const group_scale scale : {group_scale::group, group_scale::batch, group_scale::none}) {
+    ls::group_advantages(exec, ls::local,
+                         {.scores = scores.any(),
+                          .group_size = 1,
+                          .advantages = out.any(),
+                          .scale = scale,
+                          .keep_lone_scores = true});
+    CHECK_CLOSE(out.read(), {3}, 1e-5);
+  }
+}
+
+TEST_CASE("ranks that compare their groups in different ways are a mismatch") {
+  const auto mismatch = thrown_by<ls::collective_mismatch>([] {
+    over_threads::run(2, [](ls::communicator& comm) {
+      test_executor exec;
+      const stored scores(dtype::f32, {1}, {3});
+      ls::group_advantages(exec, comm,
+                           {.scores = scores.any(),
+                            .group_size = 2,
+                            .advantages = scores.any(),
+                            .scale = comm.rank() == 0 ? group_scale::group : group_scale::none});
+    });
+  });
+  CHECK_SAYS(mismatch, "scale=group", "scale=none");
+}
+
+TEST_CASE("a baseline leaves the returns alone, and an empty row may have any lambda") {
+  test_executor exec;
+  const auto rewards = rows_of(2, {0.25, 0.5, 1, 2});
+  per_token<> returns(2, 2);
+  per_token<> advantages(2, 2);
+  const stored by_row(dtype::f32, {2}, {1e9, std::nan("")});
+  ls::discounted_returns(exec, {rewards, ls::no_mask, returns, advantages, by_row.any()});
+  CHECK(values_of(returns) == numbers{0.75, 0.5, 3, 2});
+
+  const auto mask = rows_of<bool>(2, {1, 1, 0, 0});
+  const stored lambdas(dtype::f32, {2}, {1, -HUGE_VAL});
+  ls::gae(exec, {.rewards = rewards,
+                 .values = rewards,
+                 .mask = mask,
+                 .advantages = advantages,
+                 .row_lambdas = lambdas.any()});
+  CHECK(values_of(advantages) == numbers{0.5, 0, 0, 0});
+}
+
 TEST_CASE("groups that cannot be formed are refused") {
   test_executor exec;
   const stored scores(dtype::f32, {3}, {1, 2, 3});

@@ -328,17 +328,17 @@ TEST_CASE("no memory is taken in proportion to tokens times vocabulary") {
       return usage.ru_maxrss;
     };
     test_executor exec;
-    logits_type<ls::bf16> logits(2, 64, 131072);  // 32 MiB
+    logits_type<ls::bf16> logits(2, 512, 131072);  // 256 MiB
     std::ranges::fill(logits, ls::bf16(1));
-    const per_token<int> ids(2, 64);
-    per_token<> logprobs(2, 64);
-    per_token<> entropy(2, 64);
+    const per_token<int> ids(2, 512);
+    per_token<> logprobs(2, 512);
+    per_token<> entropy(2, 512);
     const auto before = peak_kib();
     ls::token_logprobs(exec, logits, {.tokens = ids, .logprobs = logprobs, .entropy = entropy});
     ls::token_logprobs_grad(exec, logits,
                             {.tokens = ids, .grad_logprobs = entropy, .grad = logits});
     EXPECT(peak_kib() - before < 16 * 1024 && exec.workspace_bytes() == 0);
-    EXPECT(first_difference({logprobs(1, 63), entropy(1, 63)}, {-11.783502070, 11.783502070}) ==
+    EXPECT(first_difference({logprobs(1, 511), entropy(1, 511)}, {-11.783502070, 11.783502070}) ==
            no_difference);
   }));
 }

@@ -146,6 +146,47 @@ TEST_CASE("each preset's KL has its trainer's clamps") {
   CHECK_CLOSE(estimate(ls::presets::trl, ls::kl_estimator::k3), std::exp(30) - 31);
 }
 
+TEST_CASE("a preset leaves the options that the caller gave") {
+  const auto zeros = rows_of(1, {0});
+  per_token<> out(1, 1);
+  ls::policy_loss_args<test_space> loss{zeros, zeros, zeros, ls::no_mask, 1};
+  CHECK(*ls::presets::verl.policy_loss(loss).kl_clamp == 10);
+  CHECK(!ls::presets::trl.policy_loss(loss).log_ratio_clamp);
+  CHECK(!ls::presets::trl.policy_loss(loss).kl_log_ratio_clamp);
+  loss.kl_clamp = loss.log_ratio_clamp = loss.kl_log_ratio_clamp = 4;
+  loss.ratio = ratio_level::sequence_token;
+  for (const ls::preset& trainer : {ls::presets::verl, ls::presets::trl}) {
+    const auto set = trainer.policy_loss(loss);
+    CHECK(numbers{*set.kl_clamp, *set.log_ratio_clamp, *set.kl_log_ratio_clamp} == numbers(3, 4));
+    CHECK(set.ratio == ratio_level::sequence_token);
+  }
+  ls::whiten_args<test_space> whiten{zeros, ls::no_mask, out};
+  CHECK(ls::presets::openrlhf.whiten(whiten).eps == 0);
+  whiten.eps = 0.5;
+  whiten.unbiased = false;
+  CHECK(ls::presets::verl.whiten(whiten).eps == 0.5);
+  CHECK(!ls::presets::verl.whiten(whiten).unbiased);
+}
+
+TEST_CASE("the ratio's clamp and the KL's are apart") {
+  test_executor exec;
+  const auto logprobs = rows_of(1, {-4, -4});
+  const auto ref = rows_of(1, {-1, -1});
+  const auto zeros = rows_of(1, {0, 0});
+  const auto summary_with = [&](double of_ratio, double of_kl) {
+    ls::policy_stats stats(exec);
+    ls::policy_loss_args<test_space> args{logprobs, logprobs, zeros, ls::no_mask, 1, {}, stats};
+    args.ref_logprobs = ref;
+    args.log_ratio_clamp = of_ratio;
+    args.kl_log_ratio_clamp = of_kl;
+    ls::policy_loss(exec, args);
+    return ls::reduce_stats(exec, ls::local, stats);
+  };
+  CHECK_CLOSE(summary_with(1, 20).kl, std::exp(3) - 4);
+  CHECK_CLOSE(summary_with(20, 1).kl_per_row, 2 * (std::exp(1) - 2));
+  CHECK_REFUSED(ls::argument_error, summary_with(1, -1), "kl_log_ratio_clamp is -1");
+}
+
 TEST_CASE("terms without their operands are refused") {
   test_executor exec;
   const auto zeros = rows_of(1, {0});

@@ -96,6 +96,21 @@ TEST_CASE("the pairwise loss by token, with gaps that would overflow exp") {
   CHECK_CLOSE(values_of(chosen), {-1.0 / 6, 0, -0.5 / 6, -0.5 / (1 + std::exp(1)), 0, 0});
 }
 
+TEST_CASE("a rejected answer that is impossible costs nothing") {
+  test_executor exec;
+  const stored chosen(dtype::f32, {1}, {-1});
+  const stored rejected(dtype::f32, {1}, {-HUGE_VAL});
+  const stored grad(dtype::f32, {1});
+  ls::loss_stats stats(exec);
+  ls::dpo_loss(exec, {.chosen = chosen.any(),
+                      .rejected = rejected.any(),
+                      .normalizer = 1,
+                      .grad_chosen = grad.any(),
+                      .stats = stats});
+  const auto summary = ls::reduce_stats(exec, ls::local, stats);
+  CHECK((summary.loss == 0 && summary.non_finite == 1 && grad.read() == numbers{0}));
+}
+
 TEST_CASE("pairs that do not fit are refused") {
   test_executor exec;
   const stored two(dtype::f32, {2}, {0, 0});

@@ -179,6 +179,14 @@ TEST_CASE("greedy takes the first of the largest, and broken or masked rows are 
         ls::argument_error,
         ls::sample_tokens(exec, logits.any(),
                           {.row_ids = tokens.any(), .tokens = tokens.any(), .temperature = 0}),
-        "temperature is 0", "greedy");
+        "temperature is 0", "set greedy");
+    CHECK_REFUSED(ls::argument_error,
+                  ls::sample_tokens(exec, logits.any(),
+                                    {.tokens = tokens.any(), .temperature = 0, .greedy = true}),
+                  "temperature is 0", "leave it out");
   }
+  const stored empty(dtype::f32, {2, 0});
+  CHECK_REFUSED(ls::argument_error,
+                ls::sample_tokens(exec, empty.any(), {.tokens = tokens.any(), .greedy = true}),
+                "logits is (2, 0)", "at least one entry");
 }

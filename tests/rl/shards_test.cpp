@@ -158,6 +158,30 @@ TEST_CASE("shards that leave a gap, tokens that differ and tokens in the padding
   CHECK_SAYS(refusal(4, 7), "holds 7", "has 7 entries");
 }
 
+TEST_CASE("linear shards must agree on the cap, and on where the live tokens lie") {
+  const auto refusal = [](const numbers& second_mask, double second_cap) {
+    return thrown_by<ls::error>([&] {
+      over_threads::run(2, [&](ls::communicator& comm) {
+        test_executor exec;
+        const bool is_second = comm.rank() == 1;
+        const stored hidden(dtype::f32, {1, 2, 1}, {1, 2});
+        const stored weight(dtype::f32, {2, 1}, {1, 2});
+        const auto ids = rows_of<int>(1, {3, 3});
+        const auto mask = rows_of<bool>(1, is_second ? second_mask : numbers{1, 0});
+        per_token<> logprobs(1, 2);
+        ls::linear_logprobs_args<test_space> args{weight.any(), plain_product, ids, mask, logprobs};
+        args.soft_cap = is_second ? second_cap : 30;
+        args.workspace_bytes = 9000;
+        args.shard = {comm, 2 * comm.rank(), 4};
+        ls::linear_logprobs(exec, hidden.any(), args);
+        exec.synchronize();
+      });
+    });
+  };
+  CHECK_SAYS(refusal({1, 0}, 50), "soft_cap=30", "soft_cap=50");
+  CHECK_SAYS(refusal({0, 1}, 30), "different in value or place", "at live token 0");
+}
+
 TEST_CASE("a sharded embedding and its gradient are those of the whole table") {
   for (int seed = 0; seed < (on_host ? 12 : 3); ++seed) {
     CAPTURE(seed);

@@ -90,5 +90,8 @@ TEST_CASE("a run that is saved to a file goes on with the same bits") {
   CHECK_REFUSED(ls::argument_error, ls::load_state(loaded, folder / "none"), "No such file");
   CHECK_REFUSED(ls::argument_error, ls::load_state(loaded, folder), "Is a directory");
   CHECK_REFUSED(ls::argument_error, ls::save_state(loaded, folder / "taken"), "Is a directory");
+  const std::string with_nul = path + '\0' + "2";
+  CHECK_REFUSED(ls::argument_error, ls::save_state(loaded, with_nul), "with a NUL byte");
+  CHECK_REFUSED(ls::argument_error, ls::load_state(loaded, with_nul), "with a NUL byte");
   CHECK(std::filesystem::remove_all(folder) == 3);  // No draft is left.
 }

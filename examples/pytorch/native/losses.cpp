@@ -43,8 +43,8 @@ void bind_losses(nb::module_& module) {
              "stats"_a.none(), "clip_low"_a, "clip_high"_a, "dual_clip"_a.none(),
              "log_ratio_clamp"_a.none(), "ratio"_a, "weights"_a, "aggregation"_a, "objective"_a,
              "sapo_positive"_a, "sapo_negative"_a, "ref_logprobs"_a, "kl_weight"_a, "estimator"_a,
-             "kl_clamp"_a.none(), "kl_times_ratio"_a, "entropy"_a, "entropy_weight"_a,
-             "grad_entropy"_a, "preset"_a, without_gil());
+             "kl_log_ratio_clamp"_a.none(), "kl_clamp"_a.none(), "kl_times_ratio"_a, "entropy"_a,
+             "entropy_weight"_a, "grad_entropy"_a, "preset"_a, without_gil());
   module.def("value_loss", dispatch(&local_math::value_loss), "call"_a, "values"_a, "old_values"_a,
              "returns"_a, "mask"_a, "normalizer"_a, "loss"_a, "grad"_a, "stats"_a.none(),
              "clip"_a.none(), "aggregation"_a, without_gil());

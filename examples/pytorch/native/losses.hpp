@@ -15,8 +15,9 @@ void policy_loss(const context& call, const operand& logprobs, const operand& ol
                  ls::ratio_level ratio, const operand& weights, ls::aggregation aggregation,
                  ls::policy_objective objective, double sapo_positive, double sapo_negative,
                  const operand& ref_logprobs, double kl_weight, ls::kl_estimator estimator,
-                 limit kl_clamp, bool kl_times_ratio, const operand& entropy, double entropy_weight,
-                 const operand& grad_entropy, trainer preset) {
+                 limit kl_log_ratio_clamp, limit kl_clamp, bool kl_times_ratio,
+                 const operand& entropy, double entropy_weight, const operand& grad_entropy,
+                 trainer preset) {
   tally_loss<Exec>(call, loss, stats, [&](auto& own) {
     const ls::policy_loss_args<typename Exec::space> args{.logprobs = logprobs,
                                                           .old_logprobs = old_logprobs,
@@ -38,6 +39,7 @@ void policy_loss(const context& call, const operand& logprobs, const operand& ol
                                                           .ref_logprobs = ref_logprobs,
                                                           .kl_weight = kl_weight,
                                                           .estimator = estimator,
+                                                          .kl_log_ratio_clamp = kl_log_ratio_clamp,
                                                           .kl_clamp = kl_clamp,
                                                           .kl_times_ratio = kl_times_ratio,
                                                           .entropy = entropy,

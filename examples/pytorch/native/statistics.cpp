@@ -74,6 +74,7 @@ void bind_summaries(nb::module_& module) {
       .def_ro("row_clip_high_fraction", &policy::row_clip_high_fraction)
       .def_ro("cispo_clip_fraction", &policy::cispo_clip_fraction)
       .def_ro("kl", &policy::kl)
+      .def_ro("kl_per_row", &policy::kl_per_row)
       .def_ro("entropy", &policy::entropy);
 
   nb::class_<ls::spread>(module, "Spread", "Over live tokens. The deviation is divided by N.")

@@ -1,5 +1,7 @@
 """The losses and weights beyond PPO's, against plain PyTorch."""
 
+import pickle
+
 import pytest
 import torch
 from torch.nn.functional import softplus
@@ -134,3 +136,12 @@ def test_state_survives_a_checkpoint(tmp_path):
     assert controller.update(9, 9) == 0.5
     with pytest.raises(ls.ArgumentError, match="the state of running_moments"):
         ls.AdaptiveKLController(beta=1, target=1).load_state(tmp_path / "moments")
+
+
+def test_state_can_be_pickled():
+    running = ls.RunningMoments()
+    running.update(ls.masked_moments(ls.LOCAL, torch.randn(9)))
+    for kept in running, ls.AdaptiveKLController(beta=2, target=3), ls.FixedKLController(beta=4):
+        again = pickle.loads(pickle.dumps(kept))
+        assert type(again) is type(kept)
+        assert again.state_bytes() == kept.state_bytes()

@@ -99,3 +99,31 @@ def test_sampling_scores_its_token_and_ignores_the_batch():
     )
     assert torch.equal(flipped.tokens.flip(0), drawn.tokens)
     assert torch.equal(ls.sample_tokens(logits, greedy=True).tokens, logits.argmax(1))
+    shared = ls.sample_tokens(logits, row_ids=ids, step=torch.tensor(3), **options)
+    assert torch.equal(shared.tokens, drawn.tokens)
+
+
+def test_spreading_to_tokens_has_a_gradient(mask):
+    lengths = mask.sum(1, keepdim=True).clamp(min=1)
+    check_both_ways(
+        lambda x: ls.spread_to_tokens(x, mask=mask, mean=True),
+        lambda x: x[:, None] * mask / lengths,
+        torch.randn(4),
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda ids: ls.response_mask(ids, 2**70), "end_tokens is 1180591620717411303424"),
+        (lambda ids: ls.row_offsets(ids[0, 0]), r"mask is \(\)"),
+        (lambda ids: ls.sample_tokens(ids.float(), greedy=True, top_k=2**70), "top_k .* int64"),
+        (lambda ids: ls.sharded_logprobs(ids, ids, shard=None), "shard is of type NoneType"),
+        (lambda ids: ls.sharded_embed(ids, ids, shard=3), "shard is of type int"),
+        (lambda ids: ls.linear_logprobs(ids, ids, ids, shard=0), "shard is of type int"),
+        (lambda _: ls.VocabShard(ls.LOCAL, 0.5, 9), "first is 0.5"),
+    ],
+)
+def test_odd_arguments_are_named(call, said):
+    with pytest.raises(ls.LockstepError, match=said):
+        call(torch.zeros(2, 3, dtype=torch.int64))

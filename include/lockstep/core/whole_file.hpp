@@ -20,8 +20,17 @@ namespace lockstep::detail {
               text(std::generic_category().message(code), ", so ", remedy));
 }
 
+/// The system would read such a path only up to its NUL, and so name another file.
+inline void require_plain_path(const context& call, const std::string& path) {
+  if (path.find('\0') != std::string::npos) {
+    call.refuse("path", text("\"", path.c_str(), "\" with a NUL byte and more"),
+                "remove that byte");
+  }
+}
+
 /// Through a draft of its own, so that writers on any machines may name the same file.
 inline void write_whole_file(const context& call, const std::string& path, std::string_view bytes) {
+  require_plain_path(call, path);
   unsigned long long nonce = 0;
   if (::getentropy(&nonce, sizeof nonce) != 0) nonce = static_cast<unsigned>(::gettid());
   const std::string draft = text(path, ".", nonce >> 16, ".tmp");
@@ -39,6 +48,7 @@ inline void write_whole_file(const context& call, const std::string& path, std::
 
 /// At most `most` bytes from its start.
 inline std::string read_file_start(const context& call, const std::string& path, std::size_t most) {
+  require_plain_path(call, path);
   std::string bytes(most, '\0');
   std::FILE* const file = std::fopen(path.c_str(), "re");
   if (file == nullptr) refuse_path(call, path, errno, "name a file that can be read");

@@ -50,8 +50,9 @@ LOCKSTEP_FORMULA exp_terms<V> exp_with_excess(const V& x) noexcept {
 }
 
 /// A `log_ratio_clamp` argument as a bound that `exp_with_excess` can take.
-inline float require_exponent_limit(const context& call, std::optional<real> limit) {
-  return std::min(require_limit(call, "log_ratio_clamp", limit), largest_exponent);
+inline float require_exponent_limit(const context& call, std::optional<real> limit,
+                                    const char* name = "log_ratio_clamp") {
+  return std::min(require_limit(call, name, limit), largest_exponent);
 }
 
 /// NaN stays NaN.

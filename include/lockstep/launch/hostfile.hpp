@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/core/whole_file.hpp"
 #include "lockstep/launch/hosts.hpp"
 #include "lockstep/launch/saved_text.hpp"
 
@@ -215,6 +216,7 @@ class hostfile_parser {
                                              const hostfile_args& args = {},
                                              call_site site = call_site::here()) {
   const detail::context call{"read_hostfile", site};
+  detail::require_plain_path(call, path);
   std::string contents(detail::longest_text + 1, '\0');
   std::FILE* const file = std::fopen(path.c_str(), "rbe");
   if (file != nullptr) contents.resize(std::fread(contents.data(), 1, contents.size(), file));

@@ -49,12 +49,20 @@ struct discounted_returns_args {
 
 namespace detail {
 
+/// A row with no live token may hold anything, as a lambda made from its length does.
 struct lambda_test {
   token_array lambdas;
+  row_layout rows;
+  token_array mask;
 
   LOCKSTEP_FORMULA finding operator()(std::int64_t row) const noexcept {
     const float lambda = lambdas.real_at(whole_row(row), 0);
-    return {!(lambda >= 0 && lambda <= 1), {row, 0, bit_cast<std::int32_t>(lambda), 0}};
+    if (lambda >= 0 && lambda <= 1) return {};
+    const row_span span = rows[row];
+    for (std::int64_t at = 0; at < span.length; ++at) {
+      if (mask.is_live(span, at)) return {true, {row, 0, bit_cast<std::int32_t>(lambda), 0}};
+    }
+    return {};
   }
   [[noreturn]] static void refuse(const context& call, const fault_facts& facts) {
     const double lambda = std::bit_cast<float>(static_cast<std::int32_t>(facts.value));
@@ -92,7 +100,8 @@ void gae(Exec& exec, const gae_args<detail::space_of<Exec>>& args,
       check.take("row_lambdas", args.row_lambdas)};
   auto& engine = engine_of(exec);
   if (args.row_lambdas.present)
-    require_each(call, engine, job.rows.count, lambda_test{settings.row_lambdas});
+    require_each(call, engine, job.rows.count,
+                 lambda_test{settings.row_lambdas, job.rows, job.mask});
   if (args.returns_lambda && args.returns.present) {
     for (const any_view* const input :
          {&args.rewards.values, &args.values.values, &args.mask.values}) {
@@ -122,15 +131,19 @@ void discounted_returns(Exec& exec, const discounted_returns_args<detail::space_
   }
   row_checker check(call, engine_of(exec).probe());
   const token_array rewards = check.take("rewards", args.rewards);
-  // With lambda 1, the errors telescope to G less the value, for which the baseline stands.
+  // With lambda 1 and no values, the estimate is G.
   const row_job job{
       check.rows(),
       check.take("mask", args.mask),
-      {rewards, check.take("baselines", args.baselines)},
+      {rewards},
       {check.take("advantages", args.advantages), check.take("returns", args.returns)}};
-  estimate_advantages(
-      call, engine_of(exec), job,
-      gae_settings{require_fraction(call, "gamma", args.gamma), 1, args.holes == hole_rule::skip});
+  estimate_advantages(call, engine_of(exec), job,
+                      gae_settings{require_fraction(call, "gamma", args.gamma),
+                                   1,
+                                   args.holes == hole_rule::skip,
+                                   {},
+                                   {},
+                                   check.take("baselines", args.baselines)});
 }
 
 }  // namespace LOCKSTEP_BUILD

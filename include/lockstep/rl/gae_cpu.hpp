@@ -30,6 +30,7 @@ struct gae_stretch {
   float* returns;
   std::int64_t length;
   float bootstrap;
+  float baseline;
 };
 
 /// Four doublings turn the errors into their discounted sums w over the next 16 steps. Then
@@ -63,12 +64,12 @@ struct gae_kernel {
     const V last_values = load_first<V>(steps.values + at, rest, steps.bootstrap);
     const V last_errors = errors_from(load_first<V>(steps.rewards + at, rest, 0.0F), last_values);
     const V last = advantages_from(select(V::lanes_of(first_lanes(rest)), last_errors, 0.0F));
-    store_first(last, steps.advantages + at, rest);
+    store_first(last - steps.baseline, steps.advantages + at, rest);
     store_first(last + last_values, steps.returns + at, rest);
     while ((at -= lane_count) >= 0) {
       const V values = V::load(steps.values + at);
       const V advantages = advantages_from(errors_from(V::load(steps.rewards + at), values));
-      advantages.store(steps.advantages + at);
+      (advantages - steps.baseline).store(steps.advantages + at);
       (advantages + values).store(steps.returns + at);
     }
   }
@@ -77,11 +78,16 @@ struct gae_kernel {
 /// A row with holes goes through a copy: its live steps alone if holes are skipped, else all its
 /// steps, with zeros in the holes.
 template <class Row>
-void estimate_row(const Row& row, const gae_factors& factors, bool skip_holes,
-                  float bootstrap) noexcept {
+void estimate_row(const Row& row, const gae_factors& factors,
+                  const gae_settings& settings) noexcept {
   const dense_row& dense = row.dense();
-  gae_stretch steps{dense.inputs[0],  dense.inputs[1],   dense.outputs[0],
-                    dense.outputs[1], dense.span.length, bootstrap};
+  gae_stretch steps{dense.inputs[0],
+                    dense.inputs[1],
+                    dense.outputs[0],
+                    dense.outputs[1],
+                    dense.span.length,
+                    settings.bootstrap.real_at(row.place(), 0),
+                    settings.baselines.real_at(row.place(), 0)};
   if (steps.values == nullptr) {
     std::fill_n(row.spare(2), steps.length, 0.0F);
     steps.values = row.spare(2);
@@ -93,7 +99,7 @@ void estimate_row(const Row& row, const gae_factors& factors, bool skip_holes,
     for (std::int64_t at = 0; at < steps.length; ++at) {
       const bool live = (dense.mask_bits[at >> 6] >> (at & 63) & 1) != 0;
       visit(at, kept, live);
-      kept += live || !skip_holes ? 1 : 0;
+      kept += live || !settings.skips_holes ? 1 : 0;
     }
     return kept;
   };
@@ -103,8 +109,9 @@ void estimate_row(const Row& row, const gae_factors& factors, bool skip_holes,
     first[kept] = live ? steps.rewards[at] : 0;
     second[kept] = live ? steps.values[at] : 0;
   });
-  run_kernel<gae_kernel>(row.level(), gae_stretch{first, second, first, second, length, bootstrap},
-                         factors);
+  run_kernel<gae_kernel>(
+      row.level(),
+      gae_stretch{first, second, first, second, length, steps.bootstrap, steps.baseline}, factors);
   for_each_step([&](std::int64_t at, std::int64_t kept, bool live) {
     steps.advantages[at] = live ? first[kept] : 0;
     steps.returns[at] = live ? second[kept] : 0;
@@ -122,7 +129,7 @@ struct gae_program {
                  settings.row_lambdas.present
                      ? gae_factors(settings.gamma, settings.lambda_of(row.place()))
                      : factors,
-                 settings.skips_holes, settings.bootstrap.real_at(row.place(), 0));
+                 settings);
   }
 };
 

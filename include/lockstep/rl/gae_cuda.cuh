@@ -31,6 +31,7 @@ struct gae_scan_program {
       return affine_map{second.factor * first.factor, second(first.addend)};
     };
     const double decay = settings.gamma * settings.lambda_of(row.place());
+    const double baseline = settings.baselines.real_at(row.place(), 0);
     double handed = settings.gamma * settings.bootstrap.real_at(row.place(), 0);
     for (std::int64_t end = row.span().length; end > 0; end -= row_threads) {
       const std::int64_t at = end - 1 - threadIdx.x;
@@ -47,7 +48,8 @@ struct gae_scan_program {
       handed = whole(handed);
       if (live) {
         row_totals<token_formula> nothing;
-        row.token(at, nothing).write(0, static_cast<float>(reward - value + later.addend));
+        row.token(at, nothing)
+            .write(0, static_cast<float>(reward - value + later.addend - baseline));
         row.token(at, nothing).write(1, static_cast<float>(reward + later.addend));
       }
       __syncthreads();

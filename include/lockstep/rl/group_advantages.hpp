@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -60,7 +61,12 @@ void group_advantages(Exec& exec, communicator& comm,
     const token_array advantages = check.take("advantages", args.advantages);
     const token_array flat = check.take("flat", args.flat);
 
-    step.begin(call_terms{.label = args.label, .settings = {setting{"group_size", size}}});
+    constexpr const char* scales[] = {"group", "batch", "none"};
+    const std::string remark = text(args.baseline == group_baseline::mean ? "" : "leave_one_out, ",
+                                    "scale=", scales[static_cast<int>(args.scale)], ", eps=", eps,
+                                    args.keep_lone_scores ? ", keep_lone_scores" : "");
+    step.begin(call_terms{
+        .label = args.label, .settings = {setting{"group_size", size}}, .remark = remark});
     const std::int64_t count = check.rows().count;
     const std::vector<std::int64_t> counts = step.share(count);
     const std::int64_t first = count_before(counts, step.rank());

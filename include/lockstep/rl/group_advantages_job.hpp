@@ -104,8 +104,9 @@ struct groups_job {
       advantage *= static_cast<double>(group.count) / static_cast<double>(group.count - 1);
     }
     if (scale != group_scale::none && advantage != 0) {
-      const double own = is_kept ? 1 : group.standard_deviation();
-      const double spread = (scale == group_scale::batch ? batch.standard_deviation() : own) + eps;
+      const double own = group.standard_deviation();
+      const double chosen = scale == group_scale::batch ? batch.standard_deviation() : own;
+      const double spread = (is_kept ? 1 : chosen) + eps;
       advantage = spread == 0 ? 0 : advantage / spread;
     }
     advantages.set_real(whole_row(row), 0, std::isnan(score) ? 0 : advantage);

@@ -141,7 +141,8 @@ void linear_logprobs(Exec& exec, Hidden&& hidden,
                      linear_walk<T, std::remove_reference_t<decltype(engine)>> walk(
                          call, engine, job, step.size(), none);
                      if (args.shard)
-                       begin_scoring(step, args.label, job.scores, walk.slots(), job.window);
+                       begin_scoring(step, args.label, job.scores, walk.slots(), job.window,
+                                     job.cap);
                      finish_scoring(step, engine, job.scores, walk.score(step.rank(), step.size()));
                    });
                  });

@@ -37,7 +37,8 @@ struct policy_loss_args {
   detail::optional_field<detail::token_input<Space>> ref_logprobs = {};
   real kl_weight = 0;
   kl_estimator estimator = kl_estimator::k3;
-  std::optional<real> kl_clamp = {};  ///< As in `token_kl_args`.
+  std::optional<real> kl_log_ratio_clamp = 20;  ///< `log_ratio_clamp` of `token_kl_args`.
+  std::optional<real> kl_clamp = {};            ///< As there.
   flag kl_times_ratio = false;  ///< Multiply it by the token's own ratio, and differentiate both.
   /// With it, each token's loss falls by `entropy_weight` times its entropy.
   detail::optional_field<detail::token_input<Space>> entropy = {};
@@ -63,23 +64,25 @@ policy_settings check_policy(const context& call, const policy_loss_args<Space>&
   if (!args.entropy.present && (args.entropy_weight != 0 || args.grad_entropy.present)) {
     call.refuse("entropy", "missing", "entropy_weight and grad_entropy need it");
   }
-  return {has_bounds ? lowest : 0,
-          has_bounds ? highest : infinity,
-          require_between(call, "dual_clip", args.dual_clip.value_or(infinity), 1 + 1e-6, infinity,
-                          "a number above 1"),
-          require_exponent_limit(call, args.log_ratio_clamp),
-          args.weights.present,
-          args.stats.is_whole(),
-          args.objective,
-          args.ratio,
-          static_cast<float>(require_positive(call, "sapo_positive", args.sapo_positive)),
-          static_cast<float>(require_positive(call, "sapo_negative", args.sapo_negative)),
-          args.ref_logprobs.present,
-          kl_estimate::from(call, args),
-          static_cast<float>(require_non_negative(call, "kl_weight", args.kl_weight)),
-          args.kl_times_ratio,
-          args.entropy.present,
-          static_cast<float>(require_finite(call, "entropy_weight", args.entropy_weight))};
+  return {
+      has_bounds ? lowest : 0,
+      has_bounds ? highest : infinity,
+      require_between(call, "dual_clip", args.dual_clip.value_or(infinity), 1 + 1e-6, infinity,
+                      "a number above 1"),
+      require_exponent_limit(call, args.log_ratio_clamp),
+      args.weights.present,
+      args.stats.is_whole(),
+      args.objective,
+      args.ratio,
+      static_cast<float>(require_positive(call, "sapo_positive", args.sapo_positive)),
+      static_cast<float>(require_positive(call, "sapo_negative", args.sapo_negative)),
+      args.ref_logprobs.present,
+      {args.estimator, require_exponent_limit(call, args.kl_log_ratio_clamp, "kl_log_ratio_clamp"),
+       require_limit(call, "kl_clamp", args.kl_clamp)},
+      static_cast<float>(require_non_negative(call, "kl_weight", args.kl_weight)),
+      args.kl_times_ratio,
+      args.entropy.present,
+      static_cast<float>(require_finite(call, "entropy_weight", args.entropy_weight))};
 }
 
 }  // namespace detail

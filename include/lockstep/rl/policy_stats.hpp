@@ -25,6 +25,7 @@ struct policy_summary : batch_counts {
   double row_clip_high_fraction = 0;
   double cispo_clip_fraction = 0;  ///< With CISPO, r outside its bounds, whatever A is.
   double kl = 0;                   ///< The mean of the KL term, before its weight.
+  double kl_per_row = 0;           ///< The mean of the rows' sums of it.
   double entropy = 0;              ///< The mean of the `entropy` that was given.
 };
 
@@ -73,6 +74,7 @@ struct policy_tally {
             mean_of(static_cast<double>(sums.rows_clipped_high), sums.counts.rows),
             mean(sums.clipped_cispo),
             mean(sums.kl.value()),
+            mean_of(sums.kl.value(), sums.counts.rows),
             mean(sums.entropy.value())};
   }
 };

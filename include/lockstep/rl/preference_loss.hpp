@@ -82,12 +82,15 @@ struct preference_formula : token_formula {
       slope = error * 2.0F;
     } else if (objective != dpo_objective::hinge) {
       const logistic_terms<V> odds = logistic_of(x);
-      value = fma(softplus_of(-x, odds.tail), for_chosen, softplus_of(x, odds.tail) * for_rejected);
+      value = softplus_of(-x, odds.tail) * for_chosen;
+      // A term of weight 0 is left out, since it may be infinite.
+      if (for_rejected != 0) value = fma(softplus_of(x, odds.tail), for_rejected, value);
       slope = fma(odds.complement, -for_chosen, odds.value * for_rejected) * beta;
     }
-    const V pull = (better + worse) * centring;
+    const V centre = centring != 0 ? better + worse : V(0.0F);
+    const V pull = centre * centring;
     token.flag(any_non_finite(better, worse, margin));
-    token.add(loss, fma(pull, better + worse, value));
+    token.add(loss, fma(pull, centre, value));
     token.add(of_chosen, better * beta);
     token.add(of_rejected, worse * beta);
     token.count(correct, gap > 0.0F);

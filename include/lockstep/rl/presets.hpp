@@ -12,17 +12,17 @@
 namespace lockstep {
 
 /// Each member function takes the arguments of the call of its name, and returns them with the
-/// trainer's conventions set. Hyperparameters stay the caller's. For a device, name the space:
-/// `presets::verl.gae<device>({...})`.
+/// trainer's convention in each option that was left at its default. To have the default itself,
+/// set it on the result. For a device, name the space: `presets::verl.gae<device>({...})`.
 struct preset {
   hole_rule holes = hole_rule::skip;
   score_placement placement = score_placement::last_token;
-  std::optional<real> score_clip = {};  ///< Unless the caller gives one.
+  std::optional<real> score_clip = {};
   std::optional<real> kl_clamp = {};
   bool clamps_only_k3 = false;
   std::optional<real> kl_log_ratio_clamp = {};
   std::optional<real> log_ratio_clamp = {};  ///< In the policy loss, at the level of tokens.
-  std::optional<real> dual_clip = {};        ///< Unless the caller gives one.
+  std::optional<real> dual_clip = {};
   ratio_level sequence_ratio = ratio_level::sequence;
   std::optional<real> sequence_log_ratio_clamp = {};
   real whiten_eps = 1e-8;
@@ -33,64 +33,70 @@ struct preset {
 
   template <class Space = host>
   [[nodiscard]] token_kl_args<Space> token_kl(token_kl_args<Space> args) const {
-    args.kl_clamp = kl_clamp_for(args.estimator);
-    args.log_ratio_clamp = kl_log_ratio_clamp;
+    set_kl_clamps(args, args.log_ratio_clamp);
     return args;
   }
 
   template <class Space = host>
   [[nodiscard]] kl_rewards_args<Space> kl_rewards(kl_rewards_args<Space> args) const {
-    args.kl_clamp = kl_clamp_for(args.estimator);
-    args.log_ratio_clamp = kl_log_ratio_clamp;
-    args.placement = placement;
+    set_kl_clamps(args, args.log_ratio_clamp);
+    if (args.placement == score_placement::last_token) args.placement = placement;
     if (!args.score_clip) args.score_clip = score_clip;
     return args;
   }
 
   template <class Space = host>
   [[nodiscard]] gae_args<Space> gae(gae_args<Space> args) const {
-    args.holes = holes;
+    if (args.holes == hole_rule::skip) args.holes = holes;
     return args;
   }
 
   template <class Space = host>
   [[nodiscard]] discounted_returns_args<Space> discounted_returns(
       discounted_returns_args<Space> args) const {
-    args.holes = holes;
+    if (args.holes == hole_rule::skip) args.holes = holes;
     return args;
   }
 
   template <class Space = host>
   [[nodiscard]] whiten_args<Space> whiten(whiten_args<Space> args) const {
-    args.eps = whiten_eps;
-    args.variance_floor = variance_floor;
-    args.unbiased = unbiased;
+    if (args.eps == preset{}.whiten_eps) args.eps = whiten_eps;
+    if (args.variance_floor == 0) args.variance_floor = variance_floor;
+    if (args.unbiased) args.unbiased = unbiased;
     return args;
   }
 
   template <class Space = host>
   [[nodiscard]] group_advantages_args<Space> group_advantages(
       group_advantages_args<Space> args) const {
-    args.eps = group_eps;
-    args.keep_lone_scores = keep_lone_scores;
+    if (args.eps == preset{}.group_eps) args.eps = group_eps;
+    if (!args.keep_lone_scores) args.keep_lone_scores = keep_lone_scores;
     return args;
   }
 
   template <class Space = host>
   [[nodiscard]] policy_loss_args<Space> policy_loss(policy_loss_args<Space> args) const {
     const bool by_token = args.ratio == ratio_level::token;
-    if (!by_token) args.ratio = sequence_ratio;
-    args.log_ratio_clamp = by_token ? log_ratio_clamp : sequence_log_ratio_clamp;
+    if (args.ratio == ratio_level::sequence) args.ratio = sequence_ratio;
+    if (is_default_clamp(args.log_ratio_clamp))
+      args.log_ratio_clamp = by_token ? log_ratio_clamp : sequence_log_ratio_clamp;
     if (by_token && args.objective == policy_objective::clipped && !args.dual_clip)
       args.dual_clip = dual_clip;
-    args.kl_clamp = kl_clamp_for(args.estimator);
+    set_kl_clamps(args, args.kl_log_ratio_clamp);
     return args;
   }
 
-  [[nodiscard]] std::optional<real> kl_clamp_for(kl_estimator estimator) const noexcept {
+ private:
+  static bool is_default_clamp(const std::optional<real>& clamp) noexcept {
+    return clamp && *clamp == 20;
+  }
+
+  template <class Args>
+  void set_kl_clamps(Args& args, std::optional<real>& of_log_ratio) const noexcept {
     const bool is_k3 =
-        estimator == kl_estimator::k3 || estimator == kl_estimator::k3_with_k2_gradient;
-    return clamps_only_k3 && !is_k3 ? std::nullopt : kl_clamp;
+        args.estimator == kl_estimator::k3 || args.estimator == kl_estimator::k3_with_k2_gradient;
+    if (!args.kl_clamp && (is_k3 || !clamps_only_k3)) args.kl_clamp = kl_clamp;
+    if (is_default_clamp(of_log_ratio)) of_log_ratio = kl_log_ratio_clamp;
   }
 };
 

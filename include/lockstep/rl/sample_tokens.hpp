@@ -105,8 +105,13 @@ void sample_tokens(
   row_checker check(call, engine.probe());
   const token_array own = check.take("logits", logits);
   logits_job job{check.rows(), check.take("mask", args.mask), {own}};
+  if (own.inner == 0 && job.rows.count > 0) {
+    call.refuse("logits", logits.values.shape_text(), "give each row at least one entry");
+  }
   const softmax_scale scale =
-      require_temperature(call, args.temperature, "for the likeliest token, set greedy");
+      require_temperature(call, args.temperature,
+                          args.greedy ? "with greedy it only scales the log-probs, so leave it out"
+                                      : "for the likeliest token, set greedy");
   sampling_program program{scale,
                            args.top_k ? require_at_least(call, "top_k", *args.top_k, 1) : own.inner,
                            require_fraction(call, "top_p", args.top_p),

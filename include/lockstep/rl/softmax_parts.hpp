@@ -34,6 +34,8 @@ struct clear_part {
 };
 
 struct same_token_test {
+  static constexpr const char* remedy =
+      "give all the ranks of shard.group the same tokens and mask";
   part_table table;
 
   LOCKSTEP_FORMULA finding operator()(std::int64_t slot) const noexcept {
@@ -49,7 +51,30 @@ struct same_token_test {
     call.refuse("tokens",
                 text(shown(facts.bound), " on the group's rank 0 and ", shown(facts.value),
                      " on its rank ", facts.column),
-                "give all the ranks of shard.group the same tokens and mask");
+                remedy);
+  }
+};
+
+/// Where the parts are those of a list of live tokens, and `mark_place` has been through them.
+struct same_listing_test : same_token_test {
+  [[noreturn]] static void refuse(const context& call, const fault_facts& facts) {
+    call.refuse("tokens",
+                text("different in value or place on the group's ranks 0 and ", facts.column,
+                     ", at live token ", facts.row),
+                remedy);
+  }
+};
+
+/// Mixes a token's place into what the ranks compare, since a slot does not say where it lies.
+struct mark_place {
+  part_table table;
+  softmax_part* own;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t number) const noexcept {
+    const std::int64_t slot = table.slot(number);
+    if (slot < 0) return;
+    const std::int64_t mixed = own[slot].token + (number & INT32_MAX) * 0x4f1bbcdd;
+    own[slot].token = static_cast<std::int32_t>(mixed & INT32_MAX);
   }
 };
 
@@ -72,8 +97,9 @@ struct score_from_parts {
 };
 
 inline void begin_scoring(const collective& step, std::string_view label, const logprobs_job& job,
-                          std::int64_t slots, const vocab_window& window) {
-  const std::string remark = text("temperature=", 1 / job.scale.inverse);
+                          std::int64_t slots, const vocab_window& window, double cap = 0) {
+  const std::string remark =
+      text("temperature=", 1 / job.scale.inverse, cap == 0 ? "" : text(", soft_cap=", cap));
   step.begin(
       call_terms{.label = label,
                  .settings = {setting{"tokens", slots}, setting{"vocabulary", window.vocabulary}},
@@ -86,9 +112,14 @@ template <class Engine>
 void finish_scoring(const collective& step, Engine& engine, const logprobs_job& job,
                     const part_table& table) {
   if (table.ranks > 1) {
+    const bool is_listed = table.slot_of != nullptr;
+    if (is_listed)
+      for_each_index(step.call(), engine, job.tokens.rows.tokens,
+                     mark_place{table, table.of_rank(step.rank())});
     share_records(step, engine, table.parts,
                   std::vector<std::int64_t>(to_size(table.ranks), table.slots));
-    require_each(step.call(), engine, table.slots, same_token_test{table});
+    is_listed ? require_each(step.call(), engine, table.slots, same_listing_test{{table}})
+              : require_each(step.call(), engine, table.slots, same_token_test{table});
   }
   for_each_index(step.call(), engine, job.tokens.rows.tokens, score_from_parts{job, table});
   engine.conclude(step.call());

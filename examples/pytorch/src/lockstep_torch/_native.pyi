@@ -227,6 +227,8 @@ class PolicySummary(BatchCounts):
     @property
     def kl(self) -> float: ...
     @property
+    def kl_per_row(self) -> float: ...
+    @property
     def entropy(self) -> float: ...
 
 class Spread:
@@ -490,6 +492,7 @@ def policy_loss(
     ref_logprobs: Operand,
     kl_weight: float,
     estimator: KLEstimator,
+    kl_log_ratio_clamp: float | None,
     kl_clamp: float | None,
     kl_times_ratio: bool,
     entropy: Operand,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import ParamSpec, SupportsFloat, SupportsIndex, TypeVar, get_args
 
@@ -18,12 +19,18 @@ _ACCEPTED: dict[object, tuple[type, str]] = {
 }
 
 
+def is_int64(value: object) -> bool:
+    return isinstance(value, SupportsIndex) and -(2**63) <= operator.index(value) < 2**63
+
+
 def _remedy(annotation: object, value: object) -> str | None:
     """For a value that does not fit a scalar annotation, such as `float | None`."""
     kind, *others = get_args(annotation) or [annotation]
     if kind not in _ACCEPTED or (value is None and type(None) in others):
         return None
     accepted, words = _ACCEPTED[kind]
+    if kind is int and isinstance(value, int) and not is_int64(value):
+        return "give a whole number that fits in an int64"
     return None if isinstance(value, accepted) else f"give {words}"
 
 

@@ -1,7 +1,8 @@
 """What a trainer carries from step to step, and keeps in its checkpoints."""
 
+import functools
 import os
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from . import _native
 from ._call import Call
@@ -12,9 +13,19 @@ State = TypeVar("State", _native.Controller, _native.FixedController, _native.Ru
 
 
 class _Saved(Generic[State]):
-    """Loading raises `ArgumentError`, and changes nothing, for cut, damaged or foreign state."""
+    """Loading raises `ArgumentError`, and changes nothing, for cut, damaged or foreign state.
+
+    `pickle`, `torch.save` and `copy` go through `state_bytes`.
+    """
 
     _state: State
+    _any_options: ClassVar[dict[str, float]] = {}  # For an object that saved state will fill.
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial(type(self), **self._any_options), (), self.state_bytes()
+
+    def __setstate__(self, saved: bytes) -> None:
+        self.restore_state(saved)
 
     def state_bytes(self) -> bytes:
         """The whole state, options included, in a format that later releases read."""
@@ -47,6 +58,8 @@ class AdaptiveKLController(_Saved[_native.Controller]):
     numbers of `reduce_stats`, and all hold the same beta.
     """
 
+    _any_options: ClassVar = {"beta": 1, "target": 1}
+
     @naming_bad_scalars
     def __init__(self, *, beta: float, target: float, horizon: float = 10000) -> None:
         with Call("adaptive_kl_controller") as call:
@@ -69,6 +82,8 @@ class AdaptiveKLController(_Saved[_native.Controller]):
 
 class FixedKLController(_Saved[_native.FixedController]):
     """The same calls for a weight that never changes."""
+
+    _any_options: ClassVar = {"beta": 1}
 
     @naming_bad_scalars
     def __init__(self, *, beta: float) -> None:

@@ -12,7 +12,7 @@ from ._call import ABSENT, Call
 from ._scalars import naming_bad_scalars
 from .collectives import all_reduce
 from .communicator import Collective
-from .shards import VocabShard, entries_of
+from .shards import VocabShard, entries_of, group_of
 
 
 def _multiply(left: Tensor, right: Tensor, out: Tensor, accumulate: bool) -> None:
@@ -69,8 +69,9 @@ class _LinearLogprobs(torch.autograd.Function):
         options: _Options,
     ) -> tuple[Tensor, Tensor]:
         call = Call("linear_logprobs", cu_seqlens)
-        if options.shard:
-            call = Collective("linear_logprobs", options.shard.group, cu_seqlens, takes_cuda=True)
+        if options.shard is not None:
+            group = group_of(options.shard, "linear_logprobs")
+            call = Collective("linear_logprobs", group, cu_seqlens, takes_cuda=True)
         with call:
             logprobs = call.output_like("tokens", tokens)
             entropy = torch.empty_like(logprobs)

@@ -152,6 +152,8 @@ def sample_tokens(
         drawn = Samples(
             torch.empty_like(logprobs, dtype=torch.int64), logprobs, torch.empty_like(logprobs)
         )
+        if isinstance(step, Tensor) and step.dim() == 0:
+            step = step.expand(logprobs.shape)
         _native.sample_tokens(
             call.context,
             given,

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import _native
 from ._call import Call
-from ._scalars import naming_bad_scalars
+from ._scalars import is_int64, naming_bad_scalars
+
+
+def _one_for_each_row(tokens: Tensor, cu_seqlens: Tensor | None) -> tuple[int, ...]:
+    return tokens.shape[:1] if cu_seqlens is None else (max(cu_seqlens.numel() - 1, 0),)
 
 
 class _SumTokens(torch.autograd.Function):
@@ -19,8 +22,7 @@ class _SumTokens(torch.autograd.Function):
     ) -> Tensor:
         with Call("sum_tokens", cu_seqlens) as call:
             given = call.per_token("values", values)
-            rows = values.shape[:1] if cu_seqlens is None else (max(cu_seqlens.numel() - 1, 0),)
-            out = values.new_empty(rows, dtype=torch.float32)
+            out = values.new_empty(_one_for_each_row(values, cu_seqlens), dtype=torch.float32)
             _native.sum_tokens(
                 call.context,
                 given,
@@ -33,31 +35,41 @@ class _SumTokens(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
         mask, cu_seqlens = ctx.saved_tensors
-        return _spread(incoming, mask, ctx.shape, ctx.mean, cu_seqlens), None, None, None
+        grad = _SpreadToTokens.apply(incoming, mask, ctx.mean, cu_seqlens, ctx.shape)
+        return grad, None, None, None
 
 
-def _spread(
-    values: Tensor,
-    mask: Tensor | None,
-    shape: torch.Size | None,
-    mean: bool,
-    cu_seqlens: Tensor | None,
-) -> Tensor:
-    with Call("spread_to_tokens", cu_seqlens) as call:
-        given = call.whole("values", values)
-        shape = call.require_tensor("mask", mask).shape if shape is None else shape
-        out = values.new_empty(shape, dtype=torch.float32)
-        _native.spread_to_tokens(
-            call.context,
-            given,
-            call.maybe_per_token("mask", mask),
-            call.per_token("out", out),
-            mean,
-        )
-    return out
+class _SpreadToTokens(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        values: Tensor,
+        mask: Tensor | None,
+        mean: bool,
+        cu_seqlens: Tensor | None,
+        shape: torch.Size | None,
+    ) -> Tensor:
+        with Call("spread_to_tokens", cu_seqlens) as call:
+            given = call.whole("values", values)
+            shape = call.require_tensor("mask", mask).shape if shape is None else shape
+            out = values.new_empty(shape, dtype=torch.float32)
+            _native.spread_to_tokens(
+                call.context,
+                given,
+                call.maybe_per_token("mask", mask),
+                call.per_token("out", out),
+                mean,
+            )
+        ctx.save_for_backward(mask, cu_seqlens)
+        ctx.mean = mean
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        mask, cu_seqlens = ctx.saved_tensors
+        return _SumTokens.apply(incoming, mask, ctx.mean, cu_seqlens), None, None, None, None
 
 
 @naming_bad_scalars
@@ -73,8 +85,9 @@ def sum_tokens(
 def spread_to_tokens(
     values: Tensor, *, mask: Tensor, mean: bool = False, cu_seqlens: Tensor | None = None
 ) -> Tensor:
-    """Each row's value at its live tokens, with `mean` over their number. It has no gradient."""
-    return _spread(values, mask, None, mean, cu_seqlens)
+    """Each row's value at its live tokens, with `mean` over their number, differentiably."""
+    out: Tensor = _SpreadToTokens.apply(values, mask, mean, cu_seqlens, None)
+    return out
 
 
 class Responses(NamedTuple):
@@ -89,10 +102,10 @@ def response_mask(
     """True up to and including each row's first of at most 16 `end_tokens`."""
     with Call("response_mask", cu_seqlens) as call:
         ends = end_tokens if isinstance(end_tokens, Sequence) else [end_tokens]
-        if not all(isinstance(each, int) for each in ends):
-            call.refuse("end_tokens", repr(end_tokens), "give a whole number, or a list of them")
+        if not all(is_int64(each) for each in ends):
+            call.refuse("end_tokens", repr(end_tokens), "give an int64, or a list of them")
         given = call.per_token("tokens", tokens)
-        rows = tokens.shape[:1] if cu_seqlens is None else (max(cu_seqlens.numel() - 1, 0),)
+        rows = _one_for_each_row(tokens, cu_seqlens)
         found = Responses(
             call.output_like("tokens", tokens, torch.bool),
             tokens.new_empty(rows, dtype=torch.int64),
@@ -113,7 +126,7 @@ def row_offsets(mask: Tensor) -> Tensor:
     """The `cu_seqlens` that a mask's live tokens have as packed rows, in int32."""
     with Call("row_offsets") as call:
         given = call.whole("mask", mask)
-        offsets = mask.new_empty(len(mask) + 1, dtype=torch.int32)
+        offsets = mask.new_empty(sum(mask.shape[:1]) + 1, dtype=torch.int32)
         _native.row_offsets(call.context, given, call.whole("cu_seqlens", offsets))
     return offsets
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Call
-from ._scalars import naming_bad_scalars
+from ._call import Call, caller, refusal
+from ._scalars import is_int64, naming_bad_scalars
 from .communicator import Collective, Communicator
 
 
@@ -23,6 +23,18 @@ class VocabShard:
     group: Communicator
     first: int
     vocabulary: int
+
+    def __post_init__(self) -> None:
+        for name, value in ("first", self.first), ("vocabulary", self.vocabulary):
+            if not is_int64(value):
+                raise refusal("VocabShard", caller(), name, repr(value), "give a whole number")
+
+
+def group_of(shard: object, operation: str) -> Communicator:
+    if not isinstance(shard, VocabShard):
+        value = f"of type {type(shard).__name__}"
+        raise refusal(operation, caller(), "shard", value, "give a VocabShard")
+    return shard.group
 
 
 def entries_of(shard: VocabShard, call: Call) -> _native.Shard:
@@ -44,7 +56,8 @@ class _ShardedLogprobs(torch.autograd.Function):
         ignore_index: int | None,
         label: str,
     ) -> tuple[Tensor, Tensor]:
-        with Collective("sharded_logprobs", shard.group, cu_seqlens, takes_cuda=True) as call:
+        group = group_of(shard, "sharded_logprobs")
+        with Collective("sharded_logprobs", group, cu_seqlens, takes_cuda=True) as call:
             logprobs = call.output_like("tokens", tokens)
             entropy = torch.empty_like(logprobs)
             logsumexp = torch.empty_like(logprobs, dtype=torch.float64)
@@ -128,7 +141,8 @@ class _ShardedEmbed(torch.autograd.Function):
         name: str,
         label: str,
     ) -> Tensor:
-        with Collective("sharded_embed", shard.group, cu_seqlens) as call:
+        group = group_of(shard, "sharded_embed")
+        with Collective("sharded_embed", group, cu_seqlens) as call:
             rows = call.whole("table", table)
             places = call.per_token("indices", indices)
             out = table.new_empty((*indices.shape, *table.shape[1:]))
