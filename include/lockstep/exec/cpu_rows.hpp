@@ -104,6 +104,18 @@ struct map_kernel {
   /// A lane adds at most 64 floats before its sum moves to a double.
   static constexpr std::int64_t block = 64 * lane_count;
 
+  static LOCKSTEP_INLINE unsigned live_bits(const dense_row& row, std::int64_t at) noexcept {
+    if constexpr (!Masked) return first_lanes(row.span.length - at);
+    return row.mask_bits[at >> 6] >> (at & 63) & 0xffffU;
+  }
+
+  static LOCKSTEP_INLINE std::int64_t end_of_live_groups(const dense_row& row, std::int64_t at,
+                                                         std::int64_t end) noexcept {
+    if (!Masked || row.span.live == row.span.length) return end & -lane_count;
+    while (at < end && live_bits(row, at) == 0xffff) at += lane_count;
+    return at;
+  }
+
   template <class V, class Formula>
   static LOCKSTEP_INLINE row_totals<Formula> run(const dense_row row, const Formula formula) {
     row_totals<Formula> totals;
@@ -115,17 +127,13 @@ struct map_kernel {
     const std::int64_t length = row.span.length;
     for (std::int64_t at = 0; at < length;) {
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { lanes.sum[i] = 0.0F; });
-      for (const std::int64_t end = std::min(at + block, length); at < end; at += lane_count) {
-        auto bits = static_cast<std::uint16_t>(first_lanes(length - at));
-        if constexpr (Masked) {
-          std::memcpy(&bits, reinterpret_cast<const std::byte*>(row.mask_bits) + (at >> 3),
-                      sizeof bits);
-        }
-        if (bits == 0xffff) [[likely]] {
-          formula(cpu_token<V, Formula, true>{row, lanes, at, bits});
-        } else {
-          formula(cpu_token<V, Formula, false>{row, lanes, at, bits});
-        }
+      for (const std::int64_t end = std::min(at + block, length); at < end;) {
+        for (const std::int64_t stop = end_of_live_groups(row, at, end); at < stop;
+             at += lane_count)
+          formula(cpu_token<V, Formula, true>{row, lanes, at, 0xffff});
+        if (at >= end) break;
+        formula(cpu_token<V, Formula, false>{row, lanes, at, live_bits(row, at)});
+        at += lane_count;
       }
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA {
         totals.sum[i] += static_cast<double>(fold_lanes<across::sum>(lanes.sum[i]));
@@ -141,6 +149,14 @@ struct map_kernel {
     });
     totals.flagged = lanes.flagged;
     return totals;
+  }
+};
+
+/// `to` has room up to a whole number of groups.
+struct fill_kernel {
+  template <class V>
+  static LOCKSTEP_INLINE void run(float* to, std::int64_t count, float value) {
+    for (std::int64_t at = 0; at < count; at += lane_count) V(value).store(to + at);
   }
 };
 
@@ -196,7 +212,7 @@ class cpu_row {
       dense_.inputs[slot] = is_dense(input) ? input.at<float>(place_, span().first) : buffer(slot);
       if (is_dense(input)) continue;
       if (input.token_step == 0) {
-        std::fill_n(buffer(slot), span().length, input.real_at(place_, 0));
+        run_kernel<fill_kernel>(level_, buffer(slot), span().length, input.real_at(place_, 0));
       } else {
         copy_run(level_, run_of(buffer(slot)), run_from(input, span().first), span().length);
       }

@@ -89,7 +89,7 @@ void estimate_row(const Row& row, const gae_factors& factors,
                     settings.bootstrap.real_at(row.place(), 0),
                     settings.baselines.real_at(row.place(), 0)};
   if (steps.values == nullptr) {
-    std::fill_n(row.spare(2), steps.length, 0.0F);
+    run_kernel<fill_kernel>(row.level(), row.spare(2), steps.length, 0.0F);
     steps.values = row.spare(2);
   }
   if (row.live() == steps.length) return run_kernel<gae_kernel>(row.level(), steps, factors);

@@ -165,12 +165,15 @@ void normalize_weights(Exec& exec, communicator& comm,
     auto& engine = engine_of(exec);
     row_checker check(call, engine.probe());
     const token_array weights = check.take("weights", args.weights);
-    const row_job job{
-        check.rows(), check.take("mask", args.mask), {weights}, {check.take("out", args.out)}};
+    const row_job job{check.rows(),
+                      check.take("mask", args.mask),
+                      {weights},
+                      {check.take("out", args.out)},
+                      span_memo::reuse};
     step.begin(call_terms{.label = args.label, .reduction = args.by_row ? "by_row" : ""});
     kept_tally<mean_tally> sums(call, engine);
-    for_each_row(call, engine, {job.rows, job.mask, job.inputs}, mean_program{args.by_row},
-                 sums.target());
+    for_each_row(call, engine, {job.rows, job.mask, job.inputs, {}, span_memo::keep},
+                 mean_program{args.by_row}, sums.target());
     all_reduce_kept(step, engine, sums);
     auto* const factor = engine.template spare<float>();
     derive_into<mean_tally>(call, engine, sums.words(), inverse_mean{}, factor);
