@@ -17,7 +17,7 @@ struct penalised_ratio {
   float epsilon;
 
   template <class X>
-  LOCKSTEP_PORTABLE X operator()(X logprob, X old_logprob, X advantage) const {
+  LOCKSTEP_PORTABLE X operator()(const X& logprob, const X& old_logprob, const X& advantage) const {
     const X ratio = exp(logprob - old_logprob);
     return -advantage * ratio + abs(advantage) * (ratio - 1) * (ratio - 1) / (2 * epsilon);
   }

@@ -11,7 +11,7 @@ struct tangled_loss {
   float scale;
 
   template <class X>
-  LOCKSTEP_PORTABLE X operator()(X x, X y, X by_row) const {
+  LOCKSTEP_PORTABLE X operator()(const X& x, const X& y, const X& by_row) const {
     const X bounded = clamp(x * y, -0.5, 0.5) / (2 + abs(x)) - max(x, y) * stop_gradient(x);
     return scale * select((x > 0 && y <= 0.5) || !(x >= -0.5), bounded, -min(x, by_row));
   }

@@ -19,7 +19,7 @@ struct filters {
   [[nodiscard]] numbers probabilities(numbers logits) const {
     std::vector<std::size_t> order(logits.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](std::size_t j) { return logits[j]; });
+    std::ranges::sort(order, {}, [&](std::size_t j) { return std::pair(logits[j], j); });
     const auto distribution = [&] {
       numbers p = reference::softmax(logits, temperature).logprobs;
       for (double& each : p) each = std::exp(each);

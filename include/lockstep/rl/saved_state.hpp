@@ -72,7 +72,7 @@ void restore(const context& call, State& state, std::string_view bytes, const ch
   if (bytes.substr(0, magic.size()) != magic.substr(0, bytes.size())) {
     refuse("not lockstep's saved state", "give what save_state or state_bytes wrote");
   }
-  state_record record = {};
+  state_record record{{}, 0, kept::kind, {}, 0};
   bytes.copy(reinterpret_cast<char*>(&record), sizeof record);
   if (bytes.size() >= offsetof(state_record, kind) &&
       record.version > state_record::current_version) {

@@ -156,7 +156,7 @@ class field : public operand {
   field(const field<Space, Kind, Narrower, Use>& other) noexcept : operand(other) {}
 
   field(no_mask_t /*none*/) noexcept
-    requires(may_be_absent)
+    requires may_be_absent
   {}
 
  protected:
