@@ -48,7 +48,7 @@ void be_a_stranger(std::string bytes) {
   namespace detail = ls::detail;
   const detail::context call{"stranger", {}};
   const detail::local_address address(
-      detail::rendezvous::name_for(detail::local_world(call, ls::describe_world())));
+      detail::rendezvous<>::name_for(detail::local_world(call, ls::describe_world())));
   detail::descriptor socket;
   for (int attempt = 0; attempt < 3000 && !(socket = address.dial(call)); ++attempt) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));

@@ -89,7 +89,7 @@ inline inner::body_writer claims(std::initializer_list<inner::seat_claim> all) {
 /// is, the job must begin.
 inline void talk_to_master(std::string_view stranger, const std::vector<scripted_frame>& script,
                            bool seated) {
-  inner::master master(fuzzing, terms(), {});
+  inner::master<> master(fuzzing, terms(), {});
   const auto dial = [&] { return line_to([&](auto end) { master.greet(std::move(end)); }); };
   inner::line intruder = dial();
   intruder.send_unframed(stranger);
@@ -118,7 +118,7 @@ inline void talk_to_master(std::string_view stranger, const std::vector<scripted
 
 /// A master (line 0) and a rank (line 1) say `script` to a relay, which passes it on to that rank.
 inline void talk_to_relay(const std::vector<scripted_frame>& script, bool seated) {
-  std::optional<inner::relay> relay;
+  std::optional<inner::relay<>> relay;
   inner::place_on_link place;
   inner::line& rank = place.to_relay.emplace(line_to(
       [&](auto end) { relay.emplace(fuzzing, terms(), inner::descriptor(), std::move(end)); }));
@@ -143,7 +143,7 @@ inline void talk_to_relay(const std::vector<scripted_frame>& script, bool seated
     relay->step(0);
   }
   last_frame(master);
-  inner::control_link end(std::move(place), 2, ranks);
+  inner::control_link<> end(std::move(place), 2, ranks);
   end.post({0, 1}, ranks, 1, "call", "");
   end.listen();
   for (const inner::departure& news : end.departures()) PROPERTY(news.ranks.back() < ranks);

@@ -57,7 +57,7 @@ inline bool hostfile(std::string_view input) {
 inline bool world_info(std::string_view input) {
   ls::host_pool pool;
   const bool accepted = accepts([&] { pool = ls::decode_world_info(input); }) || accepts([&] {
-                          pool = ls::detail::world_info_parser({"fuzz", {}}, input).parse();
+                          pool = ls::detail::world_info_parser<>({"fuzz", {}}, input).parse();
                         });
   if (accepted) check_pool(pool);
   return accepted;

@@ -45,7 +45,7 @@ struct launcher {
   }
 
   static local_address address() {
-    return local_address(rendezvous::name_for(local_world(test, ls::describe_world())));
+    return local_address(rendezvous<>::name_for(local_world(test, ls::describe_world())));
   }
 
   static descriptor dial() {

@@ -59,8 +59,8 @@ struct unmap {
 using mapping = std::unique_ptr<void, unmap>;
 
 /// Zeroed memory that survives `fork` as shared; or a part of `file`, if that is given.
-inline mapping map_shared(const context& call, std::size_t bytes, int file = -1,
-                          std::int64_t offset = 0) {
+template <class = void>
+mapping map_shared(const context& call, std::size_t bytes, int file = -1, std::int64_t offset = 0) {
   const int flags = MAP_SHARED | (file < 0 ? MAP_ANONYMOUS : 0);
   void* const address = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, offset);
   if (address == MAP_FAILED) call.refuse_system(text("map ", bytes, " shared bytes"), errno);

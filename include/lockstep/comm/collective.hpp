@@ -42,7 +42,7 @@ class collective {
   }
 
   /// Calls `finish` until it succeeds, with the warnings, failures and deadline of any other wait.
-  void wait(const attempt& finish) const { joined_->watch_over(call_).until(finish); }
+  void wait(const attempt& finish) const { joined_->wait(call_, finish); }
 
   /// The plane for memory in `space`, ready for one operation. Null if the rank is alone and has
   /// only its own copy to make; the call has then been recorded.
@@ -111,7 +111,7 @@ class collective {
     if (joined_ == nullptr)
       throw call_.make<collective_mismatch>(headline, text(lines, "\n  ", remedy));
     joined_->state().only_lists_differ = false;
-    joined_->watch_over(call_).disagree(headline, lines, remedy);
+    joined_->disagree(call_, headline, lines, remedy);
   }
 
   /// After a mismatch: whether all ranks are here and differ only in their lists of tensors. If so,

@@ -49,7 +49,7 @@ class communicator {
   struct world_of_one {};
   constexpr explicit communicator(world_of_one /*tag*/) noexcept : internals_{nullptr, true} {}
   explicit communicator(std::unique_ptr<detail::session> joined) noexcept
-      : internals_{std::move(joined), false} {}
+      : internals_{{joined.release(), {[](detail::session* own) { delete own; }}}, false} {}
 
   [[nodiscard]] int rank() const noexcept { return joined() ? joined()->rank() : 0; }
   [[nodiscard]] int size() const noexcept { return joined() ? joined()->size() : 1; }
@@ -104,8 +104,14 @@ class communicator {
 
   [[nodiscard]] detail::session* joined() const noexcept { return internals_.joined.get(); }
 
+  /// Through a pointer, or destroying `local` would compile a session in every file.
+  struct destroy_session {
+    void (*destroy)(detail::session*);
+    void operator()(detail::session* own) const noexcept { destroy(own); }
+  };
+
   struct {
-    std::unique_ptr<detail::session> joined;
+    std::unique_ptr<detail::session, destroy_session> joined;
     bool is_local;
   } internals_;
 };
@@ -117,7 +123,8 @@ inline constinit communicator local{communicator::world_of_one{}};
 namespace detail {
 
 /// Null for `local`.
-inline session* session_of(const context& call, communicator& comm) {
+template <class = void>
+session* session_of(const context& call, communicator& comm) {
   const auto& internals = access::internals(comm);
   if (internals.is_local) return nullptr;
   if (internals.joined == nullptr) {
@@ -144,8 +151,9 @@ struct barrier_args {
 };
 
 /// Returns once every rank has entered a barrier. It waits for hosts only, never for a device.
-inline void barrier(communicator& comm, const barrier_args& args = {},
-                    call_site site = call_site::here()) {
+template <class = void>
+void barrier(communicator& comm, const barrier_args& args = {},
+             call_site site = call_site::here()) {
   detail::run_collective({"barrier", site}, comm, [&](const detail::collective& step) {
     step.begin({.label = args.label, .place = detail::place_rule::any_line});
     step.exchange();

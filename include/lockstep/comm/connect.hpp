@@ -14,12 +14,13 @@
 namespace lockstep {
 namespace detail {
 
-inline std::shared_ptr<const board> share_memory(const context& call, const world_info& world,
-                                                 const patience& limits) {
+template <class = void>
+std::shared_ptr<const board> share_memory(const context& call, const world_info& world,
+                                          const patience& limits) {
   if (world.size == 1) return std::make_shared<const board>(call, 1);
   std::shared_ptr<const board> shared;
   wait_monitor monitor(call, limits);
-  rendezvous meeting(
+  rendezvous<> meeting(
       call, world, limits.timeout, [&, began = now()](const std::vector<int>& missing) {
         monitor.tick(now() - began, [&] {
           return text("\n  rank ", world.rank, " waits for ",
@@ -39,17 +40,17 @@ inline std::shared_ptr<const board> share_memory(const context& call, const worl
   return shared;
 }
 
-inline transport meet_over_tcp(const context& call, const meeting_terms& terms,
-                               const patience& limits) {
+template <class = void>
+transport meet_over_tcp(const context& call, const meeting_terms& terms, const patience& limits) {
   const world_description& world = terms.world;
   wait_monitor monitor(call, limits);
   place_on_link place =
-      joiner(call, terms, limits.timeout, [&, began = now()](const auto& describe) {
+      joiner<>(call, terms, limits.timeout, [&, began = now()](const auto& describe) {
         monitor.tick(now() - began, describe);
       }).join();
   const bool shares_memory = place.machines == 1 && world.size <= most_local_ranks;
-  const auto link = std::make_shared<network_link>(std::move(place), world.rank, world.size,
-                                                   shares_memory ? 0 : limits.timeout);
+  const auto link = std::make_shared<network_link<>>(std::move(place), world.rank, world.size,
+                                                     shares_memory ? 0 : limits.timeout);
   if (!shares_memory) return link_transport(link);
   const world_info here{world.rank, world.size, world.master_port.value_or(0),
                         digest().add(terms.relay_name()).value()};
@@ -59,7 +60,8 @@ inline transport meet_over_tcp(const context& call, const meeting_terms& terms,
   return shared_transport({both, both->first.get()}, world.rank);
 }
 
-inline transport meet(const context& call, const world_description& world, const patience& limits) {
+template <class = void>
+transport meet(const context& call, const world_description& world, const patience& limits) {
   if (const auto terms = plan_meeting(call, world, limits.timeout)) {
     return meet_over_tcp(call, *terms, limits);
   }
@@ -67,8 +69,9 @@ inline transport meet(const context& call, const world_description& world, const
 }
 
 /// Without a `world`, it is the launcher's.
-inline communicator join_job(const context& call, const communicator_options& options,
-                             const std::optional<world_description>& world = {}) {
+template <class = void>
+communicator join_job(const context& call, const communicator_options& options,
+                      const std::optional<world_description>& world = {}) {
   patience limits(call, options);
   transport carrier = meet(call, world ? *world : describe_world(call), limits);
   return communicator(std::make_unique<session>(std::move(carrier), std::move(limits)));
@@ -85,17 +88,19 @@ inline communicator join_job(const context& call, const communicator_options& op
 ///
 /// Throws `launch_error` for a contradictory environment or a rendezvous that refuses this rank,
 /// and `timeout_error`, naming the missing ranks, at the deadline.
-[[nodiscard]] inline communicator connect(const communicator_options& options = {},
-                                          call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] communicator connect(const communicator_options& options = {},
+                                   call_site site = call_site::here()) {
   return detail::join_job({"connect", site}, options);
 }
 
 /// `connect` for a world that the caller describes, as from `world_from_hosts` or a scheduler of
 /// its own. All ranks must give the same `size` and `job`, and two jobs on one machine different
 /// ones. Throws `argument_error` for a description that contradicts itself.
-[[nodiscard]] inline communicator connect_as(const world_description& world,
-                                             const communicator_options& options = {},
-                                             call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] communicator connect_as(const world_description& world,
+                                      const communicator_options& options = {},
+                                      call_site site = call_site::here()) {
   const detail::context call{"connect_as", site};
   detail::require_consistent(call, world);
   return detail::join_job(call, options, world);

@@ -17,7 +17,8 @@
 
 namespace lockstep::detail {
 
-inline std::optional<std::int64_t> progress_on(const wait_note& note, std::int64_t channel) {
+template <class = void>
+std::optional<std::int64_t> progress_on(const wait_note& note, std::int64_t channel) {
   const auto listed = std::clamp<std::int64_t>(note.channels, 0, wait_note::most_channels);
   for (std::int64_t i = 0; i < listed; ++i) {
     if (note.progress[i].channel == channel) return note.progress[i].sequence;
@@ -25,7 +26,8 @@ inline std::optional<std::int64_t> progress_on(const wait_note& note, std::int64
   return std::nullopt;
 }
 
-inline bool waits_for(const wait_note& waiter, const wait_note& other) {
+template <class = void>
+bool waits_for(const wait_note& waiter, const wait_note& other) {
   if (waiter.partner != everyone && waiter.partner != other.rank) return false;
   if (!progress_on(other, waiter.group)) return false;
   const auto reached = progress_on(other, waiter.call.position.channel);

@@ -26,7 +26,8 @@ struct sighting {
   std::optional<signature> call;
 };
 
-inline std::optional<signature> latest_call(const flight_ring& record) {
+template <class = void>
+std::optional<signature> latest_call(const flight_ring& record) {
   const auto calls = record.last(1);
   return calls.empty() ? std::nullopt : std::optional(calls.front().call);
 }

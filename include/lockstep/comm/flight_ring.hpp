@@ -57,7 +57,8 @@ class seqlocked {
 };
 
 /// The processor's own counter. It costs a fraction of `now()`, which also stalls the pipeline.
-inline std::int64_t ticks() noexcept {
+template <class = void>
+std::int64_t ticks() noexcept {
   std::uint64_t count = 0;
 #if defined(__x86_64__)
   std::uint64_t upper = 0;

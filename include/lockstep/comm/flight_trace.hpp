@@ -20,7 +20,8 @@ namespace lockstep {
 namespace detail {
 
 /// The length of the UTF-8 sequence of several bytes with which `bytes` starts, or 0.
-inline std::size_t multibyte_length(std::string_view bytes) noexcept {
+template <class = void>
+std::size_t multibyte_length(std::string_view bytes) noexcept {
   const auto at = [&](std::size_t i) {
     return static_cast<unsigned char>(i < bytes.size() ? bytes[i] : 0);
   };
@@ -55,6 +56,7 @@ LOCKSTEP_COLD std::string json_string(std::string_view bytes) {
   return out + '"';
 }
 
+template <class = void>
 class trace_writer {
  public:
   explicit trace_writer(const membership& member) : joined_at_(member.joined_at()) {
@@ -170,7 +172,7 @@ template <class = void>
           : json_string(text(notice->culprit < 0 ? "" : text("rank ", notice->culprit, " failed: "),
                              notice->words.view()));
   return text(R"({"otherData":{"format":"lockstep flight record","version":1,"failure":)", failure,
-              "},\n\"traceEvents\":[", joined ? trace_writer(joined->member()).events() : "",
+              "},\n\"traceEvents\":[", joined ? trace_writer<>(joined->member()).events() : "",
               "\n]}\n");
 }
 

@@ -40,6 +40,7 @@ struct gathered_frame {
   alignas(16) std::byte payload[768];  ///< A short one, or the reason for a failure.
 };
 
+template <class = void>
 class gathered_rounds final : public round_transport {
  public:
   gathered_rounds(const context& call, gatherer engine)
@@ -235,31 +236,33 @@ class gathered_rounds final : public round_transport {
   attendance seen_;
 };
 
+template <class = void>
 class gathered_link final : public job_link {
  public:
-  explicit gathered_link(std::shared_ptr<gathered_rounds> rounds) : rounds_(std::move(rounds)) {}
+  explicit gathered_link(std::shared_ptr<gathered_rounds<>> rounds) : rounds_(std::move(rounds)) {}
   void report(const failure_notice& notice) noexcept override { rounds_->report(notice); }
   [[nodiscard]] const failure_notice* first_report() const noexcept override {
     return rounds_->first_report();
   }
 
  private:
-  std::shared_ptr<gathered_rounds> rounds_;
+  std::shared_ptr<gathered_rounds<>> rounds_;
 };
 
-inline transport gathered_transport(const context& call, gatherer engine) {
+template <class = void>
+transport gathered_transport(const context& call, gatherer engine) {
   if (engine.size < 1 || engine.rank < 0 || engine.rank >= engine.size) {
     call.refuse("transport", text("rank ", engine.rank, " of ", engine.size),
                 "number the ranks from 0");
   }
   const int rank = engine.rank;
   const int size = engine.size;
-  const auto rounds = std::make_shared<gathered_rounds>(call, std::move(engine));
+  const auto rounds = std::make_shared<gathered_rounds<>>(call, std::move(engine));
   // The link keeps the rounds alive after the rank has left.
   const std::shared_ptr<control_plane> control(rounds.get(), [rounds](auto*) { rounds->leave(); });
   return {.rank = rank,
           .size = size,
-          .job = std::make_shared<gathered_link>(rounds),
+          .job = std::make_shared<gathered_link<>>(rounds),
           .control = control,
           .host = rounds,
           .allows_worker = false,

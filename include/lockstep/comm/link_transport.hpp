@@ -18,10 +18,11 @@
 
 namespace lockstep::detail {
 
+template <class = void>
 class link_rounds final : public round_transport {
  public:
   /// `members` are the group's ranks in the job.
-  link_rounds(std::shared_ptr<network_link> link, std::vector<int> members, int rank,
+  link_rounds(std::shared_ptr<network_link<>> link, std::vector<int> members, int rank,
               std::int64_t group)
       : round_transport(rank, static_cast<int>(members.size()),
                         capacities_for(std::ssize(members))),
@@ -32,14 +33,14 @@ class link_rounds final : public round_transport {
             members_.begin(), members_.end(), [&](int each) { return link_->is_here(each); }))) {
     for (int peer = 0; peer < size(); ++peer) numbers_.emplace_back(in_job(peer), peer);
     std::sort(numbers_.begin(), numbers_.end());
-    link_->use([&](control_link& end) { end.enter_group(group_); });
+    link_->use([&](control_link<>& end) { end.enter_group(group_); });
   }
   link_rounds(const link_rounds&) = delete;
   link_rounds& operator=(const link_rounds&) = delete;
   ~link_rounds() override { link_->leave_group(group_); }
 
   /// The control and host planes of a group, with what splits it.
-  static transport make(const std::shared_ptr<network_link>& link, std::vector<int> members,
+  static transport make(const std::shared_ptr<network_link<>>& link, std::vector<int> members,
                         int rank, std::int64_t group) {
     const auto rounds = std::make_shared<link_rounds>(link, std::move(members), rank, group);
     const auto split = [link](const collective& step, const subgroup& part) {
@@ -58,7 +59,7 @@ class link_rounds final : public round_transport {
     seen_ = {};
     const bool pair = partner != everyone;
     const int here = !pair ? members_here_ : link_->is_here(in_job(partner)) ? 2 : 1;
-    link_->use([&](control_link& end) {
+    link_->use([&](control_link<>& end) {
       for (const auto& [peer, bytes] : letters_out_) end.send_letter(in_job(peer), key_, bytes);
       end.post(key_, pair ? 2 : size(), here, bytes_of_record(mine), payload_);
     });
@@ -72,7 +73,7 @@ class link_rounds final : public round_transport {
   attendance await(double seconds) override {
     if (seen_.complete) return seen_;
     link_->await(now() + seconds,
-                 [&](control_link& end) { return take_news(end) || end.failure().has_value(); });
+                 [&](control_link<>& end) { return take_news(end) || end.failure().has_value(); });
     return seen_;
   }
 
@@ -82,7 +83,7 @@ class link_rounds final : public round_transport {
     std::vector<absentee> missing;
     std::vector<presence> states(members_.size(), presence::alive);
     std::vector<bool> is_awaited(members_.size(), partner_ == everyone);
-    link_->use([&](control_link& end) {
+    link_->use([&](control_link<>& end) {
       // A result comes before the departures that follow it, so both are read in one look.
       take_news(end);
       if (seen_.complete) return;
@@ -137,7 +138,7 @@ class link_rounds final : public round_transport {
     return peers;
   }
 
-  bool take_news(control_link& end) {
+  bool take_news(control_link<>& end) {
     std::optional<round_news> news = end.take_news(key_);
     if (!news) return false;
     news_ = std::move(*news);
@@ -153,7 +154,7 @@ class link_rounds final : public round_transport {
   }
 
   /// Nothing has come of the round at all, so the fault is with a rank that carries it.
-  void suspect_carrier(const control_link& end, std::vector<bool>& is_awaited,
+  void suspect_carrier(const control_link<>& end, std::vector<bool>& is_awaited,
                        std::vector<presence>& states) const {
     const int carrier = end.heard_at() > announced_at_ ? 0 : end.speaker();
     for (const int peer : in_group({carrier})) {
@@ -165,7 +166,7 @@ class link_rounds final : public round_transport {
   }
 
   /// Marks the first awaited rank to have gone. A lost link is reported here, with its reason.
-  void note_departures(control_link& end, std::vector<bool>& is_awaited,
+  void note_departures(control_link<>& end, std::vector<bool>& is_awaited,
                        std::vector<presence>& states) const {
     for (const departure& news : end.departures()) {
       if (news.how == manner::ended_link) return end.report({news.ranks.front(), news.reason});
@@ -205,7 +206,7 @@ class link_rounds final : public round_transport {
   }
 
  private:
-  std::shared_ptr<network_link> link_;
+  std::shared_ptr<network_link<>> link_;
   std::vector<int> members_;
   std::vector<std::pair<int, int>> numbers_;  // In the job and in the group, ascending.
   std::int64_t group_;
@@ -226,10 +227,11 @@ class link_rounds final : public round_transport {
   std::map<int, std::string> letters_in_;
 };
 
-inline transport link_transport(const std::shared_ptr<network_link>& link) {
+template <class = void>
+transport link_transport(const std::shared_ptr<network_link<>>& link) {
   std::vector<int> everybody(to_size(link->size()));
   std::iota(everybody.begin(), everybody.end(), 0);
-  transport made = link_rounds::make(link, std::move(everybody), link->rank(), world_channel);
+  transport made = link_rounds<>::make(link, std::move(everybody), link->rank(), world_channel);
   made.name = text("the control link between ", link->machines(), " machines");
   return made;
 }

@@ -32,6 +32,7 @@ std::optional<Record> record_from(std::string_view bytes) noexcept {
   return record;
 }
 
+template <class = void>
 class network_link final : public job_link {
  public:
   /// At its end, a rank that carries others' link waits up to `patience` seconds for them.
@@ -65,14 +66,14 @@ class network_link final : public job_link {
   }
 
   void poll() override {
-    use([&](control_link& end) {
+    use([&](control_link<>& end) {
       if (!has_listener_) end.listen();
     });
   }
 
   void report_losses() override {
     using manner = departure::manner;
-    use([&](control_link& end) {
+    use([&](control_link<>& end) {
       if (!has_listener_) end.listen();
       for (const departure& news : end.departures()) {
         if (news.how == manner::left_group || news.how == manner::finished) continue;
@@ -84,12 +85,12 @@ class network_link final : public job_link {
 
   void post(const wait_note* note) override {
     if (size() > most_ranks_with_notes) return;
-    use([&](control_link& end) { end.post_note(note == nullptr ? "" : bytes_of_record(*note)); });
+    use([&](control_link<>& end) { end.post_note(note == nullptr ? "" : bytes_of_record(*note)); });
   }
 
   [[nodiscard]] std::vector<wait_note> notes() override {
     std::vector<wait_note> posted;
-    use([&](const control_link& end) {
+    use([&](const control_link<>& end) {
       for (const auto& [author, bytes] : end.notes()) {
         const std::optional<wait_note> note = record_from<wait_note>(bytes);
         if (note && note->rank == author) posted.push_back(*note);
@@ -130,7 +131,7 @@ class network_link final : public job_link {
 
   void leave_group(std::int64_t group) noexcept {
     try {
-      use([&](control_link& end) { end.leave_group(group); });
+      use([&](control_link<>& end) { end.leave_group(group); });
     } catch (...) {  // Out of memory. The others will learn of it at their deadline.
       return;
     }
@@ -172,7 +173,7 @@ class network_link final : public job_link {
 
   std::mutex mutex_;  // For all that follows. Readers of the notice need only the flag.
   std::condition_variable heard_;
-  control_link end_;
+  control_link<> end_;
   bool has_listener_ = false;
   failure_notice notice_ = {};
   std::atomic<bool> has_notice_ = false;

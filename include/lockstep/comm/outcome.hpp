@@ -23,7 +23,8 @@ namespace detail {
 
 using rank_function = std::function<void(communicator&)>;
 
-inline int require_rank_count(const context& call, std::int64_t ranks) {
+template <class = void>
+int require_rank_count(const context& call, std::int64_t ranks) {
   if (ranks < 1 || ranks > most_local_ranks) {
     call.refuse("ranks", text(ranks), text("give 1 to ", most_local_ranks));
   }
@@ -32,7 +33,8 @@ inline int require_rank_count(const context& call, std::int64_t ranks) {
 
 /// What `body` threw, else its abort or an error that it never heard, else null. The other ranks
 /// learn of either at once.
-inline std::exception_ptr run_rank(communicator comm, const rank_function& body) {
+template <class = void>
+std::exception_ptr run_rank(communicator comm, const rank_function& body) {
   const auto& joined = access::internals(comm).joined;
   try {
     body(comm);
@@ -44,9 +46,9 @@ inline std::exception_ptr run_rank(communicator comm, const rank_function& body)
 }
 
 /// Runs a rank on the calling thread, whose executors then share the cores with the other ranks.
-inline std::exception_ptr run_started_rank(const std::shared_ptr<const board>& shared, int rank,
-                                           const patience& limits,
-                                           const rank_function& body) noexcept {
+template <class = void>
+std::exception_ptr run_started_rank(const std::shared_ptr<const board>& shared, int rank,
+                                    const patience& limits, const rank_function& body) noexcept {
   ranks_started_here = shared->size();
   try {
     return run_rank(communicator(std::make_unique<session>(shared_transport(shared, rank), limits)),
@@ -57,7 +59,8 @@ inline std::exception_ptr run_started_rank(const std::shared_ptr<const board>& s
   }
 }
 
-inline bool is_peer_failure(const std::exception_ptr& thrown) noexcept {
+template <class = void>
+bool is_peer_failure(const std::exception_ptr& thrown) noexcept {
   try {
     std::rethrow_exception(thrown);
   } catch (const peer_failure&) {
@@ -69,8 +72,8 @@ inline bool is_peer_failure(const std::exception_ptr& thrown) noexcept {
 
 /// Throws the outcome of the rank that failed first. If that rank dealt with its own error, another
 /// rank's own error is more telling than its echo of a peer's.
-inline void throw_first_cause(const board& shared,
-                              const std::vector<std::exception_ptr>& outcomes) {
+template <class = void>
+void throw_first_cause(const board& shared, const std::vector<std::exception_ptr>& outcomes) {
   const int reporter = shared.first_reporter();
   if (reporter >= 0 && outcomes[to_size(reporter)])
     std::rethrow_exception(outcomes[to_size(reporter)]);

@@ -24,6 +24,7 @@ namespace lockstep {
 namespace detail {
 
 /// Forks the ranks, and tells the survivors when one of them dies.
+template <class = void>
 class supervisor {
  public:
   supervisor(const context& call, int size, const communicator_options& options)
@@ -164,7 +165,7 @@ template <rank_body Body>
 void run_processes(integer ranks, Body&& body, const communicator_options& options = {},
                    call_site site = call_site::here()) {
   const detail::context call{"run_processes", site};
-  detail::supervisor(call, detail::require_rank_count(call, ranks), options).run(std::ref(body));
+  detail::supervisor<>(call, detail::require_rank_count(call, ranks), options).run(std::ref(body));
 }
 
 }  // namespace lockstep

@@ -10,8 +10,9 @@
 namespace lockstep {
 namespace detail {
 
-inline void run_on_threads(const context& call, std::int64_t ranks, const rank_function& body,
-                           const communicator_options& options) {
+template <class = void>
+void run_on_threads(const context& call, std::int64_t ranks, const rank_function& body,
+                    const communicator_options& options) {
   const int size = require_rank_count(call, ranks);
   const patience limits(call, options);
   const auto shared = std::make_shared<const board>(call, size);

@@ -133,11 +133,15 @@ class session {
     if (state_.rounds++ == 0) place_ = member_->record().open(state_.mine, entered_ = ticks());
     const attendance seen = carrier_.control->await(0);
     if (seen.straggler >= 0) state_.straggler = seen.straggler;
-    if (!seen.complete || seen.dissent) settle(call);
+    if (!seen.complete || seen.dissent) slow_.settle(*this, call);
   }
 
-  [[nodiscard]] watch watch_over(const context& call) {
-    return {call, *member_, *carrier_.control, members_, channel_, state_};
+  void wait(const context& call, const attempt& finish) { slow_.wait(*this, call, finish); }
+
+  [[noreturn]] void disagree(const context& call, std::string_view headline, std::string_view lines,
+                             std::string_view remedy) {
+    slow_.disagree(*this, call, headline, lines, remedy);
+    __builtin_unreachable();
   }
 
   /// Ends the call's record. One prompt round is not worth a second look at the clock.
@@ -187,7 +191,17 @@ class session {
     return {found->second.channel, count_issue(*found->second.issued)};
   }
 
-  __attribute__((noinline)) void settle(const context& call) { watch_over(call).until_agreed(); }
+  [[nodiscard]] watch watch_over(const context& call) {
+    return {call, *member_, *carrier_.control, members_, channel_, state_};
+  }
+
+  /// Through pointers, so that only a file which makes a session compiles the diagnoses.
+  struct slow_paths {
+    void (*settle)(session&, const context&);
+    void (*wait)(session&, const context&, const attempt&);
+    void (*disagree)(session&, const context&, std::string_view, std::string_view,
+                     std::string_view);
+  };
 
   LOCKSTEP_COLD void throw_trouble(const context& call) const {
     member_->link().poll();  // An abort from another thread may still have to be sent.
@@ -201,6 +215,13 @@ class session {
     throw_notice(call, *notice, member_->size());
   }
 
+  slow_paths slow_ = {
+      [](session& own, const context& call) { own.watch_over(call).until_agreed(); },
+      [](session& own, const context& call, const attempt& finish) {
+        own.watch_over(call).until(finish);
+      },
+      [](session& own, const context& call, std::string_view headline, std::string_view lines,
+         std::string_view remedy) { own.watch_over(call).disagree(headline, lines, remedy); }};
   std::shared_ptr<membership> member_;
   transport carrier_;
   std::vector<int> members_;

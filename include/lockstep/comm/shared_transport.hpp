@@ -16,7 +16,8 @@
 
 namespace lockstep::detail {
 
-inline void prefetch_for_writing(const void* address) noexcept {
+template <class = void>
+void prefetch_for_writing(const void* address) noexcept {
 #if defined(__x86_64__)
   __asm__ volatile("prefetchw (%0)" : : "r"(address));  // The builtin needs a -march for this.
 #else
@@ -25,6 +26,7 @@ inline void prefetch_for_writing(const void* address) noexcept {
 }
 
 /// The link of a job whose ranks are all on one board.
+template <class = void>
 class board_link final : public job_link {
  public:
   board_link(std::shared_ptr<const board> shared, int rank) noexcept
@@ -79,6 +81,7 @@ class board_link final : public job_link {
   std::mutex mutex_;
 };
 
+template <class = void>
 class shared_rounds final : public round_transport {
  public:
   /// A subgroup's room, and its place in the board's file.
@@ -290,11 +293,12 @@ class shared_rounds final : public round_transport {
 };
 
 /// For `rank` of a job whose ranks are all on this board.
-inline transport shared_transport(const std::shared_ptr<const board>& shared, int rank) {
+template <class = void>
+transport shared_transport(const std::shared_ptr<const board>& shared, int rank) {
   std::vector<int> berths(to_size(shared->size()));
   std::iota(berths.begin(), berths.end(), 0);
-  transport made = shared_rounds::make(shared, std::move(berths), rank, {});
-  made.job = std::make_shared<board_link>(shared, rank);
+  transport made = shared_rounds<>::make(shared, std::move(berths), rank, {});
+  made.job = std::make_shared<board_link<>>(shared, rank);
   made.name = "shared memory";
   return made;
 }

@@ -24,8 +24,9 @@ struct split_args {
 /// The parts belong to the same job: they have its options, a failure in one fails all, and errors
 /// name ranks as the job numbers them. Ranks that wait for each other in different groups get a
 /// `collective_mismatch`, unless one of them makes calls from several threads.
-[[nodiscard]] inline communicator split(communicator& comm, const split_args& args,
-                                        call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] communicator split(communicator& comm, const split_args& args,
+                                 call_site site = call_site::here()) {
   using namespace detail;
   return run_collective({"split", site}, comm, [&](const collective& step) {
     session* const parent = step.joined();

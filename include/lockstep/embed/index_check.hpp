@@ -76,8 +76,8 @@ struct stray_index {
 }
 
 /// The first live index outside [0, bound), row by row.
-inline std::optional<stray_index> find_stray_index(const live_indices& all,
-                                                   std::int64_t bound) noexcept {
+template <class = void>
+std::optional<stray_index> find_stray_index(const live_indices& all, std::int64_t bound) noexcept {
   for (std::int64_t at = 0; at < all.rows.count && all.rows.tokens > 0; ++at) {
     const row_span row = all.rows[at];
     for (std::int64_t column = 0; column < row.length; ++column) {
@@ -104,8 +104,8 @@ inline std::optional<stray_index> find_stray_index(const live_indices& all,
 }
 
 /// For indices in host memory.
-inline void require_in_range(const context& call, const live_indices& all,
-                             const index_limit& limit) {
+template <class = void>
+void require_in_range(const context& call, const live_indices& all, const index_limit& limit) {
   if (limit.is_known_to_hold) return;
   if (const auto stray = find_stray_index(all, limit.bound)) {
     refuse_stray_index(call, limit.argument, limit.table, *stray);

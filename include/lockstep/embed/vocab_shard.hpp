@@ -36,7 +36,8 @@ struct vocab_window {
 };
 
 /// A round of the hosts, after which all ranks throw unless their windows tile the vocabulary.
-inline void require_tiling(const collective& step, const vocab_window& own) {
+template <class = void>
+void require_tiling(const collective& step, const vocab_window& own) {
   const std::vector<vocab_window> all = step.share(own);
   std::vector<vocab_window> sorted = all;
   std::ranges::sort(sorted, {}, &vocab_window::first);

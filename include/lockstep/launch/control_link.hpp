@@ -24,6 +24,7 @@ struct round_news {
 };
 
 /// Its owner must keep threads apart, except in `await_traffic`.
+template <class = void>
 class control_link {
  public:
   control_link(place_on_link place, int rank, int size)

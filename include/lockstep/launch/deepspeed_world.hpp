@@ -19,7 +19,8 @@ namespace detail {
 }
 
 /// Either alphabet, with or without padding, wrapped or not.
-inline std::string decode_base64(const context& call, std::string_view encoded) {
+template <class = void>
+std::string decode_base64(const context& call, std::string_view encoded) {
   constexpr std::string_view alphabet =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
   encoded = encoded.substr(0, encoded.find_last_not_of("= \n") + 1);
@@ -41,6 +42,7 @@ inline std::string decode_base64(const context& call, std::string_view encoded) 
   return bytes;
 }
 
+template <class = void>
 class world_info_parser {
  public:
   world_info_parser(const context& call, std::string_view json) noexcept
@@ -114,14 +116,15 @@ class world_info_parser {
 
 /// The hosts and GPU subsets in the value of DeepSpeed's `--world_info`, in node order.
 /// Throws `launch_error` for anything malformed, or longer than 1 MiB.
-[[nodiscard]] inline host_pool decode_world_info(std::string_view encoded,
-                                                 call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] host_pool decode_world_info(std::string_view encoded,
+                                          call_site site = call_site::here()) {
   const detail::context call{"decode_world_info", site};
   if (encoded.size() > detail::longest_text) {
     detail::refuse_world_info(call, detail::text("is over ", detail::longest_text, " bytes long"));
   }
   const std::string json = detail::decode_base64(call, detail::plain_text(encoded));
-  return detail::world_info_parser(call, json).parse();
+  return detail::world_info_parser<>(call, json).parse();
 }
 
 }  // namespace lockstep

@@ -30,12 +30,14 @@ struct gpu_claim {
 
 namespace detail {
 
-inline bool is_gpu_uuid(std::string_view id) noexcept {
+template <class = void>
+bool is_gpu_uuid(std::string_view id) noexcept {
   return id.size() > 4 && (id.starts_with("GPU-") || id.starts_with("MIG-"));
 }
 
 /// A UUID may be cut to any prefix. MIG's older form ends in instance numbers, which may not.
-inline bool same_gpu(std::string_view first, std::string_view second) {
+template <class = void>
+bool same_gpu(std::string_view first, std::string_view second) {
   if (!is_gpu_uuid(first) || !is_gpu_uuid(second) || contains(first, '/')) return first == second;
   const std::size_t shared = std::min(first.size(), second.size());
   return lower_case(first.substr(0, shared)) == lower_case(second.substr(0, shared));
@@ -43,7 +45,8 @@ inline bool same_gpu(std::string_view first, std::string_view second) {
 
 /// CUDA ends the list silently at any entry that it cannot read. Here only a negative number and
 /// Slurm's word for none do so, since those are meant.
-inline std::vector<std::string> parse_visible_devices(const context& call, std::string_view list) {
+template <class = void>
+std::vector<std::string> parse_visible_devices(const context& call, std::string_view list) {
   const auto refuse = [&](std::string_view fault) {
     call.refuse_launch("CUDA_VISIBLE_DEVICES",
                        text("CUDA_VISIBLE_DEVICES is ", quoted(list), ": ", fault,
@@ -73,9 +76,10 @@ inline std::vector<std::string> parse_visible_devices(const context& call, std::
 /// one GPU takes it, since launchers can give each rank its own; `require_own_gpus` checks that.
 ///
 /// Throws `launch_error` if the list is malformed or too short, or there is no local rank.
-[[nodiscard]] inline gpu_choice choose_gpu(const world_description& world,
-                                           const choose_gpu_args& args = {},
-                                           call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] gpu_choice choose_gpu(const world_description& world,
+                                    const choose_gpu_args& args = {},
+                                    call_site site = call_site::here()) {
   const detail::context call{"choose_gpu", site};
   constexpr const char* name = "CUDA_VISIBLE_DEVICES";
   const char* const list = std::getenv(name);  // Empty means none, and unset means all.
@@ -101,7 +105,8 @@ inline std::vector<std::string> parse_visible_devices(const context& call, std::
 }
 
 /// Two ranks that claim one GPU, the lower first, if there are any. `claims` is by rank.
-[[nodiscard]] inline std::optional<std::pair<int, int>> find_shared_gpu(
+template <class = void>
+[[nodiscard]] std::optional<std::pair<int, int>> find_shared_gpu(
     const std::vector<gpu_claim>& claims) {
   // In this order, a shortened UUID comes just before one that it stands for.
   std::vector<std::pair<std::string, std::size_t>> order;
@@ -121,8 +126,8 @@ inline std::vector<std::string> parse_visible_devices(const context& call, std::
 }
 
 /// Throws `launch_error`, naming both ranks, the host and the GPU, if two ranks share one.
-inline void require_own_gpus(const std::vector<gpu_claim>& claims,
-                             call_site site = call_site::here()) {
+template <class = void>
+void require_own_gpus(const std::vector<gpu_claim>& claims, call_site site = call_site::here()) {
   const auto shared = find_shared_gpu(claims);
   if (!shared) return;
   const gpu_claim& claim = claims[static_cast<std::size_t>(shared->first)];

@@ -59,11 +59,13 @@ struct bad_frame : std::runtime_error {
   throw bad_frame(bad_frame::fault::malformed, text("sent ", what));
 }
 
-inline void append_little_endian(std::string& out, std::uint64_t value, int bytes) {
+template <class = void>
+void append_little_endian(std::string& out, std::uint64_t value, int bytes) {
   for (int i = 0; i < bytes; ++i) out += static_cast<char>(value >> (8 * i));
 }
 
-inline std::uint64_t little_endian(std::string_view bytes) noexcept {
+template <class = void>
+std::uint64_t little_endian(std::string_view bytes) noexcept {
   std::uint64_t value = 0;
   for (std::size_t i = bytes.size(); i-- > 0;) {
     value = value << 8 | static_cast<unsigned char>(bytes[i]);
@@ -71,8 +73,8 @@ inline std::uint64_t little_endian(std::string_view bytes) noexcept {
   return value;
 }
 
-inline void append_frame(std::string& out, std::int64_t job, frame_kind kind,
-                         std::string_view body) {
+template <class = void>
+void append_frame(std::string& out, std::int64_t job, frame_kind kind, std::string_view body) {
   out += frame_magic;
   append_little_endian(out, link_version, 2);
   append_little_endian(out, static_cast<std::uint64_t>(kind), 2);

@@ -13,7 +13,8 @@
 
 namespace lockstep::detail {
 
-class gate : public switchboard {
+template <class = void>
+class gate : public switchboard<> {
  public:
   gate(const context& call, meeting_terms terms, descriptor listener)
       : switchboard(call, terms.world.job, std::move(listener)), terms_(std::move(terms)) {}

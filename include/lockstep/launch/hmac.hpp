@@ -83,14 +83,16 @@ LOCKSTEP_COLD std::string hmac(std::string key, std::string_view message) {
 }
 
 /// Takes the same time wherever the two differ.
-inline bool same_secret(std::string_view first, std::string_view second) noexcept {
+template <class = void>
+bool same_secret(std::string_view first, std::string_view second) noexcept {
   if (first.size() != second.size()) return false;
   int difference = 0;
   for (std::size_t i = 0; i < first.size(); ++i) difference |= first[i] ^ second[i];
   return difference == 0;
 }
 
-inline std::string in_hex(std::string_view bytes) {
+template <class = void>
+std::string in_hex(std::string_view bytes) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string out;
   for (const char byte : bytes) out += {digits[(byte >> 4) & 15], digits[byte & 15]};

@@ -23,6 +23,7 @@ struct hostfile_args {
 
 namespace detail {
 
+template <class = void>
 class hostfile_parser {
  public:
   hostfile_parser(const context& call, std::string_view source, const hostfile_args& args)
@@ -205,16 +206,16 @@ class hostfile_parser {
 /// blanks, comments and letter case do not matter.
 ///
 /// Throws `launch_error`, with the line and the cause, for anything malformed or ambiguous.
-[[nodiscard]] inline host_pool parse_hostfile(std::string_view contents,
-                                              const hostfile_args& args = {},
-                                              call_site site = call_site::here()) {
-  return detail::hostfile_parser({"parse_hostfile", site}, "the hostfile", args).parse(contents);
+template <class = void>
+[[nodiscard]] host_pool parse_hostfile(std::string_view contents, const hostfile_args& args = {},
+                                       call_site site = call_site::here()) {
+  return detail::hostfile_parser<>({"parse_hostfile", site}, "the hostfile", args).parse(contents);
 }
 
 /// The same from a file, of which it reads no more than the limit of 1 MiB.
-[[nodiscard]] inline host_pool read_hostfile(const std::string& path,
-                                             const hostfile_args& args = {},
-                                             call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] host_pool read_hostfile(const std::string& path, const hostfile_args& args = {},
+                                      call_site site = call_site::here()) {
   const detail::context call{"read_hostfile", site};
   detail::require_plain_path(call, path);
   std::string contents(detail::longest_text + 1, '\0');
@@ -226,7 +227,7 @@ class hostfile_parser {
     call.refuse_launch("", detail::text("cannot read the hostfile ", path, ": ",
                                         std::generic_category().message(code), "; check the path"));
   }
-  return detail::hostfile_parser(call, path, args).parse(contents);
+  return detail::hostfile_parser<>(call, path, args).parse(contents);
 }
 
 }  // namespace lockstep

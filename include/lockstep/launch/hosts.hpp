@@ -49,10 +49,11 @@ struct rank_place {
 namespace detail {
 
 /// For each host that the filter names, which of its slots it names.
-inline std::map<std::string, std::vector<int>> parse_host_filter(const context& call,
-                                                                 const host_pool& pool,
-                                                                 const char* argument,
-                                                                 std::string_view filter) {
+template <class = void>
+std::map<std::string, std::vector<int>> parse_host_filter(const context& call,
+                                                          const host_pool& pool,
+                                                          const char* argument,
+                                                          std::string_view filter) {
   const auto refuse = [&](std::string_view fault) {
     call.refuse(argument, quoted(filter), text(fault, "; write it like a@b:0,2"));
   };
@@ -86,8 +87,9 @@ inline std::map<std::string, std::vector<int>> parse_host_filter(const context& 
 
 /// The hosts and slots that a filter leaves, in the pool's order. A host without slots stands for
 /// all of them. Throws `argument_error` for a host or slot that the pool lacks, or if none is left.
-[[nodiscard]] inline host_pool select_hosts(const host_pool& pool, const select_hosts_args& args,
-                                            call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] host_pool select_hosts(const host_pool& pool, const select_hosts_args& args,
+                                     call_site site = call_site::here()) {
   const detail::context call{"select_hosts", site};
   const bool including = !args.include.empty();
   if (!including && args.exclude.empty()) return pool;
@@ -113,9 +115,10 @@ inline std::map<std::string, std::vector<int>> parse_host_filter(const context& 
 /// With more ranks than slots, MPICH starts again from the top, so that ranks share a slot; other
 /// dialects throw `argument_error`. DeepSpeed's local rank is the rank modulo the host's number of
 /// ranks, and picks the slot.
-[[nodiscard]] inline std::vector<rank_place> place_ranks(const host_pool& pool,
-                                                         const place_ranks_args& args = {},
-                                                         call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] std::vector<rank_place> place_ranks(const host_pool& pool,
+                                                  const place_ranks_args& args = {},
+                                                  call_site site = call_site::here()) {
   const detail::context call{"place_ranks", site};
   std::int64_t slots = 0;
   for (const host_slots& host : pool.hosts) slots += std::ssize(host.slots);

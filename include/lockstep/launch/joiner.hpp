@@ -18,14 +18,15 @@ namespace lockstep::detail {
 
 /// What a rank holds once it is welcome. The members end from last to first, as they must.
 struct place_on_link {
-  std::unique_ptr<switchboard_thread> master_thread;
-  std::unique_ptr<switchboard_thread> relay_thread;
+  std::unique_ptr<switchboard_thread<>> master_thread;
+  std::unique_ptr<switchboard_thread<>> relay_thread;
   std::optional<line> to_relay;
   int machines = 0;
   int speaker = 0;              ///< The rank that runs this machine's relay.
   std::vector<int> neighbours;  ///< This machine's ranks, ascending.
 };
 
+template <class = void>
 class joiner {
  public:
   /// It is called at least every 50 ms, and may throw. Its argument says who is awaited.
@@ -66,8 +67,8 @@ class joiner {
     }
     port_fault_ = 0;
     own_port_ = ip_address(listener, ::getsockname).port();
-    place_.master_thread = std::make_unique<switchboard_thread>(
-        call_, std::make_unique<master>(call_, terms_, std::move(listener)));
+    place_.master_thread = std::make_unique<switchboard_thread<>>(
+        call_, std::make_unique<master<>>(call_, terms_, std::move(listener)));
   }
 
   void publish_port() {
@@ -113,8 +114,8 @@ class joiner {
     seat_claim{terms_.world.rank, this_process()}.write(claim);
     to_relay.send(frame_kind::claims, claim);
     if (!listener) return;
-    place_.relay_thread = std::make_unique<switchboard_thread>(
-        call_, std::make_unique<relay>(call_, terms_, std::move(listener), std::move(far_end)));
+    place_.relay_thread = std::make_unique<switchboard_thread<>>(
+        call_, std::make_unique<relay<>>(call_, terms_, std::move(listener), std::move(far_end)));
   }
 
   /// The relay has gone, or the master has said to try again.
@@ -211,7 +212,7 @@ class joiner {
   double began_ = now();
   double port_awaited_since_ = began_;
   std::string relay_name_ = terms_.relay_name();
-  master_finder publisher_{terms_};
+  master_finder<> publisher_{terms_};
   bool is_published_ = false;
   int failed_dials_ = 0;
   int spare_names_ = 0;

@@ -65,7 +65,10 @@ inline const launcher_variables& variables_of(launcher_kind kind) noexcept {
   return launchers[static_cast<int>(kind)];
 }
 
-inline bool is_set(const char* name) { return read_variable(name).has_value(); }
+template <class = void>
+bool is_set(const char* name) {
+  return read_variable(name).has_value();
+}
 
 /// The variable that says how many ranks share this machine.
 inline const char* local_size_variable(launcher_kind kind) {
@@ -74,7 +77,8 @@ inline const char* local_size_variable(launcher_kind kind) {
   return variables_of(kind).local_size;
 }
 
-inline launcher_kind cluster_launcher() {
+template <class = void>
+launcher_kind cluster_launcher() {
   if (is_set("OMPI_COMM_WORLD_RANK") || is_set("OMPI_COMM_WORLD_SIZE")) {
     return launcher_kind::open_mpi;
   }
@@ -88,7 +92,8 @@ inline launcher_kind cluster_launcher() {
 }
 
 /// An outer launcher's variables survive in an inner one's ranks, so the innermost is chosen.
-inline launcher_kind choose_launcher(const context& call) {
+template <class = void>
+launcher_kind choose_launcher(const context& call) {
   if (const auto forced = read_variable("LOCKSTEP_LAUNCHER")) {
     std::string known;
     for (const launcher_variables& launcher : launchers) {
@@ -121,12 +126,13 @@ inline launcher_kind choose_launcher(const context& call) {
 }
 
 /// Fills in what Slurm gives as lists, which must agree with each other and with the world size.
-inline void read_slurm_step(const context& call, world_description& world) {
+template <class = void>
+void read_slurm_step(const context& call, world_description& world) {
   constexpr const char* list_name = "SLURM_STEP_NODELIST";
   constexpr const char* tasks_name = "SLURM_STEP_TASKS_PER_NODE";
   std::vector<std::string> nodes;
   if (const auto list = read_variable(list_name)) {
-    nodes = node_list_parser(call, list_name, *list).expand();
+    nodes = node_list_parser<>(call, list_name, *list).expand();
     if (world.master_address.empty()) world.master_address = nodes.front();
   }
   const std::vector<int> tasks = read_tasks_per_node(call);
@@ -143,7 +149,8 @@ inline void read_slurm_step(const context& call, world_description& world) {
   if (world.node_rank) world.local_size = tasks[static_cast<std::size_t>(*world.node_rank)];
 }
 
-inline std::string read_master_address(const context& call) {
+template <class = void>
+std::string read_master_address(const context& call) {
   std::string_view address = read_variable("MASTER_ADDR").value_or("");
   if (address.starts_with('[') && address.ends_with(']')) {
     address = address.substr(1, address.size() - 2);
@@ -155,19 +162,22 @@ inline std::string read_master_address(const context& call) {
   return std::string(address);
 }
 
-inline std::optional<int> read_master_port(const context& call) {
+template <class = void>
+std::optional<int> read_master_port(const context& call) {
   return read_number(call, "MASTER_PORT", 0, 65535);
 }
 
 /// The part that the user can set, whatever the launcher.
-inline digest identity_of_job(const world_description& world) {
+template <class = void>
+digest identity_of_job(const world_description& world) {
   return digest()
       .add(world.master_port.value_or(-1))
       .add(read_variable("LOCKSTEP_JOB").value_or(""));
 }
 
 /// One of several ranks must not pass for a world of one: it would train alone.
-inline void refuse_lone_local_rank(const context& call) {
+template <class = void>
+void refuse_lone_local_rank(const context& call) {
   for (const auto& [name, least] : {std::pair{"LOCAL_RANK", 1}, {"LOCAL_WORLD_SIZE", 2}}) {
     const auto value = parse_number(read_variable(name).value_or(""), least, INT32_MAX);
     if (!value || is_set("LOCKSTEP_LAUNCHER")) continue;
@@ -176,7 +186,8 @@ inline void refuse_lone_local_rank(const context& call) {
   }
 }
 
-inline world_description describe_world(const context& call) {
+template <class = void>
+world_description describe_world(const context& call) {
   world_description world{.launcher = choose_launcher(call)};
   if (world.launcher == launcher_kind::none) {
     refuse_lone_local_rank(call);
@@ -223,7 +234,8 @@ inline world_description describe_world(const context& call) {
 }  // namespace detail
 
 /// The name that LOCKSTEP_LAUNCHER takes, such as "open_mpi".
-inline std::string_view name_of(launcher_kind launcher) noexcept {
+template <class = void>
+std::string_view name_of(launcher_kind launcher) noexcept {
   return detail::variables_of(launcher).name;
 }
 
@@ -232,7 +244,8 @@ inline std::string_view name_of(launcher_kind launcher) noexcept {
 ///
 /// Throws `launch_error`, whose `setting` is the variable, if they are partial, contradictory or
 /// out of range.
-[[nodiscard]] inline world_description describe_world(call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] world_description describe_world(call_site site = call_site::here()) {
   return detail::describe_world({"describe_world", site});
 }
 

@@ -81,7 +81,8 @@ class local_address {
 };
 
 /// Process 0 of no user, if the kernel does not say.
-inline ucred credentials_of_peer(int socket) noexcept {
+template <class = void>
+ucred credentials_of_peer(int socket) noexcept {
   ucred peer = {0, static_cast<uid_t>(-1), 0};
   socklen_t length = sizeof peer;
   ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length);
@@ -89,7 +90,8 @@ inline ucred credentials_of_peer(int socket) noexcept {
 }
 
 /// Anyone can reach an abstract name, so both ends ask the kernel who the other is.
-inline bool peer_is_this_user(const descriptor& socket) noexcept {
+template <class = void>
+bool peer_is_this_user(const descriptor& socket) noexcept {
   return credentials_of_peer(socket.get()).uid == ::geteuid();
 }
 
@@ -141,7 +143,8 @@ class frame_message {
 };
 
 /// Whether any of the sockets has a frame, or has lost its peer, within `seconds`.
-inline bool wait_readable(pollfd* sockets, std::size_t count, double seconds) noexcept {
+template <class = void>
+bool wait_readable(pollfd* sockets, std::size_t count, double seconds) noexcept {
   return ::poll(sockets, count, static_cast<int>(seconds * 1000) + 1) > 0;
 }
 

@@ -19,7 +19,8 @@ namespace lockstep::detail {
 /// No rank has more than a few rounds open, so more than this many for each is a peer's fault.
 inline constexpr std::size_t most_open_rounds = 64;
 
-class master final : public gate {
+template <class = void>
+class master final : public gate<> {
  public:
   master(const context& call, meeting_terms its_terms, descriptor listener)
       : gate(call, std::move(its_terms), std::move(listener)),

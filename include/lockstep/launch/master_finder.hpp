@@ -16,6 +16,7 @@
 namespace lockstep::detail {
 
 /// Its calls block up to 20 ms for the resolver, and up to 2 s for torchrun's store.
+template <class = void>
 class master_finder {
  public:
   explicit master_finder(const meeting_terms& terms) : terms_(terms) {}

@@ -46,30 +46,35 @@ struct meeting_terms {
 };
 
 /// Each time another. It falls back on the clock only where a sandbox forbids the system call.
-inline std::string make_nonce() {
+template <class = void>
+std::string make_nonce() {
   std::string nonce(16, '\0');
   return ::getrandom(nonce.data(), nonce.size(), 0) == 16 ? nonce : text(now(), "/", ::getpid());
 }
 
 /// Differs between any two processes, even in containers that each call theirs number 1.
-inline std::int64_t this_process() {
+template <class = void>
+std::int64_t this_process() {
   static const std::string first_use = make_nonce();
   return digest().add(first_use).add(::getpid()).value();
 }
 
 /// A peer's word for its host, fit to print.
-inline std::string host_label(std::string_view name) {
+template <class = void>
+std::string host_label(std::string_view name) {
   return is_host_name(name) ? std::string(name) : quoted(name);
 }
 
 /// Below the ports that Linux gives to outgoing connections, and those that PyTorch defaults to.
-inline int port_of_job(std::int64_t job) noexcept {
+template <class = void>
+int port_of_job(std::int64_t job) noexcept {
   return 20000 + static_cast<int>(static_cast<std::uint64_t>(job) % 3000);
 }
 
 /// Nothing if the ranks are all on this machine and need no port.
-inline std::optional<meeting_terms> plan_meeting(const context& call, world_description world,
-                                                 double timeout) {
+template <class = void>
+std::optional<meeting_terms> plan_meeting(const context& call, world_description world,
+                                          double timeout) {
   if (world.size == 1) return std::nullopt;
   const auto fixed_port = read_number(call, "LOCKSTEP_PORT", 1, 65535);
   if (!world.local_size && world.master_address.empty()) world.local_size = world.size;

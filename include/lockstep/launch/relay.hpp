@@ -14,7 +14,8 @@
 
 namespace lockstep::detail {
 
-class relay final : public uplink {
+template <class = void>
+class relay final : public uplink<> {
  public:
   /// `own_rank` is the line to the rank that runs it, whose claim must be on it already.
   relay(const context& call, meeting_terms its_terms, descriptor listener, descriptor own_rank)

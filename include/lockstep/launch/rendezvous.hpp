@@ -76,6 +76,7 @@ struct reply_frame {
   short_text<1024> reason = {};
 };
 
+template <class = void>
 class rendezvous {
  public:
   /// `while_waiting` is called at least every 50 ms, and may throw.

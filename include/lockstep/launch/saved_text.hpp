@@ -10,7 +10,8 @@ namespace lockstep::detail {
 
 /// UTF-16 or UTF-32, known by its byte-order mark, as UTF-8. Other bytes come back as they are.
 /// Surrogates are not paired: only ASCII and a few blanks mean anything to the parsers.
-inline std::string as_utf8(std::string_view bytes) {
+template <class = void>
+std::string as_utf8(std::string_view bytes) {
   using namespace std::string_view_literals;
   const bool little = bytes.starts_with("\xff\xfe");
   const bool wide = bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv);
@@ -35,7 +36,8 @@ inline std::string as_utf8(std::string_view bytes) {
 }
 
 /// With LF for every line end, a space for every blank, and no invisible marks.
-inline std::string plain_text(std::string_view bytes) {
+template <class = void>
+std::string plain_text(std::string_view bytes) {
   const std::string utf8 = as_utf8(bytes);
   std::string_view rest = utf8;
   if (rest.ends_with('\x1a')) rest.remove_suffix(1);  // DOS's end of file.

@@ -11,6 +11,7 @@
 namespace lockstep {
 namespace detail {
 
+template <class = void>
 class node_list_parser {
  public:
   node_list_parser(const context& call, const char* setting, std::string_view list) noexcept
@@ -93,7 +94,8 @@ class node_list_parser {
 };
 
 /// SLURM_STEP_TASKS_PER_NODE, where "2(x3),1" means 2, 2, 2, 1. Empty if it is unset.
-inline std::vector<int> read_tasks_per_node(const context& call) {
+template <class = void>
+std::vector<int> read_tasks_per_node(const context& call) {
   constexpr const char* name = "SLURM_STEP_TASKS_PER_NODE";
   const auto value = read_variable(name);
   std::vector<int> tasks;
@@ -118,9 +120,10 @@ inline std::vector<int> read_tasks_per_node(const context& call) {
 
 /// The names in a Slurm node list, in order: "n[08-10],login" is n08, n09, n10 and login.
 /// Throws `launch_error` for a malformed list, or one of more than 65,536 names.
-[[nodiscard]] inline std::vector<std::string> expand_node_list(std::string_view list,
-                                                               call_site site = call_site::here()) {
-  return detail::node_list_parser({"expand_node_list", site}, "", list).expand();
+template <class = void>
+[[nodiscard]] std::vector<std::string> expand_node_list(std::string_view list,
+                                                        call_site site = call_site::here()) {
+  return detail::node_list_parser<>({"expand_node_list", site}, "", list).expand();
 }
 
 }  // namespace lockstep

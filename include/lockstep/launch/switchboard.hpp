@@ -23,6 +23,7 @@ namespace lockstep::detail {
 using line_id = std::int64_t;
 inline constexpr line_id no_line = -1;
 
+template <class = void>
 class switchboard {
  public:
   switchboard(const context& call, std::int64_t job, descriptor listener)
@@ -250,16 +251,17 @@ class switchboard {
 };
 
 /// Runs a switchboard on a thread of its own, which takes no signals.
+template <class = void>
 class switchboard_thread {
  public:
-  switchboard_thread(const context& call, std::unique_ptr<switchboard> served)
+  switchboard_thread(const context& call, std::unique_ptr<switchboard<>> served)
       : served_(std::move(served)) {
     sigset_t all;
     sigset_t before;
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_SETMASK, &all, &before);
     const auto run = [](void* board) -> void* {
-      static_cast<switchboard*>(board)->run();
+      static_cast<switchboard<>*>(board)->run();
       return nullptr;
     };
     const int code = ::pthread_create(&thread_, nullptr, run, served_.get());
@@ -274,7 +276,7 @@ class switchboard_thread {
       served_->request_stop(patience_);
       ::pthread_join(thread_, nullptr);
     } else {  // A fork has no such thread, and may have copied the state halfway through a change.
-      [[maybe_unused]] const switchboard* const abandoned = served_.release();
+      [[maybe_unused]] const switchboard<>* const abandoned = served_.release();
     }
   }
 
@@ -283,7 +285,7 @@ class switchboard_thread {
 
  private:
   double patience_ = 0;
-  std::unique_ptr<switchboard> served_;
+  std::unique_ptr<switchboard<>> served_;
   pthread_t thread_ = {};
   pid_t owner_ = ::getpid();
 };

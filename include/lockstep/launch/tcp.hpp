@@ -19,9 +19,13 @@
 
 namespace lockstep::detail {
 
-inline std::string system_message(int code) { return std::generic_category().message(code); }
+template <class = void>
+std::string system_message(int code) {
+  return std::generic_category().message(code);
+}
 
-inline std::string this_host() {
+template <class = void>
+std::string this_host() {
   char name[longest_host_name + 1] = {};
   return ::gethostname(name, longest_host_name) == 0 ? name : "";
 }
@@ -126,7 +130,8 @@ struct resolution {
 };
 
 /// With AI_NUMERICHOST it asks no name server. Otherwise it waits as long as the resolver does.
-inline resolution resolve(const std::string& name, int flags = 0) {
+template <class = void>
+resolution resolve(const std::string& name, int flags = 0) {
   addrinfo wanted = {};
   wanted.ai_flags = flags;
   wanted.ai_socktype = SOCK_STREAM;
@@ -142,14 +147,16 @@ inline resolution resolve(const std::string& name, int flags = 0) {
 }
 
 /// Whether it says "this machine" in so many words. It looks nothing up.
-inline bool names_loopback(const std::string& name) {
+template <class = void>
+bool names_loopback(const std::string& name) {
   const resolution literal = resolve(name, AI_NUMERICHOST);
   return lower_case(name) == "localhost" ||
          (!literal.addresses.empty() && literal.addresses.front().is_loopback());
 }
 
 /// Listens on all of this machine's addresses. Empty, with `errno` set, if it cannot.
-inline descriptor listen_everywhere(int port) {
+template <class = void>
+descriptor listen_everywhere(int port) {
   const resolution both = resolve("::", AI_NUMERICHOST);
   const resolution old = resolve("0.0.0.0", AI_NUMERICHOST);
   descriptor listener = both.addresses.at(0).listen(port);

@@ -20,7 +20,8 @@ struct store_answer {
   bool is_other_server = false;
 };
 
-inline std::string store_request(std::int64_t job, int new_port) {
+template <class = void>
+std::string store_request(std::int64_t job, int new_port) {
   constexpr char validate = 0;
   constexpr char set = 1;
   constexpr char add = 4;
@@ -42,7 +43,8 @@ inline std::string store_request(std::int64_t job, int new_port) {
   return request;
 }
 
-inline store_answer read_store_reply(std::string_view reply) {
+template <class = void>
+store_answer read_store_reply(std::string_view reply) {
   if (reply.size() != 8 || little_endian(reply) > 65535) {
     return {0, text("it sent ", quoted(reply)), true};
   }
@@ -50,8 +52,9 @@ inline store_answer read_store_reply(std::string_view reply) {
 }
 
 /// Publishes `new_port` unless that is 0, and reads the port back. It waits up to `seconds`.
-inline store_answer ask_store(const ip_address& address, int store_port, std::int64_t job,
-                              int new_port, double seconds) {
+template <class = void>
+store_answer ask_store(const ip_address& address, int store_port, std::int64_t job, int new_port,
+                       double seconds) {
   const double deadline = now() + seconds;
   const descriptor socket = address.dial(store_port);
   if (!socket) return {0, system_message(errno)};

@@ -11,7 +11,8 @@
 
 namespace lockstep::detail {
 
-class uplink : public switchboard {
+template <class = void>
+class uplink : public switchboard<> {
  public:
   uplink(const context& call, meeting_terms terms, descriptor listener)
       : switchboard(call, terms.world.job, std::move(listener)),
@@ -149,7 +150,7 @@ class uplink : public switchboard {
   }
 
   meeting_terms terms_;
-  master_finder finder_;
+  master_finder<> finder_;
   line_id master_ = no_line;
   stage stage_ = stage::apart;
   std::string nonces_;

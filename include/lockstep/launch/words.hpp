@@ -16,25 +16,29 @@ inline constexpr int most_local_ranks = 1024;
 inline constexpr std::size_t longest_host_name = 255;
 inline constexpr std::size_t longest_text = 1 << 20;
 
-inline bool contains(std::string_view whole, char character) noexcept {
+template <class = void>
+bool contains(std::string_view whole, char character) noexcept {
   return whole.find(character) != std::string_view::npos;
 }
 
 /// Removes and returns what comes before the first separator, which stays.
-inline std::string_view take_until(std::string_view& rest, std::string_view separators) noexcept {
+template <class = void>
+std::string_view take_until(std::string_view& rest, std::string_view separators) noexcept {
   const std::string_view taken = rest.substr(0, rest.find_first_of(separators));
   rest.remove_prefix(taken.size());
   return taken;
 }
 
 /// Removes `prefix`, if `rest` starts with it.
-inline bool skip(std::string_view& rest, std::string_view prefix) noexcept {
+template <class = void>
+bool skip(std::string_view& rest, std::string_view prefix) noexcept {
   if (!rest.starts_with(prefix)) return false;
   rest.remove_prefix(prefix.size());
   return true;
 }
 
-inline std::string lower_case(std::string_view original) {
+template <class = void>
+std::string lower_case(std::string_view original) {
   std::string lowered(original);
   for (char& character : lowered) {
     if (character >= 'A' && character <= 'Z') character = static_cast<char>(character - 'A' + 'a');
@@ -43,7 +47,8 @@ inline std::string lower_case(std::string_view original) {
 }
 
 /// Whether it could be a host's name or its IPv4 or IPv6 address.
-inline bool is_host_name(std::string_view name) {
+template <class = void>
+bool is_host_name(std::string_view name) {
   const auto allowed = [](char character) {
     return (character >= 'a' && character <= 'z') || (character >= 'A' && character <= 'Z') ||
            (character >= '0' && character <= '9') || contains("-._:%", character);

@@ -17,14 +17,16 @@ struct world_info {
 
 /// The job's identity on this machine. Hydra has no job id, but each of its ranks inherits a socket
 /// from the one proxy that started them here.
-inline std::int64_t local_job(const world_description& world) {
+template <class = void>
+std::int64_t local_job(const world_description& world) {
   const auto socket = parse_number(read_variable("PMI_FD").value_or(""), 0, INT32_MAX);
   if (world.launcher != launcher_kind::mpich || world.master_port || !socket) return world.job;
   return digest().add(world.job).add(credentials_of_peer(*socket).pid).value();
 }
 
 /// Refuses a job that nothing would tell apart from the user's next one.
-inline void require_identity(const context& call, const world_description& world) {
+template <class = void>
+void require_identity(const context& call, const world_description& world) {
   if (world.launcher != launcher_kind::variables || world.master_port || is_set("LOCKSTEP_JOB")) {
     return;
   }
@@ -34,7 +36,8 @@ inline void require_identity(const context& call, const world_description& world
 }
 
 /// For a world that is all on this machine.
-inline world_info local_world(const context& call, const world_description& world) {
+template <class = void>
+world_info local_world(const context& call, const world_description& world) {
   if (world.size == 1) return {};
   if (world.size > most_local_ranks) {
     const char* const name = variables_of(world.launcher).size;
@@ -45,7 +48,8 @@ inline world_info local_world(const context& call, const world_description& worl
   return {world.rank, world.size, world.master_port.value_or(0), local_job(world)};
 }
 
-inline void require_consistent(const context& call, const world_description& world) {
+template <class = void>
+void require_consistent(const context& call, const world_description& world) {
   const auto require = [&](const char* field, int value, int low, int high) {
     if (value >= low && value <= high) return;
     call.refuse(text("world.", field), text(value), text("give ", low, " to ", high));

@@ -27,9 +27,10 @@ struct bucket_options {
 /// Groups tensors by dtype and size, in sending order. Each dtype has one open bucket, which is
 /// sent when the next tensor would overfill it; the rest follow in their dtypes' first order.
 /// A tensor is never split, so one above the limit gets a bucket of its own.
-[[nodiscard]] inline std::vector<bucket> plan_buckets(const tensor_list& tensors,
-                                                      const bucket_options& options = {},
-                                                      call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] std::vector<bucket> plan_buckets(const tensor_list& tensors,
+                                               const bucket_options& options = {},
+                                               call_site site = call_site::here()) {
   const detail::context call{"plan_buckets", site};
   const std::int64_t limit =
       detail::require_at_least(call, "bucket_bytes", options.bucket_bytes, 0);

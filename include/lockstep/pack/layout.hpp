@@ -83,9 +83,10 @@ template <std::size_t Count>
 }
 
 /// A layout with one slot for each of `tensors`.
-[[nodiscard]] inline pack_layout make_layout(const tensor_list& tensors,
-                                             const layout_options& options = {},
-                                             call_site site = call_site::here()) {
+template <class = void>
+[[nodiscard]] pack_layout make_layout(const tensor_list& tensors,
+                                      const layout_options& options = {},
+                                      call_site site = call_site::here()) {
   std::vector<slot> slots;
   slots.reserve(tensors.size());
   for (const any_view& values : tensors) slots.push_back({values.type(), values.size()});

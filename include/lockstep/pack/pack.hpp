@@ -25,7 +25,8 @@ struct unpack_args {
 
 namespace detail {
 
-inline void require_packed_buffer(const context& call, const any_view& buffer, std::int64_t bytes) {
+template <class = void>
+void require_packed_buffer(const context& call, const any_view& buffer, std::int64_t bytes) {
   if (!buffer.is_contiguous() || buffer.size_bytes() < bytes) {
     call.refuse_shape(
         "buffer", text(buffer.size_bytes(), buffer.is_contiguous() ? "" : " strided", " bytes"),
@@ -55,8 +56,9 @@ __attribute__((noinline)) inline void require_fits_slot(const context& call, std
   if (overlap(values, buffer)) refuse_overlap(call, name(), "buffer");
 }
 
-inline void require_packable(const context& call, view_span tensors, layout_field layout,
-                             const any_view& buffer, use usage) {
+template <class = void>
+void require_packable(const context& call, view_span tensors, layout_field layout,
+                      const any_view& buffer, use usage) {
   require_packed_buffer(call, buffer, layout.bytes);
   if (tensors.size() != layout.slots.size()) {
     call.refuse_shape("tensors", text("a list of ", tensors.size()), "the layout has",

@@ -144,8 +144,9 @@ template <class = void>
 }
 
 /// Throws `collective_mismatch`, with each rank's value, unless all ranks give the same.
-inline void require_equal(communicator& comm, const require_equal_args& args,
-                          call_site site = call_site::here()) {
+template <class = void>
+void require_equal(communicator& comm, const require_equal_args& args,
+                   call_site site = call_site::here()) {
   using namespace detail;
   run_collective({"require_equal", site}, comm, [&](const collective& step) {
     step.begin(call_terms{.label = args.name, .remark = args.value.shown()});

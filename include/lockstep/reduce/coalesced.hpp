@@ -93,7 +93,8 @@ void broadcast_list(const collective& step, Engine& engine, const list_plan& pla
 }
 
 /// The part of a checked `out` that holds `rank`'s copy of `like`.
-inline any_view part_of(const any_view& out, const any_view& like, int rank) {
+template <class = void>
+any_view part_of(const any_view& out, const any_view& like, int rank) {
   if (like.size() == 0) return {};
   const bool stacked = out.rank() > like.rank();
   const std::int64_t first = rank * (stacked ? 1 : like.extents()[0]) * out.strides()[0];

@@ -46,15 +46,17 @@ std::vector<bool> find_repeats(const context& call, view_span tensors, const Nam
   return repeated;
 }
 
-inline void require_each_usable(const context& call, const char* name, view_span tensors,
-                                demands demanded) {
+template <class = void>
+void require_each_usable(const context& call, const char* name, view_span tensors,
+                         demands demanded) {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (!is_usable(tensors[i], demanded))
       require_usable(call, text(name, "[", i, "]"), tensors[i], demanded);
   }
 }
 
-inline std::int64_t digest_of_shape(const any_view& values) noexcept {
+template <class = void>
+std::int64_t digest_of_shape(const any_view& values) noexcept {
   digest contents;
   contents.add(static_cast<std::int64_t>(values.type())).add(values.rank());
   for (const std::int64_t extent : values.extents()) contents.add(extent);

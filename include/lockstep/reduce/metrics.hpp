@@ -73,7 +73,8 @@ struct metric_total {
   }
 };
 
-inline metric_entry entry_of(const context& call, const metric& given) {
+template <class = void>
+metric_entry entry_of(const context& call, const metric& given) {
   if (given.op > op::max) {
     call.refuse(text("the op of ", quoted(given.name)),
                 given.op > op::logical_or ? "unknown" : name_of(given.op),

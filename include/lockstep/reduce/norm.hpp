@@ -34,9 +34,9 @@ struct clip_gradient_norm_args {
 namespace detail::inline LOCKSTEP_BUILD {
 
 /// The two lists end to end, with repeats emptied.
-inline std::vector<any_view> distinct_gradients(const context& call, view_span sharded,
-                                                view_span replicated, memory_space space,
-                                                use usage) {
+template <class = void>
+std::vector<any_view> distinct_gradients(const context& call, view_span sharded,
+                                         view_span replicated, memory_space space, use usage) {
   std::vector<any_view> all(sharded.begin(), sharded.end());
   all.insert(all.end(), replicated.begin(), replicated.end());
   const auto name = [&](std::size_t i) {

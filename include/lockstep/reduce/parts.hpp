@@ -16,23 +16,25 @@
 
 namespace lockstep::detail {
 
-inline int require_rank(const collective& step, const char* name, std::int64_t rank) {
+template <class = void>
+int require_rank(const collective& step, const char* name, std::int64_t rank) {
   if (rank < 0 || rank >= step.size()) {
     step.call().refuse(name, text(rank), text("give a rank from 0 to ", step.size() - 1));
   }
   return static_cast<int>(rank);
 }
 
-inline void require_same_type(const context& call, std::string_view name, const any_view& operand,
-                              std::string_view other_name, const any_view& other) {
+template <class = void>
+void require_same_type(const context& call, std::string_view name, const any_view& operand,
+                       std::string_view other_name, const any_view& other) {
   if (operand.type() == other.type()) return;
   call.refuse(name, name_of(operand.type()),
               text("give it the ", name_of(other.type()), " of ", other_name));
 }
 
 /// The bytes for one index of the first axis, even if there is none.
-inline std::int64_t row_bytes_of(const context& call, std::string_view name,
-                                 const any_view& values) {
+template <class = void>
+std::int64_t row_bytes_of(const context& call, std::string_view name, const any_view& values) {
   if (values.rank() == 0) {
     call.refuse_shape(name, "()", "must have", "an axis of rows", "give it a first axis");
   }
@@ -43,7 +45,8 @@ inline std::int64_t row_bytes_of(const context& call, std::string_view name,
 }
 
 /// Whether `whole` holds `ranks` of `part`: along a new first axis, or along the one it has.
-inline bool holds_equal_parts(const any_view& whole, const any_view& part, int ranks) noexcept {
+template <class = void>
+bool holds_equal_parts(const any_view& whole, const any_view& part, int ranks) noexcept {
   const extent_span ours = part.extents();
   const extent_span all = whole.extents();
   if (all.size() == ours.size() + 1)
@@ -52,8 +55,9 @@ inline bool holds_equal_parts(const any_view& whole, const any_view& part, int r
          all[0] / ranks == ours[0] && std::ranges::equal(all.subspan(1), ours.subspan(1));
 }
 
-inline void require_equal_parts(const context& call, std::string_view name, const any_view& whole,
-                                const any_view& part, int ranks) {
+template <class = void>
+void require_equal_parts(const context& call, std::string_view name, const any_view& whole,
+                         const any_view& part, int ranks) {
   if (holds_equal_parts(whole, part, ranks)) return;
   std::vector<std::int64_t> wanted(part.extents().begin(), part.extents().end());
   wanted.insert(wanted.begin(), ranks);
@@ -62,8 +66,9 @@ inline void require_equal_parts(const context& call, std::string_view name, cons
 }
 
 /// `operand` must be `like`, but with `rows` rows.
-inline void require_rows(const context& call, std::string_view name, const any_view& operand,
-                         const any_view& like, std::int64_t rows, std::string_view remedy) {
+template <class = void>
+void require_rows(const context& call, std::string_view name, const any_view& operand,
+                  const any_view& like, std::int64_t rows, std::string_view remedy) {
   std::vector<std::int64_t> wanted(like.extents().begin(), like.extents().end());
   wanted.front() = rows;
   if (std::ranges::equal(operand.extents(), wanted)) return;
@@ -131,8 +136,9 @@ struct named_view {
 };
 
 /// Checks a rank's own `part` and the `whole` that holds every rank's, and begins the call.
-inline division begin_with_parts(const collective& step, call_terms terms, named_view part,
-                                 named_view whole, const number_list& counts) {
+template <class = void>
+division begin_with_parts(const collective& step, call_terms terms, named_view part,
+                          named_view whole, const number_list& counts) {
   const context& call = step.call();
   const any_view& own = *part.values;
   division parts = counts.empty()

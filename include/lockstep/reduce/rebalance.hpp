@@ -60,8 +60,9 @@ struct row_routes {
 };
 
 /// The heaviest row that is left goes to the lightest rank that has room.
-inline std::vector<int> owners_by_weight(const context& call,
-                                         const std::vector<std::int64_t>& weights, int ranks) {
+template <class = void>
+std::vector<int> owners_by_weight(const context& call, const std::vector<std::int64_t>& weights,
+                                  int ranks) {
   std::vector<std::size_t> rows(weights.size());
   std::iota(rows.begin(), rows.end(), std::size_t{0});
   std::sort(rows.begin(), rows.end(), [&](std::size_t a, std::size_t b) {

@@ -97,8 +97,9 @@ linear_job check_linear(const context& call, memory_probe probe, row_checker& ch
   return job;
 }
 
-inline void check_weight_gradient(const context& call, const row_checker& check,
-                                  const any_view& grad, const any_view& weight) {
+template <class = void>
+void check_weight_gradient(const context& call, const row_checker& check, const any_view& grad,
+                           const any_view& weight) {
   if (grad.type() != weight.type() && grad.type() != dtype::f32) {
     call.refuse("grad_weight", name_of(grad.type()),
                 text("give it f32, or the weight's ", name_of(weight.type())));

@@ -95,7 +95,8 @@ gradient_job take_incoming(row_checker& check, const Args& args) {
           {}};
 }
 
-inline void check_incoming(const context& call, const gradient_job& more) {
+template <class = void>
+void check_incoming(const context& call, const gradient_job& more) {
   if (!more.grad_logprobs.present && !more.grad_entropy.present) {
     call.refuse("grad_logprobs", "missing", "give it, or grad_entropy, or both");
   }
@@ -104,7 +105,8 @@ inline void check_incoming(const context& call, const gradient_job& more) {
   }
 }
 
-inline void check_gradient(const context& call, const logprobs_job& job, const gradient_job& more) {
+template <class = void>
+void check_gradient(const context& call, const logprobs_job& job, const gradient_job& more) {
   if (more.grad.type != job.logits.type) {
     call.refuse("grad", name_of(more.grad.type),
                 text("give it the logits' ", name_of(job.logits.type)));

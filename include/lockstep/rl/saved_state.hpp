@@ -24,7 +24,8 @@ enum class state_kind : std::uint32_t {
   running_moments
 };
 
-inline std::string_view name_of_state(state_kind kind) noexcept {
+template <class = void>
+std::string_view name_of_state(state_kind kind) noexcept {
   constexpr std::string_view names[] = {"adaptive_kl_controller", "fixed_kl_controller",
                                         "running_moments"};
   const std::uint32_t place = static_cast<std::uint32_t>(kind) - 1;

@@ -96,8 +96,9 @@ struct score_from_parts {
   }
 };
 
-inline void begin_scoring(const collective& step, std::string_view label, const logprobs_job& job,
-                          std::int64_t slots, const vocab_window& window, double cap = 0) {
+template <class = void>
+void begin_scoring(const collective& step, std::string_view label, const logprobs_job& job,
+                   std::int64_t slots, const vocab_window& window, double cap = 0) {
   const std::string remark =
       text("temperature=", 1 / job.scale.inverse, cap == 0 ? "" : text(", soft_cap=", cap));
   step.begin(

@@ -52,7 +52,8 @@ LOCKSTEP_PORTABLE void count_row(Tally& all, const Row& row,
 }
 
 /// The lowest rank's that has one.
-inline std::optional<token_origin> first_of_ranks(const collective& step, const first_place& own) {
+template <class = void>
+std::optional<token_origin> first_of_ranks(const collective& step, const first_place& own) {
   int rank = 0;
   for (const first_place& place : step.share(own)) {
     if (place.exists()) return token_origin{rank, place.call(), place.row(), place.column()};

@@ -225,8 +225,9 @@ template <class Space>
 using any_output = field<Space, holds::anything, per::anything, use::write>;
 
 /// The run-time half of a field's checks on its elements.
-inline void require_usable(const context& call, std::string_view name, const any_view& values,
-                           demands demanded) {
+template <class = void>
+void require_usable(const context& call, std::string_view name, const any_view& values,
+                    demands demanded) {
   if (values.space() != demanded.space) {
     const bool on_host = values.space() == memory_space::host;
     call.refuse(name, on_host ? "in host memory" : "in device memory",

@@ -30,8 +30,8 @@ LOCKSTEP_COLD std::string describe_shape(extent_span extents, const char* const*
 }
 
 /// Writes row-major strides and returns the number of elements.
-inline std::int64_t row_major_strides(const context& call, extent_span extents,
-                                      std::int64_t* strides) {
+template <class = void>
+std::int64_t row_major_strides(const context& call, extent_span extents, std::int64_t* strides) {
   std::int64_t step = 1;
   bool empty = false;
   for (std::size_t i = extents.size(); i-- > 0;) {
@@ -47,8 +47,9 @@ inline std::int64_t row_major_strides(const context& call, extent_span extents,
 }
 
 /// After this, every count, offset and byte size of the view fits 64 bits.
-inline void require_addressable(const context& call, const void* data, dtype type,
-                                extent_span extents, const std::int64_t* strides) {
+template <class = void>
+void require_addressable(const context& call, const void* data, dtype type, extent_span extents,
+                         const std::int64_t* strides) {
   std::int64_t row_major[max_rank];
   const std::int64_t count = row_major_strides(call, extents, row_major);
   std::int64_t reach = 1;

@@ -16,7 +16,8 @@ struct address_range {
 };
 
 /// From the first byte of a view that is not empty to one past its last.
-inline address_range bounds_of(const any_view& values) noexcept {
+template <class = void>
+address_range bounds_of(const any_view& values) noexcept {
   std::int64_t reach = values.size();
   if (!values.is_contiguous()) {
     reach = 1;
@@ -29,7 +30,8 @@ inline address_range bounds_of(const any_view& values) noexcept {
 }
 
 /// Whether both name the same elements in the same order.
-inline bool same_elements(const any_view& a, const any_view& b) noexcept {
+template <class = void>
+bool same_elements(const any_view& a, const any_view& b) noexcept {
   if (a.data() != b.data() || a.type() != b.type() || a.size() != b.size()) return false;
   if (a.is_contiguous() && b.is_contiguous()) return true;
   if (!std::ranges::equal(a.extents(), b.extents())) return false;
@@ -55,7 +57,8 @@ LOCKSTEP_COLD std::vector<address_range> stretches_of(const any_view& values) {
   return stretches;
 }
 
-inline bool overlap(const any_view& a, const any_view& b) {
+template <class = void>
+bool overlap(const any_view& a, const any_view& b) {
   if (a.size() == 0 || b.size() == 0) return false;
   const address_range ours = bounds_of(a);
   const address_range theirs = bounds_of(b);
@@ -76,7 +79,8 @@ inline bool overlap(const any_view& a, const any_view& b) {
 }
 
 /// Whether two indices of one view name the same element, as after a broadcast.
-inline bool repeats_elements(const any_view& values) {
+template <class = void>
+bool repeats_elements(const any_view& values) {
   if (values.is_contiguous()) return false;
   const extent_span extents = values.extents();
   const extent_span strides = values.strides();

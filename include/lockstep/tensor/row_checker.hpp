@@ -19,7 +19,8 @@ namespace lockstep::detail {
 }
 
 /// For offsets in host memory. It also finds the longest row.
-inline void require_good_offsets(const context& call, row_layout& rows) {
+template <class = void>
+void require_good_offsets(const context& call, row_layout& rows) {
   rows.longest = 0;
   for (std::int64_t at = 0; at <= rows.count; ++at) {
     const offset_finding found = rows.judge_offset(at);
@@ -62,7 +63,8 @@ class row_checker {
     bool per_token;
   };
 
-  token_array take(const char* name, const operand& argument, demands demanded) {
+  __attribute__((noinline)) token_array take(const char* name, const operand& argument,
+                                             demands demanded) {
     if (!argument.present) return {};
     const any_view& values = argument.values;
     require_usable(call_, name, values, demanded);
