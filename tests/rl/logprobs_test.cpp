@@ -169,8 +169,41 @@ TEST_CASE("the gradient matches finite differences, whether saved, recomputed or
                              .saved_entropy = entropy,
                              .grad = logits,
                              .temperature = s.temperature});
-    CHECK(logits.read() == grad.read());
+    // With nothing saved, the CPU reuses the exponentials of a 16-bit row.
+    CHECK_CLOSE(logits.read(), grad.read(), s.type == dtype::f32 || !on_host ? 0 : 0x1p-7);
   }
+}
+
+TEST_CASE_TEMPLATE("a row whose top keeps rising has its gradient at any address", T, ls::bf16,
+                   ls::f16) {
+  test_executor exec;
+  const int64_t vocab = 9001;  // Odd, so that each row starts elsewhere in a cache line.
+  const int64_t rows = on_host ? 33 : 2;
+  dice random(3);
+  numbers row = random.values(vocab, -1, 1, ls::dtype_of<T>);
+  for (std::size_t j = 0; j < row.size(); ++j) {
+    const double rise = j < 2100 ? -200 : j > 8900 ? 0 : static_cast<double>(j) / 1500;
+    row[j] = j % 97 == 5 ? -HUGE_VAL : static_cast<float>(T(static_cast<float>(row[j] + rise)));
+  }
+  numbers all;
+  for (int64_t i = 0; i < rows; ++i) all.insert(all.end(), row.begin(), row.end());
+  auto logits = filled(logits_type<T>(1, rows, vocab), all);
+  const per_token<int> ids(1, rows);
+  const auto incoming = rows_of(1, numbers(to_size(rows), 4096));
+  ls::token_logprobs_grad(
+      exec, logits,
+      {.tokens = ids, .grad_logprobs = incoming, .grad_entropy = incoming, .grad = logits});
+  const reference::softmax exact(row, 1);
+  const numbers expected = reference::each(row.size(), [&](std::size_t j) {
+    const double p = std::exp(exact.logprobs[j]);
+    return 4096 * ((j == 0 ? 1 : 0) - p - (p == 0 ? 0 : p * (exact.logprobs[j] + exact.entropy)));
+  });
+  const numbers got = values_of(logits);
+  const numbers first(got.begin(), got.begin() + vocab);
+  CHECK_CLOSE(first, expected, 0x1p-8);
+  CHECK(first[5] == 0);
+  for (int64_t i = 1; i < rows; ++i)
+    CHECK(std::equal(first.begin(), first.end(), got.begin() + i * vocab));
 }
 
 TEST_CASE_TEMPLATE("a gradient larger than the cache is streamed, on several threads", T, float,
@@ -190,8 +223,12 @@ TEST_CASE_TEMPLATE("a gradient larger than the cache is streamed, on several thr
   const numbers alone = results_of<T>(row, 0, 1);
   CHECK_CLOSE(alone[0], reference::softmax(row, 1).logprobs[0], 1e-7);
   int64_t wrong = 0;
-  for (int64_t i = 0; i < grad.size(); ++i)
-    wrong += static_cast<double>(grad.data()[i]) != alone[to_size(2 + i % vocab)];
+  for (int64_t i = 0; i < grad.size(); ++i) {
+    const double wanted =
+        i < vocab ? alone[to_size(2 + i)] : static_cast<double>(grad.data()[i - vocab]);
+    const double slack = i < vocab && sizeof(T) == 2 ? 0x1p-7 * std::abs(wanted) + 0x1p-24 : 0;
+    wrong += !(std::abs(static_cast<double>(grad.data()[i]) - wanted) <= slack);
+  }
   CHECK(wrong == 0);
 }
 
@@ -337,7 +374,8 @@ TEST_CASE("no memory is taken in proportion to tokens times vocabulary") {
     ls::token_logprobs(exec, logits, {.tokens = ids, .logprobs = logprobs, .entropy = entropy});
     ls::token_logprobs_grad(exec, logits,
                             {.tokens = ids, .grad_logprobs = entropy, .grad = logits});
-    EXPECT(peak_kib() - before < 16 * 1024 && exec.workspace_bytes() == 0);
+    EXPECT(peak_kib() - before < 16 * 1024 &&
+           exec.workspace_bytes() <= int64_t{5} * 131072 * exec.threads());
     EXPECT(first_difference({logprobs(1, 511), entropy(1, 511)}, {-11.783502070, 11.783502070}) ==
            no_difference);
   }));

@@ -20,6 +20,11 @@
 #else
 #define LOCKSTEP_PORTABLE
 #endif
+#if defined(__CUDA_ARCH__)
+#define LOCKSTEP_CALLED_ON_HOST
+#else
+#define LOCKSTEP_CALLED_ON_HOST __attribute__((noinline))  // A kernel has no stack for a call.
+#endif
 #define LOCKSTEP_FORMULA LOCKSTEP_PORTABLE LOCKSTEP_INLINE
 
 // The inline namespace of the kernels and their callers. A target attribute adds to the command

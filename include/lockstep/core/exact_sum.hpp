@@ -14,7 +14,7 @@ namespace lockstep {
 /// included. Infinities and NaN behave as in IEEE addition.
 class exact_sum {
  public:
-  LOCKSTEP_PORTABLE void add(double term) noexcept {
+  LOCKSTEP_CALLED_ON_HOST LOCKSTEP_PORTABLE void add(double term) noexcept {
     const auto bits = detail::bit_cast<std::uint64_t>(term);
     const bool negative = (bits >> 63) != 0;
     const auto exponent = static_cast<unsigned>(bits >> 52) & 0x7ffU;
@@ -51,7 +51,7 @@ class exact_sum {
   }
 
   /// The sum, rounded once to nearest, ties to even.
-  [[nodiscard]] LOCKSTEP_PORTABLE double value() const noexcept {
+  [[nodiscard]] LOCKSTEP_CALLED_ON_HOST LOCKSTEP_PORTABLE double value() const noexcept {
     if (positive_infinities_ != 0) {
       return negative_infinities_ != 0 ? detail::not_a_number : detail::infinity;
     }

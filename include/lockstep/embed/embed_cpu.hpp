@@ -50,7 +50,7 @@ struct add_kernel {
 };
 
 template <class = void>
-void add_run(simd_level level, float* sum, element_run from, std::int64_t count) noexcept {
+void add_run(simd_level level, float* sum, const element_run& from, std::int64_t count) noexcept {
   visit_real(from.type, [&]<class T>(T) {
     const auto* const source = reinterpret_cast<const T*>(from.data);
     if (from.stride == 1) return run_kernel<add_kernel>(level, sum, source, count, from.lookahead);

@@ -13,10 +13,6 @@
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-/// How a kernel writes. Streaming stores skip reading the old line, but leave nothing in the cache;
-/// follow them with `finish_streaming`.
-enum class stores : bool { cached, streaming };
-
 /// Streaming pays once an output would not have stayed in the cache anyway.
 inline stores stores_for(std::int64_t output_bytes) noexcept {
   return output_bytes >= std::int64_t{16} << 20 ? stores::streaming : stores::cached;
@@ -105,12 +101,10 @@ struct convert_kernel {
         to[at] = static_cast<float>(from[at]);
       }
       for (; at + per_line <= count; at += per_line) {
-        alignas(cache_line) To line[to_size(per_line)];
         for (std::int64_t i = 0; i < per_line; i += lane_count) {
           prefetch(from + at + i, lookahead);
-          V::load(from + at + i).store(line + i);
+          V::load(from + at + i).stream(to + at + i);
         }
-        V::load(reinterpret_cast<const float*>(line)).stream(reinterpret_cast<float*>(to + at));
       }
     }
     for (; at + lane_count <= count; at += lane_count) V::load(from + at).store(to + at);
@@ -120,7 +114,7 @@ struct convert_kernel {
 
 /// Copies `count` elements, bit for bit if the types are equal. If not, both must be real.
 template <class = void>
-void copy_run(simd_level level, element_run to, element_run from, std::int64_t count,
+void copy_run(simd_level level, const element_run& to, const element_run& from, std::int64_t count,
               stores mode = stores::cached) noexcept {
   const bool dense = to.stride == 1 && from.stride == 1;
   if (to.type == from.type) {
@@ -153,7 +147,7 @@ void copy_run(simd_level level, element_run to, element_run from, std::int64_t c
 }
 
 template <class = void>
-void zero_run(simd_level level, element_run to, std::int64_t count,
+void zero_run(simd_level level, const element_run& to, std::int64_t count,
               stores mode = stores::cached) noexcept {
   const std::int64_t size = size_of(to.type);
   if (to.stride == 1) return write_bytes(level, to.data, nullptr, count * size, mode);

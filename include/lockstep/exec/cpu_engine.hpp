@@ -83,19 +83,11 @@ class cpu_engine {
   /// its results must not depend on the ranges.
   template <class Body>
   void parallel_for(std::int64_t items, int workers, const Body& body) {
-    if (workers == 1) return items > 0 ? body(std::int64_t{0}, items, 0) : void();
-    struct job {
-      const Body& body;
-      std::int64_t items;
-      std::int64_t step;
+    const auto run = [](const void* erased, std::int64_t begin, std::int64_t end,
+                        int worker) noexcept {
+      (*static_cast<const Body*>(erased))(begin, end, worker);
     };
-    // Several chunks a thread even out rows of unequal cost.
-    const job shared{body, items, ceil_div(items, std::int64_t{8} * workers)};
-    const auto run_chunk = [](const void* erased, std::int64_t chunk, int worker) noexcept {
-      const job& mine = *static_cast<const job*>(erased);
-      mine.body(chunk * mine.step, std::min(mine.items, (chunk + 1) * mine.step), worker);
-    };
-    pool().run(ceil_div(items, shared.step), run_chunk, &shared);
+    share_out(items, workers, run, &body);
   }
 
   /// Room for one small result that a call's kernels pass on.
@@ -115,6 +107,28 @@ class cpu_engine {
       if (!pool->is_inherited()) delete pool;
     }
   };
+
+  using range_function = void (*)(const void* body, std::int64_t begin, std::int64_t end,
+                                  int worker) noexcept;
+
+  /// Not inlined, so that each body is compiled once.
+  __attribute__((noinline)) void share_out(std::int64_t items, int workers, range_function run,
+                                           const void* body) {
+    if (workers == 1) return items > 0 ? run(body, 0, items, 0) : void();
+    struct job {
+      range_function run;
+      const void* body;
+      std::int64_t items;
+      std::int64_t step;
+    };
+    // Several chunks a thread even out rows of unequal cost.
+    const job shared{run, body, items, ceil_div(items, std::int64_t{8} * workers)};
+    const auto run_chunk = [](const void* erased, std::int64_t chunk, int worker) noexcept {
+      const job& mine = *static_cast<const job*>(erased);
+      mine.run(mine.body, chunk * mine.step, std::min(mine.items, (chunk + 1) * mine.step), worker);
+    };
+    pool().run(ceil_div(items, shared.step), run_chunk, &shared);
+  }
 
   thread_pool& pool() {
     if (!pool_ || pool_->is_inherited()) pool_.reset(new thread_pool(threads_ - 1));

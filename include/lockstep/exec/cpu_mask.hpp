@@ -55,10 +55,9 @@ struct mask_kernel {
     const int skipped = std::countr_zero(words[low]);
     live_span span{.first = low * 64 + skipped};
     span.length = high * 64 + 64 - std::countl_zero(words[high]) - span.first;
-    for (std::int64_t i = low; i <= high; ++i) {
+    for (std::int64_t i = low; i <= high; ++i) span.live += std::popcount(words[i]);
+    for (std::int64_t i = low; span.first > 0 && i <= high; ++i)
       words[i - low] = words[i] >> skipped | (words[i + 1] << 1) << (63 - skipped);
-      span.live += std::popcount(words[i - low]);
-    }
     return span;
   }
 };

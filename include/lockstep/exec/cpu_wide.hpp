@@ -32,20 +32,14 @@ LOCKSTEP_INLINE wide<V> load_wide(const T* from) noexcept {
 /// Streaming needs `to` on a cache line.
 template <class V, class T>
 LOCKSTEP_INLINE void store_wide(const wide<V>& values, T* to, stores mode) noexcept {
-  const auto put = [&](const V& line, std::int64_t at) LOCKSTEP_INLINE_LAMBDA {
-    auto* const target = reinterpret_cast<float*>(to + at);
-    mode == stores::streaming ? line.stream(target) : line.store(target);
+  const auto put = [&](const V& lanes, auto* target) LOCKSTEP_INLINE_LAMBDA {
+    mode == stores::streaming ? lanes.stream(target) : lanes.store(target);
   };
-  if constexpr (std::is_same_v<T, float>) {
-    put(values.first, 0);
-    put(values.second, lane_count);
-  } else if constexpr (std::is_same_v<T, bf16>) {
-    put(V::join_bf16(values.first, values.second), 0);
+  if constexpr (std::is_same_v<T, bf16>) {
+    put(V::join_bf16(values.first, values.second), reinterpret_cast<float*>(to));
   } else {
-    alignas(cache_line) T line[wide_count];
-    values.first.store(line);
-    values.second.store(line + lane_count);
-    put(V::load(reinterpret_cast<const float*>(line)), 0);
+    put(values.first, to);
+    put(values.second, to + lane_count);
   }
 }
 

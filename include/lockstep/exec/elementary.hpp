@@ -67,7 +67,10 @@ template <class V>
 LOCKSTEP_FORMULA V tanh_of(const V& x) noexcept {
   const V twice = min(V(40.0F), abs(x) * 2.0F);
   const V grown = exp_with_excess(twice).excess + twice;
-  const V magnitude = grown / (grown + 2.0F);
+  // Near 1, the small distance from it keeps more digits.
+  const auto is_near_one = grown > 2.0F;
+  const V share = select(is_near_one, 2.0F, grown) / (grown + 2.0F);
+  const V magnitude = select(is_near_one, 1.0F - share, share);
   return select(x < 0.0F, -magnitude, magnitude);
 }
 

@@ -26,8 +26,8 @@ struct softmax_scale {
   float cutoff;
 };
 
-inline softmax_scale require_temperature(const context& call, double temperature,
-                                         const char* if_zero) {
+template <class = void>
+softmax_scale require_temperature(const context& call, double temperature, const char* if_zero) {
   if (!(temperature >= 1e-12 && temperature <= 1e12)) {
     call.refuse("temperature", text(temperature),
                 text("give a number from 1e-12 to 1e12; ", if_zero));
@@ -42,9 +42,14 @@ struct softmax_term {
 };
 
 template <class V>
+LOCKSTEP_FORMULA V distance_of(const V& logit, float top, const softmax_scale& scale) noexcept {
+  return max(scale.cutoff, logit - top);
+}
+
+template <class V>
 LOCKSTEP_FORMULA softmax_term<V> term_of(const V& logit, float top,
                                          const softmax_scale& scale) noexcept {
-  const V distance = max(scale.cutoff, logit - top);
+  const V distance = distance_of(logit, top, scale);
   return {distance, exp2_of_product(distance, V(scale.to_base_two))};
 }
 
@@ -140,13 +145,32 @@ class logits_gradient {
   template <class V>
   LOCKSTEP_FORMULA V elsewhere(const V& logit) const noexcept {
     const softmax_term<V> term = term_of(logit, pivot_, scale_);
-    return select(term.distance != scale_.cutoff, term.weight, 0.0F) *
-           fma(term.distance, slope_, constant_);
+    return weigh(term.distance, term.weight);
+  }
+
+  /// For `elsewhere` with the weights that were found below `top`, in place of new exponentials.
+  [[nodiscard]] logits_gradient with_weights_below(float top) const noexcept {
+    const double gap = static_cast<double>(top) - static_cast<double>(pivot_);
+    const double factor = gap < scale_.cutoff ? 0 : std::exp(gap * scale_.inverse);
+    logits_gradient scaled = *this;
+    scaled.constant_ = coefficient(factor * constant_);
+    scaled.slope_ = coefficient(factor * slope_);
+    return scaled;
+  }
+
+  template <class V>
+  LOCKSTEP_FORMULA V elsewhere(const V& logit, const V& weight) const noexcept {
+    return weigh(distance_of(logit, pivot_, scale_), weight);
   }
 
   [[nodiscard]] LOCKSTEP_PORTABLE float at_target() const noexcept { return at_target_; }
 
  private:
+  template <class V>
+  LOCKSTEP_FORMULA V weigh(const V& distance, const V& weight) const noexcept {
+    return select(distance != scale_.cutoff, weight, 0.0F) * fma(distance, slope_, constant_);
+  }
+
   /// A NaN loses its payload, which rounding the result to bf16 could carry into the sign.
   LOCKSTEP_PORTABLE static float coefficient(double value) noexcept {
     return static_cast<float>(std::isnan(value) ? not_a_number : value);

@@ -18,6 +18,7 @@ struct token_logits {
   std::int64_t number;
   live_index target;  ///< Where it is not live, the logits must stay unread.
   T* spare;           ///< Room for one row, if any operand is strided.
+  kept_weights<T> kept;
 
   [[nodiscard]] const T* read(simd_level level, const token_array& logits) const noexcept {
     if (logits.inner_stride == 1) return logits.at<T>(row, column);
@@ -40,17 +41,23 @@ struct token_logits {
 
 template <class T, class Body>
 void for_each_token(const context& call, cpu_engine& engine, const logprobs_job& job, bool strided,
-                    const Body& body) {
+                    bool keeps_weights, const Body& body) {
   require_in_range(call, job.tokens, job.limit);
   const std::int64_t tokens = job.tokens.rows.tokens;
   const double nanoseconds =
       static_cast<double>(tokens) * (60 + 0.3 * static_cast<double>(job.logits.inner));
   const int workers = engine.workers_for(tokens, nanoseconds);
+  const std::int64_t count = job.logits.inner;
+  const std::int64_t row_bytes =
+      strided ? checked_round_up(call, count * std::int64_t{sizeof(T)}, cache_line) : 0;
   const worker_blocks spare(call, engine.scratch, workers,
-                            strided ? job.logits.inner * std::int64_t{sizeof(T)} : 0);
+                            row_bytes + (keeps_weights ? kept_weights<T>::bytes_for(count) : 0));
   engine.parallel_for(tokens, workers, [&](std::int64_t begin, std::int64_t end, int worker) {
+    const auto kept =
+        keeps_weights ? kept_weights<T>(spare.of(worker) + row_bytes, count) : kept_weights<T>();
     job.tokens.rows.for_each_token(begin, end, [&](const row_span& row, auto column, auto number) {
-      body(token_logits<T>{row, column, number, job.tokens.at(row, column), spare.of<T>(worker)});
+      body(token_logits<T>{row, column, number, job.tokens.at(row, column), spare.of<T>(worker),
+                           kept});
     });
     finish_streaming();
   });
@@ -64,7 +71,7 @@ void score_tokens(const context& call, cpu_engine& engine, const logprobs_job& j
   auto* const held =
       refuse_non_finite ? engine.staging.reserve<token_scores>(call, rows.tokens) : nullptr;
   for_each_token<T>(
-      call, engine, job, job.logits.inner_stride != 1, [&](const token_logits<T>& token) {
+      call, engine, job, job.logits.inner_stride != 1, false, [&](const token_logits<T>& token) {
         token_scores scores;
         if (token.target) {
           const T* const logits = token.read(engine.level(), job.logits);
@@ -110,13 +117,14 @@ void differentiate_token(simd_level level, const logprobs_job& job, const gradie
     // Two passes over a row that is in the cache; together they fetch the next token's row.
     const bool is_last = column + 1 == row.length;
     ahead = {logits, is_last ? 0 : job.logits.token_step, ahead.pace / 2};
-    distribution =
-        row_distribution::from_sums(sums_of(level, logits, count, job.scale, ahead), job.scale);
+    distribution = row_distribution::from_sums(
+        sums_of(level, logits, count, job.scale, ahead, token.kept), job.scale);
     job.write(row, column, job.scores_of(distribution, target_logit));
   }
   const logits_gradient gradient = inputs.gradient(distribution, job.scale, target_logit);
   T* const to = grad.stride == 1 ? reinterpret_cast<T*>(grad.data) : token.spare;
-  write_gradient(level, to, logits, count, gradient, to == logits ? stores::cached : mode, ahead);
+  write_gradient(level, to, logits, count, gradient, to == logits ? stores::cached : mode, ahead,
+                 token.kept);
   if (const std::int64_t own = job.column_of(token.target.value); own < count)
     to[own] = gradient.at_target();
   if (grad.stride != 1) copy_run(level, grad, {reinterpret_cast<std::byte*>(to), grad.type}, count);
@@ -128,7 +136,9 @@ void differentiate_tokens(const context& call, cpu_engine& engine, const logprob
   const bool strided = job.logits.inner_stride != 1 || more.grad.inner_stride != 1;
   const std::int64_t bytes = job.tokens.rows.tokens * job.logits.inner * std::int64_t{sizeof(T)};
   const stores mode = strided ? stores::cached : stores_for(bytes);
-  for_each_token<T>(call, engine, job, strided, [&](const token_logits<T>& token) {
+  const bool sums_each_row =
+      kept_weights<T>::pays && !more.is_part && !more.saved_logsumexp.present;
+  for_each_token<T>(call, engine, job, strided, sums_each_row, [&](const token_logits<T>& token) {
     differentiate_token(engine.level(), job, more, mode, token);
   });
 }

@@ -56,7 +56,9 @@ LOCKSTEP_PART_OP __m128i load_16_bytes(const void* from) {
 LOCKSTEP_PART_OP __m256i load_32_bytes(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
 }
+template <stores Mode>
 LOCKSTEP_PART_OP void store_16_bytes(void* to, __m128i x) {
+  if constexpr (Mode == stores::streaming) return _mm_stream_si128(static_cast<__m128i*>(to), x);
   _mm_storeu_si128(static_cast<__m128i*>(to), x);
 }
 
@@ -69,13 +71,15 @@ LOCKSTEP_PART_OP void store_if(part_flags f, float* to, part x) {
 LOCKSTEP_PART_OP part_bits load_halves(const void* from) {
   return part_bits(_mm256_cvtepu16_epi32(load_16_bytes(from)));
 }
+template <stores Mode>
 LOCKSTEP_PART_OP void store_halves(void* to, part_bits x) {
-  store_16_bytes(to, _mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)),
-                                      _mm256_extracti128_si256(__m256i(x), 1)));
+  store_16_bytes<Mode>(to, _mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)),
+                                            _mm256_extracti128_si256(__m256i(x), 1)));
 }
 LOCKSTEP_PART_OP part load_f16(const f16* from) { return _mm256_cvtph_ps(load_16_bytes(from)); }
+template <stores Mode>
 LOCKSTEP_PART_OP void store_f16(f16* to, part x) {
-  store_16_bytes(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+  store_16_bytes<Mode>(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 LOCKSTEP_PART_OP void stream_part(float* to, part x) { _mm256_stream_ps(to, x); }
 

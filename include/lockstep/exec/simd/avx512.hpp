@@ -54,14 +54,21 @@ LOCKSTEP_PART_OP void store_if(part_flags f, float* to, part x) { _mm512_mask_st
 LOCKSTEP_PART_OP part_bits load_halves(const void* from) {
   return part_bits(_mm512_maskz_cvtepu16_epi32(all, _mm256_loadu_epi16(from)));
 }
+template <stores Mode>
+LOCKSTEP_PART_OP void store_32_bytes(void* to, __m256i x) {
+  if constexpr (Mode == stores::streaming) return _mm256_stream_si256(static_cast<__m256i*>(to), x);
+  _mm256_storeu_epi16(to, x);
+}
+template <stores Mode>
 LOCKSTEP_PART_OP void store_halves(void* to, part_bits x) {
-  _mm256_storeu_epi16(to, _mm512_maskz_cvtepi32_epi16(all, __m512i(x)));
+  store_32_bytes<Mode>(to, _mm512_maskz_cvtepi32_epi16(all, __m512i(x)));
 }
 LOCKSTEP_PART_OP part load_f16(const f16* from) {
   return _mm512_maskz_cvtph_ps(all, _mm256_loadu_epi16(from));
 }
+template <stores Mode>
 LOCKSTEP_PART_OP void store_f16(f16* to, part x) {
-  _mm256_storeu_epi16(to, _mm512_maskz_cvtps_ph(all, x, _MM_FROUND_TO_NEAREST_INT));
+  store_32_bytes<Mode>(to, _mm512_maskz_cvtps_ph(all, x, _MM_FROUND_TO_NEAREST_INT));
 }
 LOCKSTEP_PART_OP void stream_part(float* to, part x) { _mm512_stream_ps(to, x); }
 

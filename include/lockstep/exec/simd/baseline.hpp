@@ -11,6 +11,8 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD::baseline {
 
 #include "lockstep/exec/simd/four_lanes.inl"
 
+inline constexpr bool is_tuned_level = false;
+
 __attribute__((noinline)) inline part fused(part a, part b, part c) noexcept {
   for (int i = 0; i < width; ++i) a[i] = std::fma(a[i], b[i], c[i]);
   return a;
@@ -18,7 +20,8 @@ __attribute__((noinline)) inline part fused(part a, part b, part c) noexcept {
 __attribute__((noinline)) inline part load_f16(const f16* from) noexcept {
   return part{from[0], from[1], from[2], from[3]};
 }
-__attribute__((noinline)) inline void store_f16(f16* to, part x) noexcept {
+template <stores Mode>
+__attribute__((noinline)) void store_f16(f16* to, part x) noexcept {
   for (int i = 0; i < width; ++i) to[i] = float{x[i]};
 }
 

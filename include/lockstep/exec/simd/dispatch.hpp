@@ -43,6 +43,13 @@ LOCKSTEP_INLINE void prefetch(const void* address, std::int64_t ahead) noexcept 
   __builtin_prefetch(reinterpret_cast<const void*>(target), 0, 2);  // NOLINT(*-int-to-ptr)
 }
 
+LOCKSTEP_INLINE void prefetch_all(const void* address, std::int64_t bytes) noexcept {
+  for (std::int64_t at = 0; at < bytes; at += cache_line) {
+    prefetch(address, at);
+    __asm__ volatile("");  // Or g++ drops the loop, as one without effects.
+  }
+}
+
 enum class across : std::uint8_t { sum, min, max };
 
 /// Combines the lanes in one fixed tree.

@@ -64,6 +64,7 @@ LOCKSTEP_PART_OP part_bits load_halves(const void* from) {
   std::memcpy(x, from, sizeof x);
   return part_bits{x[0], x[1], x[2], x[3]};
 }
+template <stores Mode>
 LOCKSTEP_PART_OP void store_halves(void* to, part_bits x) {
   std::uint16_t halves[width];
   for (int i = 0; i < width; ++i) halves[i] = static_cast<std::uint16_t>(x[i]);

@@ -61,6 +61,8 @@ LOCKSTEP_PART_OP part_bits narrow_to_bf16(part x) {
 
 struct alignas(4 * width) floats {
   using mask = flags;
+  /// Whether a kernel should spend code on being fast with these lanes.
+  static constexpr bool is_tuned = is_tuned_level;
   part of[parts];
 
   floats() = default;
@@ -110,10 +112,10 @@ struct alignas(4 * width) floats {
     LOCKSTEP_EACH_PART(store_part(to + k * width, of[k]))
   }
   LOCKSTEP_LANE_OP void store(bf16* to) const noexcept {
-    LOCKSTEP_EACH_PART(store_halves(to + k * width, narrow_to_bf16(of[k])))
+    LOCKSTEP_EACH_PART(store_halves<stores::cached>(to + k * width, narrow_to_bf16(of[k])))
   }
   LOCKSTEP_LANE_OP void store(f16* to) const noexcept {
-    LOCKSTEP_EACH_PART(store_f16(to + k * width, of[k]))
+    LOCKSTEP_EACH_PART(store_f16<stores::cached>(to + k * width, of[k]))
   }
   LOCKSTEP_LANE_OP void store_where(const flags& where, float* to) const noexcept {
     LOCKSTEP_EACH_PART(store_if(where.of[k], to + k * width, of[k]))
@@ -121,6 +123,13 @@ struct alignas(4 * width) floats {
   /// Writes a whole, aligned cache line past the caches. Follow with `finish_streaming`.
   LOCKSTEP_LANE_OP void stream(float* to) const noexcept {
     LOCKSTEP_EACH_PART(stream_part(to + k * width, of[k]))
+  }
+  /// These two write half a line, whose other half must come next.
+  LOCKSTEP_LANE_OP void stream(bf16* to) const noexcept {
+    LOCKSTEP_EACH_PART(store_halves<stores::streaming>(to + k * width, narrow_to_bf16(of[k])))
+  }
+  LOCKSTEP_LANE_OP void stream(f16* to) const noexcept {
+    LOCKSTEP_EACH_PART(store_f16<stores::streaming>(to + k * width, of[k]))
   }
 
   // Lanes that hold 32 bf16 split into the even and the odd ones, and join again, with no shuffle.

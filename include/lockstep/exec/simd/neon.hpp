@@ -18,6 +18,7 @@ LOCKSTEP_PART_OP part load_f16(const f16* from) {
   std::memcpy(&halves, from, sizeof halves);
   return vcvt_f32_f16(halves);
 }
+template <stores Mode>
 LOCKSTEP_PART_OP void store_f16(f16* to, part x) {
   const float16x4_t halves = vcvt_f16_f32(x);
   std::memcpy(static_cast<void*>(to), &halves, sizeof halves);
