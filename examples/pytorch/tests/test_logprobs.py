@@ -72,6 +72,18 @@ def test_ignore_index_matches_cross_entropy():
     close(logits.grad, exact.grad)
 
 
+def test_the_gradient_can_take_the_place_of_the_logits():
+    source, tokens = torch.randn(2, 6, VOCAB, requires_grad=True), torch.randint(VOCAB, (2, 5))
+    exact, logits = leaf(source), source * 2
+    ls.token_logprobs(logits[:, :-1], tokens, overwrite_logits=True).sum().backward()
+    expected(2 * exact[:, :-1], tokens, 1)[0].sum().backward()
+    close(source.grad, exact.grad)
+    close(logits[:, :-1], exact.grad[:, :-1] / 2)
+    saved_by_tanh = ls.token_logprobs(source[:, :-1].tanh(), tokens, overwrite_logits=True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved_by_tanh.sum().backward()
+
+
 def test_packed_rows():
     logits, tokens = torch.randn(9, VOCAB, requires_grad=True), torch.randint(VOCAB, (9,))
     exact = leaf(logits)

@@ -50,6 +50,7 @@ class LockstepStep:
                 mask=batch.mask,
                 temperature=self._options.temperature,
                 refuse_non_finite=True,
+                overwrite_logits=True,
             )
         return logits, logprobs, values
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Call, Site, caller
+from ._call import Call, Site, aligned, caller
 from ._scalars import naming_bad_scalars
 
 
@@ -20,6 +20,7 @@ class _Options:
     refuse_non_finite: bool
     name: str
     with_entropy: bool
+    overwrite_logits: bool
 
 
 class _TokenLogprobs(torch.autograd.Function):
@@ -63,7 +64,11 @@ class _TokenLogprobs(torch.autograd.Function):
             return (None,) * 5
         logits, tokens, mask, cu_seqlens, logsumexp, entropy = ctx.saved_tensors
         with Call("token_logprobs_grad", cu_seqlens, ctx.options.site) as call:
-            grad = call.output_like("logits", logits, logits.dtype)
+            if ctx.options.overwrite_logits:
+                torch.autograd.graph.increment_version(logits)
+                grad = logits = aligned(logits.detach())
+            else:
+                grad = call.output_like("logits", logits, logits.dtype)
             _native.token_logprobs_grad(
                 call.context,
                 logits=call.per_token("logits", logits),
@@ -89,6 +94,7 @@ def token_logprobs(
     temperature: float = 1,
     ignore_index: int | None = None,
     refuse_non_finite: bool = False,
+    overwrite_logits: bool = False,
     name: str = "vocabulary",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
@@ -101,8 +107,14 @@ def token_logprobs(
     vocabulary raises `IndexOutOfRange`, which calls the vocabulary `name`. A live row that holds
     NaN or +inf, or only -inf, gives NaN, or raises if `refuse_non_finite`. On a GPU a refused token
     gets 0, and `synchronize` or `reduce_stats` raises.
+
+    With `overwrite_logits` the backward pass writes the gradient over the logits, and needs no
+    memory of their size. Autograd then refuses any later use of what it saved of them, as of a
+    final tanh's output.
     """
-    options = _Options(caller(), temperature, ignore_index, refuse_non_finite, name, False)
+    options = _Options(
+        caller(), temperature, ignore_index, refuse_non_finite, name, False, overwrite_logits
+    )
     logprobs: Tensor = _TokenLogprobs.apply(logits, tokens, mask, cu_seqlens, options)[0]
     return logprobs
 
@@ -116,10 +128,13 @@ def token_logprobs_and_entropy(
     temperature: float = 1,
     ignore_index: int | None = None,
     refuse_non_finite: bool = False,
+    overwrite_logits: bool = False,
     name: str = "vocabulary",
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`token_logprobs`, and each row's entropy from the same read. Both are differentiable."""
-    options = _Options(caller(), temperature, ignore_index, refuse_non_finite, name, True)
+    options = _Options(
+        caller(), temperature, ignore_index, refuse_non_finite, name, True, overwrite_logits
+    )
     logprobs, entropy = _TokenLogprobs.apply(logits, tokens, mask, cu_seqlens, options)
     return logprobs, entropy
