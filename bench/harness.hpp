@@ -67,6 +67,7 @@ void measure(benchmark::State& state, work needed, const Call& call) {
   state.counters["read"] = static_cast<double>(needed.bytes_read);
   state.counters["written"] = static_cast<double>(needed.bytes_written);
   state.counters["exps"] = static_cast<double>(needed.exponentials);
+  state.counters["workspace"] = static_cast<double>(executor().workspace_bytes());
 }
 
 template <class... Args>

@@ -1,6 +1,9 @@
-// The machine's limits: the best rates at which these threads read, write and exponentiate.
+// The machine's limits: the best rates at which these threads read, write, copy and
+// exponentiate, and the time that a cache line takes between two cores.
+#include <atomic>
 #include <lockstep/exec/cpu_copy.hpp>
 #include <lockstep/exec/exp.hpp>
+#include <thread>
 
 #include "harness.hpp"
 
@@ -68,6 +71,44 @@ void write(benchmark::State& state, stores mode) {
   });
 }
 
+/// With cached stores it is the C library's memcpy.
+void copy(benchmark::State& state, stores mode, int64_t lookahead) {
+  const auto from = normal(ls::tensor<float, ax::flat>(past_the_caches / 4));
+  ls::tensor<float, ax::flat> to(from.size());
+  measure(state, {past_the_caches, past_the_caches}, [&] {
+    on_each_thread(to.size(), [&](int64_t first, int64_t count) {
+      element_run source = run_of(from.data() + first);
+      source.lookahead = lookahead;
+      copy_run(executor().simd(), run_of(to.data() + first), source, count, mode);
+    });
+  });
+}
+
+void round_trip(benchmark::State& state) {
+  constexpr int trips = 1000;
+  enum class holder : std::uint8_t { here, there, nobody };
+  alignas(128) std::atomic<holder> ball = holder::here;
+  const auto await_other_than = [&](holder last) {
+    for (int spins = 0; ball.load(std::memory_order_acquire) == last; ++spins) {
+      if (spins > 100'000) std::this_thread::yield();  // The other thread may have no core.
+    }
+  };
+  const std::jthread other([&] {
+    for (holder seen = holder::there; seen == holder::there;) {
+      await_other_than(holder::here);
+      ball.compare_exchange_strong(seen, holder::here);
+    }
+  });
+  measure(state, {}, [&] {
+    for (int trip = 0; trip < trips; ++trip) {
+      ball.store(holder::there, std::memory_order_release);
+      await_other_than(holder::there);
+    }
+  });
+  ball = holder::nobody;
+  state.counters["trips"] = trips;
+}
+
 void exponentiate(benchmark::State& state) {
   constexpr int64_t count = 2048;
   constexpr int64_t repeats = 1000;
@@ -85,11 +126,15 @@ void exponentiate(benchmark::State& state) {
 
 void add_limit_benchmarks() {
   for (int64_t bytes = int64_t{256} << 10; bytes <= past_the_caches;
-       bytes *= bytes < (4 << 20) ? 2 : 128) {
+       bytes *= bytes < (16 << 20) ? 2 : 32) {
     add(text("limit/read/", bytes, "/1"), read<1>, bytes);
     add(text("limit/read/", bytes, "/4"), read<4>, bytes);
   }
   add("limit/write/cached", write, stores::cached);
   add("limit/write/streaming", write, stores::streaming);
+  add("limit/copy/memcpy", copy, stores::cached, 0);
+  for (const int64_t lookahead : {0, 4096})
+    add(text("limit/copy/streaming/", lookahead), copy, stores::streaming, lookahead);
   add("limit/exp", exponentiate);
+  add("limit/round_trip", round_trip);
 }

@@ -17,6 +17,12 @@ std::vector<int64_t> gpt2_counts() {
   return counts;
 }
 
+std::vector<int64_t> ten_gpt2_counts() {
+  std::vector<int64_t> counts = gpt2_counts();
+  for (int64_t& count : counts) count *= 10;
+  return counts;
+}
+
 std::vector<int64_t> tiny_counts() {
   std::vector<int64_t> counts(1000);
   std::ranges::generate(counts, [i = 0]() mutable { return 1 + 3 * (i++ % 20); });
@@ -45,6 +51,7 @@ void round_trip(benchmark::State& state, std::vector<int64_t> (*counts)(), ls::d
 void add_pack_benchmarks() {
   for (const ls::dtype stored : {ls::dtype::f32, ls::dtype::bf16}) {
     add(ls::detail::text("pack/gpt2/", name_of(stored)), round_trip, gpt2_counts, stored);
+    add(ls::detail::text("pack/ten_gpt2/", name_of(stored)), round_trip, ten_gpt2_counts, stored);
     add(ls::detail::text("pack/tiny/", name_of(stored)), round_trip, tiny_counts, stored);
   }
 }

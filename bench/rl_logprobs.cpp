@@ -1,4 +1,9 @@
+#include <cstdlib>
+#include <fstream>
 #include <lockstep/rl/logprobs.hpp>
+#include <optional>
+#include <stdexcept>
+#include <string>
 
 #include "harness.hpp"
 
@@ -7,51 +12,90 @@ namespace {
 enum class passes { forward, fused, two_calls };
 
 template <class T>
-void logprobs(benchmark::State& state, int64_t rows, int64_t vocab, passes kind) {
-  using logits_type = ls::tensor<T, ax::batch, ax::seq, ax::vocab>;
-  const auto logits = normal(logits_type(1, rows, vocab), 3);
+using logits_tensor = ls::tensor<T, ax::batch, ax::seq, ax::vocab>;
+
+/// `bench/compare` writes a real model's logits to the file.
+template <class T>
+logits_tensor<T> draw_logits(int64_t rows, int64_t vocab, const std::string& kind) {
+  logits_tensor<T> logits(1, rows, kind == "-sliced" ? (vocab + 63) / 64 * 64 : vocab);
+  if (kind != "-real") return normal(std::move(logits), kind == "-flat" ? 0.01F : 3);
+  const char* const path = std::getenv("LOCKSTEP_BENCH_LOGITS");
+  std::ifstream file(path == nullptr ? "" : path, std::ios::binary);
+  if (!file.read(reinterpret_cast<char*>(logits.data()), logits.size() * int64_t{sizeof(T)}))
+    throw std::runtime_error("LOCKSTEP_BENCH_LOGITS names no file of logits; run bench/compare");
+  return logits;
+}
+
+template <class T>
+void logprobs(benchmark::State& state, int64_t rows, int64_t vocab, const char* variant,
+              passes kind) {
+  const auto whole = draw_logits<T>(rows, vocab, variant);
+  const auto logits = whole.slice(ax::vocab{}, 0, vocab);
+  std::optional<per_token<bool>> mask;
+  if (variant == std::string("-half_masked")) {
+    mask.emplace(1, rows);
+    for (int64_t row = 0; row < rows; ++row) (*mask)(0, row) = row % 128 < 64;
+  }
   const auto ids = random_ids(rows, vocab);
   const auto grad_logprobs = normal(per_token<>(1, rows));
   const auto grad_entropy = normal(per_token<>(1, rows));
-  logits_type grad(logits.extents());
+  logits_tensor<T> grad(1, kind == passes::forward ? 0 : rows, vocab);
   per_token<> logprobs(1, rows);
   per_token<> entropy(1, rows);
   per_token<double> logsumexp(1, rows);
   const auto forward = [&] {
-    ls::token_logprobs(
-        executor(), logits,
-        {.tokens = ids, .logprobs = logprobs, .entropy = entropy, .logsumexp = logsumexp});
+    ls::token_logprobs(executor(), logits,
+                       {.tokens = ids,
+                        .mask = mask,
+                        .logprobs = logprobs,
+                        .entropy = entropy,
+                        .logsumexp = logsumexp});
   };
-  ls::token_logprobs_grad_args<> args{
-      .tokens = ids, .grad_logprobs = grad_logprobs, .grad_entropy = grad_entropy, .grad = grad};
-  const int64_t count = logits.size();
+  ls::token_logprobs_grad_args<> args{.tokens = ids,
+                                      .mask = mask,
+                                      .grad_logprobs = grad_logprobs,
+                                      .grad_entropy = grad_entropy,
+                                      .grad = grad};
+  const int64_t count = logits.size() / (mask ? 2 : 1);
   const int64_t bytes = count * int64_t{sizeof(T)};
+  const int64_t written = logits.size() * int64_t{sizeof(T)};
   if (kind == passes::forward) return measure(state, {bytes, 0, count}, forward);
   if (kind == passes::fused) {
     args.logprobs = logprobs;
     args.entropy = entropy;
-    return measure(state, {bytes, bytes, count},
+    return measure(state, {bytes, written, count},
                    [&] { ls::token_logprobs_grad(executor(), logits, args); });
   }
   args.saved_logsumexp = logsumexp;
   args.saved_entropy = entropy;
-  measure(state, {2 * bytes, bytes, 2 * count}, [&] {
+  measure(state, {2 * bytes, written, 2 * count}, [&] {
     forward();
     ls::token_logprobs_grad(executor(), logits, args);
   });
 }
 
 template <class T>
-void add_shape(int64_t rows, int64_t vocab) {
-  const std::string shape = ls::detail::text(name_of(ls::dtype_of<T>), "/", rows, "x", vocab);
-  add("logprobs/" + shape, logprobs<T>, rows, vocab, passes::forward);
-  add("logprobs_and_grad/" + shape, logprobs<T>, rows, vocab, passes::fused);
-  add("logprobs_then_grad/" + shape, logprobs<T>, rows, vocab, passes::two_calls);
+void add_shape(int64_t rows, int64_t vocab, const char* variant = "") {
+  const std::string shape =
+      ls::detail::text(name_of(ls::dtype_of<T>), variant, "/", rows, "x", vocab);
+  add("logprobs/" + shape, logprobs<T>, rows, vocab, variant, passes::forward);
+  add("logprobs_and_grad/" + shape, logprobs<T>, rows, vocab, variant, passes::fused);
+  add("logprobs_then_grad/" + shape, logprobs<T>, rows, vocab, variant, passes::two_calls);
 }
 
 }  // namespace
 
 void add_logprob_benchmarks() {
-  add_shape<float>(512, 50257);
-  add_shape<ls::bf16>(512, 50257);
+  for (const int64_t rows : {1, 512, 5120}) add_shape<float>(rows, 50257);
+  for (const int64_t rows : {512, 5120}) add_shape<ls::bf16>(rows, 50257);
+  for (const int64_t rows : {1, 256, 16384}) add_shape<ls::bf16>(rows, 151936);
+  add_shape<ls::bf16>(16384, 32000);
+  add_shape<float>(512, 32000);
+  add_shape<float>(256, 151936);
+  add_shape<float>(2, 32);
+  add_shape<ls::f16>(512, 50257);
+  for (const char* const variant : {"-sliced", "-half_masked"})
+    add_shape<ls::bf16>(512, 50257, variant);
+  add_shape<float>(512, 50257, "-flat");
+  if (std::getenv("LOCKSTEP_BENCH_LOGITS") != nullptr) add_shape<float>(512, 50257, "-real");
 }

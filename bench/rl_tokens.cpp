@@ -75,8 +75,13 @@ void losses(benchmark::State& state, int64_t rows, int64_t steps) {
 }  // namespace
 
 void add_token_benchmarks() {
-  add("gae/64x1024", gae, 64, 1024);
-  add("whiten/64x1024", whiten, 64, 1024);
-  add("losses/64x1024", losses<ls::loss_stats, ls::loss_stats>, 64, 1024);
-  add("losses_and_stats/64x1024", losses<ls::policy_stats, ls::value_stats>, 64, 1024);
+  constexpr int64_t shapes[][2] = {{64, 1024}, {640, 1024},  {6400, 1024},
+                                   {1, 1024},  {16384, 256}, {2, 32}};
+  for (const auto& [rows, steps] : shapes) {
+    const std::string shape = ls::detail::text("/", rows, "x", steps);
+    add("gae" + shape, gae, rows, steps);
+    add("whiten" + shape, whiten, rows, steps);
+    add("losses" + shape, losses<ls::loss_stats, ls::loss_stats>, rows, steps);
+    add("losses_and_stats" + shape, losses<ls::policy_stats, ls::value_stats>, rows, steps);
+  }
 }

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 
 Tensors = Sequence[Tensor]
 Formulation = Callable[..., Tensors]

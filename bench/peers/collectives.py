@@ -8,6 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+from .report import short, table
+
 Run = dict[str, float]  # Each contender's figure.
 Runs = dict[str, list[Run]]  # By case, one for each round.
 
@@ -24,14 +26,14 @@ SETTINGS = {
 
 # Each case's name, and the least ratios over Open MPI and over Gloo.
 CASES = {
-    "8": ("8 B", 1.2, 500),
-    "64": ("64 B", 1.2, 500),
-    "1024": ("1 KiB", 1.2, 500),
-    "65536": ("64 KiB", 1, 3),
-    "262144": ("256 KiB", 1, 3),
-    "1048576": ("1 MiB", 1, 3),
-    "8388608": ("8 MiB", None, None),
-    "67108864": ("64 MiB", 1.5, 2),
+    "8": ("8 B", 1.5, 500),
+    "64": ("64 B", 1.5, 500),
+    "1024": ("1 KiB", 1.5, 500),
+    "65536": ("64 KiB", 1.2, 3),
+    "262144": ("256 KiB", 1.2, 3),
+    "1048576": ("1 MiB", 1.2, 3),
+    "8388608": ("8 MiB", 1.2, None),
+    "67108864": ("64 MiB", 2, 2),
     "coalesced": ("300 tensors", 1.3, 20),
 }
 CROWD_CASES = ["8", "65536", "1048576"]
@@ -62,15 +64,6 @@ def judged(ratio: float, target: float | None) -> str:
     return f"{ratio:.{2 if ratio < 10 else 0}f}x | {verdict}"
 
 
-def short(microseconds: float) -> str:
-    return f"{microseconds:.3g}" if microseconds < 1000 else f"{microseconds:.0f}"
-
-
-def print_table(heading: str, rows: list[str]) -> None:
-    print(f"| {heading} |", "| --- " * (heading.count("|") + 1) + "|", sep="\n")
-    print(*(f"| {row} |" for row in rows), "", sep="\n", flush=True)
-
-
 def compare_two_ranks(program: Path, rounds: int) -> None:
     races: dict[str, Runs] = {setting: defaultdict(list) for setting in SETTINGS}
     gloo: Runs = defaultdict(list)
@@ -94,16 +87,14 @@ def compare_two_ranks(program: Path, rounds: int) -> None:
             f"{name} | {short(typical(default, 'over_mpi'))} "
             f"| {typical(default, 'over_mpi', 'mpi'):.2f} | {typical(best, 'over_mpi', 'mpi'):.2f}"
         )
-    print_table(
+    table(
         "All-reduce | lockstep, µs | Open MPI, µs | Its best setting | Ratio | Target "
         "| Gloo, µs | Ratio | Target",
         shared,
     )
     unplanned = min(typical(runs["coalesced"], "mpi", "unplanned") for runs in races.values())
     print(f"From a plain list, with no plan, the 300 tensors take {unplanned:.2f}x.\n")
-    print_table(
-        "Over MPI | µs | Of MPI_Allreduce's time, by default | At its best setting", over_mpi
-    )
+    table("Over MPI | µs | Of MPI_Allreduce's time, by default | At its best setting", over_mpi)
 
 
 def compare_crowds(program: Path, rounds: int) -> None:
@@ -113,7 +104,7 @@ def compare_crowds(program: Path, rounds: int) -> None:
         for ranks, runs in crowds.items():
             record(runs, program, "crowd", ranks)
         record(gloo, sys.executable, "-m", "peers.gloo", 8, *CROWD_CASES)
-    print_table(
+    table(
         "All-reduce | 8 ranks, µs | Gloo, µs | 64 ranks, µs | A rank's CPU time at 8, µs | At 64",
         [
             " | ".join(

@@ -15,8 +15,12 @@ import torch
 TOKENS, VOCABULARY, FEATURES = 4096, 151936, 896  # The output layer of Qwen2.5-0.5B.
 
 
-def _resident_bytes(field: str) -> int:
+def resident_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def forget_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
 
 
 def _run(fused: bool, masked: float, threads: int) -> tuple[float, int, float]:
@@ -28,8 +32,8 @@ def _run(fused: bool, masked: float, threads: int) -> tuple[float, int, float]:
     weight = torch.randn(VOCABULARY, FEATURES).mul_(0.05).requires_grad_()
     tokens = torch.randint(VOCABULARY, hidden.shape[:2])
     mask = (torch.arange(TOKENS // 4) < (1 - masked) * TOKENS // 4).expand_as(tokens)
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before, began = _resident_bytes("VmRSS"), time.perf_counter()
+    forget_peak()
+    before, began = resident_bytes("VmRSS"), time.perf_counter()
     if fused:
         loss = -binding.linear_logprobs(hidden, weight, tokens, mask=mask)[0].sum()
     else:
@@ -39,7 +43,7 @@ def _run(fused: bool, masked: float, threads: int) -> tuple[float, int, float]:
         )
     gradients = torch.autograd.grad(loss, (hidden, weight))
     seconds = time.perf_counter() - began
-    extra = _resident_bytes("VmHWM") - before - hidden.nbytes - weight.nbytes
+    extra = resident_bytes("VmHWM") - before - hidden.nbytes - weight.nbytes
     return seconds, extra, sum(each.norm(dim=-1).sum().item() for each in gradients)
 
 

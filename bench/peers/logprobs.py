@@ -1,13 +1,17 @@
 """Log-probs with entropy. All arithmetic is f32, whatever the logits are."""
 
+import importlib
 import math
-from functools import partial
+import os
+import tempfile
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .case import DTYPES, Case, Formulation, Tensors, compiled
+from .program import ROOT
 
 LN2 = math.log(2)
 
@@ -80,6 +84,63 @@ def by_hand_in_place(logits: Tensor, ids: Tensor, upstream: Tensors | None = Non
     logp = logits.gather(-1, ids[:, None]) - top - total.log()
     out = logp[:, 0], (total.log() - LN2 * weighted / total)[:, 0]
     return out if grad is None else (*out, grad)
+
+
+@cache
+def _real_logits() -> tuple[Tensor, object]:
+    """distilgpt2's, on the licence's text. The benchmark program reads them from a file."""
+    transformers, name = importlib.import_module("transformers"), "distilbert/distilgpt2"
+    transformers.logging.disable_progress_bar()
+    text = " ".join((ROOT / "LICENSE").read_text().split()[:512])
+    ids = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
+    with torch.no_grad():
+        logits = transformers.AutoModelForCausalLM.from_pretrained(name)(ids[:, :512]).logits[0]
+    file = tempfile.NamedTemporaryFile()  # noqa: SIM115  # It lasts as long as the cache.
+    logits.numpy().tofile(file.name)
+    os.environ["LOCKSTEP_BENCH_LOGITS"] = file.name
+    return logits, file
+
+
+def draw_logits(rows: int, vocab: int, kind: str) -> Tensor:
+    if kind == "real":
+        return _real_logits()[0]
+    drawn = torch.randn(min(rows, 512), vocab).mul_(0.01 if kind == "flat" else 3)
+    return drawn if rows <= 512 else drawn.repeat(rows // 512, 1)
+
+
+def _by_hand_where_live(
+    live: Tensor, logits: Tensor, ids: Tensor, upstream: Tensors | None
+) -> Tensors:
+    own = by_hand(logits[live], ids[live], upstream and [each[live] for each in upstream])
+    return [each.new_zeros(len(ids), *each.shape[1:]).index_copy_(0, live, each) for each in own]
+
+
+def fastest_forms(rows: int, vocab: int, name: str, backward: bool) -> Case:
+    """Those that win at the usual shape. `name` is a dtype, or such as "bf16-sliced"."""
+    dtype, _, kind = name.partition("-")
+    logits = draw_logits(rows, vocab, kind).to(DTYPES[dtype])
+    if kind == "sliced":
+        logits = F.pad(logits, (0, -vocab % 64))[:, :vocab]
+    mask = (torch.arange(rows) % 128 < 64) | (kind != "half_masked")
+    upstream = (torch.randn(rows) * mask, torch.randn(rows) * mask) if backward else None
+    inputs = logits, torch.randint(vocab, (rows,))
+
+    def run(form: Formulation, *more: Tensors | None) -> Tensors:
+        logprobs, entropy, *grad = form(*inputs, *more)
+        if kind != "half_masked":
+            return logprobs, entropy, *grad
+        return logprobs * mask, entropy * mask, *grad
+
+    variants: dict[str, Formulation] = {
+        "eager/by-hand": partial(run, by_hand_in_place, upstream),
+        "compile/by-hand": partial(run, compiled(by_hand), upstream),
+    }
+    if not backward:
+        variants["compile/sums"] = partial(run, compiled(by_sums))
+    if kind == "half_masked":
+        where_live = partial(compiled(_by_hand_where_live), mask.nonzero()[:, 0])
+        variants["compile/live-rows"] = partial(run, where_live, upstream)
+    return Case(variants, 1e-3 if dtype == "f32" else 1e-2)
 
 
 def logprobs(rows: int, vocab: int, dtype: str, backward: bool) -> Case:

@@ -168,6 +168,7 @@ def losses(rows: int, steps: int) -> Case:
     on_value_kink = (clipped != values) & (
         ((values - returns).abs() - (clipped - returns).abs()).abs() < 1e-4
     )
+    on_value_kink |= ((values - old_values).abs() - CLIP).abs() < 1e-4
     on_ratio_kink = (((logp - old_logp).exp() - 1).abs() - CLIP).abs() < 1e-4
     values = torch.where(on_value_kink, old_values, values).requires_grad_()
     logp = torch.where(on_ratio_kink, old_logp, logp).requires_grad_()

@@ -1,0 +1,117 @@
+"""Which of lockstep's benchmarks races which of PyTorch's formulations, and for what target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from . import copies, logprobs, per_token, trainers
+from .case import Case
+
+
+@dataclass
+class Contest:
+    make_case: Callable[[], Case]
+    targets: dict[str, float | None]  # lockstep's benchmarks, and the least ratio for each.
+    needs: str = "torch"
+    least_share: float = 0  # Of the machine's limit, for the benchmarks that have a target.
+
+
+def _per_token(shape: str, target: dict[str, float]) -> list[Contest]:
+    rows, steps = map(int, shape.split("x"))
+    cases = {"gae": per_token.gae, "whiten": per_token.whiten, "losses": per_token.losses}
+    return [
+        Contest(partial(case, rows, steps), {f"{name}/{shape}": target.get(name)})
+        for name, case in cases.items()
+    ]
+
+
+def ppo() -> list[Contest]:
+    listed = []
+    for dtype in "f32", "bf16":
+        shape = f"{dtype}/512x50257"
+        case = partial(logprobs.logprobs, 512, 50257, dtype)
+        with_gradient = {f"logprobs_and_grad/{shape}": 3.3, f"logprobs_then_grad/{shape}": None}
+        listed += [
+            Contest(partial(case, backward=False), {f"logprobs/{shape}": 3.3}, least_share=0.65),
+            Contest(partial(case, backward=True), with_gradient, least_share=0.65),
+        ]
+    listed += _per_token("64x1024", {"gae": 6.5, "whiten": 3.3, "losses": 3})
+    listed[-1].targets["losses_and_stats/64x1024"] = None
+    streaming = partial(Contest, least_share=0.85)
+    listed += [
+        streaming(partial(copies.embedding, backward=False), {"embed/f32/16384": 1.3}),
+        streaming(partial(copies.embedding, backward=True), {"embed_grad/f32/16384": 1.7}),
+    ]
+    for make, which, target in (streaming, "gpt2", 1.4), (Contest, "tiny", 30):
+        listed += [
+            make(partial(copies.flatten, which, dtype), {f"pack/{which}/{dtype}": target})
+            for dtype in ("f32", "bf16")
+        ]
+    return listed
+
+
+def shapes() -> list[Contest]:
+    """rl_logprobs.cpp lists the same logits."""
+    logits = [
+        ("f32", 1, 50257),
+        ("bf16", 1, 151936),
+        ("bf16", 16384, 32000),
+        ("f32", 512, 32000),
+        ("f32", 256, 151936),
+        ("bf16", 256, 151936),
+        ("f16", 512, 50257),
+        *((kind, 512, 50257) for kind in ("bf16-sliced", "bf16-half_masked")),
+        *((kind, 512, 50257) for kind in ("f32-flat", "f32-real")),
+    ]
+    listed = [
+        Contest(
+            partial(logprobs.fastest_forms, rows, vocab, kind, backward),
+            {f"{name}/{kind}/{rows}x{vocab}": None},
+            "transformers" if kind == "f32-real" else "torch",
+        )
+        for kind, rows, vocab in logits
+        for name, backward in (("logprobs", False), ("logprobs_and_grad", True))
+    ]
+    listed += _per_token("1x1024", {}) + _per_token("16384x256", {})
+    listed += _per_token("2x32", dict.fromkeys(("gae", "whiten", "losses"), 20))
+    tiny = partial(logprobs.logprobs, 2, 32, "f32")
+    return [
+        *listed,
+        Contest(partial(tiny, backward=False), {"logprobs/f32/2x32": 20}),
+        Contest(partial(tiny, backward=True), {"logprobs_and_grad/f32/2x32": 20}),
+    ]
+
+
+def other_trainers() -> list[Contest]:
+    doubled: dict[str, Callable[[], Case]] = {
+        **{
+            f"{kind}/64x1024": partial(trainers.policy, kind)
+            for kind in ("grpo", "gspo", "cispo", "sapo")
+        },
+        **{f"{name}/64x1024": partial(trainers.per_token, name) for name in trainers.PER_TOKEN},
+        "discounted_returns/64x1024": trainers.discounted_returns,
+        "response_mask/64x1024": trainers.response_mask,
+        "remove_padding/64x1024": partial(trainers.padding, removes=True),
+        "restore_padding/64x1024": partial(trainers.padding, removes=False),
+        "full_kl/128x50257": partial(trainers.full_kl, backward=False),
+        "full_kl_and_grad/128x50257": partial(trainers.full_kl, backward=True),
+        "soft_cap/128x50257": trainers.soft_cap,
+    }
+    return [
+        *(Contest(case, {name: 2}) for name, case in doubled.items()),
+        *(
+            Contest(partial(trainers.top_p, deviation), {f"top_p/{name}/6x151936": 10})
+            for name, deviation in (("peaked", 4), ("flat", 1))
+        ),
+        *(
+            Contest(
+                partial(trainers.verl_groups, f"compute_{name}_outcome_advantage"),
+                {"groups/512x1024": 20},
+                "verl",
+            )
+            for name in ("grpo", "grpo_vectorized")
+        ),
+    ]
+
+
+SUITES = {"ppo": ppo, "shapes": shapes, "trainers": other_trainers}

@@ -1,0 +1,92 @@
+"""Timing both sides of a contest in turn."""
+
+import ctypes
+import importlib.util
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from .case import check_agreement, fastest_call
+from .contests import Contest
+from .program import Limits, Lockstep, Run
+from .report import short
+
+HEADING = "Operation | lockstep, µs | PyTorch, µs | Its fastest form | Ratio | Target | Of limit"
+
+
+@dataclass
+class Result:
+    name: str
+    seconds: float
+    torch_seconds: float
+    formulation: str
+    target: float | None
+    share: float
+    least_share: float
+
+    @property
+    def ratio(self) -> float:
+        return self.torch_seconds / self.seconds
+
+    def row(self) -> str:
+        verdict = share = ""
+        if self.target is not None:
+            verdict = f"{self.target}x" + ("" if self.ratio >= self.target else ", missed")
+            share = "" if self.share >= self.least_share else f", under {self.least_share:.0%}"
+        return (
+            f"{self.name} | {short(1e6 * self.seconds)} | {short(1e6 * self.torch_seconds)} "
+            f"| {self.formulation} | {self.ratio:.2f}x | {verdict} | {self.share:.0%}{share}"
+        )
+
+
+def prepare_torch(threads: int, build: Path) -> None:
+    """Give PyTorch its best setting, or stop."""
+    # A cache that another ATEN_CPU_CAPABILITY has filled gives wrong results.
+    cache = build / f"inductor-{torch.backends.cpu.get_cpu_capability()}"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.resolve())
+    from torch._inductor import config, cpu_vec_isa
+
+    torch.set_num_threads(threads)
+    config.compile_threads = 1  # No compiler workers beside the timings.
+    # Keep freed pages, as tcmalloc would, so that temporaries cost no page faults.
+    trim_threshold, mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    # Where SLEEF is a library of its own (conda), the probe for SIMD fails unless it is exported.
+    maps = Path("/proc/self/maps").read_text().split()
+    if sleef := next((word for word in maps if "/libsleef.so" in word), None):
+        ctypes.CDLL(sleef, ctypes.RTLD_GLOBAL)
+        os.environ["LD_PRELOAD"] = f"{sleef} {os.environ.get('LD_PRELOAD', '')}".strip()
+    if not cpu_vec_isa.pick_vec_isa():
+        sys.exit("compare: torch.compile found no SIMD, which would flatter lockstep; repair it")
+
+
+def race(contest: Contest, lockstep: Lockstep, limits: Limits, rounds: int) -> list[Result]:
+    if importlib.util.find_spec(contest.needs) is None:
+        print(f"Skipped {', '.join(contest.targets)}: it needs {contest.needs}.", file=sys.stderr)
+        return []
+    torch.manual_seed(0)
+    torch.compiler.reset()  # Or the shapes would add up to the recompile limit.
+    case = contest.make_case()
+    check_agreement(case)
+    variants = case.variants
+    theirs: list[tuple[float, str]] = []
+    ours: dict[str, list[Run]] = {name: [] for name in contest.targets}
+    for _ in range(rounds):
+        theirs += [(fastest_call(run, 0.2), name) for name, run in variants.items()]
+        # A formulation that takes twice the best time is not run again.
+        close = {name for seconds, name in theirs if seconds < 2 * min(theirs)[0]}
+        variants = {name: run for name, run in variants.items() if name in close}
+        for name, runs in ours.items():
+            runs += lockstep.run(f"{name}/")
+    results = []
+    for name, target in contest.targets.items():
+        best = min(ours[name], key=lambda run: run["fastest_s"])
+        seconds = best["fastest_s"]
+        share = limits.least_seconds(best) / seconds
+        results.append(Result(name, seconds, *min(theirs), target, share, contest.least_share))
+    return results

@@ -1,0 +1,117 @@
+"""One PPO step of examples/pytorch, with lockstep's math and with the usual eager code."""
+
+import ctypes
+import importlib
+import multiprocessing
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .linear import forget_peak, resident_bytes
+from .program import ROOT
+from .report import table
+
+PROMPT_TOKENS = 6
+
+
+def _usual_score(logits: Tensor, batch: Any) -> Tensor:
+    picked = logits.log_softmax(2).gather(2, batch.responses[..., None])[..., 0]
+    logprobs: Tensor = picked * batch.mask
+    return logprobs
+
+
+class _Trial:
+    """Both sides over one model. Responses are half to wholly full."""
+
+    def __init__(self, threads: int, response_tokens: int) -> None:
+        sys.path.insert(0, str(ROOT / "examples" / "pytorch"))
+        self.trainer = {
+            name: importlib.import_module(f"trainer.{name}")
+            for name in ("models", "options", "plain_step", "rollouts", "step", "stopwatch")
+        }
+        logging = importlib.import_module("transformers").logging
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        self.options = self.trainer["options"].parse_options([])
+        policy = self.trainer["models"].load_policy(self.options)[0]
+        models = policy, policy.frozen_copy(), self.options
+        usual = self.trainer["plain_step"].PlainStep(*models)
+        usual._score = _usual_score
+        local = importlib.import_module("lockstep_torch").LOCAL
+        self.sides = self.trainer["step"].LockstepStep(local, *models), usual
+        rows, width = self.options.rollouts, PROMPT_TOKENS + response_tokens
+        lengths = torch.randint(width - response_tokens // 2, width + 1, (rows, 1))
+        self.rollouts = self.trainer["rollouts"].Rollouts(
+            torch.randint(50257, (rows, width)),
+            (torch.arange(width) < lengths).long(),
+            torch.rand(rows),
+            torch.arange(rows),
+            response_tokens,
+        )
+
+    def seconds(self, side: Any) -> tuple[float, float]:
+        """Of the math, and of all the rest."""
+        began, before = time.perf_counter(), side.math_time.seconds
+        experience = side.prepare(self.rollouts, self.options.beta)
+        for _ in range(self.options.epochs):
+            side.backward(experience)
+        math = side.math_time.seconds - before
+        return math, time.perf_counter() - began - math
+
+    def peak_bytes(self, side: Any) -> int:
+        """The most that the math holds beyond what was resident when the model returned."""
+        mmap_threshold = -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 16)  # So that freeing shows at once.
+        floor = peak = 0
+
+        def after_model(*_: object) -> None:
+            nonlocal floor
+            ctypes.CDLL(None).malloc_trim(0)
+            forget_peak()
+            floor = resident_bytes("VmRSS")
+
+        def after_math(*_: object) -> None:
+            nonlocal peak
+            peak = max(peak, resident_bytes("VmHWM") - floor)
+
+        for model in side._policy, side._reference:
+            model.register_forward_hook(after_model)
+        stopwatch = self.trainer["stopwatch"].Stopwatch
+        side.math_time = type("Meter", (stopwatch,), {"__exit__": after_math})()
+        side.backward(side.prepare(self.rollouts[: self.options.micro_batch], self.options.beta))
+        return peak
+
+
+def _row(threads: int, response_tokens: int, rounds: int) -> str:
+    trial = _Trial(threads, response_tokens)
+    runs = [[trial.seconds(side) for side in trial.sides] for _ in range(rounds)]
+    (math, rest), (usual_math, usual_rest) = (
+        map(min, zip(*side, strict=True)) for side in zip(*runs, strict=True)
+    )
+    ours, theirs = map(trial.peak_bytes, trial.sides)
+    return (
+        f"{response_tokens} | {threads} | {1e3 * math:.1f} | {1e3 * usual_math:.0f} "
+        f"| {usual_math / math:.1f}x | {ours / 1e6:.1f} | {theirs / 1e6:.0f} "
+        f"| {rest:.2f} | {usual_rest:.2f}"
+    )
+
+
+def compare(rounds: int) -> str:
+    def rows() -> Iterator[str]:
+        for threads, response_tokens in (1, 12), (2, 12), (2, 64):
+            turns = rounds if response_tokens == 12 else min(rounds, 2)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                yield process.submit(_row, threads, response_tokens, turns).result()
+
+    heading = (
+        "Response tokens | Threads | Math: lockstep, ms | Usual, ms | Ratio "
+        "| Peak: lockstep, MB | Usual, MB | The rest: lockstep, s | Usual, s"
+    )
+    return table(heading, rows())
