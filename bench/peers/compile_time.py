@@ -8,7 +8,7 @@ import time
 from .program import ROOT
 from .report import table
 
-TARGETS = {"standard_headers": None, "include_only": 2.5, "ppo_step": 10}
+TARGETS = {"standard_headers": None, "include_only": 2.5, "ppo_step": 10, "connect": None}
 
 
 def _seconds(compiler: str, name: str) -> float:

@@ -25,9 +25,16 @@ def compare(lockstep: Lockstep, rounds: int) -> str:
         runs = [run for _ in range(times) for run in lockstep.run(f"{name}/", threads)]
         return min(runs, key=lambda run: run["fastest_s"])
 
+    runs = {
+        usual: (best(usual), best(usual, 2), best(larger, times=1))
+        for usual, larger in SIZES.items()
+    }
+    huge = best(PAST_2_31, times=1)
+    for each in limits.values():
+        each.sample()
+
     def rows() -> Iterator[str]:
-        for usual, larger in SIZES.items():
-            one, two, ten = best(usual), best(usual, 2), best(larger, times=1)
+        for usual, (one, two, ten) in runs.items():
             work = (ten["read"] + ten["written"]) / (one["read"] + one["written"])
             yield (
                 f"{usual} | {one['fastest_s'] / two['fastest_s']:.2f}x "
@@ -41,7 +48,6 @@ def compare(lockstep: Lockstep, rounds: int) -> str:
         "| At ten times the size: bytes | Time | Workspace, KiB"
     )
     text = table(heading, rows())
-    huge = best(PAST_2_31, times=1)
     closing = (
         f"The limits of two threads: {limits[2]}. "
         f"`{PAST_2_31}`, of {huge['exps'] / 2**31:.2f} times 2^31 "

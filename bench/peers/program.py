@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,13 @@ class Limits:
     """The best rates, in bytes or exponentials a second."""
 
     def __init__(self, lockstep: Lockstep, threads: int | None = None) -> None:
-        runs = lockstep.run("limit/", threads) + lockstep.run("limit/", threads)
+        self._sample = partial(lockstep.run, "limit/", threads)
+        self._runs: list[Run] = []
+        self.sample()
+
+    def sample(self) -> None:
+        """Measures again and keeps the best, since the memory's speed drifts."""
+        runs = self._runs = self._runs + self._sample()
 
         def best(kind: str, counter: str, size: float | None = None) -> float:
             fitting = (run for run in runs if run["name"].startswith(f"limit/{kind}/"))

@@ -24,22 +24,30 @@ class Result:
     torch_seconds: float
     formulation: str
     target: float | None
-    share: float
+    work: Run
     least_share: float
 
     @property
     def ratio(self) -> float:
         return self.torch_seconds / self.seconds
 
-    def row(self) -> str:
-        verdict = share = ""
+    def row(self, limits: Limits) -> str:
+        share, verdict, short_of = limits.least_seconds(self.work) / self.seconds, "", ""
         if self.target is not None:
             verdict = f"{self.target}x" + ("" if self.ratio >= self.target else ", missed")
-            share = "" if self.share >= self.least_share else f", under {self.least_share:.0%}"
+            short_of = "" if share >= self.least_share else f", under {self.least_share:.0%}"
         return (
             f"{self.name} | {short(1e6 * self.seconds)} | {short(1e6 * self.torch_seconds)} "
-            f"| {self.formulation} | {self.ratio:.2f}x | {verdict} | {self.share:.0%}{share}"
+            f"| {self.formulation} | {self.ratio:.2f}x | {verdict} | {share:.0%}{short_of}"
         )
+
+
+def keep_freed_pages() -> None:
+    """As tcmalloc would, so that temporaries cost no page faults."""
+    trim_threshold, mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
 
 
 def prepare_torch(threads: int, build: Path) -> None:
@@ -51,11 +59,7 @@ def prepare_torch(threads: int, build: Path) -> None:
 
     torch.set_num_threads(threads)
     config.compile_threads = 1  # No compiler workers beside the timings.
-    # Keep freed pages, as tcmalloc would, so that temporaries cost no page faults.
-    trim_threshold, mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, -1)
+    keep_freed_pages()
     # Where SLEEF is a library of its own (conda), the probe for SIMD fails unless it is exported.
     maps = Path("/proc/self/maps").read_text().split()
     if sleef := next((word for word in maps if "/libsleef.so" in word), None):
@@ -65,7 +69,7 @@ def prepare_torch(threads: int, build: Path) -> None:
         sys.exit("compare: torch.compile found no SIMD, which would flatter lockstep; repair it")
 
 
-def race(contest: Contest, lockstep: Lockstep, limits: Limits, rounds: int) -> list[Result]:
+def race(contest: Contest, lockstep: Lockstep, rounds: int) -> list[Result]:
     if importlib.util.find_spec(contest.needs) is None:
         print(f"Skipped {', '.join(contest.targets)}: it needs {contest.needs}.", file=sys.stderr)
         return []
@@ -87,6 +91,5 @@ def race(contest: Contest, lockstep: Lockstep, limits: Limits, rounds: int) -> l
     for name, target in contest.targets.items():
         best = min(ours[name], key=lambda run: run["fastest_s"])
         seconds = best["fastest_s"]
-        share = limits.least_seconds(best) / seconds
-        results.append(Result(name, seconds, *min(theirs), target, share, contest.least_share))
+        results.append(Result(name, seconds, *min(theirs), target, best, contest.least_share))
     return results

@@ -5,18 +5,20 @@ import importlib
 import multiprocessing
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from .linear import forget_peak, resident_bytes
 from .program import ROOT
+from .race import keep_freed_pages
 from .report import table
 
 PROMPT_TOKENS = 6
+Result = TypeVar("Result")
 
 
 def _usual_score(logits: Tensor, batch: Any) -> Tensor:
@@ -89,26 +91,34 @@ class _Trial:
         return peak
 
 
-def _row(threads: int, response_tokens: int, rounds: int) -> str:
+def _times(threads: int, response_tokens: int, rounds: int) -> list[list[float]]:
+    keep_freed_pages()
     trial = _Trial(threads, response_tokens)
     runs = [[trial.seconds(side) for side in trial.sides] for _ in range(rounds)]
-    (math, rest), (usual_math, usual_rest) = (
-        map(min, zip(*side, strict=True)) for side in zip(*runs, strict=True)
-    )
-    ours, theirs = map(trial.peak_bytes, trial.sides)
-    return (
-        f"{response_tokens} | {threads} | {1e3 * math:.1f} | {1e3 * usual_math:.0f} "
-        f"| {usual_math / math:.1f}x | {ours / 1e6:.1f} | {theirs / 1e6:.0f} "
-        f"| {rest:.2f} | {usual_rest:.2f}"
-    )
+    return [list(map(min, zip(*side, strict=True))) for side in zip(*runs, strict=True)]
+
+
+def _peaks(response_tokens: int) -> list[int]:
+    trial = _Trial(2, response_tokens)
+    return [trial.peak_bytes(side) for side in trial.sides]
+
+
+def _alone(function: Callable[..., Result], *arguments: int) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def compare(rounds: int) -> str:
     def rows() -> Iterator[str]:
-        for threads, response_tokens in (1, 12), (2, 12), (2, 64):
-            turns = rounds if response_tokens == 12 else min(rounds, 2)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                yield process.submit(_row, threads, response_tokens, turns).result()
+        for tokens, thread_counts, turns in (12, (1, 2), rounds), (64, (2,), min(rounds, 2)):
+            ours, theirs = _alone(_peaks, tokens)
+            for threads in thread_counts:
+                (math, rest), (usual_math, usual_rest) = _alone(_times, threads, tokens, turns)
+                yield (
+                    f"{tokens} | {threads} | {1e3 * math:.1f} | {1e3 * usual_math:.0f} "
+                    f"| {usual_math / math:.1f}x | {ours / 1e6:.1f} | {theirs / 1e6:.0f} "
+                    f"| {rest:.2f} | {usual_rest:.2f}"
+                )
 
     heading = (
         "Response tokens | Threads | Math: lockstep, ms | Usual, ms | Ratio "

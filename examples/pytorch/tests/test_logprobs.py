@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import lockstep_torch as ls
 from reference import close, leaf, ragged_mask
@@ -82,6 +83,20 @@ def test_the_gradient_can_take_the_place_of_the_logits():
     saved_by_tanh = ls.token_logprobs(source[:, :-1].tanh(), tokens, overwrite_logits=True)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         saved_by_tanh.sum().backward()
+
+
+def test_logits_are_not_overwritten_where_autograd_would_not_notice():
+    source, tokens = torch.randn(2, 5, VOCAB, requires_grad=True), torch.randint(VOCAB, (2, 5))
+    exact = leaf(source)
+
+    def score(logits):
+        return ls.token_logprobs(logits, tokens, overwrite_logits=True).sum()
+
+    score(source).backward()
+    score(source[:]).backward()
+    checkpoint(lambda x: score(x.tanh()), source, use_reentrant=False).backward()
+    (2 * expected(exact, tokens, 1)[0] + expected(exact.tanh(), tokens, 1)[0]).sum().backward()
+    close(source.grad, exact.grad)
 
 
 def test_packed_rows():

@@ -149,7 +149,7 @@ class list_plan {
   [[noreturn]] LOCKSTEP_COLD void explain_difference(const collective& step) const {
     const std::vector<any_view> tensors = in_order();
     std::vector<std::int64_t> ours(length_);
-    std::transform(tensors.begin(), tensors.end(), ours.begin(), digest_of_shape);
+    std::transform(tensors.begin(), tensors.end(), ours.begin(), digest_of_shape<>);
     std::vector<std::int64_t> lengths = step.share(static_cast<std::int64_t>(length_));
     std::fill(lengths.begin() + 1, lengths.end(), 0);
     const std::vector<std::int64_t> rank_zeros = step.share(ours.data(), lengths);

@@ -23,6 +23,17 @@ class _Options:
     overwrite_logits: bool
 
 
+def _can_overwrite(logits: Tensor) -> bool:
+    """Not a leaf, which is the caller's to keep; and not where hooks blind autograd to a write."""
+    if not isinstance(logits, Tensor) or (logits if logits._base is None else logits._base).is_leaf:
+        return False
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return True
+    except RuntimeError:
+        return False
+
+
 class _TokenLogprobs(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -110,8 +121,11 @@ def token_logprobs(
 
     With `overwrite_logits` the backward pass writes the gradient over the logits, and needs no
     memory of their size. Autograd then refuses any later use of what it saved of them, as of a
-    final tanh's output.
+    final tanh's output. It cannot where saved-tensor hooks did the saving, so under hooks, as in a
+    checkpoint, the option does nothing; nor does it for a leaf. Leave it off if the logits are also
+    saved under hooks that this call is outside of.
     """
+    overwrite_logits = overwrite_logits and _can_overwrite(logits)
     options = _Options(
         caller(), temperature, ignore_index, refuse_non_finite, name, False, overwrite_logits
     )
@@ -133,6 +147,7 @@ def token_logprobs_and_entropy(
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`token_logprobs`, and each row's entropy from the same read. Both are differentiable."""
+    overwrite_logits = overwrite_logits and _can_overwrite(logits)
     options = _Options(
         caller(), temperature, ignore_index, refuse_non_finite, name, True, overwrite_logits
     )
