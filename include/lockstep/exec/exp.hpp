@@ -45,7 +45,7 @@ LOCKSTEP_FORMULA exp_terms<V> exp_with_excess(const V& x) noexcept {
   const V square = f * f;
   const V p = fma(fma(square, 0.00139012898F, fma(f, 0.00836314354F, 0.0416668542F)), square,
                   fma(f, 0.166665778F, 0.5F));
-  const V value = times_power_of_two(fma(p, square, f) + 1.0F, whole, biased);
+  const V value = times_power_of_two(fma(p, square, f + 1.0F), whole, biased);
   return {value, select(whole != 0.0F, value - (x + 1.0F), p * square)};
 }
 
