@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(lockstep VERSION 0.1.0 LANGUAGES CXX
+
+file(STRINGS include/lockstep/core/version.hpp lockstep_numbers REGEX "^#define LOCKSTEP_VERSION_")
+list(TRANSFORM lockstep_numbers REPLACE ".* " "")
+list(JOIN lockstep_numbers . lockstep_numbers)
+project(lockstep VERSION ${lockstep_numbers} LANGUAGES CXX
         DESCRIPTION "Checked collectives and PPO math for distributed RLHF trainers")
 
 include(GNUInstallDirs)
@@ -32,6 +36,9 @@ endforeach()
 
 if(LOCKSTEP_INSTALL)
   include(cmake/install.cmake)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/reference.cmake)
 endif()
 if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS OR LOCKSTEP_BUILD_BENCHMARKS)
   include(cmake/programs.cmake)

@@ -3,6 +3,7 @@ function(add_skipped_test name label reason)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS ${label})
 endfunction()
 
+lockstep_find_component(mpi mpi_problem)
 include(join.cmake)
 add_subdirectory(compile_fail)
 add_subdirectory(examples)
@@ -25,31 +26,7 @@ foreach(header IN LISTS headers)
   target_sources(headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
 endforeach()
 
-# The fixed surface, as a user's project. It is skipped where `compiler` was not found.
-function(add_package_test name way compiler)
-  if(NOT compiler)
-    add_skipped_test(package.${name} package "no such compiler")
-    return()
-  endif()
-  add_test(NAME package.${name}
-           COMMAND ${CMAKE_COMMAND} -DWAY=${way} -DSOURCE=${PROJECT_SOURCE_DIR}
-                   -DWORK=${CMAKE_CURRENT_BINARY_DIR}/package/${name} "-DOPTIONS=${ARGN}"
-                   -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
-  set_tests_properties(package.${name} PROPERTIES LABELS package)
-endfunction()
-
-find_program(LOCKSTEP_CLANG clang++)
-find_program(LOCKSTEP_NVCC nvcc)
-set(strict "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror")
-add_package_test(installed installed ${CMAKE_CXX_COMPILER}
-                 -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=-O2)
-# Unoptimised, so that every call between instruction sets really crosses.
-add_package_test(subdirectory subdirectory ${CMAKE_CXX_COMPILER}
-                 -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_CXX_FLAGS=-O0 ${strict}")
-add_package_test(clang subdirectory ${LOCKSTEP_CLANG}
-                 -DCMAKE_CXX_COMPILER=${LOCKSTEP_CLANG} "-DCMAKE_CXX_FLAGS=-O2 ${strict}")
-add_package_test(nvcc installed ${LOCKSTEP_NVCC} -DWITH_CUDA=ON
-                 -DCMAKE_CUDA_COMPILER=${LOCKSTEP_NVCC} "-DCMAKE_CUDA_FLAGS=-O2 -Werror all-warnings")
+include(package/tests.cmake)
 
 include(${PROJECT_SOURCE_DIR}/cmake/doctest.cmake)
 if(NOT doctest_include)

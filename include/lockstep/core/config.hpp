@@ -1,12 +1,19 @@
 // What lockstep needs of the compiler, and the few macros that every folder uses.
 #pragma once
 
+#include "lockstep/core/version.hpp"
+
 #if __cplusplus < 202002L
 #error "lockstep needs C++20: pass -std=c++20, or link the CMake target lockstep::lockstep"
 #endif
 
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "lockstep's exact sums and NaN checks need IEEE arithmetic: add -fno-fast-math for this file"
+#elif defined(__clang__) && defined(__x86_64__) && !defined(__CUDACC__)
+// clang has no macro for the parts of -ffast-math, but under them it refuses this pragma.
+#pragma float_control(except, on, push)  // Sums need IEEE arithmetic: add -fno-fast-math.
+#pragma float_control(pop)
 #endif
 
 #define LOCKSTEP_INLINE __attribute__((always_inline)) inline

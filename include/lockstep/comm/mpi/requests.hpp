@@ -2,6 +2,8 @@
 #pragma once
 
 // The C++ bindings left the standard with MPI 3, and would need a library of their own.
+#pragma push_macro("OMPI_SKIP_MPICXX")
+#pragma push_macro("MPICH_SKIP_MPICXX")
 #ifndef OMPI_SKIP_MPICXX
 #define OMPI_SKIP_MPICXX 1
 #endif
@@ -9,6 +11,8 @@
 #define MPICH_SKIP_MPICXX 1
 #endif
 #include <mpi.h>
+#pragma pop_macro("OMPI_SKIP_MPICXX")
+#pragma pop_macro("MPICH_SKIP_MPICXX")
 
 #include <algorithm>
 #include <chrono>

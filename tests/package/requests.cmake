@@ -1,0 +1,56 @@
+# What find_package does with versions and components.
+include(${CMAKE_CURRENT_LIST_DIR}/user.cmake)
+install_lockstep("moved prefix")
+file(WRITE ${WORK}/empty.cpp "")
+set(bare_machine -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON)
+
+# expect(<exit status> <pattern> <code> <option>...) configures a project of that code.
+function(expect wanted pattern code)
+  write_project(empty.cpp "${code}")
+  execute_process(COMMAND ${CMAKE_COMMAND} -S ${WORK} -B ${WORK}/user ${ARGN}
+                  RESULT_VARIABLE status OUTPUT_VARIABLE said ERROR_VARIABLE said)
+  string(REGEX REPLACE "[ \n]+" " " said "${said}")
+  if(NOT status STREQUAL wanted OR NOT said MATCHES "${pattern}")
+    message(FATAL_ERROR "'${code}' should give ${wanted} and '${pattern}', but gave ${status}: ${said}")
+  endif()
+endfunction()
+
+function(versions)
+  expect(0 "found ${VERSION} " [[find_package(lockstep 0.1 REQUIRED)
+                                 message("found ${lockstep_VERSION}")]])
+  expect(1 "version \"99\".*version: ${VERSION}" "find_package(lockstep 99 REQUIRED)")
+  file(STRINGS ${WORK}/user/CMakeCache.txt searches REGEX "MPI_|CUDA|NCCL")
+  if(searches)
+    message(FATAL_ERROR "lockstep looked for what nobody asked for: ${searches}")
+  endif()
+endfunction()
+
+function(missing_components)
+  set(ask "find_package(lockstep REQUIRED COMPONENTS")
+  expect(1 "lockstep::mpi needs MPI 3.0 or later. Install it" "${ask} mpi)" ${bare_machine})
+  expect(1 "needs the CUDA toolkit.*CUDAToolkit_ROOT" "${ask} cuda)")
+  expect(1 "needs the CUDA toolkit.*CUDAToolkit_ROOT" "${ask} nccl)")
+  expect(1 "no component 'gloo'. It has: cuda, mpi, nccl\\." "${ask} gloo)")
+  expect(0 "found 1 0 0 " [[find_package(lockstep REQUIRED OPTIONAL_COMPONENTS mpi cuda)
+                            message("found ${lockstep_FOUND} ${lockstep_mpi_FOUND} ${lockstep_cuda_FOUND}")]])
+  expect(1 "lockstep::mpi needs MPI" "set(LOCKSTEP_COMPONENTS mpi)\nadd_subdirectory(\"${SOURCE}\" lockstep)")
+
+  file(WRITE ${WORK}/mpi/bin/mpicxx "#!/bin/sh\nexec '${COMPILER}' -nostdinc \"$@\"\n")
+  file(CHMOD ${WORK}/mpi/bin/mpicxx PERMISSIONS OWNER_READ OWNER_EXECUTE)
+  expect(1 "mpicxx finds no mpi.h. Install it" "${ask} mpi)" -DMPI_HOME=${WORK}/mpi)
+endfunction()
+
+function(mpi)
+  read_block(docs/mpi.md MPI cmake)
+  write_project(${SOURCE}/tests/package/mpi_user.cpp "${block}")
+  build_project()
+endfunction()
+
+function(cuda)
+  read_block(docs/cuda.md CUDA cmake)
+  write_project(${SOURCE}/tests/package/device_user.cu "${block}")
+  build_project(-DCMAKE_CUDA_COMPILER=${NVCC} "-DCMAKE_CUDA_FLAGS=-Werror all-warnings")
+  run(${WORK}/trainer)
+endfunction()
+
+cmake_language(CALL ${CASE})

@@ -1,0 +1,33 @@
+# add_package_test(<script> <case> [<what is missing>])
+function(add_package_test script case)
+  if(ARGN)
+    add_skipped_test(package.${case} package "${ARGN}")
+    return()
+  endif()
+  add_test(NAME package.${case}
+           COMMAND ${CMAKE_COMMAND} -DCASE=${case} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
+                   -DCOMPILER=${CMAKE_CXX_COMPILER} -DNVCC=${CMAKE_CUDA_COMPILER}
+                   -DWORK=${CMAKE_CURRENT_BINARY_DIR}/package/${case} -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${script}.cmake)
+  set_tests_properties(package.${case} PROPERTIES LABELS package)
+endfunction()
+
+find_program(LOCKSTEP_GIT git)
+find_program(LOCKSTEP_PKG_CONFIG pkg-config)
+if(NOT LOCKSTEP_GIT)
+  set(git_problem "git was not found")
+endif()
+if(NOT LOCKSTEP_PKG_CONFIG)
+  set(pkg_config_problem "pkg-config was not found")
+endif()
+
+add_package_test(ways installed)
+add_package_test(ways archive)
+add_package_test(ways fetch_content ${git_problem})
+add_package_test(ways submodule ${git_problem})
+add_package_test(ways pkg_config ${pkg_config_problem})
+add_package_test(ways by_hand)
+add_package_test(requests versions)
+add_package_test(requests missing_components)
+add_package_test(requests mpi ${mpi_problem})
+add_package_test(requests cuda ${cuda_problem})
+add_package_test(macros macros)
