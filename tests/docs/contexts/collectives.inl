@@ -1,0 +1,36 @@
+#include <cmath>
+#include <vector>
+
+struct layer {
+  void backward();
+  ls::coalesced_plan plan;
+};
+
+struct adam {
+  void step();
+};
+
+extern ls::cpu_executor exec;
+extern ls::communicator comm;
+extern ls::tensor<ls::bf16, ax::position, ax::feature> rope_cache;
+extern ls::tensor<float, ax::feature> running_mean;
+extern ls::tensor<std::int64_t> step_count;
+extern std::vector<ls::any_view> weights, shards, parameters, gradients, norms;
+extern std::vector<layer> reversed;
+extern adam optimizer;
+
+void lists() {
+#include "docs/collectives.md.1"
+}
+
+void overlap() {
+#include "docs/collectives.md.2"
+}
+
+void clip() {
+#include "docs/collectives.md.3"
+}
+
+void subgroups() {
+#include "docs/collectives.md.4"
+}

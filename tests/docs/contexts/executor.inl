@@ -1,0 +1,3 @@
+void make_executors() {
+#include "docs/executor.md.1"
+}

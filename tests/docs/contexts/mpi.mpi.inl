@@ -1,0 +1,5 @@
+#include <cstdio>
+
+void train(ls::communicator& comm);
+
+#include "docs/mpi.md.1"

@@ -1,0 +1,7 @@
+extern ls::cpu_executor exec;
+extern ls::communicator comm;
+extern per_row<float> scores;
+
+void checkpoint() {
+#include "docs/state.md.1"
+}

@@ -1,0 +1,7 @@
+extern ls::cpu_executor exec;
+extern per_token<float> rewards, values, out;
+extern per_token<bool> mask;
+
+void with_a_preset() {
+#include "docs/trainers.md.1"
+}

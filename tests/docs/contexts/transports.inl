@@ -1,0 +1,1 @@
+#include "docs/transports.md.1"
