@@ -1,5 +1,5 @@
-# Without CONTEXTS, checks that some context includes each C++ block of the manual.
-# With them, joins them in the file UNIT, writes the blocks beside it, and runs COMPILE on it.
+# Joins CONTEXTS in the file UNIT, writes the blocks that they include beside it, and runs COMPILE.
+# Without COMPILE, it checks instead that they include every C++ block of the manual.
 include(${CMAKE_CURRENT_LIST_DIR}/markdown.cmake)
 
 # A block's name is its page and its place among that page's C++ blocks, as in docs/views.md.1.
@@ -14,7 +14,7 @@ foreach(page IN LISTS pages)
       list(APPEND snippets ${page}.${place})
       set(origin_${page}.${place} ${page}:${line})
       set(text_${page}.${place} "#line ${line} \"${ROOT}/${page}\"\n${code_${line}}")
-    elseif(NOT CONTEXTS AND NOT language_${line} IN_LIST other_languages)
+    elseif(NOT COMPILE AND NOT language_${line} IN_LIST other_languages)
       list(JOIN other_languages ", " known)
       message(SEND_ERROR "${page}:${line}: mark this block as cpp, or as one of ${known}")
     endif()
@@ -27,10 +27,9 @@ function(snippets_of context variable)
   set(${variable} ${names} PARENT_SCOPE)
 endfunction()
 
-if(NOT CONTEXTS)
-  file(GLOB contexts ${CMAKE_CURRENT_LIST_DIR}/contexts/*.inl)
+if(NOT COMPILE)
   set(left_out ${snippets})
-  foreach(context IN LISTS contexts)
+  foreach(context IN LISTS CONTEXTS)
     snippets_of(${context} names)
     foreach(name IN LISTS names)
       list(REMOVE_ITEM left_out ${name})
@@ -41,7 +40,8 @@ if(NOT CONTEXTS)
   endforeach()
   foreach(name IN LISTS left_out)
     message(SEND_ERROR "${origin_${name}}: nothing compiles this block. Put #include \"${name}\" "
-                       "in a file of tests/docs/contexts, after the variables that it uses.")
+                       "in a file of tests/docs/contexts, after the variables that it uses. If that "
+                       "file is new, run CMake again.")
   endforeach()
   return()
 endif()

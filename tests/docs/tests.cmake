@@ -1,7 +1,8 @@
 # The manual's C++ blocks, links and quoted messages. The pages are read when the tests run.
 #
 # A file of contexts/ declares what a page's blocks use, and has `#include "docs/views.md.1"` where
-# that page's first C++ block belongs. Its name lists what else it needs, as in linear.blas.inl.
+# that page's first C++ block belongs. Its name lists what else it needs, as in linear.blas.inl:
+# blas, cuda, dlpack, mpi, nccl or torch.
 
 # add_docs_test(<name> <script> [<variable> <list>]...), where <list> names a variable.
 function(add_docs_test name script)
@@ -27,10 +28,20 @@ function(find_docs_need need)
     set(folders ${LOCKSTEP_NCCL_INCLUDE_DIR})
   elseif(need STREQUAL "mpi")
     lockstep_find_component(mpi problem)
-    set(folders "$<JOIN:$<TARGET_PROPERTY:lockstep::mpi,INTERFACE_INCLUDE_DIRECTORIES>,$<SEMICOLON>-isystem$<SEMICOLON>>")
+    if(NOT problem)
+      get_target_property(folders MPI::MPI_CXX INTERFACE_INCLUDE_DIRECTORIES)
+      list(FILTER folders EXCLUDE REGEX NOTFOUND)  # The compiler may be MPI's own wrapper.
+    endif()
   elseif(need STREQUAL "blas")
     find_path(LOCKSTEP_CBLAS_INCLUDE cblas.h PATH_SUFFIXES openblas)
     set(folders ${LOCKSTEP_CBLAS_INCLUDE})
+  elseif(need STREQUAL "dlpack")
+    find_path(LOCKSTEP_DLPACK_INCLUDE dlpack/dlpack.h)
+    set(folders ${LOCKSTEP_DLPACK_INCLUDE})
+  elseif(need STREQUAL "torch" AND LOCKSTEP_TEST_TORCH_DIR)
+    set(folders ${LOCKSTEP_TEST_TORCH_DIR}/include)
+  elseif(need STREQUAL "torch")
+    set(problem "it needs LOCKSTEP_TEST_TORCH_DIR")
   elseif(NOT need STREQUAL "cuda")
     message(FATAL_ERROR "A file of tests/docs/contexts needs '${need}'. Add that to find_docs_need.")
   endif()
@@ -44,8 +55,7 @@ endfunction()
 # The library's headers take seconds to parse, so each compiler runs once, and only its front end.
 function(add_snippet_tests)
   set(host_command ${CMAKE_CXX_COMPILER} -fsyntax-only -Wall -Wextra -pedantic-errors -Wconversion
-                   -Wno-unused-variable -Wno-unused-but-set-variable -Wno-unused-parameter
-                   -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX)
+                   -Wno-unused-variable -Wno-unused-but-set-variable -Wno-unused-parameter)
   set(cuda_command ${CMAKE_CUDA_COMPILER} -arch=compute_80 -ptx -fdevice-syntax-only
                    --diag-suppress=177,550)  # Unused variables.
   if(CMAKE_CUDA_HOST_COMPILER)
@@ -92,10 +102,10 @@ function(add_snippet_tests)
                     CONTEXTS ${side}_contexts UNIT ${side}_unit COMPILE ${side}_command)
     endif()
   endforeach()
+  add_docs_test(snippets.none_left_out snippets CONTEXTS contexts)
 endfunction()
 
 add_snippet_tests()
-add_docs_test(snippets.none_left_out snippets)
 add_docs_test(links links)
 
 set(quoted_programs mismatched_collectives disturbed_rendezvous position_out_of_range)
