@@ -8,6 +8,12 @@
 
 #include "lockstep/core/half.hpp"
 
+// CUDA's 16-bit types, which are elements without this header needing CUDA.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+struct __half;
+struct __nv_bfloat16;
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
 namespace lockstep {
 
 // g++ takes the scoped enumerators f16 and bf16 for shadows of the types.
@@ -31,16 +37,27 @@ enum class dtype : std::uint8_t {
 };
 #pragma GCC diagnostic pop
 
-/// A type that has a `dtype`: bool, an integer of up to 64 bits, f16, bf16, float or double.
+namespace detail {
+
+/// The type as which kernels read a `T`: not const, and lockstep's own for CUDA's 16-bit types.
+template <class T>
+using kernel_type = std::conditional_t<
+    std::is_same_v<const T, const __half>, f16,
+    std::conditional_t<std::is_same_v<const T, const __nv_bfloat16>, bf16, std::remove_const_t<T>>>;
+
+}  // namespace detail
+
+/// A type that has a `dtype`: bool, an integer of up to 64 bits, f16 or `__half`, bf16 or
+/// `__nv_bfloat16`, float or double.
 template <class T>
 concept element =
-    (std::is_arithmetic_v<T> && sizeof(T) <= 8) || std::is_same_v<std::remove_const_t<T>, bf16> ||
-    std::is_same_v<std::remove_const_t<T>, f16>;
+    (std::is_arithmetic_v<T> && sizeof(T) <= 8) || std::is_same_v<detail::kernel_type<T>, bf16> ||
+    std::is_same_v<detail::kernel_type<T>, f16>;
 
 /// The `dtype` of `T`, const or not.
 template <element T>
 inline constexpr dtype dtype_of = [] {
-  using plain = std::remove_const_t<T>;
+  using plain = detail::kernel_type<T>;
   if (std::is_same_v<plain, bool>) return dtype::boolean;
   if (std::is_same_v<plain, f16>) return dtype::f16;
   if (std::is_same_v<plain, bf16>) return dtype::bf16;

@@ -281,7 +281,7 @@ void visit_operand_type(const Source& source, dtype type, Visitor&& visitor) {
   if constexpr (is_packed_rows<Source>) {
     visit_operand_type(source.values, type, visitor);
   } else if constexpr (lends_view<const Source>) {
-    using element_type = std::remove_const_t<typename lent_view<const Source>::element_type>;
+    using element_type = kernel_type<typename lent_view<const Source>::element_type>;
     if constexpr (is_real(dtype_of<element_type>)) visitor(element_type{});
   } else {
     visit_real(type, visitor);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 
@@ -37,6 +39,16 @@ class tensor {
              sizeof...(Extents) < sizeof...(Axes))
   explicit tensor(Extents... dynamic_extents)
       : tensor(view_type::complete_extents({integer(dynamic_extents)...}), detail::nowhere) {}
+
+  /// From the extents in braces: `tensor<float, batch, seq>({8, 512})`.
+  template <std::integral Extent, std::size_t Count>
+  explicit tensor(const Extent (&extents)[Count], call_site site = call_site::here())
+      : tensor(listed(extents), site) {}
+
+  /// The same, where their types differ.
+  template <std::size_t Count>
+  explicit tensor(const std::int64_t (&extents)[Count], call_site site = call_site::here())
+      : tensor(listed(extents), site) {}
 
   /// With the extents of another view or tensor: `tensor<float, batch, seq>(mask.extents())`.
   explicit tensor(const std::array<std::int64_t, sizeof...(Axes)>& extents,
@@ -122,6 +134,14 @@ class tensor {
 
  private:
   using numbers = std::array<std::int64_t, sizeof...(Axes)>;
+
+  template <class Extent, std::size_t Count>
+  static numbers listed(const Extent (&extents)[Count]) noexcept {
+    static_assert(Count == sizeof...(Axes), "lockstep: a tensor needs one extent for each axis");
+    numbers all = {};
+    for (std::size_t i = 0; i < Count; ++i) all[i] = integer(extents[i]);
+    return all;
+  }
 
   detail::aligned_memory memory_;
   view_type view_;
