@@ -1,15 +1,17 @@
-add_library(compile_fail_control OBJECT cases.cpp)
+add_library(compile_fail_control OBJECT cases.cpp adapters.cpp)
 target_link_libraries(compile_fail_control PRIVATE lockstep_program)
 
 # Passes only on a compiler error that holds `message`, so a typo in the case cannot pass.
+# The variable `cases` names the file that has the macro.
 function(expect_compile_error macro message)
   add_test(NAME compile_fail.${macro}
            COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -D${macro}
-                   -I${PROJECT_SOURCE_DIR}/include ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/cases.cpp)
+                   -I${PROJECT_SOURCE_DIR}/include ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${cases})
   set_tests_properties(compile_fail.${macro} PROPERTIES
     PASS_REGULAR_EXPRESSION "error[^\n]*${message}" ENVIRONMENT LC_ALL=C LABELS compile_fail)
 endfunction()
 
+set(cases cases.cpp)
 expect_compile_error(WRONG_AXES "needs axes \\(batch, seq\\)")
 expect_compile_error(WRONG_LOGITS_AXES "needs axes \\(batch, seq, vocab\\)")
 expect_compile_error(WRONG_TABLE_AXES "a table needs axes")
@@ -26,3 +28,9 @@ expect_compile_error(TEMPORARY_SLICE "deleted[^\n]*slice")
 expect_compile_error(MISSING_FIELD "(could not convert|no matching|invalid init)[^\n]*(field|token_input|gae)")
 expect_compile_error(MISSING_MASK "(deleted|could not convert|no matching)[^\n]*(mask_list|count_tokens)")
 expect_compile_error(FAST_MATH "need IEEE arithmetic" -ffast-math)
+
+# Those that need a dependency are added in interop/tests.cmake.
+set(cases adapters.cpp)
+expect_compile_error(TEMPORARY_RANGE "a temporary owner")
+expect_compile_error(CONST_RANGE "conversion from [^\n]*const float")
+expect_compile_error(TOO_FEW_EXTENTS "one extent for each axis")

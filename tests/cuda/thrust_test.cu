@@ -1,3 +1,8 @@
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <thrust/universal_vector.h>
+
+#include <cmath>
 #include <lockstep/interop/thrust.cuh>
 
 #include "cuda/device.cuh"
@@ -15,6 +20,26 @@ TEST_CASE_FIXTURE(gpu, "Thrust's vectors lend views in their own memory space") 
   static_assert(std::is_same_v<decltype(ls::as_view<ax::flat>(mask, 6)),
                                ls::device_view<const int, ax::flat>>);
   static_assert(std::is_same_v<decltype(ls::as_view<ax::flat>(given, 6)), ls::view<int, ax::flat>>);
+  static_assert(std::is_same_v<decltype(ls::as_view<ax::flat>(
+                                   std::declval<thrust::universal_vector<int>&>())),
+                               ls::device_view<int, ax::flat>>);
+  CHECK(ls::as_view<ax::flat>(mask).data() == thrust::raw_pointer_cast(mask.data()));
   CHECK_REFUSED(ls::shape_error, (ls::as_view<ax::batch, ax::seq>(mask, 2, 4)), "(batch=2, seq=4)",
                 "holds 6 elements");
+}
+
+TEST_CASE_TEMPLATE("CUDA's 16-bit types are elements", Half, __half, __nv_bfloat16) {
+  static_assert(ls::dtype_of<const __half> == ls::dtype::f16);
+  static_assert(ls::dtype_of<__nv_bfloat16> == ls::dtype::bf16);
+  gpu device;
+  const std::vector<Half> given = {Half(1.0F), Half(3.0F)};
+  const thrust::device_vector<Half> logits(given.begin(), given.end());
+  const thrust::device_vector<int> tokens = std::vector<int>{1};
+  thrust::device_vector<float> logprobs = std::vector<float>{0};
+  CUDA_OK(cudaDeviceSynchronize());
+  ls::token_logprobs(device.exec, ls::as_view<ax::batch, ax::seq, ax::vocab>(logits, 1, 1, 2),
+                     {.tokens = ls::as_view<ax::batch, ax::seq>(tokens, 1, 1),
+                      .logprobs = ls::as_view<ax::batch, ax::seq>(logprobs, 1, 1)});
+  device.exec.synchronize();
+  CHECK_CLOSE(thrust::host_vector<float>(logprobs)[0], -std::log1p(std::exp(-2.0)));
 }
