@@ -43,7 +43,7 @@ target_include_directories(lockstep_interop_tests SYSTEM PRIVATE ${adapter_inclu
 
 # std::mdspan needs C++23 and perhaps another standard library, so this shares no object file.
 set(LOCKSTEP_TEST_MDSPAN_COMPILER "" CACHE STRING
-    "A command that compiles std::mdspan, such as clang++-22;-stdlib=libc++")
+    "A command that compiles std::mdspan, such as clang++-22;-stdlib=libc++;-static-libstdc++")
 if(LOCKSTEP_TEST_MDSPAN_COMPILER)
   add_custom_command(OUTPUT lockstep_std_mdspan_tests
     COMMAND ${LOCKSTEP_TEST_MDSPAN_COMPILER} -std=c++23 -pthread -DLOCKSTEP_TEST_STD_MDSPAN
