@@ -39,7 +39,6 @@ class array : public ls::any_rows {
     require(cudaMalloc(&block, to_size(bytes)));
     block_.reset(static_cast<std::byte*>(block));
     values = ls::any_view({block, type, extents, {}, ls::memory_space::device, true});
-    present = true;
     ls::detail::visit_dtype(type, [&]<class T>(T) {
       std::vector<std::conditional_t<std::is_same_v<T, bool>, char, T>> pattern(
           to_size(std::min<int64_t>(count, 1'000'003)));

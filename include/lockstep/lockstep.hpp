@@ -52,4 +52,5 @@
 #include "lockstep/rl/value_loss.hpp"
 #include "lockstep/rl/whiten.hpp"
 #include "lockstep/rl/write_loss.hpp"
+#include "lockstep/tensor/as_view.hpp"
 #include "lockstep/tensor/tensor.hpp"

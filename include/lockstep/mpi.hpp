@@ -59,7 +59,7 @@ inline communicator join_over_mpi(const context& call, MPI_Comm comm,
   const int tag = link->new_tags(call);  // The first, so the same on all ranks.
   std::vector<mpi_rounds::address> members(to_size(link->size()));
   for (int rank = 0; rank < link->size(); ++rank) members[to_size(rank)] = {rank, tag};
-  return communicator(std::make_unique<session>(
+  return access::make<communicator>(std::make_unique<session>(
       mpi_rounds::make(call, link, members, link->rank(), world_channel), std::move(limits)));
 }
 

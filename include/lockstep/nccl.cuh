@@ -97,7 +97,12 @@ void attach_nccl(const context& call, communicator& comm, const nccl_options& op
     }
     require_own_gpus(claims, call.site);
 
-    const auto watchdog = std::make_shared<nccl_watchdog>(joined->shared_member(), device);
+    std::shared_ptr<nccl_watchdog> watchdog;
+    try {
+      watchdog = std::make_shared<nccl_watchdog>(joined->shared_member(), device);
+    } catch (const std::system_error& cause) {
+      call.refuse_system("start a thread", cause.code().value());
+    }
     watchdog->sentry()->watchdog = watchdog;
     const auto plane = std::make_shared<nccl_plane<>>(watchdog, device, step.size(), options.widen);
     plane->group().start(step, cards.front().id, step.rank(), step.size());

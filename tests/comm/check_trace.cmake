@@ -1,5 +1,5 @@
 # Reads the trace of record_test.cpp: rank 1 is late for a barrier, and then dies.
-file(READ flight_trace.json trace)
+file(READ ${TRACE} trace)
 
 function(expect wanted)
   string(JSON found GET "${trace}" ${ARGN})

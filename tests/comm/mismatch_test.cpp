@@ -1,5 +1,6 @@
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <lockstep/rl/whiten.hpp>
 
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
@@ -38,6 +39,19 @@ TEST_CASE("a rank that stops early is named with both calls and their lines") {
             : ls::all_reduce(exec, comm, values, {}, {"src/train.cpp", 42});
       },
       "all_reduce(f32 [2, 3], sum) at train.cpp:42", "barrier at stop.cpp:7", "same order");
+}
+
+TEST_CASE("ranks that would whiten with different options are a mismatch") {
+  check_mismatch(
+      [](auto& exec, auto& comm, auto& values, bool odd) {
+        ls::whiten(exec, comm,
+                   {.values = values,
+                    .mask = ls::no_mask,
+                    .out = values,
+                    .eps = odd ? 1e-5 : 1e-8,
+                    .unbiased = !odd});
+      },
+      "whiten(eps=1e-05, biased)", "whiten at");
 }
 
 TEST_CASE("a different count, dtype or shape is a mismatch, even with equal bytes") {

@@ -9,7 +9,7 @@ target_link_libraries(lockstep_scenarios PRIVATE lockstep_program)
 target_link_libraries(lockstep_tests PRIVATE lockstep_scenarios)
 
 # CMake's own parser reads the trace that comm.record leaves.
-add_test(NAME comm.trace COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_LIST_DIR}/check_trace.cmake)
+add_test(NAME comm.trace COMMAND ${CMAKE_COMMAND} -DTRACE=flight_trace.json -P ${CMAKE_CURRENT_LIST_DIR}/check_trace.cmake)
 set_tests_properties(comm.record PROPERTIES FIXTURES_SETUP trace)
 set_tests_properties(comm.trace PROPERTIES FIXTURES_REQUIRED trace LABELS comm)
 

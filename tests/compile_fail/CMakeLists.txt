@@ -27,6 +27,8 @@ expect_compile_error(TEMPORARY_VIEW "a temporary tensor")
 expect_compile_error(TEMPORARY_SLICE "deleted[^\n]*slice")
 expect_compile_error(MISSING_FIELD "(could not convert|no matching|invalid init)[^\n]*(field|token_input|gae)")
 expect_compile_error(MISSING_MASK "(deleted|could not convert|no matching)[^\n]*(mask_list|count_tokens)")
+expect_compile_error(MISSING_LIST "(deleted|could not convert|no matching|invalid init)[^\n]*(required|response_mask)")
+expect_compile_error(PARTLY_FAST_MATH "(need IEEE arithmetic|precise is disabled)" -funsafe-math-optimizations)
 expect_compile_error(FAST_MATH "need IEEE arithmetic" -ffast-math)
 
 # Those that need a dependency are added in interop/tests.cmake.

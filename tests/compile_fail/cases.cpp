@@ -3,6 +3,7 @@
 #include <lockstep/rl/count_tokens.hpp>
 #include <lockstep/rl/gae.hpp>
 #include <lockstep/rl/logprobs.hpp>
+#include <lockstep/rl/response_mask.hpp>
 
 namespace ls = lockstep;
 namespace ax = ls::axis;
@@ -54,7 +55,10 @@ struct operands {  // NOLINT(misc-use-internal-linkage): as used code, it draws 
     ls::gae(exec, {.rewards = x, .mask = x, .advantages = x});
 #elif defined(MISSING_MASK)
     static_cast<void>(ls::count_tokens(exec, ls::local, {.label = "step"}));
+#elif defined(MISSING_LIST)
+    ls::response_mask(exec, {.tokens = ids, .mask = x});
 #else
+    ls::response_mask(exec, {.tokens = ids, .end_tokens = {2}, .mask = x});
     ls::gae(exec, {.rewards = constant, .values = x, .mask = x, .advantages = x});
     ls::token_logprobs(exec, logits, {.tokens = ids, .logprobs = x});
     ls::embed(exec, table, {.indices = ids, .out = hidden});

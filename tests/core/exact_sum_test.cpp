@@ -7,7 +7,7 @@
 namespace {
 
 double sum_of(const numbers& terms) {
-  ls::exact_sum sum;
+  ls::detail::exact_sum sum;
   for (const double term : terms) sum.add(term);
   return sum.value();
 }
@@ -32,7 +32,7 @@ TEST_CASE("two terms give the hardware's correctly rounded sum, over the whole r
 TEST_CASE("huge terms cancel in any order and grouping, and leave the small ones whole") {
   dice random(2);
   for (int round = 0; round < 200; ++round) {
-    ls::exact_sum parts[3];
+    ls::detail::exact_sum parts[3];
     int64_t small_total = 0;
     for (int i = 0; i < 50; ++i) {
       const double huge = any_double(random, 1000);
@@ -61,7 +61,7 @@ TEST_CASE("ties, overflow and non-finite terms") {
 }
 
 TEST_CASE("a product is added unrounded") {
-  ls::exact_sum sum;
+  ls::detail::exact_sum sum;
   sum.add_product(1 + 0x1p-40, 1 - 0x1p-40);
   sum.add(-1);
   CHECK(sum.value() == -0x1p-80);

@@ -46,7 +46,6 @@ class on_device : public ls::any_rows {
     CUDA_OK(cudaDeviceSynchronize());
     values = ls::any_view({block_.get() + bytes_in(offset, type), type, extents, strides,
                            ls::memory_space::device, true});
-    present = true;
     if (!given.empty()) write(given);
   }
 

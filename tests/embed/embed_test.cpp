@@ -196,14 +196,14 @@ TEST_CASE("position ids count live tokens, so left padding moves none") {
   ls::embed(exec, table, {.indices = positions, .out = out});
   CHECK(values_of(out) == numbers{7, 7, 7, 8, 9});
   CHECK_REFUSED(ls::argument_error,
-                ls::position_ids(exec, {.mask = mask, .positions = positions, .fill = -1}),
-                "fill is -1");
+                ls::position_ids(exec, {.mask = mask, .positions = positions, .pad_value = -1}),
+                "pad_value is -1");
 
   for (int seed = 0; seed < 100; ++seed) {
     dice random(seed);
     batch tokens(random, 4, 600);
     const auto& ids = tokens.output(random.index_type());
-    ls::position_ids(exec, {.mask = tokens.mask_operand(), .positions = ids, .fill = 0});
+    ls::position_ids(exec, {.mask = tokens.mask_operand(), .positions = ids, .pad_value = 0});
     REQUIRE(ids.read() == reference::each(tokens.mask.size(), [&](std::size_t i) {
               const double* const here = &tokens.mask[i];
               return *here * std::accumulate(here - i % to_size(tokens.width), here, 0.0);

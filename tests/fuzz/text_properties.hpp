@@ -22,7 +22,7 @@ inline void check_pool(const ls::host_pool& pool) {
     PROPERTY(place.local_size <= 1024 && ls::detail::is_host_name(place.host));
     claims.push_back({place.host, ls::detail::text(place.slot)});
   }
-  PROPERTY(!claims.empty() && claims.size() <= 65536 && !ls::find_shared_gpu(claims));
+  PROPERTY(!claims.empty() && claims.size() <= 65536 && !ls::detail::find_shared_gpu(claims));
 }
 
 /// A hostfile, and after a | a filter.

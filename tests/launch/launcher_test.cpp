@@ -153,7 +153,7 @@ TEST_CASE("two ranks on one GPU are named") {
   CHECK_NOTHROW(ls::require_own_gpus({{"a", "1"}, {"a", "10"}, {"b", "1"}, {"b", ""}, {"b", ""}}));
   CHECK_REFUSED(ls::launch_error, ls::require_own_gpus({{"a", "0"}, {"b", "0"}, {"A", "0"}}),
                 "ranks 0 and 2 both use GPU 0 of a");
-  CHECK(ls::find_shared_gpu({{"a", "GPU-ff"}, {"a", "GPU-12ab"}, {"a", "GPU-12"}}) ==
+  CHECK(ls::detail::find_shared_gpu({{"a", "GPU-ff"}, {"a", "GPU-12ab"}, {"a", "GPU-12"}}) ==
         std::pair{1, 2});
 }
 

@@ -114,6 +114,6 @@ TEST_CASE("a response ends at its first end token") {
     CHECK((mask.read() == expected && got_lengths.read() == lengths && got_ended.read() == ended));
   }
   auto ids = rows_of<int>(1, {1});
-  CHECK_REFUSED(ls::argument_error, ls::response_mask(exec, {ids, {}, ids}),
+  CHECK_REFUSED(ls::argument_error, ls::response_mask(exec, {ids, shape{}, ids}),
                 "end_tokens is a list of 0");
 }

@@ -67,3 +67,16 @@ TEST_CASE("what is no gradient is refused") {
   CHECK_REFUSED(ls::argument_error, ls::clip_gradient_norm(exec, ls::local, {.max_norm = NAN}),
                 "max_norm is nan");
 }
+
+TEST_CASE("named arguments keep the lists that they were given in braces or as temporaries") {
+  ls::cpu_executor exec;
+  const auto three = rows_of(1, {3});
+  const auto two = rows_of(1, {2});
+  const ls::gradient_norm_args args{.sharded = {three},
+                                    .replicated = std::vector<ls::any_view>(9, two)};
+  const std::vector<ls::any_view> in_the_freed_memory(9);
+  CHECK(args.replicated.size() == 9);
+  CHECK(
+      std::ranges::all_of(args.replicated, [&](auto& each) { return each.data() == two.data(); }));
+  CHECK_CLOSE(ls::gradient_norm(exec, ls::local, args), std::sqrt(13));  // A tied one counts once.
+}

@@ -69,7 +69,7 @@ TEST_CASE("importance weights at each level, with their statistics and the token
     const double weight = mean([&](std::size_t i) { return expected[i]; });
     const numbers gaps = each_live(tokens, [&](std::size_t i, auto) { return std::abs(rho[i]); });
     CHECK_CLOSE(
-        {got.mean_gap, got.max_gap, got.mean_weight, got.effective_share, got.outside_fraction},
+        {got.gap_mean, got.gap_max, got.weight_mean, got.effective_fraction, got.outside_fraction},
         {mean([&](std::size_t i) { return gaps[i]; }),
          gaps.empty() ? 0 : *std::ranges::max_element(gaps), weight,
          weight == 0 ? 0 : weight * weight / mean([&](std::size_t i) {

@@ -161,7 +161,7 @@ TEST_CASE("a baseline leaves the returns alone, and an empty row may have any la
   per_token<> returns(2, 2);
   per_token<> advantages(2, 2);
   const stored by_row(dtype::f32, {2}, {1e9, std::nan("")});
-  ls::discounted_returns(exec, {rewards, ls::no_mask, returns, advantages, by_row.any()});
+  ls::discounted_returns(exec, {rewards, ls::no_mask, advantages, returns, by_row.any()});
   CHECK(values_of(returns) == numbers{0.75, 0.5, 3, 2});
 
   const auto mask = rows_of<bool>(2, {1, 1, 0, 0});
@@ -237,8 +237,8 @@ TEST_CASE("returns, baselines, and a lambda for each row and for the returns") {
 
     ls::discounted_returns(exec, {tokens.input(rewards),
                                   tokens.mask_operand(),
-                                  {},
                                   advantages,
+                                  {},
                                   tokens.row_input(by_row),
                                   0.9});
     CHECK_CLOSE(advantages.read(),

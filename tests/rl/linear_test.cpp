@@ -66,7 +66,7 @@ TEST_CASE_FIXTURE(small_layer, "what linear log-probs cannot take is refused") {
   args.workspace_bytes = 1000;
   CHECK_REFUSED(ls::argument_error, run(), "workspace_bytes is 1000", "at least 2548");
   args = good;
-  args.product = {};
+  args.product = nullptr;
   CHECK_REFUSED(ls::argument_error, run(), "product is missing");
   const stored halves(dtype::bf16, {5, 2}, numbers(10));
   const stored wider(dtype::f32, {5, 3}, numbers(15));

@@ -182,7 +182,7 @@ TEST_CASE("the ratio's clamp and the KL's are apart") {
     ls::policy_loss(exec, args);
     return ls::reduce_stats(exec, ls::local, stats);
   };
-  CHECK_CLOSE(summary_with(1, 20).kl, std::exp(3) - 4);
+  CHECK_CLOSE(summary_with(1, 20).kl_per_token, std::exp(3) - 4);
   CHECK_CLOSE(summary_with(20, 1).kl_per_row, 2 * (std::exp(1) - 2));
   CHECK_REFUSED(ls::argument_error, summary_with(1, -1), "kl_log_ratio_clamp is -1");
 }

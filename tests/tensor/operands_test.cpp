@@ -105,7 +105,8 @@ TEST_CASE_FIXTURE(fixture, "an optional field takes an optional tensor, or none"
 }
 
 TEST_CASE_FIXTURE(fixture, "absent rows mean no mask, and are refused where they are required") {
-  CHECK_REFUSED(ls::argument_error, run(ls::no_mask, ls::any_rows{}), "advantages is absent");
-  run(ls::any_rows{}, out.any());
+  CHECK_REFUSED(ls::argument_error, run(ls::no_mask, ls::any_rows{.present = false}),
+                "advantages is missing");
+  run(ls::any_rows{.present = false}, ls::any_rows{.values = out.any()});
   CHECK_CLOSE(out.read()[0], 2 + 0.95 * 3);
 }

@@ -63,6 +63,9 @@ TEST_CASE("impossible views are refused with their numbers") {
   const auto* const odd = reinterpret_cast<const char*>(memory) + 3;
   CHECK_REFUSED(ls::argument_error, ls::any_view({odd, ls::dtype::bf16, extents}),
                 "misaligned by 1");
+  CHECK_REFUSED(ls::argument_error, ls::any_view({.data = memory, .extents = extents}),
+                "type is missing");
+  CHECK_REFUSED(ls::argument_error, ls::any_view({memory, ls::dtype{13}, extents}), "type is 13");
   CHECK(matrix(nullptr, 0, 5).empty());
 }
 

@@ -63,8 +63,8 @@ TEST_CASE("verl's REINFORCE++ and ReMax") {
     const auto& advantages = c.like("mask");
     ls::discounted_returns_args<test_space> args{.rewards = c.in("rewards").any(),
                                                  .mask = c.in("mask").any(),
-                                                 .returns = returns.any(),
                                                  .advantages = advantages.any(),
+                                                 .returns = returns.any(),
                                                  .gamma = c.option("gamma").value_or(1)};
     if (c.has("baselines")) args.baselines = c.in("baselines").any();
     ls::discounted_returns(c.exec, presets::verl.discounted_returns(args));
@@ -102,7 +102,7 @@ TEST_CASE("OpenRLHF's six estimators, from scores to advantages") {
       ls::discounted_returns(
           c.exec,
           trainer.discounted_returns<test_space>(
-              {returns.any(), mask, returns.any(), advantages.any(), {}, c.number("gamma")}));
+              {returns.any(), mask, advantages.any(), returns.any(), {}, c.number("gamma")}));
     }
     if (is_plain || c.is("estimator", "reinforce_baseline")) whiten_as(c, trainer, advantages);
     c.expect_live("returns", returns.read());

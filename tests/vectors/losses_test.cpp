@@ -99,7 +99,7 @@ ls::value_summary run_critic(vector_case& c, const std::string& grad_name,
   return ls::reduce_stats(c.exec, ls::local, stats);
 }
 
-void expect_spread(vector_case& c, const std::string& name, const ls::spread& got) {
+void expect_spread(vector_case& c, const std::string& name, const ls::value_spread& got) {
   c.expect(name + "/mean", {got.mean});
   c.expect(name + "/std", {got.std});
   c.expect(name + "/min", {got.min});

@@ -89,7 +89,7 @@ TEST_CASE("TRL's five loss types") {
     const auto& grad = c.like("mask");
     const auto got = run_as(c, presets::trl, trl_args(c, c.in("logprobs"), grad));
     c.expect("grad", grad.read());
-    if (c.has("ref_logprobs")) c.expect("kl", {got.kl});
+    if (c.has("ref_logprobs")) c.expect("kl", {got.kl_per_token});
     if (c.is("loss_type", "cispo")) return c.expect("cispo_clip_ratio", {got.clip_high_fraction});
     const bool by_row = c.is("ratio", "sequence");
     c.expect("clip_ratio/low_mean", {by_row ? got.row_clip_low_fraction : got.clip_low_fraction});
@@ -126,7 +126,7 @@ TEST_CASE("TRL's GRPO from logits and back, with an entropy bonus") {
                              .grad = logits.any(),
                              .temperature = c.number("temperature")});
     c.expect("grad", logits.read());
-    c.expect("kl", {got.kl});
+    c.expect("kl", {got.kl_per_token});
     c.expect("entropy", {got.entropy});
   });
 }
@@ -142,7 +142,7 @@ TEST_CASE("importance weights") {
          .rollout_logprobs = c.in("rollout_logprobs").any(),
          .mask = mask,
          .weights = weights.any(),
-         .level = by_row ? ls::weight_level::sequence : ls::weight_level::token,
+         .level = by_row ? ls::weight_level::sequence_sum : ls::weight_level::token,
          .low = c.option("weight_min").value_or(0),
          .high = c.option("weight_max"),
          .outside = c.is("outside", "mask") ? ls::outside_rule::zero : ls::outside_rule::truncate,

@@ -77,7 +77,7 @@ TEST_CASE("position ids") {
     const auto& positions = c.like("mask", dtype::i64);
     ls::position_ids_args<test_space> args{.mask = c.in("mask").any(),
                                            .positions = positions.any()};
-    if (c.option("fill")) args.fill = static_cast<int64_t>(c.number("fill"));
+    if (c.option("fill")) args.pad_value = static_cast<int64_t>(c.number("fill"));
     ls::position_ids(c.exec, args);
     c.expect("positions", positions.read(), 0);
   });

@@ -20,7 +20,7 @@ void bind_advantages(nb::module_& module) {
       .value("none", ls::group_scale::none);
   nb::enum_<ls::weight_level>(module, "WeightLevel")
       .value("token", ls::weight_level::token)
-      .value("sequence", ls::weight_level::sequence)
+      .value("sequence_sum", ls::weight_level::sequence_sum)
       .value("sequence_mean", ls::weight_level::sequence_mean);
   nb::enum_<ls::outside_rule>(module, "OutsideRule")
       .value("truncate", ls::outside_rule::truncate)
@@ -51,7 +51,7 @@ void bind_advantages(nb::module_& module) {
              "stats"_a.none(), "level"_a, "low"_a, "high"_a.none(), "outside"_a, "judged_by"_a,
              "log_ratio_clamp"_a.none(), without_gil());
   module.def("normalize_weights", dispatch(&local_math::normalize_weights), "call"_a, "group"_a,
-             "weights"_a, "mask"_a, "out"_a, "by_row"_a, "label"_a, without_gil());
+             "weights"_a, "mask"_a, "out"_a, "mean_of_rows"_a, "label"_a, without_gil());
   module.def("drop_stale_rows", dispatch(&local_math::drop_stale_rows), "call"_a, "logprobs"_a,
              "rollout_logprobs"_a, "advantages"_a, "mask"_a, "weights"_a, "out"_a, "most_drift"_a,
              without_gil());

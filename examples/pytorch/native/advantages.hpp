@@ -80,8 +80,8 @@ void discounted_returns(const context& call, const operand& rewards, const opera
                         double gamma, ls::hole_rule holes, trainer preset) {
   const ls::discounted_returns_args<typename Exec::space> args{.rewards = rewards,
                                                                .mask = mask,
-                                                               .returns = returns,
                                                                .advantages = advantages,
+                                                               .returns = returns,
                                                                .baselines = baselines,
                                                                .gamma = gamma,
                                                                .holes = holes};
@@ -165,11 +165,11 @@ void importance_weights(const context& call, const operand& old_logprobs,
 
 template <class Exec>
 void normalize_weights(const context& call, group& ranks, const operand& weights,
-                       const operand& mask, const operand& out, bool by_row,
+                       const operand& mask, const operand& out, bool mean_of_rows,
                        const std::string& label) {
   const auto scope = ranks.open_scope();
   const ls::normalize_weights_args<typename Exec::space> args{
-      .weights = weights, .mask = mask, .out = out, .by_row = by_row, .label = label};
+      .weights = weights, .mask = mask, .out = out, .mean_of_rows = mean_of_rows, .label = label};
   ls::normalize_weights(call.executor<Exec>(), ranks.comm, args, call.site());
 }
 

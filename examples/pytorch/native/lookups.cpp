@@ -57,7 +57,7 @@ void bind_lookups(nb::module_& module) {
   module.def("embed_grad", dispatch(&local_math::embed_grad), "call"_a, "grad_table"_a, "indices"_a,
              "mask"_a, "grad_out"_a, "padding_index"_a.none(), "name"_a, without_gil());
   module.def("position_ids", dispatch(&local_math::position_ids), "call"_a, "mask"_a, "positions"_a,
-             "fill"_a.none(), without_gil());
+             "pad_value"_a.none(), without_gil());
   bind_preflight(module);
 }
 

@@ -69,9 +69,9 @@ void embed_grad(const context& call, const operand& grad_table, const operand& i
 
 template <class Exec>
 void position_ids(const context& call, const operand& mask, const operand& positions,
-                  optional_index fill) {
-  ls::position_ids(call.executor<Exec>(), {.mask = mask, .positions = positions, .fill = fill},
-                   call.site());
+                  optional_index pad_value) {
+  ls::position_ids(call.executor<Exec>(),
+                   {.mask = mask, .positions = positions, .pad_value = pad_value}, call.site());
 }
 
 template <class Exec>

@@ -57,7 +57,7 @@ void bind_losses(nb::module_& module) {
              without_gil());
   module.def("pairwise_loss", dispatch(&local_math::pairwise_loss), "call"_a, "chosen"_a,
              "rejected"_a, "margins"_a, "mask"_a, "normalizer"_a, "loss"_a, "grad_chosen"_a,
-             "grad_rejected"_a, "stats"_a.none(), "centring"_a, "aggregation"_a, without_gil());
+             "grad_rejected"_a, "stats"_a.none(), "centering"_a, "aggregation"_a, without_gil());
   module.def("token_kl", dispatch(&local_math::token_kl), "call"_a, "logprobs"_a, "ref_logprobs"_a,
              "mask"_a, "kl"_a, "grad"_a, "estimator"_a, "log_ratio_clamp"_a.none(),
              "kl_clamp"_a.none(), "preset"_a, without_gil());

@@ -112,7 +112,7 @@ template <class Exec>
 void pairwise_loss(const context& call, const operand& chosen, const operand& rejected,
                    const operand& margins, const operand& mask, const divisor& normalizer,
                    const operand& loss, const operand& grad_chosen, const operand& grad_rejected,
-                   shared_stats<ls::preference_stats>* stats, double centring,
+                   shared_stats<ls::preference_stats>* stats, double centering,
                    ls::aggregation aggregation) {
   tally_loss<Exec>(call, loss, stats, [&](auto& own) {
     const ls::pairwise_loss_args<typename Exec::space> args{.chosen = chosen,
@@ -123,7 +123,7 @@ void pairwise_loss(const context& call, const operand& chosen, const operand& re
                                                             .grad_chosen = grad_chosen,
                                                             .grad_rejected = grad_rejected,
                                                             .stats = own,
-                                                            .centring = centring,
+                                                            .centering = centering,
                                                             .aggregation = aggregation};
     ls::pairwise_loss(call.executor<Exec>(), args, call.site());
   });

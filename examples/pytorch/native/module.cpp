@@ -72,7 +72,7 @@ void bind_basics(nb::module_& module) {
              without_gil());
 
   nb::class_<operand>(module, "Operand")
-      .def(nb::init<>())
+      .def("__init__", [](operand* self) { new (self) operand{{.present = false}, nullptr}; })
       .def_prop_ro("address", [](const operand& self) {
         return std::bit_cast<std::uintptr_t>(self.values.data());
       });

@@ -73,15 +73,15 @@ void bind_summaries(nb::module_& module) {
       .def_ro("row_clip_low_fraction", &policy::row_clip_low_fraction)
       .def_ro("row_clip_high_fraction", &policy::row_clip_high_fraction)
       .def_ro("cispo_clip_fraction", &policy::cispo_clip_fraction)
-      .def_ro("kl", &policy::kl)
+      .def_ro("kl_per_token", &policy::kl_per_token)
       .def_ro("kl_per_row", &policy::kl_per_row)
       .def_ro("entropy", &policy::entropy);
 
-  nb::class_<ls::spread>(module, "Spread", "Over live tokens. The deviation is divided by N.")
-      .def_ro("mean", &ls::spread::mean)
-      .def_ro("std", &ls::spread::std)
-      .def_ro("min", &ls::spread::min)
-      .def_ro("max", &ls::spread::max)
+  nb::class_<ls::value_spread>(module, "Spread", "Over live tokens. The deviation is divided by N.")
+      .def_ro("mean", &ls::value_spread::mean)
+      .def_ro("std", &ls::value_spread::std)
+      .def_ro("min", &ls::value_spread::min)
+      .def_ro("max", &ls::value_spread::max)
       .def("__repr__", list_fields);
 
   using value = ls::value_summary;
@@ -113,10 +113,10 @@ void bind_summaries(nb::module_& module) {
   using weights = ls::importance_summary;
   nb::class_<weights, counts>(module, "ImportanceSummary",
                               "Over live tokens. A gap is |old - rollout|.")
-      .def_ro("mean_gap", &weights::mean_gap)
-      .def_ro("max_gap", &weights::max_gap)
-      .def_ro("mean_weight", &weights::mean_weight)
-      .def_ro("effective_share", &weights::effective_share)
+      .def_ro("gap_mean", &weights::gap_mean)
+      .def_ro("gap_max", &weights::gap_max)
+      .def_ro("weight_mean", &weights::weight_mean)
+      .def_ro("effective_fraction", &weights::effective_fraction)
       .def_ro("outside_fraction", &weights::outside_fraction);
 
   nb::class_<ls::moments>(module, "Moments", "Of the live values of all ranks.")

@@ -91,7 +91,7 @@ def test_uneven_ranks_get_the_bits_of_one_process(two_ranks, split):
 
 def test_position_ids(mask):
     assert torch.equal(ls.position_ids(mask), (mask.cumsum(1) - 1).clamp(min=0))
-    assert torch.equal(ls.position_ids(mask, fill=1), (mask.cumsum(1) - 1).where(mask != 0, 1))
+    assert torch.equal(ls.position_ids(mask, pad_value=1), (mask.cumsum(1) - 1).where(mask != 0, 1))
     packed = ls.position_ids(torch.ones(5), cu_seqlens=torch.tensor([0, 2, 5]))
     assert packed.tolist() == [0, 1, 0, 1, 2]
 

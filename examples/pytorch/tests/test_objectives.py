@@ -37,7 +37,9 @@ def test_the_kl_and_entropy_terms_reach_both_operands(mask):
     close(actual, expected)
     for mine, theirs in zip(ours, exact, strict=True):
         close(mine.grad, theirs.grad)
-    assert ls.reduce_stats(ls.LOCAL, stats).kl == pytest.approx(aggregate(kl, mask).item())
+    assert ls.reduce_stats(ls.LOCAL, stats).kl_per_token == pytest.approx(
+        aggregate(kl, mask).item()
+    )
 
 
 @pytest.mark.parametrize("loss", ["dpo", "pairwise"])
@@ -53,7 +55,9 @@ def test_losses_on_pairs(loss):
         gap = (chosen - first) - (rejected - second)
         expected = softplus(-0.5 * gap).mean()
     else:
-        actual = ls.pairwise_loss(*ours, margins=first, normalizer=pairs, stats=stats, centring=0.1)
+        actual = ls.pairwise_loss(
+            *ours, margins=first, normalizer=pairs, stats=stats, centering=0.1
+        )
         gap = chosen - rejected
         expected = (softplus(first - gap) + 0.1 * (chosen + rejected) ** 2).mean()
     (actual + expected).backward()
@@ -72,7 +76,7 @@ def test_weights_chain(mask):
     expected = (old - rollout).exp() * mask
     assert torch.equal(kept, (expected <= 1.2) * mask.float())
     expected = expected.clamp(max=1.2)
-    assert ls.reduce_stats(ls.LOCAL, stats).mean_weight == pytest.approx(expected.sum().item() / 14)
+    assert ls.reduce_stats(ls.LOCAL, stats).weight_mean == pytest.approx(expected.sum().item() / 14)
     weights = ls.normalize_weights(ls.LOCAL, weights, mask=mask)
     weights = ls.keep_above_quantile(ls.LOCAL, entropy, mask=mask, quantile=0.4, weights=weights)
     weights = ls.drop_stale_rows(

@@ -162,11 +162,13 @@ def test_verl_importance_weights(batch, level):
     theirs, _ = helper.compute_rollout_correction_weights(
         batch.old - batch.rollout, batch.mask, level, 1.1, True
     )
+    ours = {"sequence": "sequence_sum"}.get(level, level)
     weights, _ = ls.importance_weights(
-        batch.old, rollout_logprobs=batch.rollout, mask=batch.mask, level=level, high=1.1
+        batch.old, rollout_logprobs=batch.rollout, mask=batch.mask, level=ours, high=1.1
     )
     close(
-        ls.normalize_weights(ls.LOCAL, weights, mask=batch.mask, by_row=level == "sequence"), theirs
+        ls.normalize_weights(ls.LOCAL, weights, mask=batch.mask, mean_of_rows=level == "sequence"),
+        theirs,
     )
 
 

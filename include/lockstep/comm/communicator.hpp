@@ -14,7 +14,8 @@
 
 namespace lockstep {
 
-/// Keeps a communicator's scope open until it is destroyed. Scopes close in reverse order.
+/// Keeps a communicator's scope open until it is destroyed. Scopes close in reverse order, and
+/// before their communicator is destroyed or assigned to.
 class [[nodiscard]] scope_guard {
  public:
   scope_guard(scope_guard&& other) noexcept
@@ -46,10 +47,9 @@ class [[nodiscard]] scope_guard {
 /// argument, the job stays failed in all its groups, and every later call throws the first error.
 class communicator {
  public:
+  /// Makes another `local`, for code that must own its communicator.
   struct world_of_one {};
   constexpr explicit communicator(world_of_one /*tag*/) noexcept : internals_{nullptr, true} {}
-  explicit communicator(std::unique_ptr<detail::session> joined) noexcept
-      : internals_{{joined.release(), {[](detail::session* own) { delete own; }}}, false} {}
 
   [[nodiscard]] int rank() const noexcept { return joined() ? joined()->rank() : 0; }
   [[nodiscard]] int size() const noexcept { return joined() ? joined()->size() : 1; }
@@ -101,6 +101,9 @@ class communicator {
 
  private:
   friend struct detail::access;
+
+  explicit communicator(std::unique_ptr<detail::session> joined) noexcept
+      : internals_{{joined.release(), {[](detail::session* own) { delete own; }}}, false} {}
 
   [[nodiscard]] detail::session* joined() const noexcept { return internals_.joined.get(); }
 

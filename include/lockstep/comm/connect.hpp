@@ -74,7 +74,8 @@ communicator join_job(const context& call, const communicator_options& options,
                       const std::optional<world_description>& world = {}) {
   patience limits(call, options);
   transport carrier = meet(call, world ? *world : describe_world(call), limits);
-  return communicator(std::make_unique<session>(std::move(carrier), std::move(limits)));
+  return access::make<communicator>(
+      std::make_unique<session>(std::move(carrier), std::move(limits)));
 }
 
 }  // namespace detail

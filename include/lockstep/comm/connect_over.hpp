@@ -46,7 +46,7 @@ template <Transport Group>
       static_cast<int>(owned->rank()), static_cast<int>(owned->size()),
       [owned](detail::byte_span mine) { owned->start_all_gather(mine); },
       [owned](double seconds) -> std::optional<detail::byte_span> { return owned->wait(seconds); }};
-  return communicator(std::make_unique<detail::session>(
+  return detail::access::make<communicator>(std::make_unique<detail::session>(
       detail::gathered_transport(call, std::move(engine)), std::move(limits)));
 }
 

@@ -199,7 +199,7 @@ class link_rounds final : public round_transport {
     const std::string_view sent =
         kind == audience::each ? letters_in_[in_job(peer)] : payloads_in_[to_size(peer)];
     if (std::ssize(sent) != bytes) {
-      throw explain_failure({"the control link", {}}, in_job(peer),
+      throw explain_failure({"the control link", nowhere}, in_job(peer),
                             text("it sent ", sent.size(), " bytes where ", bytes, " were due"));
     }
     return reinterpret_cast<const std::byte*>(sent.data());

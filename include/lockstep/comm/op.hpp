@@ -7,8 +7,8 @@
 
 namespace lockstep {
 
-/// How the ranks' elements combine. They are taken in rank order, so every rank gets the same bits,
-/// in every run. bf16 and f16 accumulate in float and are rounded once.
+/// How the ranks' elements combine. Every rank gets the same bits. Except on NCCL, they are taken
+/// in rank order, so the bits repeat in every run, and bf16 and f16 accumulate in float.
 enum class op : std::uint8_t {
   sum,          ///< Integers wrap around. For bool: any.
   mean,         ///< It never overflows. Integers are truncated toward zero. For bool: all.
@@ -19,6 +19,7 @@ enum class op : std::uint8_t {
   logical_or,   ///< 1 where some rank's element is not zero, else 0.
 };
 
+/// The name that messages use, such as "sum".
 constexpr std::string_view name_of(op reduction) noexcept {
   constexpr std::string_view names[] = {"sum",     "mean",        "min",       "max",
                                         "product", "logical_and", "logical_or"};

@@ -51,7 +51,8 @@ std::exception_ptr run_started_rank(const std::shared_ptr<const board>& shared, 
                                     const patience& limits, const rank_function& body) noexcept {
   ranks_started_here = shared->size();
   try {
-    return run_rank(communicator(std::make_unique<session>(shared_transport(shared, rank), limits)),
+    return run_rank(access::make<communicator>(
+                        std::make_unique<session>(shared_transport(shared, rank), limits)),
                     body);
   } catch (...) {
     shared->blame(rank, "it ran out of memory");

@@ -159,8 +159,9 @@ class supervisor {
 ///
 /// If a rank throws, aborts or dies, the others' collectives throw `peer_failure`, and this call
 /// throws the first cause: one of lockstep's errors with its type and fields, anything else as a
-/// `peer_failure` that quotes it. Once a rank has ended so, or after a timeout, ranks that do not
-/// end within 30 s (or the timeout, if that is shorter) are killed.
+/// `peer_failure` that quotes it. CUDA's, NCCL's and MPI's come as a plain `error`. Once a rank has
+/// ended so, or after a timeout, ranks that do not end within 30 s (or the timeout, if that is
+/// shorter) are killed.
 template <rank_body Body>
 void run_processes(integer ranks, Body&& body, const communicator_options& options = {},
                    call_site site = call_site::here()) {

@@ -95,9 +95,18 @@ class session {
     member_->note_call();
   }
 
-  /// Runs a collective on the worker. `task` must not throw.
+  /// False if the system refuses a thread. The caller then runs the collective itself.
+  bool start_worker() {
+    try {
+      if (!queue_) queue_ = std::make_unique<call_queue>();
+      return true;
+    } catch (const std::system_error&) {
+      return false;
+    }
+  }
+
+  /// Runs a collective on the worker, once that is started. `task` must not throw.
   queue_ticket enqueue(std::function<void()> task) {
-    if (!queue_) queue_ = std::make_unique<call_queue>();
     member_->note_call();
     queue_->push(std::move(task));
     return {awaited_call_, count_issue(issued_)};

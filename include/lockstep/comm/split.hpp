@@ -55,7 +55,7 @@ template <class = void>
     }
     std::vector<int> ascending = part.job_members;
     std::sort(ascending.begin(), ascending.end());
-    return communicator(std::make_unique<session>(
+    return access::make<communicator>(std::make_unique<session>(
         parent->carrier().split(step, part), *parent, part,
         args.name.empty() ? rank_list(ascending) : text("group \"", args.name, "\"")));
   });

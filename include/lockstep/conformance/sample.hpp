@@ -21,7 +21,7 @@
 namespace lockstep {
 
 /// A conformance check has found a fault in the transport. It is not a `lockstep::error`.
-class conformance_failure : public std::logic_error {
+class LOCKSTEP_SHARED conformance_failure : public std::logic_error {
  public:
   using std::logic_error::logic_error;
 };

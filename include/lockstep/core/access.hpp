@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 namespace lockstep::detail {
 
 /// Lets operations reach what users should not.
@@ -7,6 +9,11 @@ struct access {
   template <class Owner>
   static auto& internals(Owner& owner) noexcept {
     return owner.internals_;
+  }
+
+  template <class Made, class... Arguments>
+  static Made make(Arguments&&... arguments) {
+    return Made(std::forward<Arguments>(arguments)...);
   }
 };
 

@@ -19,6 +19,8 @@
 #define LOCKSTEP_INLINE __attribute__((always_inline)) inline
 #define LOCKSTEP_INLINE_LAMBDA __attribute__((always_inline))
 #define LOCKSTEP_COLD __attribute__((cold, noinline)) inline
+// What must be one in a process, even among shared libraries that hide their symbols.
+#define LOCKSTEP_SHARED __attribute__((visibility("default")))
 
 // Code that the CPU and the GPU share. It may call only its own kind and <cmath>: nvcc does not let
 // a kernel use the rest of the standard library, even where that is constexpr.

@@ -15,7 +15,7 @@
 namespace lockstep {
 
 /// The base of every error that lockstep throws.
-class error : public std::runtime_error {
+class LOCKSTEP_SHARED error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
   std::string operation;  ///< The public call that failed, such as "whiten".
@@ -24,7 +24,7 @@ class error : public std::runtime_error {
 };
 
 /// An argument has a value, type or address that the call cannot take.
-class argument_error : public error {
+class LOCKSTEP_SHARED argument_error : public error {
  public:
   using error::error;
   std::string argument;
@@ -32,7 +32,7 @@ class argument_error : public error {
 };
 
 /// An operand's extents are impossible, or disagree with another operand's.
-class shape_error : public error {
+class LOCKSTEP_SHARED shape_error : public error {
  public:
   using error::error;
   std::string argument;
@@ -41,7 +41,7 @@ class shape_error : public error {
 };
 
 /// An index lies outside [0, bound).
-class index_error : public error {
+class LOCKSTEP_SHARED index_error : public error {
  public:
   using error::error;
   std::string table;         ///< What the index points into.
@@ -53,7 +53,7 @@ class index_error : public error {
 
 /// The ranks entered different calls, and none of those has changed an output. Every rank of the
 /// job throws it.
-class collective_mismatch : public error {
+class LOCKSTEP_SHARED collective_mismatch : public error {
  public:
   using error::error;
   /// The call's number on its communicator, from 1; or 0 if ranks wait for each other in a ring.
@@ -64,7 +64,7 @@ class collective_mismatch : public error {
 };
 
 /// A rank threw, aborted, left or died.
-class peer_failure : public error {
+class LOCKSTEP_SHARED peer_failure : public error {
  public:
   using error::error;
   int rank = -1;
@@ -72,7 +72,7 @@ class peer_failure : public error {
 };
 
 /// Some ranks had not arrived at the deadline.
-class timeout_error : public error {
+class LOCKSTEP_SHARED timeout_error : public error {
  public:
   using error::error;
   std::vector<int> missing;
@@ -80,7 +80,7 @@ class timeout_error : public error {
 };
 
 /// The environment is contradictory, or the ranks could not meet.
-class launch_error : public error {
+class LOCKSTEP_SHARED launch_error : public error {
  public:
   using error::error;
   std::string setting;  ///< The environment variable at fault, if one is.

@@ -5,7 +5,7 @@
 
 #include "lockstep/core/portable.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
 /// A sum of doubles with no rounding, so that neither order nor grouping can change it.
 ///
@@ -15,7 +15,7 @@ namespace lockstep {
 class exact_sum {
  public:
   LOCKSTEP_CALLED_ON_HOST LOCKSTEP_PORTABLE void add(double term) noexcept {
-    const auto bits = detail::bit_cast<std::uint64_t>(term);
+    const auto bits = bit_cast<std::uint64_t>(term);
     const bool negative = (bits >> 63) != 0;
     const auto exponent = static_cast<unsigned>(bits >> 52) & 0x7ffU;
     const std::uint64_t fraction = bits & ((std::uint64_t{1} << 52) - 1);
@@ -96,4 +96,4 @@ class exact_sum {
   std::int64_t negative_infinities_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -26,6 +26,9 @@ class bounded_indices {
   }
   void values() const&& = delete;
 
+ private:
+  friend struct detail::access;
+
   /// For `bound_indices`, which has checked `all`.
   bounded_indices(const detail::context& call, const detail::live_indices& all, std::int64_t bound)
       : internals_{all.rows.count,
@@ -42,9 +45,6 @@ class bounded_indices {
       internals_.cu_seqlens(row) = all.rows.offset(row);
     }
   }
-
- private:
-  friend struct detail::access;
 
   struct {
     std::int64_t rows;
@@ -111,7 +111,7 @@ template <executor Exec>
   const live_indices all{check.rows(), indices, check.take("mask", args.mask)};
   require_in_range(call, all,
                    {"indices", args.name, require_at_least(call, "bound", args.bound, 1)});
-  return {call, all, args.bound};
+  return access::make<bounded_indices>(call, all, args.bound);
 }
 
 }  // namespace lockstep

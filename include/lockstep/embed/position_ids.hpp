@@ -15,7 +15,7 @@ struct position_ids_args {
   detail::mask_input<Space> mask;  ///< The attention mask.
   detail::field<Space, detail::holds::indices, detail::per::token, detail::use::write> positions;
   /// What masked places get. By default, the position of the last live token before them, else 0.
-  std::optional<integer> fill = {};
+  std::optional<integer> pad_value = {};
 };
 
 namespace detail {
@@ -23,7 +23,7 @@ namespace detail {
 struct positions_job {
   token_array mask;
   token_array positions;
-  std::int64_t fill;  ///< Negative for none.
+  std::int64_t pad_value;  ///< Negative for none.
 
   [[nodiscard]] LOCKSTEP_FORMULA bool counts(const row_span& row,
                                              std::int64_t column) const noexcept {
@@ -32,7 +32,7 @@ struct positions_job {
   LOCKSTEP_FORMULA void visit(const row_span& row, std::int64_t column, bool live,
                               std::int64_t seen) const noexcept {
     positions.set_whole(row, column,
-                        !live && fill >= 0 ? fill : greater<std::int64_t>(seen - 1, 0));
+                        !live && pad_value >= 0 ? pad_value : greater<std::int64_t>(seen - 1, 0));
   }
   LOCKSTEP_FORMULA void finish(const row_span& /*row*/, std::int64_t /*seen*/) const noexcept {}
 };
@@ -52,14 +52,14 @@ void position_ids(Exec& exec, const position_ids_args<detail::space_of<Exec>>& a
   row_checker check(call, engine_of(exec).probe());
   const token_array positions = check.take("positions", args.positions);
   const token_array mask = check.take("mask", args.mask);
-  const std::int64_t fill = require_at_least(call, "fill", args.fill.value_or(0), 0);
-  const std::int64_t largest = std::max(fill, check.rows().longest - 1);
+  const std::int64_t pad_value = require_at_least(call, "pad_value", args.pad_value.value_or(0), 0);
+  const std::int64_t largest = std::max(pad_value, check.rows().longest - 1);
   if (positions.type == dtype::i32 && largest > INT32_MAX) {
     call.refuse("positions", "int32", text("it must hold ", largest, ", so give int64"));
   }
   if (check.rows().tokens == 0) return;
   for_each_counted(call, engine_of(exec), check.rows(),
-                   positions_job{mask, positions, args.fill ? fill : -1});
+                   positions_job{mask, positions, args.pad_value ? pad_value : -1});
   engine_of(exec).conclude(call);
 }
 

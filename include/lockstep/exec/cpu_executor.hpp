@@ -16,7 +16,7 @@ namespace lockstep {
 namespace detail {
 
 /// Set on the thread of a rank that `run_threads` or `run_processes` started; else 0.
-inline thread_local int ranks_started_here = 0;
+LOCKSTEP_SHARED inline thread_local int ranks_started_here = 0;
 
 inline int default_thread_count(const context& call) {
   cpu_set_t allowed;
@@ -60,7 +60,7 @@ class cpu_executor {
   }
 
   /// Has nothing to wait for. It lets one piece of code serve every executor.
-  void synchronize() const noexcept {}
+  void synchronize(call_site /*site*/ = call_site::here()) const noexcept {}
 
  private:
   friend struct detail::access;
@@ -77,7 +77,8 @@ class cpu_executor {
   detail::cpu_engine internals_;
 };
 
-/// What operations take first. Its `space` is where their operands must lie.
+/// What operations take first: a `cpu_executor` or a `cuda_executor`, and no class of a user's.
+/// Its `space` is where their operands must lie.
 template <class Exec>
 concept executor = requires(Exec& exec) {
   typename Exec::space;

@@ -32,7 +32,8 @@ class cuda_executor {
   [[nodiscard]] cudaStream_t stream() const noexcept { return internals_.queue.stream(); }
   [[nodiscard]] int device() const noexcept { return internals_.queue.device(); }
 
-  /// The device memory that local calls may use without allocating.
+  /// The device memory that local calls may use without allocating. Collectives and linear
+  /// log-probs keep more of their own, which only a first call allocates.
   [[nodiscard]] std::int64_t workspace_bytes() const noexcept { return internals_.scratch.bytes(); }
 
   /// Allocates ahead of the first call: give it the `workspace_bytes()` of an earlier run.

@@ -2,10 +2,9 @@
 // Each takes a portable function object.
 //
 //   for_each_index(call, engine, count, body)      body(i), in any order
-//   require_each(call, engine, count, test)        test(i) gives a `finding`. For the first bad
-//   one,
-//                                                  Test::refuse(call, facts) throws: on a device,
-//                                                  later
+//   require_each(call, engine, count, test)        test(i) gives a `finding`. For the first
+//                                                  bad one, Test::refuse(call, facts) throws;
+//                                                  on a device it does so later
 //   move_vectors(call, engine, count, width, pair) pair(i) gives a `vector_move`
 //   for_each_counted(call, engine, rows, job)      a running count along each row:
 //       job.counts(row, column)                    whether this token counts

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/core/config.hpp"
+#include "lockstep/core/event_count.hpp"
 
 namespace lockstep::detail {
 
@@ -47,7 +48,7 @@ class thread_pool {
 
   ~thread_pool() {
     stopping_.store(true);
-    announce();
+    announcements_.advance();
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -60,7 +61,7 @@ class thread_pool {
     chunks_ = chunks;
     unfinished_.store(chunks, std::memory_order_relaxed);
     unclaimed_.store(chunks, std::memory_order_release);  // Publishes the four above.
-    announce();
+    announcements_.advance();
     work(0);
     for (int spins = 0; unfinished_.load(std::memory_order_acquire) != 0; ++spins) {
       spins < 2000 ? relax() : std::this_thread::yield();
@@ -75,11 +76,6 @@ class thread_pool {
     } catch (const std::exception&) {
       return false;
     }
-  }
-
-  void announce() noexcept {
-    announcements_.fetch_add(1);
-    announcements_.notify_all();
   }
 
   /// The job is read only after a claim, when the caller cannot have moved on to the next.
@@ -101,7 +97,7 @@ class thread_pool {
       // Calls come in bursts, and waking from sleep takes about as long as this spin.
       const auto give_up = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
       while (announcements_.load() == seen && std::chrono::steady_clock::now() < give_up) relax();
-      announcements_.wait(seen);
+      announcements_.wait_past(seen);
     }
   }
 
@@ -110,7 +106,7 @@ class thread_pool {
   chunk_function function_ = nullptr;
   const void* job_ = nullptr;
   std::int64_t chunks_ = 0;
-  alignas(64) std::atomic<std::uint32_t> announcements_ = 0;
+  alignas(64) event_count announcements_;
   std::atomic<bool> stopping_ = false;
   pid_t owner_ = ::getpid();
   std::vector<std::thread> threads_;

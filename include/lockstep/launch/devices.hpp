@@ -104,6 +104,8 @@ template <class = void>
           list == nullptr ? detail::text(ordinal) : ids[static_cast<std::size_t>(ordinal)]};
 }
 
+namespace detail {
+
 /// Two ranks that claim one GPU, the lower first, if there are any. `claims` is by rank.
 template <class = void>
 [[nodiscard]] std::optional<std::pair<int, int>> find_shared_gpu(
@@ -112,23 +114,25 @@ template <class = void>
   std::vector<std::pair<std::string, std::size_t>> order;
   for (std::size_t rank = 0; rank < claims.size(); ++rank) {
     if (claims[rank].gpu.empty()) continue;
-    order.emplace_back(detail::lower_case(claims[rank].host + ' ' + claims[rank].gpu), rank);
+    order.emplace_back(lower_case(claims[rank].host + ' ' + claims[rank].gpu), rank);
   }
   std::sort(order.begin(), order.end());
   for (std::size_t i = 1; i < order.size(); ++i) {
     const auto [low, high] = std::minmax(order[i - 1].second, order[i].second);
-    if (detail::lower_case(claims[low].host) == detail::lower_case(claims[high].host) &&
-        detail::same_gpu(claims[low].gpu, claims[high].gpu)) {
+    if (lower_case(claims[low].host) == lower_case(claims[high].host) &&
+        same_gpu(claims[low].gpu, claims[high].gpu)) {
       return std::pair{static_cast<int>(low), static_cast<int>(high)};
     }
   }
   return std::nullopt;
 }
 
+}  // namespace detail
+
 /// Throws `launch_error`, naming both ranks, the host and the GPU, if two ranks share one.
 template <class = void>
 void require_own_gpus(const std::vector<gpu_claim>& claims, call_site site = call_site::here()) {
-  const auto shared = find_shared_gpu(claims);
+  const auto shared = detail::find_shared_gpu(claims);
   if (!shared) return;
   const gpu_claim& claim = claims[static_cast<std::size_t>(shared->first)];
   detail::context{"require_own_gpus", site}.refuse_launch(

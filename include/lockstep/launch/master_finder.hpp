@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <future>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -71,9 +72,14 @@ class master_finder {
   /// Asks on a thread of its own, since a silent name server can outlast the deadline.
   bool has_answer(const std::string& name) {
     if (!lookup_.valid()) {
-      std::packaged_task<resolution()> task([name] { return resolve(name); });
-      lookup_ = task.get_future();
-      names_loopback(name) ? task() : std::thread(std::move(task)).detach();
+      const auto task =
+          std::make_shared<std::packaged_task<resolution()>>([name] { return resolve(name); });
+      lookup_ = task->get_future();
+      try {
+        names_loopback(name) ? (*task)() : std::thread([task] { (*task)(); }).detach();
+      } catch (const std::system_error&) {
+        (*task)();  // The system has no thread to give.
+      }
     }
     if (lookup_.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready) return true;
     if (addresses_.empty() && cause_.empty()) {

@@ -54,7 +54,7 @@ std::string make_nonce() {
 
 /// Differs between any two processes, even in containers that each call theirs number 1.
 template <class = void>
-std::int64_t this_process() {
+LOCKSTEP_SHARED std::int64_t this_process() {
   static const std::string first_use = make_nonce();
   return digest().add(first_use).add(::getpid()).value();
 }

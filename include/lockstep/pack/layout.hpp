@@ -70,6 +70,7 @@ class basic_layout {
   std::int64_t bytes_ = 0;
 };
 
+/// A layout whose number of slots is known only at run time.
 using pack_layout = basic_layout<std::vector<slot>>;
 
 /// A layout from types and counts, at compile time where they are constants:

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "lockstep/core/required.hpp"
 #include "lockstep/reduce/exchange.hpp"
 
 namespace lockstep {
@@ -90,7 +91,8 @@ std::int64_t agreed_steps(const collective& step, std::int64_t steps, steps_of r
 }  // namespace detail
 
 struct require_equal_args {
-  std::string_view name;     ///< Such as "step". Calls with the same name match from any line.
+  /// Such as "step". Calls with the same name match from any line.
+  detail::required<std::string_view> name;
   detail::comparable value;  ///< Any number, or a text of any length.
 };
 
@@ -149,7 +151,7 @@ void require_equal(communicator& comm, const require_equal_args& args,
                    call_site site = call_site::here()) {
   using namespace detail;
   run_collective({"require_equal", site}, comm, [&](const collective& step) {
-    step.begin(call_terms{.label = args.name, .remark = args.value.shown()});
+    step.begin(call_terms{.label = args.name.given(), .remark = args.value.shown()});
     step.exchange();
   });
 }

@@ -1,7 +1,6 @@
 // Reductions that go on while the caller computes, as during a backward pass.
 #pragma once
 
-#include <atomic>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -10,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/event_count.hpp"
 #include "lockstep/reduce/coalesced.hpp"
 #include "lockstep/reduce/collectives.hpp"
 
@@ -20,7 +20,7 @@ struct call_outcome {
   queue_ticket ticket;
   std::weak_ptr<membership> member;
   std::exception_ptr thrown;
-  std::atomic<bool> is_done = false;  // Sequentially consistent; it publishes the call's work.
+  event_count ended;  // 0 or 1. It publishes the call's work.
 };
 
 }  // namespace detail
@@ -32,8 +32,6 @@ class pending {
  public:
   /// Done already.
   pending() = default;
-  explicit pending(std::shared_ptr<detail::call_outcome> outcome) noexcept
-      : outcome_(std::move(outcome)) {}
   pending(pending&&) noexcept = default;
   pending& operator=(pending other) noexcept {
     std::swap(outcome_, other.outcome_);
@@ -41,7 +39,7 @@ class pending {
   }
   ~pending() { finish(); }
 
-  [[nodiscard]] bool is_done() const noexcept { return !outcome_ || outcome_->is_done.load(); }
+  [[nodiscard]] bool is_done() const noexcept { return !outcome_ || outcome_->ended.load() != 0; }
 
   /// Returns or throws as the blocking call would have, within the same deadline.
   void wait() const {
@@ -52,10 +50,15 @@ class pending {
   }
 
  private:
+  friend struct detail::access;
+
+  explicit pending(std::shared_ptr<detail::call_outcome> outcome) noexcept
+      : outcome_(std::move(outcome)) {}
+
   void finish() const noexcept {
     if (is_done()) return;
     outcome_->ticket.begin_waiting();
-    outcome_->is_done.wait(false);
+    outcome_->ended.wait_past(0);
   }
 
   std::shared_ptr<detail::call_outcome> outcome_;
@@ -82,13 +85,12 @@ pending start_collective(const context& call, Exec& exec, communicator& comm, co
       outcome->thrown = std::current_exception();
       if (const auto member = outcome->member.lock()) member->note_unheard_failure();
     }
-    outcome->is_done.store(true);
-    outcome->is_done.notify_all();
+    outcome->ended.advance();
   };
   session* const joined = session_of(call, comm);
   if (joined != nullptr) outcome->member = joined->shared_member();
   if constexpr (std::is_same_v<space_of<Exec>, host>) {
-    if (joined != nullptr && joined->carrier().allows_worker) {
+    if (joined != nullptr && joined->carrier().allows_worker && joined->start_worker()) {
       outcome->ticket = joined->enqueue(
           [=, level = engine_of(exec).level(), scope = joined->scope(),
            file = std::string(call.site.file_name()), label = std::string(args.label)] {
@@ -99,13 +101,13 @@ pending start_collective(const context& call, Exec& exec, communicator& comm, co
                        [&](const collective& step) { body(step, worker_engine(level), kept); });
             });
           });
-      return pending(std::move(outcome));
+      return access::make<pending>(std::move(outcome));
     }
   }
   record([&] {
     run_collective(call, comm, [&](const collective& step) { body(step, engine_of(exec), args); });
   });
-  return pending(std::move(outcome));
+  return access::make<pending>(std::move(outcome));
 }
 
 }  // namespace detail::inline LOCKSTEP_BUILD

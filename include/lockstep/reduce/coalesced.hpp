@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/core/required.hpp"
 #include "lockstep/pack/pack.hpp"
 #include "lockstep/reduce/coalesced_plan.hpp"
 #include "lockstep/reduce/exchange.hpp"
@@ -32,7 +33,7 @@ struct broadcast_coalesced_args {
 
 struct all_gather_coalesced_args {
   /// One for each tensor, as in `all_gather_args`. They may overlap the tensors in any way.
-  tensor_list out;
+  detail::required<tensor_list, any_view> out;
   integer bucket_bytes = default_bucket_bytes;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
@@ -111,7 +112,7 @@ void all_gather_list(const collective& step, Engine& engine, const list_plan& pl
                      const all_gather_coalesced_args& args) {
   const context& call = step.call();
   const memory_space space = placement_of(engine).space;
-  const view_span outs = args.out;
+  const view_span outs = args.out.given();
   if (outs.size() != plan.length()) {
     call.refuse_shape("out", text("a list of ", outs.size()), "there are",
                       text(plan.length(), " tensors"), "give one for each");

@@ -180,7 +180,7 @@ class list_plan {
 
 }  // namespace detail
 
-struct coalesced_plan_args {
+struct coalesced_plan_options {
   integer bucket_bytes = default_bucket_bytes;  ///< As in `bucket_options`. It changes no result.
 };
 
@@ -190,10 +190,11 @@ struct coalesced_plan_args {
 class coalesced_plan {
  public:
   explicit coalesced_plan(const communicator& comm, const tensor_list& tensors,
-                          const coalesced_plan_args& args = {}, call_site site = call_site::here())
+                          const coalesced_plan_options& options = {},
+                          call_site site = call_site::here())
       : internals_({"coalesced_plan", site}, tensors,
-                   tensors.empty() ? memory_space::host : tensors.front().space(),
-                   usage_of(tensors), args.bucket_bytes, comm.size()) {}
+                   tensors.empty() ? memory_space::host : tensors[0].space(), usage_of(tensors),
+                   options.bucket_bytes, comm.size()) {}
 
   [[nodiscard]] std::int64_t bucket_count() const noexcept {
     return std::ssize(internals_.loads());

@@ -179,7 +179,7 @@ template <executor Exec>
     const row_job job{check.rows(), check.take("mask", args.mask), {values}};
     step.begin(call_terms{.label = args.label});
     const auto tally = global_sums(step, engine_of(exec), job);
-    exec.synchronize();
+    exec.synchronize(site);
     const auto sums = tally.read(step.call()).sums;
     return sums.values.over(sums.count);
   });

@@ -91,8 +91,6 @@ std::vector<int> owners_by_weight(const context& call, const std::vector<std::in
 /// Where every row goes. One plan serves all the tensors of a batch, there and back.
 class row_plan {
  public:
-  explicit row_plan(detail::row_routes routes) noexcept : internals_(std::move(routes)) {}
-
   /// How many rows this rank has after rebalancing.
   [[nodiscard]] std::int64_t rows() const noexcept { return std::ssize(internals_.origins); }
 
@@ -104,6 +102,8 @@ class row_plan {
 
  private:
   friend struct detail::access;
+
+  explicit row_plan(detail::row_routes routes) noexcept : internals_(std::move(routes)) {}
 
   detail::row_routes internals_;
 };
@@ -134,7 +134,7 @@ template <class = void>
       owners.insert(owners.end(),
                     to_size(total / step.size() + (rank < total % step.size() ? 1 : 0)), rank);
     }
-    return row_plan({step.rank(), counts, owners});
+    return access::make<row_plan>(row_routes{step.rank(), counts, owners});
   });
 }
 
@@ -152,9 +152,9 @@ template <class = void>
     }
     step.begin(call_terms{.label = args.label});
     const std::vector<std::int64_t> counts = step.share(std::int64_t{std::ssize(tokens)});
-    return row_plan(
-        {step.rank(), counts,
-         owners_by_weight(step.call(), step.share(tokens.data(), counts), step.size())});
+    return access::make<row_plan>(
+        row_routes{step.rank(), counts,
+                   owners_by_weight(step.call(), step.share(tokens.data(), counts), step.size())});
   });
 }
 

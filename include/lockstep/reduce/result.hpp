@@ -20,6 +20,7 @@ class any_tensor {
  public:
   /// No elements.
   any_tensor() = default;
+  /// Keeps `memory` alive for `all`, which views it.
   any_tensor(std::shared_ptr<std::byte> memory, const any_view& all) noexcept
       : memory_(std::move(memory)), all_(all) {}
 

@@ -54,6 +54,11 @@ class axis_field {
                                          : place_ == place || place_ == place - values.rank();
       if (found) return to_size(place);
     }
+    // Another shared library has its tags at other addresses.
+    const std::string_view name = tag_ != nullptr ? *tag_ : "";
+    for (std::size_t place = 0; !name.empty() && place != sizeof...(Tags); ++place) {
+      if (name == *tags[place]) return place;
+    }
     call.refuse("axis", tag_ != nullptr ? text("'", *tag_, "'") : text(place_),
                 text("give an axis of ", values.shape_text(), ", or its place"));
   }

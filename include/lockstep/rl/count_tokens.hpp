@@ -64,9 +64,6 @@ class mask_list {
 /// count to it then changes what a captured graph divides by.
 class token_count {
  public:
-  explicit token_count(detail::kept_tally<detail::count_tally> counted) noexcept
-      : internals_(std::move(counted)) {}
-
   [[nodiscard]] std::int64_t tokens(call_site site = call_site::here()) const {
     return internals_.read({"token_count", site}).sums.tokens;
   }
@@ -77,6 +74,10 @@ class token_count {
 
  private:
   friend struct detail::access;
+
+  explicit token_count(detail::kept_tally<detail::count_tally> counted) noexcept
+      : internals_(std::move(counted)) {}
+
   detail::kept_tally<detail::count_tally> internals_;
 };
 
@@ -112,7 +113,7 @@ template <executor Exec>
     }
     step.begin(call_terms{.label = args.label});
     all_reduce_kept(step, engine_of(exec), counted);
-    return token_count(std::move(counted));
+    return access::make<token_count>(std::move(counted));
   });
 }
 

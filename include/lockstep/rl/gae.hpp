@@ -39,8 +39,8 @@ template <class Space = host>
 struct discounted_returns_args {
   detail::token_input<Space> rewards;
   detail::mask_input<Space> mask;
-  detail::optional_field<detail::token_output<Space>> returns = {};
   detail::optional_field<detail::token_output<Space>> advantages = {};  ///< Less the baseline.
+  detail::optional_field<detail::token_output<Space>> returns = {};
   /// One for each row, such as ReMax's score of the greedy answer.
   detail::optional_field<detail::row_input<Space>> baselines = {};
   real gamma = 1;

@@ -16,7 +16,7 @@ namespace lockstep {
 /// With rho = old_logprob - rollout_logprob, a weight is the exponential of:
 enum class weight_level : std::uint8_t {
   token,          ///< the token's rho
-  sequence,       ///< its row's sum of rho
+  sequence_sum,   ///< its row's sum of rho
   sequence_mean,  ///< its row's mean of rho
 };
 
@@ -25,10 +25,10 @@ enum class outside_rule : bool { truncate, zero };
 
 /// All are over live tokens, and 0 if there are none.
 struct importance_summary : batch_counts {
-  double mean_gap = 0;  ///< Of |rho|.
-  double max_gap = 0;
-  double mean_weight = 0;
-  double effective_share = 0;  ///< mean(w)^2 / mean(w^2)
+  double gap_mean = 0;  ///< Of |rho|.
+  double gap_max = 0;
+  double weight_mean = 0;
+  double effective_fraction = 0;  ///< mean(w)^2 / mean(w^2)
   double outside_fraction = 0;
 };
 
@@ -110,7 +110,7 @@ struct importance_program {
       const double sum = row.map(difference_formula{}).sum[0];
       const auto weight_at = [&](weight_level level) {
         const double limit = formula.log_ratio_clamp;
-        const double exponent = mean_of(sum, level == weight_level::sequence ? 1 : row.live());
+        const double exponent = mean_of(sum, level == weight_level::sequence_sum ? 1 : row.live());
         return static_cast<float>(std::exp(held_within(exponent, -limit, limit)));
       };
       formula.row_weight = weight_at(formula.level);
@@ -129,6 +129,7 @@ struct importance_program {
 
 }  // namespace detail
 
+/// The sums of `importance_weights`, of which `reduce_stats` makes an `importance_summary`.
 using importance_stats = basic_stats<detail::importance_tally>;
 
 template <class Space = host>

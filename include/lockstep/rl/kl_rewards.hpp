@@ -103,6 +103,7 @@ struct reward_program {
 
 }  // namespace detail
 
+/// The sums of `kl_rewards`, of which `reduce_stats` makes a `reward_summary`.
 using reward_stats = basic_stats<detail::reward_tally>;
 
 template <class Space = host>

@@ -8,19 +8,20 @@
 #include <string_view>
 #include <type_traits>
 
+#include "lockstep/core/required.hpp"
 #include "lockstep/embed/embed.hpp"
 #include "lockstep/rl/linear_tiles.hpp"
 #include "lockstep/rl/logprobs.hpp"
 
 namespace lockstep {
 
-inline constexpr std::int64_t default_linear_workspace = std::int64_t{128} << 20;
+inline constexpr std::int64_t default_linear_workspace_bytes = std::int64_t{128} << 20;
 
 template <class Space = host>
 struct linear_logprobs_args {
-  detail::table_field<Space, detail::use::read>
-      weight;                     ///< (vocab, feature), in the hidden states' dtype.
-  product_function product = {};  ///< Required.
+  /// (vocab, feature), in the hidden states' dtype.
+  detail::table_field<Space, detail::use::read> weight;
+  detail::required<product_function> product;
   detail::bounded_input<Space> tokens;
   detail::optional_field<detail::mask_input<Space>> mask = {};
   detail::token_output<Space> logprobs;
@@ -29,7 +30,8 @@ struct linear_logprobs_args {
   real temperature = 1;
   std::optional<integer> ignore_index = {};
   std::optional<real> soft_cap = {};  ///< Applied to the logits before the temperature.
-  integer workspace_bytes = default_linear_workspace;  ///< The executor keeps it for later calls.
+  integer workspace_bytes =
+      default_linear_workspace_bytes;  ///< The executor keeps it for later calls.
   /// With it a device works on this many tokens, and is not waited for to learn how many are live.
   std::optional<integer> most_live_tokens = {};
   std::optional<vocab_shard> shard = {};  ///< If `weight` is one.
@@ -41,7 +43,7 @@ struct linear_logprobs_args {
 template <class Space = host>
 struct linear_logprobs_grad_args {
   detail::table_field<Space, detail::use::read> weight;
-  product_function product = {};
+  detail::required<product_function> product;
   detail::bounded_input<Space> tokens;
   detail::optional_field<detail::mask_input<Space>> mask = {};
   /// The loss's gradient with respect to the log-probs and to the entropy. Give at least one.
@@ -57,7 +59,7 @@ struct linear_logprobs_grad_args {
   real temperature = 1;
   std::optional<integer> ignore_index = {};
   std::optional<real> soft_cap = {};
-  integer workspace_bytes = default_linear_workspace;
+  integer workspace_bytes = default_linear_workspace_bytes;
   std::optional<integer> most_live_tokens = {};
   std::optional<vocab_shard> shard = {};
   std::string_view name = "vocabulary";
@@ -88,7 +90,7 @@ linear_job check_linear(const context& call, memory_probe probe, row_checker& ch
                  states,
                  weight,
                  window,
-                 args.product,
+                 args.product.given(),
                  args.soft_cap ? require_positive(call, "soft_cap", *args.soft_cap) : 0,
                  require_at_least(call, "workspace_bytes", args.workspace_bytes, 0),
                  {}};
@@ -118,8 +120,8 @@ inline namespace LOCKSTEP_BUILD {
 
 /// `token_logprobs` of the logits hidden * weight^T, which are never stored.
 ///
-///   hidden (batch, seq, feature), weight (vocab, feature), tokens (batch, seq) -> logprobs,
-///   entropy
+///   hidden (batch, seq, feature), weight (vocab, feature), tokens (batch, seq)
+///   -> logprobs, entropy (batch, seq)
 ///
 /// Only live tokens are multiplied. With a `shard` it is one collective, as `sharded_logprobs` is.
 /// It throws `index_error` as `token_logprobs` does.

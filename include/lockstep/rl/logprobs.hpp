@@ -148,12 +148,11 @@ void token_logprobs(Exec& exec, Logits&& logits,
 
 /// The gradient of a loss with respect to the logits of `token_logprobs`.
 ///
-///   logits (batch, seq, vocab), grad_logprobs, grad_entropy (batch, seq) -> grad (batch, seq,
-///   vocab)
+///   logits (batch, seq, vocab), grad_logprobs, grad_entropy (batch, seq) -> grad, as the logits
 ///
 /// Give it the forward call's tokens, mask, temperature and ignore index. Masked rows, and rows
-/// whose incoming gradients are 0, get zeros and are not read. Probabilities under 2e-28 count as
-/// 0.
+/// whose incoming gradients are 0, get zeros and are not read.
+/// Probabilities under 2e-28 count as 0.
 template <executor Exec, class Logits>
 void token_logprobs_grad(Exec& exec, Logits&& logits,
                          const token_logprobs_grad_args<detail::space_of<Exec>>& args,

@@ -89,8 +89,8 @@ policy_settings check_policy(const context& call, const policy_loss_args<Space>&
 
 inline namespace LOCKSTEP_BUILD {
 
-/// The policy's loss for one micro-batch: weights * objective + kl_weight * KL - entropy_weight *
-/// H.
+/// The policy's loss for one micro-batch:
+/// weights * objective + kl_weight * KL - entropy_weight * entropy.
 ///
 ///   logprobs, old_logprobs, advantages, mask (batch, seq) -> grad, grad_entropy (batch, seq)
 ///

@@ -24,7 +24,7 @@ struct policy_summary : batch_counts {
   double row_clip_low_fraction = 0;  ///< These two are shares of the rows: those with such a token.
   double row_clip_high_fraction = 0;
   double cispo_clip_fraction = 0;  ///< With CISPO, r outside its bounds, whatever A is.
-  double kl = 0;                   ///< The mean of the KL term, before its weight.
+  double kl_per_token = 0;         ///< The mean of the KL term, before its weight.
   double kl_per_row = 0;           ///< The mean of the rows' sums of it.
   double entropy = 0;              ///< The mean of the `entropy` that was given.
 };
@@ -81,6 +81,7 @@ struct policy_tally {
 
 }  // namespace detail
 
+/// The sums of `policy_loss`, of which `reduce_stats` makes a `policy_summary`.
 using policy_stats = basic_stats<detail::policy_tally>;
 
 }  // namespace lockstep

@@ -59,7 +59,7 @@ struct preference_formula : token_formula {
   float beta;
   float for_chosen;    ///< The weight of softplus(-x).
   float for_rejected;  ///< The weight of softplus(x).
-  float centring;
+  float centering;
   bool has_reference;
   bool has_margins;
   float grad_weight = 0;
@@ -87,8 +87,8 @@ struct preference_formula : token_formula {
       if (for_rejected != 0) value = fma(softplus_of(x, odds.tail), for_rejected, value);
       slope = fma(odds.complement, -for_chosen, odds.value * for_rejected) * beta;
     }
-    const V centre = centring != 0 ? better + worse : V(0.0F);
-    const V pull = centre * centring;
+    const V centre = centering != 0 ? better + worse : V(0.0F);
+    const V pull = centre * centering;
     token.flag(any_non_finite(better, worse, margin));
     token.add(loss, fma(pull, centre, value));
     token.add(of_chosen, better * beta);
@@ -122,6 +122,8 @@ struct preference_program {
 
 }  // namespace detail
 
+/// The sums of `dpo_loss` and `pairwise_loss`, of which `reduce_stats` makes a
+/// `preference_summary`.
 using preference_stats = basic_stats<detail::preference_tally>;
 
 template <class Space = host>
@@ -155,7 +157,7 @@ struct pairwise_loss_args {
   detail::optional_field<detail::item_output<Space>> grad_chosen = {};
   detail::optional_field<detail::item_output<Space>> grad_rejected = {};
   detail::loss_stats_field<detail::preference_tally> stats = {};  ///< Or `loss_stats`.
-  real centring = 0;  ///< The weight of (chosen + rejected)^2, which draws the scores toward 0.
+  real centering = 0;  ///< The weight of (chosen + rejected)^2, which draws the scores toward 0.
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies the gradients, and not the loss.
 };
@@ -225,7 +227,7 @@ void pairwise_loss(Exec& exec, const pairwise_loss_args<detail::space_of<Exec>>&
   const preference_formula formula{
       {},    dpo_objective::sigmoid,
       1,     1,
-      0,     static_cast<float>(require_non_negative(call, "centring", args.centring)),
+      0,     static_cast<float>(require_non_negative(call, "centering", args.centering)),
       false, args.margins.present};
   run_loss(call, engine_of(exec), args, job, preference_program{formula});
 }

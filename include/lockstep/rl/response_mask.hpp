@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "lockstep/core/number_list.hpp"
+#include "lockstep/core/required.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/exec/cpu_loops.hpp"
 #include "lockstep/tensor/row_checker.hpp"
@@ -13,8 +14,8 @@ namespace lockstep {
 template <class Space = host>
 struct response_mask_args {
   detail::index_input<Space> tokens;  ///< The responses, without their prompts.
-  detail::number_list end_tokens;     ///< 1 to 16 of them.
-  detail::mask_output<Space> mask;    ///< It may be `tokens`.
+  detail::required<detail::number_list, integer> end_tokens;  ///< 1 to 16 of them.
+  detail::mask_output<Space> mask;                            ///< It may be `tokens`.
   detail::optional_field<detail::row_indices<Space, detail::use::write>> lengths = {};
   detail::row_flags_output<Space> ended = {};  ///< 1 for a row that has an end token.
 };

@@ -72,7 +72,7 @@ class basic_stats {
  public:
   template <executor Exec>
   explicit basic_stats(Exec& exec, call_site site = call_site::here())
-      : internals_({"stats", site}, detail::engine_of(exec)) {}
+      : internals_({Tally::name.data(), site}, detail::engine_of(exec)) {}
 
   void reset(call_site site = call_site::here()) { internals_.clear({"reset", site}); }
 
@@ -144,7 +144,7 @@ template <executor Exec, class Tally>
   return run_collective({"reduce_stats", site}, comm, [&](const collective& step) {
     require_owner(step.call(), "stats", access::internals(stats).owner(),
                   engine_of(exec).identity());
-    exec.synchronize();
+    exec.synchronize(site);
     Tally all = access::internals(stats).read(step.call());
     step.begin(call_terms{.label = args.label, .reduction = Tally::name});
     const first_place own = all.peaks.non_finite;

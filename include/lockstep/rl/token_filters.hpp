@@ -17,7 +17,8 @@ struct normalize_weights_args {
   detail::token_input<Space> weights;
   detail::mask_input<Space> mask;
   detail::token_output<Space> out;  ///< It may be `weights`.
-  flag by_row = false;  ///< Take the mean over rows of each row's mean, for weights of sequences.
+  /// Take the mean over rows of each row's mean, for weights of sequences.
+  flag mean_of_rows = false;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
@@ -53,14 +54,14 @@ struct mean_tally {
 
 struct mean_program {
   using tally = mean_tally;
-  bool by_row;
+  bool mean_of_rows;
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
     const double sum = row.map(sum_formula{}).sum[0];
     if (!row.is_leader()) return;
-    all.sums.sum.add(mean_of(sum, by_row ? row.live() : 1));
-    all.sums.count += by_row ? 1 : row.live();
+    all.sums.sum.add(mean_of(sum, mean_of_rows ? row.live() : 1));
+    all.sums.count += mean_of_rows ? 1 : row.live();
   }
 };
 
@@ -170,10 +171,11 @@ void normalize_weights(Exec& exec, communicator& comm,
                       {weights},
                       {check.take("out", args.out)},
                       span_memo::reuse};
-    step.begin(call_terms{.label = args.label, .reduction = args.by_row ? "by_row" : ""});
+    step.begin(
+        call_terms{.label = args.label, .reduction = args.mean_of_rows ? "mean_of_rows" : ""});
     kept_tally<mean_tally> sums(call, engine);
     for_each_row(call, engine, {job.rows, job.mask, job.inputs, {}, span_memo::keep},
-                 mean_program{args.by_row}, sums.target());
+                 mean_program{args.mean_of_rows}, sums.target());
     all_reduce_kept(step, engine, sums);
     auto* const factor = engine.template spare<float>();
     derive_into<mean_tally>(call, engine, sums.words(), inverse_mean{}, factor);

@@ -13,7 +13,7 @@
 namespace lockstep {
 
 /// Of the values at live tokens. The deviation is divided by N.
-struct spread {
+struct value_spread {
   double mean = 0;
   double std = 0;
   double min = 0;
@@ -27,8 +27,8 @@ struct value_summary : batch_counts {
   double mean_squared_error = 0;
   /// 1 - Var(returns - values) / Var(returns); 0 if the returns do not vary.
   double explained_variance = 0;
-  spread values;
-  spread returns;
+  value_spread values;
+  value_spread returns;
 };
 
 namespace detail {
@@ -55,7 +55,7 @@ struct value_tally {
     const moments of_returns = sums.returns.over(tokens);
     const moments of_errors = sums.errors.over(tokens);
     const auto spread_of = [](const moments& of, const float_range& range) {
-      return spread{of.mean, std::sqrt(of.variance), range.low(), range.high()};
+      return value_spread{of.mean, std::sqrt(of.variance), range.low(), range.high()};
     };
     return {sums.counts.summary(),
             sums.loss.value(),
@@ -148,6 +148,7 @@ struct value_program {
 
 }  // namespace detail
 
+/// The sums of `value_loss`, of which `reduce_stats` makes a `value_summary`.
 using value_stats = basic_stats<detail::value_tally>;
 
 template <class Space = host>

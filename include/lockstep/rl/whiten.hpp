@@ -39,6 +39,16 @@ struct whiten_settings {
   bool unbiased;
   bool keep_mean;
 
+  /// Those that are not the defaults, for the ranks to compare.
+  [[nodiscard]] std::string unusual() const {
+    std::string words;
+    if (eps != 1e-8) words += text(", eps=", eps);
+    if (variance_floor != 0) words += text(", variance_floor=", variance_floor);
+    if (!unbiased) words += ", biased";
+    if (keep_mean) words += ", keep_mean";
+    return words.erase(0, 2);
+  }
+
   LOCKSTEP_PORTABLE whiten_formula operator()(const moments& of) const noexcept {
     const double spread =
         greater(unbiased ? of.unbiased_variance : of.variance, variance_floor) + eps;
@@ -100,7 +110,9 @@ void whiten(Exec& exec, communicator& comm, const whiten_args<detail::space_of<E
         require_non_negative(call, "eps", args.eps),
         require_non_negative(call, "variance_floor", args.variance_floor), args.unbiased,
         args.keep_mean};
-    step.begin(call_terms{.label = args.label, .reduction = args.per_row ? "per_row" : ""});
+    const std::string remark = step.is_alone() ? "" : settings.unusual();
+    step.begin(call_terms{
+        .label = args.label, .reduction = args.per_row ? "per_row" : "", .remark = remark});
     if (args.per_row) {
       step.exchange();
       return for_each_row(call, engine_of(exec), job, whiten_each_program{settings});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -13,7 +14,7 @@ namespace lockstep {
 /// Memory as another framework describes it.
 struct any_view_args {
   const void* data = nullptr;
-  dtype type = dtype::f32;
+  std::optional<dtype> type = {};  ///< Required.
   std::span<const std::int64_t> extents = {};
   std::span<const std::int64_t> strides = {};  ///< In elements. Row-major if empty.
   memory_space space = memory_space::host;
@@ -44,10 +45,14 @@ class any_view {
   /// Checks what `basic_view`'s constructors check.
   explicit any_view(const any_view_args& args, call_site site = call_site::here())
       : data_(const_cast<void*>(args.data)),
-        type_(args.type),
+        type_(args.type.value_or(dtype::f32)),
         space_(args.space),
         writable_(args.writable) {
     const detail::context call{"any_view", site};
+    if (!args.type || type_ > dtype::f64) {
+      call.refuse("type", args.type ? detail::text(static_cast<int>(type_)) : "missing",
+                  "give a lockstep::dtype");
+    }
     if (args.extents.size() > std::size_t{max_rank}) {
       call.refuse_shape("the shape", detail::describe_shape(args.extents), "a view has at most",
                         detail::text(max_rank, " axes"), "merge some axes");
@@ -74,9 +79,6 @@ class any_view {
   [[nodiscard]] std::span<const std::int64_t> strides() const noexcept { return {strides_, rank_}; }
   [[nodiscard]] std::int64_t size() const noexcept { return size_; }
   [[nodiscard]] std::int64_t size_bytes() const noexcept { return size_ * size_of(type_); }
-
-  /// The axes' names, if this came from a typed view; else null.
-  [[nodiscard]] const char* const* axis_names() const noexcept { return names_; }
 
   /// Such as "(batch=8, seq=512)".
   [[nodiscard]] std::string shape_text() const { return detail::describe_shape(extents(), names_); }

@@ -122,7 +122,7 @@ any_view foreign_view(const context& call, any_view_args args) {
   for (std::size_t i = 0; has_elements && i < args.strides.size(); ++i) {
     if (args.extents[i] > 1) strides[i] = args.strides[i];
   }
-  require_addressable(call, args.data, args.type, args.extents, strides);
+  require_addressable(call, args.data, *args.type, args.extents, strides);
   args.strides = {strides, args.extents.size()};
   return any_view(args, call.site);
 }

@@ -21,7 +21,7 @@ struct packed_rows {
 struct any_rows {
   any_view values = {};
   std::optional<any_view> cu_seqlens = {};  ///< Given for packed rows.
-  bool present = false;
+  bool present = true;
 };
 
 namespace detail {

@@ -39,7 +39,7 @@ class row_checker {
 
   template <class Field>
   token_array take(const char* name, const Field& argument) {
-    if (!argument.present && !Field::may_be_absent) call_.refuse(name, "absent", "it is required");
+    if (!argument.present && !Field::may_be_absent) call_.refuse(name, "missing", "it is required");
     return take(name, argument, Field::demanded);
   }
 

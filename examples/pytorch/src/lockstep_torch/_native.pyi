@@ -103,7 +103,9 @@ def embed_grad(
     padding_index: int | None,
     name: str,
 ) -> None: ...
-def position_ids(call: Context, mask: Operand, positions: Operand, fill: int | None) -> None: ...
+def position_ids(
+    call: Context, mask: Operand, positions: Operand, pad_value: int | None
+) -> None: ...
 
 class Limits:
     def __init__(
@@ -225,7 +227,7 @@ class PolicySummary(BatchCounts):
     @property
     def cispo_clip_fraction(self) -> float: ...
     @property
-    def kl(self) -> float: ...
+    def kl_per_token(self) -> float: ...
     @property
     def kl_per_row(self) -> float: ...
     @property
@@ -294,13 +296,13 @@ class ImportanceSummary(BatchCounts):
     """Over live tokens. A gap is |old - rollout|."""
 
     @property
-    def mean_gap(self) -> float: ...
+    def gap_mean(self) -> float: ...
     @property
-    def max_gap(self) -> float: ...
+    def gap_max(self) -> float: ...
     @property
-    def mean_weight(self) -> float: ...
+    def weight_mean(self) -> float: ...
     @property
-    def effective_share(self) -> float: ...
+    def effective_fraction(self) -> float: ...
     @property
     def outside_fraction(self) -> float: ...
 
@@ -550,7 +552,7 @@ def pairwise_loss(
     grad_chosen: Operand,
     grad_rejected: Operand,
     stats: PreferenceStats | None,
-    centring: float,
+    centering: float,
     aggregation: Aggregation,
 ) -> None: ...
 def token_kl(
@@ -591,7 +593,7 @@ class GroupScale(enum.Enum):
 class WeightLevel(enum.Enum):
     token = 0
 
-    sequence = 1
+    sequence_sum = 1
 
     sequence_mean = 2
 
@@ -710,7 +712,7 @@ def normalize_weights(
     weights: Operand,
     mask: Operand,
     out: Operand,
-    by_row: bool,
+    mean_of_rows: bool,
     label: str,
 ) -> None: ...
 def drop_stale_rows(

@@ -116,15 +116,18 @@ def check_embeddings(model: nn.Module, name: str) -> list[str]:
 
 @naming_bad_scalars
 def position_ids(
-    mask: Tensor, *, fill: int | None = None, cu_seqlens: Tensor | None = None
+    mask: Tensor, *, pad_value: int | None = None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """Numbers each row's live tokens from 0, as int64, so that padding moves no token.
 
-    A masked place gets `fill`; by default, the position of the last live token before it, else 0.
+    A masked place gets `pad_value`; by default, the position of the last live token before it, else 0.
     """
     with Call("position_ids", cu_seqlens) as call:
         positions = call.output_like("mask", mask, torch.int64)
         _native.position_ids(
-            call.context, call.per_token("mask", mask), call.per_token("positions", positions), fill
+            call.context,
+            call.per_token("mask", mask),
+            call.per_token("positions", positions),
+            pad_value,
         )
     return positions

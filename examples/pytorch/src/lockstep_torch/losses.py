@@ -263,11 +263,11 @@ def pairwise_loss(
     margins: Tensor | None = None,
     mask: Tensor | None = None,
     stats: PreferenceStats | None = None,
-    centring: float = 0,
+    centering: float = 0,
     aggregation: Aggregation = "token_mean",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
-    """A reward model's softplus(-(chosen - rejected - margins)) + centring * (chosen + rejected)^2.
+    """A reward model's softplus(-(chosen - rejected - margins)) + centering * (chosen + rejected)^2.
 
     The tensors have one value for each pair, or one for each of a pair's tokens.
     """
@@ -286,7 +286,7 @@ def pairwise_loss(
             grad_chosen=call.per_token("grad_chosen", grad_chosen),
             grad_rejected=call.per_token("grad_rejected", grad_rejected),
             stats=call.stats(stats, PreferenceStats),
-            centring=centring,
+            centering=centering,
             aggregation=call.choice("aggregation", aggregation, _native.Aggregation),
         )
     return attach(loss, (chosen, grad_chosen), (rejected, grad_rejected))

@@ -11,7 +11,7 @@ from ._native import ImportanceStats
 from ._scalars import naming_bad_scalars
 from .communicator import Collective, Communicator
 
-WeightLevel = Literal["token", "sequence", "sequence_mean"]
+WeightLevel = Literal["token", "sequence_sum", "sequence_mean"]
 
 
 class ImportanceWeights(NamedTuple):
@@ -66,11 +66,11 @@ def normalize_weights(
     weights: Tensor,
     *,
     mask: Tensor | None,
-    by_row: bool = False,
+    mean_of_rows: bool = False,
     label: str = "",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
-    """`weights` over their mean on all ranks: of tokens, or `by_row` of rows. One collective."""
+    """`weights` over their mean on all ranks, of tokens or else of rows. One collective."""
     with Collective("normalize_weights", comm, cu_seqlens, takes_cuda=True) as call:
         out = call.output_like("weights", weights)
         _native.normalize_weights(
@@ -79,7 +79,7 @@ def normalize_weights(
             weights=call.per_token("weights", weights),
             mask=call.maybe_per_token("mask", mask),
             out=call.per_token("out", out),
-            by_row=by_row,
+            mean_of_rows=mean_of_rows,
             label=label,
         )
     return out

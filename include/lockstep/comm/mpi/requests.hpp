@@ -25,6 +25,17 @@
 #include "lockstep/core/checked_size.hpp"
 #include "lockstep/launch/deadline.hpp"
 
+namespace lockstep {
+
+/// MPI refused a call, or reported a fault.
+class LOCKSTEP_SHARED mpi_error : public error {
+ public:
+  using error::error;
+  int status = MPI_SUCCESS;  ///< MPI's error code.
+};
+
+}  // namespace lockstep
+
 namespace lockstep::detail {
 
 inline void check_mpi(int code, const char* function) {
@@ -32,8 +43,11 @@ inline void check_mpi(int code, const char* function) {
   char words[MPI_MAX_ERROR_STRING];
   int length = 0;
   MPI_Error_string(code, words, &length);
-  throw context{"mpi", nowhere}.make<error>(
-      text(function, " failed: ", std::string_view(words, to_size(length))));
+  auto made = context{"mpi", nowhere}.make<mpi_error>(
+      text(function, " failed: ", std::string_view(words, to_size(length)),
+           "; see the launcher's output for a rank that died, or a network that failed"));
+  made.status = code;
+  throw std::move(made);
 }
 
 inline bool mpi_is_running() noexcept {

@@ -19,7 +19,7 @@
 namespace lockstep {
 
 /// NCCL refused a call, or reported a fault.
-class nccl_error : public error {
+class LOCKSTEP_SHARED nccl_error : public error {
  public:
   using error::error;
   ncclResult_t status = ncclSuccess;
@@ -64,7 +64,11 @@ inline std::future<void> end_nccl(ncclComm_t comm, int device, bool aborts) {
     static_cast<void>(state == ncclSuccess ? ncclCommDestroy(comm) : ncclCommAbort(comm));
   });
   std::future<void> ended = ending.get_future();
-  std::thread(std::move(ending)).detach();
+  try {
+    std::thread(std::move(ending)).detach();
+  } catch (const std::system_error&) {
+    return ended;  // Destructors call this, so without a thread the communicator is left behind.
+  }
   return ended;
 }
 

@@ -16,7 +16,7 @@
 namespace lockstep {
 
 /// The CUDA runtime refused a call.
-class cuda_error : public error {
+class LOCKSTEP_SHARED cuda_error : public error {
  public:
   using error::error;
   cudaError_t status = cudaSuccess;

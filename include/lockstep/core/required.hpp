@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <type_traits>
+#include <utility>
+
+namespace lockstep::detail {
+
+/// A field of type `T` that a caller cannot leave out. A list of `Item` may be given in braces.
+template <class T, class Item = std::nullptr_t>
+struct required : T {
+  required() = delete;
+
+  template <class Source>
+    requires(!std::is_same_v<std::remove_cvref_t<Source>, required> &&
+             std::is_convertible_v<Source, T>)
+  required(Source&& source) : T(std::forward<Source>(source)) {}
+
+  required(std::initializer_list<Item> items)
+    requires(!std::is_null_pointer_v<Item>)
+      : T(items) {}
+
+  [[nodiscard]] const T& given() const noexcept { return *this; }
+};
+
+}  // namespace lockstep::detail
