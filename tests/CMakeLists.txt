@@ -8,24 +8,21 @@ include(join.cmake)
 add_subdirectory(compile_fail)
 add_subdirectory(examples)
 
-# Each header compiles alone, under the project's warnings.
+# Each header compiles alone, under the project's warnings. `.ci/full` builds this.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
      ${PROJECT_SOURCE_DIR}/include/*.hpp)
-list(FILTER headers EXCLUDE REGEX "/mpi[./]|/conformance/|/cblas")  # Their opt-in headers are built elsewhere.
-add_library(headers_alone OBJECT)
+list(FILTER headers EXCLUDE REGEX "/mpi[./]|/conformance/|/interop/(cblas|dlpack|torch)")  # Built elsewhere.
+add_library(headers_alone OBJECT EXCLUDE_FROM_ALL)
 target_link_libraries(headers_alone PRIVATE lockstep_program)
-target_compile_options(headers_alone PRIVATE -Werror)
-# This halves the time, but hides a forgotten standard header; `.ci/full` builds without it.
-target_precompile_headers(headers_alone PRIVATE <algorithm> <chrono> <cmath> <functional> <memory>
-                          <optional> <span> <string> <thread> <vector>)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  target_precompile_headers(headers_alone PRIVATE <immintrin.h>)
-endif()
+target_compile_options(headers_alone PRIVATE -Werror -O0)
 foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
   target_sources(headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
 endforeach()
 
+include(compat/tests.cmake)
+include(docs/tests.cmake)
+include(linkage/tests.cmake)
 include(package/tests.cmake)
 
 include(${PROJECT_SOURCE_DIR}/cmake/doctest.cmake)

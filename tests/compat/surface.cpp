@@ -1,23 +1,16 @@
 // The fixed surface: outside programs are written against these names, call shapes and field
-// orders. It is built by every compiler and through every way of getting the library.
+// orders.
 #include <cmath>
 #include <cstdint>
-#include <cstdio>
-#include <exception>
 #include <lockstep/lockstep.hpp>
-#include <stdexcept>
 #include <vector>
+
+#include "expect.hpp"
 
 namespace ls = lockstep;
 namespace ax = ls::axis;
 
 namespace {
-
-void expect(const char* what, double actual, double expected) {
-  if (std::abs(actual - expected) < 1e-5) return;
-  std::printf("%s is %g, not %g\n", what, actual, expected);
-  throw std::runtime_error(what);
-}
 
 int line_of_caller(ls::call_site site = {}) { return site.line; }
 
@@ -104,11 +97,8 @@ void step(ls::communicator& comm) {
 
 }  // namespace
 
-int main() try {
+int main() {
   ls::run_processes(2, step);
   ls::run_threads(2, [&](ls::communicator& comm) { step(comm); });
-  std::puts("the surface works");
-} catch (const std::exception& cause) {
-  std::puts(cause.what());
-  return 1;
+  return 0;
 }
