@@ -13,5 +13,5 @@ target_compile_options(lockstep_program INTERFACE
 function(lockstep_add_program target)
   add_executable(${target} ${ARGN})
   target_link_libraries(${target} PRIVATE lockstep_program)
-  set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
 endfunction()

@@ -79,7 +79,7 @@ if(LOCKSTEP_CBLAS_LIBRARY AND LOCKSTEP_CBLAS_INCLUDE AND NOT CMAKE_CROSSCOMPILIN
   target_link_libraries(lockstep_cblas_tests PRIVATE lockstep_test_support ${LOCKSTEP_CBLAS_LIBRARY})
   target_include_directories(lockstep_cblas_tests SYSTEM PRIVATE ${LOCKSTEP_CBLAS_INCLUDE})
   add_test(NAME interop.cblas COMMAND lockstep_cblas_tests)
-  set_tests_properties(interop.cblas PROPERTIES LABELS interop)
+  set_tests_properties(interop.cblas PROPERTIES LABELS "interop;blas")
 else()
   add_skipped_test(interop.cblas interop "OpenBLAS was not found")
 endif()
