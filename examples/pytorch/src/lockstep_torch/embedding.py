@@ -120,7 +120,7 @@ def position_ids(
 ) -> Tensor:
     """Numbers each row's live tokens from 0, as int64, so that padding moves no token.
 
-    A masked place gets `pad_value`; by default, the position of the last live token before it, else 0.
+    A masked place gets `pad_value`; by default, the last live position before it, else 0.
     """
     with Call("position_ids", cu_seqlens) as call:
         positions = call.output_like("mask", mask, torch.int64)

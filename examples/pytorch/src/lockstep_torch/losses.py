@@ -267,7 +267,7 @@ def pairwise_loss(
     aggregation: Aggregation = "token_mean",
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
-    """A reward model's softplus(-(chosen - rejected - margins)) + centering * (chosen + rejected)^2.
+    """A reward model's softplus(rejected + margins - chosen) + centering * (chosen + rejected)^2.
 
     The tensors have one value for each pair, or one for each of a pair's tokens.
     """
