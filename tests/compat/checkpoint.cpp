@@ -5,7 +5,7 @@
 
 namespace ls = lockstep;
 
-int main() {
+int main() {  // NOLINT(misc-use-internal-linkage)
   ls::adaptive_kl_controller adaptive({.beta = 1, .target = 1});
   ls::load_state(adaptive, "adaptive_kl_controller.v1");
   expect("beta", adaptive.beta(), 0.25);

@@ -90,7 +90,7 @@ void grpo(ls::communicator& comm) {
 
 }  // namespace
 
-int main() {
+int main() {  // NOLINT(misc-use-internal-linkage)
   ls::run_threads(2, grpo);
   return 0;
 }

@@ -97,7 +97,7 @@ void step(ls::communicator& comm) {
 
 }  // namespace
 
-int main() {
+int main() {  // NOLINT(misc-use-internal-linkage)
   ls::run_processes(2, step);
   ls::run_threads(2, [&](ls::communicator& comm) { step(comm); });
   return 0;

@@ -75,7 +75,7 @@ void catch_errors() {
 
 }  // namespace
 
-int main() {
+int main() {  // NOLINT(misc-use-internal-linkage)
   ls::run_threads(3, share_rows, {.timeout = 60});
   ls::run_threads(3, share_gradients);
   catch_errors();

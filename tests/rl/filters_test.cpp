@@ -103,7 +103,8 @@ TEST_CASE("sums of rows, values spread over rows, and stale rows") {
     const auto& rollout = tokens.input(values);
     ls::drop_stale_rows(
         exec, {tokens.input(numbers(values.size())), rollout, tokens.row_input(by_row),
-               tokens.mask_operand(), mean ? ls::any_rows(rollout) : ls::any_rows(), out, 0.01});
+               tokens.mask_operand(), mean ? ls::any_rows(rollout) : ls::any_rows{.present = false},
+               out, 0.01});
     CHECK(out.read() == each_live(tokens, [&](std::size_t i, std::size_t row) {
             return by_row[row] < 0 && drift[row] > 0.01 ? 0 : mean ? values[i] : 1;
           }));

@@ -182,9 +182,9 @@ TEST_CASE("groups that cannot be formed are refused") {
   const auto run = [&](ls::any_rows groups, std::optional<ls::integer> size) {
     ls::group_advantages(exec, ls::local, {scores.any(), groups, size, out.any()});
   };
-  CHECK_REFUSED(ls::argument_error, run({}, {}), "groups is missing");
-  CHECK_REFUSED(ls::argument_error, run({}, 2), "group_size is 2", "3 rows in all");
-  CHECK_REFUSED(ls::argument_error, run({}, 0), "group_size is 0");
+  CHECK_REFUSED(ls::argument_error, run({.present = false}, {}), "groups is missing");
+  CHECK_REFUSED(ls::argument_error, run({.present = false}, 2), "group_size is 2", "3 rows in all");
+  CHECK_REFUSED(ls::argument_error, run({.present = false}, 0), "group_size is 0");
   CHECK_REFUSED(ls::shape_error, run({two.any(), {}, true}, {}), "groups is (2)",
                 "one value a row");
   CHECK(out.is_unwritten());

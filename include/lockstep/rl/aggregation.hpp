@@ -62,7 +62,7 @@ namespace detail {
 
 /// Every loss's own tally starts with these sums and peaks, so that either can be its target.
 struct loss_tally {
-  static constexpr std::string_view name = "loss_stats";
+  static constexpr const char* name = "loss_stats";
   struct {
     count_sums counts;
     exact_sum loss;

@@ -35,7 +35,7 @@ struct importance_summary : batch_counts {
 namespace detail {
 
 struct importance_tally {
-  static constexpr std::string_view name = "importance_stats";
+  static constexpr const char* name = "importance_stats";
   struct {
     count_sums counts;
     exact_sum gap;

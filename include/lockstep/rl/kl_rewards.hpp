@@ -30,7 +30,7 @@ struct reward_summary : batch_counts {
 namespace detail {
 
 struct reward_tally {
-  static constexpr std::string_view name = "reward_stats";
+  static constexpr const char* name = "reward_stats";
   struct {
     count_sums counts;
     exact_sum kl;

@@ -32,7 +32,7 @@ struct policy_summary : batch_counts {
 namespace detail {
 
 struct policy_tally {
-  static constexpr std::string_view name = "policy_stats";
+  static constexpr const char* name = "policy_stats";
   struct {
     count_sums counts;
     exact_sum loss;

@@ -28,7 +28,7 @@ struct preference_summary : batch_counts {
 namespace detail {
 
 struct preference_tally {
-  static constexpr std::string_view name = "preference_stats";
+  static constexpr const char* name = "preference_stats";
   struct {
     count_sums counts;
     exact_sum loss;

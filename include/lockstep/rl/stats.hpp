@@ -72,7 +72,7 @@ class basic_stats {
  public:
   template <executor Exec>
   explicit basic_stats(Exec& exec, call_site site = call_site::here())
-      : internals_({Tally::name.data(), site}, detail::engine_of(exec)) {}
+      : internals_({Tally::name, site}, detail::engine_of(exec)) {}
 
   void reset(call_site site = call_site::here()) { internals_.clear({"reset", site}); }
 

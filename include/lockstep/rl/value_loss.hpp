@@ -34,7 +34,7 @@ struct value_summary : batch_counts {
 namespace detail {
 
 struct value_tally {
-  static constexpr std::string_view name = "value_stats";
+  static constexpr const char* name = "value_stats";
   struct {
     count_sums counts;
     exact_sum loss;

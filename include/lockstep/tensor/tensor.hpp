@@ -45,7 +45,7 @@ class tensor {
   explicit tensor(const Extent (&extents)[Count], call_site site = call_site::here())
       : tensor(listed(extents), site) {}
 
-  /// The same, where their types differ.
+  /// The same, for a mixture of signed types. Without braces, any mixture works.
   template <std::size_t Count>
   explicit tensor(const std::int64_t (&extents)[Count], call_site site = call_site::here())
       : tensor(listed(extents), site) {}

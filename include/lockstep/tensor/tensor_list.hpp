@@ -19,13 +19,17 @@ using view_span = std::span<const any_view>;
 
 /// A list of tensors as an argument: `{a, b, c}`, or a range of `any_view`, views or tensors.
 /// It borrows a named array or vector of `any_view`, and keeps its own views of any other list.
-/// That allocates only for more than 8.
+/// That allocates only for more than 8. A temporary list of tensors does not compile.
 class tensor_list {
  public:
   template <class Range>
     requires(!std::is_base_of_v<tensor_list, std::remove_cvref_t<Range>>) &&
             requires(Range& tensors) { any_view(*std::begin(tensors)); }
   tensor_list(Range&& tensors) {
+    using plain = std::remove_cvref_t<Range>;
+    if constexpr (!std::is_lvalue_reference_v<Range> && !std::ranges::enable_view<plain>) {
+      detail::require_lasting<std::remove_cvref_t<decltype(*std::begin(tensors))>>();
+    }
     if constexpr (std::is_lvalue_reference_v<Range> &&
                   std::is_constructible_v<detail::view_span, Range&>) {
       all_ = detail::view_span(tensors);

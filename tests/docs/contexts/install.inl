@@ -1,0 +1,1 @@
+#include "docs/install.md.1"

@@ -1,0 +1,5 @@
+extern DLManagedTensor* received;
+
+void exchange() {
+#include "docs/interop.md.2"
+}

@@ -1,0 +1,5 @@
+extern at::TensorBase logits;
+
+void borrow() {
+#include "docs/interop.md.3"
+}
