@@ -5,6 +5,8 @@ add_library(lockstep_program INTERFACE)
 target_link_libraries(lockstep_program INTERFACE lockstep::lockstep)
 target_compile_options(lockstep_program INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -Wconversion -Wshadow>
+  # doctest and Google Benchmark use __COUNTER__.
+  $<$<AND:$<COMPILE_LANG_AND_ID:CXX,Clang>,$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,22>>:-Wno-c2y-extensions>
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>>:-Werror>
   # With no build type, plain -O2: the kernels choose their instruction set at run time.
   $<$<CONFIG:>:-O2>)
