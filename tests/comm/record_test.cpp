@@ -25,6 +25,14 @@ void train(ls::communicator& comm, int64_t rows, const std::vector<ls::row_range
   static_cast<void>(ls::gather_rows(exec, comm, flat<>(rows), {}, {"train.cpp", 57}));
 }
 
+int count_in_trace(const ls::communicator& comm, std::string_view words) {
+  const std::string trace = ls::flight_trace(comm);
+  int count = 0;
+  for (auto at = trace.find(words); at != std::string::npos; at = trace.find(words, at + 1))
+    ++count;
+  return count;
+}
+
 }  // namespace
 
 TEST_CASE("a rank that drops its empty responses is told what happened, and what to use") {
@@ -118,6 +126,30 @@ TEST_CASE("ranks that use two groups from two threads are in no deadlock") {
     };
     const std::jthread other([&] { meet(twin, comm.rank() == 0); });
     meet(comm, comm.rank() == 1);
+  });
+}
+
+TEST_CASE("the trace has an arrow to a rank that came only after the others had given up") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    while (comm.rank() == 2 && count_in_trace(comm, R"("ended":true)") < 2)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    thrown_by<ls::collective_mismatch>(
+        [&] { ls::barrier(comm, {.label = comm.rank() == 0 ? "one" : "other"}); });
+    if (comm.rank() == 2) EXPECT(count_in_trace(comm, R"("ph":"f","pid":3)") == 2);
+  });
+}
+
+TEST_CASE("a wait that is too short for sleep still has its length in the trace") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    for (int call = 0; call < 20; ++call) {
+      while (comm.rank() == 1 && count_in_trace(comm, R"("rank":0)") <= call) {
+        std::this_thread::yield();
+      }
+      if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::microseconds(50));
+      ls::barrier(comm);
+    }
+    // Rank 0 may lose its core just before a call's first look, and so not wait in that one.
+    if (comm.rank() == 0) EXPECT(count_in_trace(comm, R"("ph":"f","pid":2)") >= 15);
   });
 }
 

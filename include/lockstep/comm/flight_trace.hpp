@@ -137,11 +137,13 @@ class trace_writer {
     const auto came = entries_.find(key_of(past.awaited, past));
     if (came == entries_.end()) return;
     const std::int64_t came_at = stamp(came->second);
-    if (came_at <= stamp(past.entered) || came_at >= end_of(past)) return;
+    // A rank reads the clock after it has woken the others, who may have left the call by then.
+    const std::int64_t starts_at = std::min(came_at, end_of(past) - 1);
+    if (starts_at <= stamp(past.entered)) return;
     const std::string arrow =
-        text(R"("cat":"lockstep","name":"awaited","id":)", ++arrows_, ",\"ts\":", came_at);
-    add("s", rank, track_of(rank, past.call), arrow);
-    add("f", past.awaited, track_of(past.awaited, past.call), arrow + R"(,"bp":"e")");
+        text(R"("cat":"lockstep","name":"awaited","id":)", ++arrows_, ",\"ts\":");
+    add("s", rank, track_of(rank, past.call), text(arrow, starts_at));
+    add("f", past.awaited, track_of(past.awaited, past.call), text(arrow, came_at, R"(,"bp":"e")"));
   }
 
   moment joined_at_;

@@ -65,6 +65,7 @@ class gathered_rounds final : public round_transport {
   attendance await(double seconds) override {
     const std::scoped_lock lock(mutex_);
     advance(seconds);
+    seen_.was_slow = true;  // The transport's own calls may block.
     return seen_;
   }
 

@@ -142,6 +142,7 @@ class session {
     if (state_.rounds++ == 0) place_ = member_->record().open(state_.mine, entered_ = ticks());
     const attendance seen = carrier_.control->await(0);
     if (seen.straggler >= 0) state_.straggler = seen.straggler;
+    state_.has_waited = state_.has_waited || seen.was_slow;
     if (!seen.complete || seen.dissent) slow_.settle(*this, call);
   }
 

@@ -159,7 +159,7 @@ class shared_rounds final : public round_transport {
     // All have finished with the other mailbox. Claim its line now, and not when the next call
     // waits.
     if (partner_ == everyone) prefetch_for_writing(&room_[rank()].mailboxes[~round_ & 1].flag);
-    return {true, seen_.dissent, seen_.straggler};
+    return {true, seen_.dissent, seen_.was_slow, seen_.straggler};
   }
 
   [[nodiscard]] std::vector<absentee> absent() override {
@@ -240,7 +240,7 @@ class shared_rounds final : public round_transport {
   }
 
   /// Waits a moment without sleeping, and says whether `peer` came.
-  [[nodiscard]] bool arrives_soon(int peer) const noexcept {
+  [[nodiscard]] bool arrives_soon(int peer) noexcept {
     const std::atomic<std::int64_t>& theirs = flag_of(peer).round;
     const auto comes_within = [&](int tries, const auto& between) {
       for (; tries > 0 && theirs.load() != round_; --tries) between();
@@ -248,6 +248,7 @@ class shared_rounds final : public round_transport {
     };
     // A pause takes a tenth as long as a prompt round, so the first looks go without.
     if (has_own_core_ && (comes_within(200, [] {}) || comes_within(256, relax))) return true;
+    seen_.was_slow = true;
     // The peer may need this very core. On a busy machine each yield can last a whole time slice.
     const double until = now() + 2e-3;
     for (int yields = 0; yields < 200 && theirs.load() != round_ && now() < until; ++yields) {

@@ -53,6 +53,7 @@ class job_link {
 struct attendance {
   bool complete = false;  ///< Every rank has announced it.
   bool dissent = false;   ///< Some rank's `whole_digest` is not ours.
+  bool was_slow = false;  ///< An `await` of no time still took more than some microseconds.
   int straggler = -1;     ///< The last rank that had to be waited for, if any.
 };
 

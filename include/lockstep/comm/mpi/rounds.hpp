@@ -102,6 +102,7 @@ class mpi_rounds final : public round_transport {
     if (seen_.complete) return seen_;
     if (began_ == 0) {
       began_ = now();
+      seen_.was_slow = true;
       while (now() < began_ + 50e-6) {
         if (advance()) return seen_;
       }
