@@ -1,4 +1,6 @@
 // What a reader is left with after a fault: the message, and the trace.
+#include <sched.h>
+
 #include <csignal>
 #include <filesystem>
 #include <future>
@@ -139,18 +141,23 @@ TEST_CASE("the trace has an arrow to a rank that came only after the others had 
   });
 }
 
-TEST_CASE("a wait that is too short for sleep still has its length in the trace") {
-  check_on_ranks(2, [](ls::communicator& comm) {
+TEST_CASE("a wait that ends in a yield still has its length in the trace") {
+  const auto body = [](ls::communicator& comm) {
     for (int call = 0; call < 20; ++call) {
-      while (comm.rank() == 1 && count_in_trace(comm, R"("rank":0)") <= call) {
+      while (comm.rank() == 1 && count_in_trace(comm, R"("rank":0)") <= call)
         std::this_thread::yield();
-      }
-      if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::microseconds(50));
       ls::barrier(comm);
     }
-    // Rank 0 may lose its core just before a call's first look, and so not wait in that one.
+    // Rank 0 may lose the core just before a call's first look, and so not wait in that one.
     if (comm.rank() == 0) EXPECT(count_in_trace(comm, R"("ph":"f","pid":2)") >= 15);
+  };
+  auto on_one_core = std::async(std::launch::async, [&] {
+    cpu_set_t cores = {};
+    CPU_SET(static_cast<std::size_t>(sched_getcpu()), &cores);
+    EXPECT(sched_setaffinity(0, sizeof cores, &cores) == 0);
+    over_threads::run(2, body);
   });
+  CHECK_NOTHROW(on_one_core.get());
 }
 
 TEST_CASE("a survivor writes the trace of a rank that was late and then died") {
