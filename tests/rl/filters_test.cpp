@@ -146,6 +146,13 @@ TEST_CASE("the quantile and the mean weight are those of all ranks") {
   CHECK(values_of(values) == numbers{0, 0});
 }
 
+TEST_CASE("weights whose mean is 0 are left as they are") {
+  test_executor exec;
+  auto weights = rows_of(1, {0, 0});
+  ls::normalize_weights(exec, ls::local, {weights, ls::no_mask, weights});
+  CHECK(values_of(weights) == numbers{0, 0});
+}
+
 TEST_CASE("scores lose their penalties, and are then divided and clipped") {
   test_executor exec;
   const stored scores(dtype::f32, {6}, {1, 1, 1, 1, 90, std::nan("")});

@@ -73,6 +73,18 @@ TEST_CASE("the full KL at its edges") {
   CHECK_REFUSED(ls::argument_error, ls::full_kl(exec, logits.any(), {ref.any()}), "kl is missing");
 }
 
+TEST_CASE("rounding never makes the full KL of nearly equal logits negative") {
+  test_executor exec;
+  const numbers values = dice(1).values(int64_t{32} * 50, -4, 4);
+  const stored logits(dtype::f32, {1, 32, 50}, values);
+  const stored ref(dtype::f32, {1, 32, 50},
+                   reference::each(values.size(), [&](std::size_t i) { return values[i] + 0.1; }));
+  per_token<> kl(1, 32);
+  ls::full_kl(exec, logits.any(), {.ref_logits = ref.any(), .kl = kl});
+  CHECK(std::ranges::min(values_of(kl)) >= 0);
+  CHECK_CLOSE(values_of(kl), numbers(32));
+}
+
 TEST_CASE("the soft cap and its gradient, in place") {
   test_executor exec;
   for (int seed = 0; seed < (on_host ? 20 : 4); ++seed) {

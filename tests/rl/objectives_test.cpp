@@ -187,6 +187,31 @@ TEST_CASE("the ratio's clamp and the KL's are apart") {
   CHECK_REFUSED(ls::argument_error, summary_with(1, -1), "kl_log_ratio_clamp is -1");
 }
 
+TEST_CASE("a clamped ratio that multiplies the KL term has no gradient of its own") {
+  test_executor exec;
+  auto logprobs = rows_of(1, {-1});
+  const auto old = rows_of(1, {-4});
+  const auto zeros = rows_of(1, {0});
+  ls::policy_loss_args<test_space> args{logprobs, old, zeros, ls::no_mask, 1, logprobs};
+  args.log_ratio_clamp = 2;
+  args.ref_logprobs = zeros;
+  args.kl_weight = 1;
+  args.kl_times_ratio = true;
+  ls::policy_loss(exec, args);
+  CHECK_CLOSE(values_of(logprobs), {(1 - std::exp(1)) * std::exp(2)});
+}
+
+TEST_CASE("one clipped token makes its row a clipped one") {
+  test_executor exec;
+  const auto logprobs = rows_of(4, {-1, 0, 0, 1, 1, 1, 0, 0});
+  const auto advantages = rows_of(4, {-1, -1, 1, 1, 1, 1, 1, 1});
+  const auto old = rows_of(4, numbers(8, 0));
+  ls::policy_stats stats(exec);
+  ls::policy_loss(exec, {logprobs, old, advantages, ls::no_mask, 8, {}, stats});
+  const auto got = ls::reduce_stats(exec, ls::local, stats);
+  CHECK(numbers{got.row_clip_low_fraction, got.row_clip_high_fraction} == numbers{0.25, 0.5});
+}
+
 TEST_CASE("terms without their operands are refused") {
   test_executor exec;
   const auto zeros = rows_of(1, {0});

@@ -111,6 +111,16 @@ TEST_CASE("a rejected answer that is impossible costs nothing") {
   CHECK((summary.loss == 0 && summary.non_finite == 1 && grad.read() == numbers{0}));
 }
 
+TEST_CASE("a tie does not count toward the accuracy") {
+  test_executor exec;
+  const stored chosen(dtype::f32, {2}, {1, 2});
+  const stored rejected(dtype::f32, {2}, {1, 1});
+  ls::preference_stats stats(exec);
+  ls::pairwise_loss(
+      exec, {.chosen = chosen.any(), .rejected = rejected.any(), .normalizer = 2, .stats = stats});
+  CHECK(ls::reduce_stats(exec, ls::local, stats).accuracy == 0.5);
+}
+
 TEST_CASE("pairs that do not fit are refused") {
   test_executor exec;
   const stored two(dtype::f32, {2}, {0, 0});
