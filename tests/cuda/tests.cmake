@@ -29,5 +29,8 @@ target_include_directories(lockstep_cuda_tests PRIVATE .)
 target_include_directories(lockstep_cuda_tests SYSTEM PRIVATE ${doctest_include})
 target_compile_definitions(lockstep_cuda_tests PRIVATE
   LOCKSTEP_TEST_ON_CUDA $<TARGET_PROPERTY:lockstep_test_support,COMPILE_DEFINITIONS>)
+if(CMAKE_CUDA_FLAGS MATCHES "use_fast_math|ftz[= ]true")  # nvcc has no macro for them.
+  target_compile_definitions(lockstep_cuda_tests PRIVATE LOCKSTEP_TEST_FLUSHES)
+endif()
 target_link_options(lockstep_cuda_tests PRIVATE
   LINKER:--wrap=cudaMalloc,--wrap=cudaFree,--wrap=cudaStreamSynchronize)

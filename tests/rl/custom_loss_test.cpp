@@ -101,6 +101,6 @@ TEST_CASE("the elementary functions keep their relative accuracy, and their edge
   CHECK(evaluate(0, 200).non_finite == 1);
   CHECK(evaluate(1, 0).loss == -HUGE_VAL);
   CHECK(std::isnan(evaluate(1, -1).loss));
-  CHECK_CLOSE(evaluate(1, 0x1p-140).loss, -140 * std::log(2));
+  CHECK_CLOSE(evaluate(1, 0x1p-140).loss, flushes_subnormals ? -HUGE_VAL : -140 * std::log(2));
   for (int which = 0; which < 5; ++which) CHECK(std::isnan(evaluate(which, std::nan("")).loss));
 }

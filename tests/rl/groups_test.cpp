@@ -103,7 +103,8 @@ TEST_CASE("field case 21: groups with little or no spread") {
   CHECK_CLOSE(advantages_of({1000, 1000.125, 1000.25, 1000.375}, dtype::f32, 0),
               {-1.161895004, -0.387298335, 0.387298335, 1.161895004});
   CHECK_CLOSE(advantages_of({-3e38, 3e38, 0}), {-1, 1, 0});
-  CHECK_CLOSE(advantages_of({1e-44, 0}, dtype::f32, 0), {std::sqrt(0.5), -std::sqrt(0.5)});
+  const double of_subnormal = flushes_subnormals ? 0 : std::sqrt(0.5);
+  CHECK_CLOSE(advantages_of({1e-44, 0}, dtype::f32, 0), {of_subnormal, -of_subnormal});
   CHECK(std::isnan(advantages_of({1, HUGE_VAL})[0]));
 }
 

@@ -22,5 +22,11 @@ inline test_executor executor_with_threads(int threads) {
 
 inline constexpr bool on_host = test_space::value == lockstep::memory_space::host;
 
+#if defined(LOCKSTEP_TEST_FLUSHES)
+inline constexpr bool flushes_subnormals = true;
+#else
+inline constexpr bool flushes_subnormals = false;
+#endif
+
 template <class T, class... Axes>
 using borrowed = lockstep::basic_view<T, test_space, Axes...>;
