@@ -1,23 +1,88 @@
-# The programs are compiled as one, each in a namespace, so that they share the library's kernels.
-set(programs checkpoint grpo surface uneven)
-set(declarations "")
-set(calls "")
-foreach(program IN LISTS programs)
-  string(APPEND declarations "namespace compat_${program}_cpp { int main(); }\n")
-  string(APPEND calls "  if (!strcmp(words[1], \"${program}\")) return compat_${program}_cpp::main();\n")
-  add_test(NAME compat.${program} COMMAND compat ${program} WORKING_DIRECTORY ${CMAKE_CURRENT_LIST_DIR}/saved)
-  set_tests_properties(compat.${program} PROPERTIES LABELS compat)
+# Everything here is header-only and unoptimised. README.md says what each file holds.
+
+function(add_compat_test name)
+  add_test(NAME compat.${name} COMMAND ${ARGN})
+  set_tests_properties(compat.${name} PROPERTIES LABELS compat)
+endfunction()
+
+# add_compat_sources(<target> <source>...)
+# A source's own -O0 comes after the -O2 of lockstep_program or of the build type.
+function(add_compat_sources target)
+  target_sources(${target} PRIVATE ${ARGN})
+  target_link_libraries(${target} PRIVATE lockstep_program)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<IF:$<COMPILE_LANGUAGE:CUDA>,-Xcompiler=-O0,-O0>)
+endfunction()
+
+# The target `compat` builds what the tests below need.
+add_library(compat_names OBJECT)
+add_compat_sources(compat_names compat/names.cpp)
+add_custom_target(compat)
+add_dependencies(compat compat_names)
+foreach(program checkpoint grpo surface uneven)
+  add_executable(compat_${program})
+  add_compat_sources(compat_${program} compat/${program}.cpp)
+  add_dependencies(compat compat_${program})
+  add_compat_test(${program} compat_${program})
+  set_tests_properties(compat.${program} PROPERTIES WORKING_DIRECTORY ${CMAKE_CURRENT_LIST_DIR}/saved)
 endforeach()
-file(CONFIGURE OUTPUT compat_main.cpp
-     CONTENT "#include <string.h>\n${declarations}int main(int, char** words) {\n${calls}  return 2;\n}\n")
 
-lockstep_add_program(compat ${CMAKE_CURRENT_BINARY_DIR}/compat_main.cpp)
-list(TRANSFORM programs REPLACE "(.+)" "compat/\\1.cpp")
-add_joined_source(compat joined/compat.cpp FILES ${programs} compat/names.cpp)
-target_include_directories(compat PRIVATE . compat)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/joined/compat.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:>:-O0>)
+add_compat_test(flight_trace ${CMAKE_COMMAND} -DTRACE=${CMAKE_CURRENT_LIST_DIR}/saved/flight_trace.v1.json
+                -P ${CMAKE_CURRENT_SOURCE_DIR}/comm/check_trace.cmake)
 
-add_test(NAME compat.flight_trace
-         COMMAND ${CMAKE_COMMAND} -DTRACE=${CMAKE_CURRENT_LIST_DIR}/saved/flight_trace.v1.json
-                 -P ${CMAKE_CURRENT_SOURCE_DIR}/comm/check_trace.cmake)
-set_tests_properties(compat.flight_trace PROPERTIES LABELS compat)
+# The released headers. Compiling each alone takes minutes, so the tests take a few, and the target
+# `compat_headers` takes all whose dependencies are found.
+include(${CMAKE_CURRENT_LIST_DIR}/header_checks.cmake)
+add_compat_test(header_paths ${CMAKE_COMMAND} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
+                -P ${CMAKE_CURRENT_LIST_DIR}/header_checks.cmake)
+
+set(compat_nccl_problem "${cuda_problem}")
+if(NOT cuda_problem)
+  lockstep_find_component(nccl compat_nccl_problem)
+endif()
+find_path(LOCKSTEP_DLPACK_INCLUDE dlpack/dlpack.h)
+find_path(LOCKSTEP_CBLAS_INCLUDE cblas.h PATH_SUFFIXES openblas)
+
+add_library(compat_headers OBJECT EXCLUDE_FROM_ALL)
+block()
+  set(headers ${released_headers})
+  if(cuda_problem)
+    list(FILTER headers EXCLUDE REGEX "\\.cuh$")
+  else()
+    target_link_libraries(compat_headers PRIVATE lockstep_cuda_program)
+  endif()
+  if(compat_nccl_problem)
+    list(REMOVE_ITEM headers nccl.cuh)
+  else()
+    target_link_libraries(compat_headers PRIVATE lockstep::nccl)
+  endif()
+  if(mpi_problem)
+    list(REMOVE_ITEM headers mpi.hpp)
+  else()
+    target_link_libraries(compat_headers PRIVATE lockstep::mpi)
+  endif()
+
+  set(dlpack_folder ${LOCKSTEP_DLPACK_INCLUDE})
+  set(cblas_folder ${LOCKSTEP_CBLAS_INCLUDE})
+  set(torch_folder "")
+  if(LOCKSTEP_TEST_TORCH_DIR)
+    set(torch_folder ${LOCKSTEP_TEST_TORCH_DIR}/include)
+  endif()
+  foreach(adapter dlpack cblas torch)
+    if(${adapter}_folder AND NOT CMAKE_CROSSCOMPILING)
+      target_include_directories(compat_headers SYSTEM PRIVATE ${${adapter}_folder})
+    else()
+      list(REMOVE_ITEM headers interop/${adapter}.hpp)
+    endif()
+  endforeach()
+
+  foreach(header IN LISTS headers)
+    string(REGEX REPLACE "\\.hpp$" .cpp source ${CMAKE_CURRENT_BINARY_DIR}/released/${header})
+    string(REGEX REPLACE "\\.cuh$" .cu source ${source})
+    write_header_check(${header} ${source})
+    add_compat_sources(compat_headers ${source})
+  endforeach()
+endblock()
+foreach(header comm/run_threads rl/gae tensor/tensor)
+  add_compat_sources(compat_names ${CMAKE_CURRENT_BINARY_DIR}/released/${header}.cpp)
+endforeach()

@@ -1,0 +1,62 @@
+# Reads headers.cmake into `released_headers`, and writes programs that check it.
+#
+# As a script, with -DINCLUDE=<folder>, it checks that each released header is there.
+# With -DHEADER=<path> -DOUTPUT=<file>, it writes that header's program.
+cmake_policy(VERSION 3.25)
+
+function(group name)
+  set_property(GLOBAL PROPERTY released_group_${name} ${ARGN})
+endfunction()
+
+function(header path)
+  set_property(GLOBAL APPEND PROPERTY released_headers ${path})
+  set_property(GLOBAL PROPERTY released_header_${path} ${ARGN})
+endfunction()
+
+include(${CMAKE_CURRENT_LIST_DIR}/headers.cmake)
+get_property(released_headers GLOBAL PROPERTY released_headers)
+
+# released_names(<group or header> <variable>)
+function(released_names part outcome)
+  get_property(names GLOBAL PROPERTY released_group_${part})
+  get_property(parts GLOBAL PROPERTY released_header_${part})
+  foreach(inner IN LISTS parts)
+    released_names(${inner} more)
+    list(APPEND names ${more})
+  endforeach()
+  if(NOT names)
+    message(FATAL_ERROR "headers.cmake has no group or header '${part}'")
+  endif()
+  list(REMOVE_DUPLICATES names)
+  set(${outcome} ${names} PARENT_SCOPE)
+endfunction()
+
+# write_header_check(<header> <file>) writes a program that includes only <header>, and uses its names.
+function(write_header_check header file)
+  released_names(${header} names)
+  set(text "// NOLINTBEGIN\n#include <lockstep/${header}>\n")
+  set(number 0)
+  foreach(name IN LISTS names)
+    math(EXPR number "${number} + 1")
+    if(name MATCHES "^LOCKSTEP_")
+      string(APPEND text "#ifndef ${name}\n#error ${name} is not defined\n#endif\n")
+    elseif(name MATCHES "^(.+){}$")
+      string(APPEND text "static_assert(sizeof(lockstep::${CMAKE_MATCH_1}) > 0);\n")
+    else()
+      string(APPEND text "namespace name_${number} { using lockstep::${name}; }\n")
+    endif()
+  endforeach()
+  file(CONFIGURE OUTPUT ${file} CONTENT "${text}// NOLINTEND\n" @ONLY)
+endfunction()
+
+if(NOT CMAKE_SCRIPT_MODE_FILE)
+  return()
+elseif(HEADER)
+  write_header_check(${HEADER} ${OUTPUT})
+else()
+  foreach(header IN LISTS released_headers)
+    if(NOT EXISTS ${INCLUDE}/lockstep/${header})
+      message(SEND_ERROR "lockstep/${header} was released, and is gone")
+    endif()
+  endforeach()
+endif()
