@@ -1,3 +1,5 @@
+"""A pytest plugin with the fixtures that the package's tests and the trainer's share."""
+
 import multiprocessing
 import os
 import socket

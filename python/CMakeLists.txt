@@ -1,4 +1,4 @@
-# Built by `pip install ./examples/pytorch`, and no part of the library's own build.
+# Built by `pip install .` in the repository's root. It is no part of the library's own build.
 cmake_minimum_required(VERSION 3.25)
 project(lockstep_torch LANGUAGES CXX)
 
@@ -9,7 +9,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-add_subdirectory(../.. lockstep EXCLUDE_FROM_ALL)
+add_subdirectory(.. lockstep EXCLUDE_FROM_ALL)
 include(find_cuda.cmake)
 
 # NOMINSIZE, because nanobind's default -Os would slow the kernels.
@@ -32,4 +32,7 @@ else()
   set_target_properties(kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_VISIBILITY_PRESET hidden)
   target_link_libraries(_native PRIVATE kernels)
 endif()
+
+nanobind_add_stub(stub MODULE _native OUTPUT _native.pyi PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
 install(TARGETS _native LIBRARY DESTINATION lockstep_torch)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi DESTINATION lockstep_torch)
