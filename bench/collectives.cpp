@@ -149,10 +149,12 @@ void crowd(ls::communicator& comm) {
          {{"lockstep", [&] { ++calls, ls::all_reduce(exec, comm, values); }}}, 0.5);
     const double used = reduced(comm, cpu_seconds() - before, ls::op::mean);
     if (comm.rank() != 0) continue;
-    std::puts(
-        text(R"({"case": "cost of )", bytes, R"(", "cpu": )", 1e6 * used / calls, R"(, "shared": )",
-             ls::detail::board::bytes_for(comm.size()) / static_cast<std::size_t>(comm.size()), "}")
-            .c_str());
+    std::puts(text(R"({"case": "cost of )", bytes, R"(", "cpu": )", 1e6 * used / calls,
+                   R"(, "shared": )",
+                   ls::detail::shm_segment::bytes_for(comm.size()) /
+                       static_cast<std::size_t>(comm.size()),
+                   "}")
+                  .c_str());
   }
 }
 

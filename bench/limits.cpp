@@ -1,8 +1,8 @@
 // The machine's limits: the best rates at which these threads read, write, copy and
 // exponentiate, and the time that a cache line takes between two cores.
 #include <atomic>
-#include <lockstep/exec/cpu_copy.hpp>
-#include <lockstep/exec/exp.hpp>
+#include <lockstep/exec/detail/cpu/copy.hpp>
+#include <lockstep/exec/detail/math/exp.hpp>
 #include <thread>
 
 #include "harness.hpp"

@@ -103,9 +103,9 @@ void print_table(const std::vector<chart>& charts) {
 int examine_job(const options& chosen) {
   const ls::world_description world =
       chosen.rank ? ls::world_from_hosts(*chosen.hosts, *chosen.rank) : ls::describe_world();
-  ls::communicator_options patience{.warn_after = 5};
-  if (std::getenv("LOCKSTEP_TIMEOUT") == nullptr) patience.timeout = 60;
-  ls::communicator comm = ls::connect_as(world, patience);
+  ls::communicator_options timeouts{.warn_after = 5};
+  if (std::getenv("LOCKSTEP_TIMEOUT") == nullptr) timeouts.timeout = 60;
+  ls::communicator comm = ls::connect_as(world, timeouts);
   ls::cpu_executor exec({.threads = 1});
   const std::vector<chart> charts = collect(exec, comm, examine(world));
 

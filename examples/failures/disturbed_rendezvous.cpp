@@ -46,7 +46,7 @@ void expect_success(pid_t rank) {
 /// Sends `bytes` to this job's rank 0. Only a stranger needs lockstep's internals, for the address.
 void be_a_stranger(std::string bytes) {
   namespace detail = ls::detail;
-  const detail::context call{"stranger", {}};
+  const detail::call_info call{"stranger", {}};
   const detail::local_address address(
       detail::rendezvous<>::name_for(detail::local_world(call, ls::describe_world())));
   detail::descriptor socket;

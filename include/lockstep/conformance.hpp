@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "lockstep/conformance/faults.hpp"
-#include "lockstep/conformance/results.hpp"
+#include "lockstep/conformance/detail/faults.hpp"
+#include "lockstep/conformance/detail/results.hpp"
 
 namespace lockstep {
 

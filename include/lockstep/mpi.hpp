@@ -7,15 +7,16 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/mpi/rounds.hpp"
-#include "lockstep/comm/outcome.hpp"
+#include "lockstep/comm/detail/checks/checked_group.hpp"
+#include "lockstep/comm/detail/run/outcome.hpp"
+#include "lockstep/comm/detail/transport/mpi/transport.hpp"
 #include "lockstep/lockstep.hpp"
 
 namespace lockstep {
 namespace detail {
 
 /// A duplicate, so that the program's messages cannot meet ours. The blocking call has no deadline.
-inline MPI_Comm duplicate(const context& call, MPI_Comm comm, const patience& limits) {
+inline MPI_Comm duplicate(const call_info& call, MPI_Comm comm, const timeouts& limits) {
   struct pending_copy {
     MPI_Comm comm;
     MPI_Request request;
@@ -43,9 +44,9 @@ inline MPI_Comm duplicate(const context& call, MPI_Comm comm, const patience& li
   return copy->comm;
 }
 
-inline communicator join_over_mpi(const context& call, MPI_Comm comm,
+inline communicator join_over_mpi(const call_info& call, MPI_Comm comm,
                                   const communicator_options& options) {
-  patience limits(call, options);
+  timeouts limits(call, options);
   if (!mpi_is_running()) {
     call.refuse_launch("", "MPI is not running; call this between MPI_Init and MPI_Finalize");
   }
@@ -55,11 +56,11 @@ inline communicator join_over_mpi(const context& call, MPI_Comm comm,
   if (joins_two_groups != 0) {
     call.refuse("comm", "an intercommunicator", "merge it with MPI_Intercomm_merge");
   }
-  const auto link = std::make_shared<mpi_link>(duplicate(call, comm, limits));
+  const auto link = std::make_shared<mpi_failure_channel>(duplicate(call, comm, limits));
   const int tag = link->new_tags(call);  // The first, so the same on all ranks.
   std::vector<mpi_rounds::address> members(to_size(link->size()));
   for (int rank = 0; rank < link->size(); ++rank) members[to_size(rank)] = {rank, tag};
-  return access::make<communicator>(std::make_unique<session>(
+  return access::make<communicator>(std::make_unique<checked_group>(
       mpi_rounds::make(call, link, members, link->rank(), world_channel), std::move(limits)));
 }
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/nccl/plane.cuh"
+#include "lockstep/comm/detail/transport/nccl/data_plane.cuh"
 #include "lockstep/cuda.cuh"
 
 namespace lockstep {
@@ -27,29 +27,29 @@ struct nccl_options {
 namespace detail {
 
 /// What each rank shows the others before NCCL starts.
-struct nccl_card {
+struct nccl_peer_info {
   short_text<128> host;
   short_text<48> gpu;
   ncclUniqueId id;
 };
 
-inline int device_of_users(const collective& step, ncclComm_t theirs) {
+inline int device_of_users(const collective_call& coll, ncclComm_t theirs) {
   int rank = 0;
   int size = 0;
   int device = 0;
-  require_nccl(step.call(), "read the communicator", ncclCommUserRank(theirs, &rank));
-  require_nccl(step.call(), "read the communicator", ncclCommCount(theirs, &size));
-  require_nccl(step.call(), "read the communicator", ncclCommCuDevice(theirs, &device));
-  if (rank != step.rank() || size != step.size()) {
-    step.call().refuse("copy_of", text("rank ", rank, " of ", size),
-                       text("this is rank ", step.rank(), " of ", step.size(),
+  require_nccl(coll.call(), "read the communicator", ncclCommUserRank(theirs, &rank));
+  require_nccl(coll.call(), "read the communicator", ncclCommCount(theirs, &size));
+  require_nccl(coll.call(), "read the communicator", ncclCommCuDevice(theirs, &device));
+  if (rank != coll.rank() || size != coll.size()) {
+    coll.call().refuse("copy_of", text("rank ", rank, " of ", size),
+                       text("this is rank ", coll.rank(), " of ", coll.size(),
                             ", so give one for the same ranks in the same order"));
   }
   return device;
 }
 
-inline nccl_card card_for(const context& call, int device, bool makes_id) {
-  nccl_card mine = {};
+inline nccl_peer_info card_for(const call_info& call, int device, bool makes_id) {
+  nccl_peer_info mine = {};
   mine.host.assign(this_host());
   cudaDeviceProp facts = {};
   require_success(call, "look up the GPU", cudaGetDeviceProperties(&facts, device));
@@ -59,40 +59,41 @@ inline nccl_card card_for(const context& call, int device, bool makes_id) {
 }
 
 /// Gives a group its device plane, and its subgroups theirs.
-template <class = void>
-void add_plane(transport& carrier, const std::shared_ptr<nccl_plane<>>& plane,
+LOCKSTEP_LAZY
+void add_plane(transport& backend, const std::shared_ptr<nccl_plane<>>& plane,
                const std::shared_ptr<nccl_watchdog>& watchdog, bool widens) {
-  carrier.device = plane;
-  if (!carrier.split) return;
-  carrier.split = [on_host = carrier.split, watchdog, device = plane->group().device(), widens](
-                      const collective& step, const subgroup& part) {
-    transport made = on_host(step, part);
-    const std::vector<nccl_card> cards = step.share(card_for(step.call(), device, part.rank == 0));
+  backend.device = plane;
+  if (!backend.split) return;
+  backend.split = [on_host = backend.split, watchdog, device = plane->group().device(), widens](
+                      const collective_call& coll, const subgroup& part) {
+    transport made = on_host(coll, part);
+    const std::vector<nccl_peer_info> cards =
+        coll.share(card_for(coll.call(), device, part.rank == 0));
     const auto its_own = std::make_shared<nccl_plane<>>(watchdog, device, made.size, widens);
-    its_own->group().start(step, cards[to_size(part.members.front())].id, made.rank, made.size);
+    its_own->group().start(coll, cards[to_size(part.members.front())].id, made.rank, made.size);
     add_plane(made, its_own, watchdog, widens);
     return made;
   };
 }
 
-template <class = void>
-void attach_nccl(const context& call, communicator& comm, const nccl_options& options) {
-  run_collective(call, comm, [&](const collective& step) {
-    session* const joined = step.joined();
+LOCKSTEP_LAZY
+void attach_nccl(const call_info& call, communicator& comm, const nccl_options& options) {
+  run_collective(call, comm, [&](const collective_call& coll) {
+    checked_group* const joined = as_checked(coll.joined());
     if (joined == nullptr) call.refuse("comm", "local", "it serves device views without NCCL");
-    if (joined->carrier().device) call.refuse("comm", "on NCCL already", "attach it once");
+    if (joined->backend().device) call.refuse("comm", "on NCCL already", "attach it once");
     int device = options.device.value_or(0);
     if (options.copy_of != nullptr) {
-      device = device_of_users(step, options.copy_of);
+      device = device_of_users(coll, options.copy_of);
     } else if (!options.device) {
       require_success(call, "find the current device", cudaGetDevice(&device));
     }
-    step.begin(call_terms{.place = place_rule::any_line,
+    coll.begin(call_terms{.place = place_rule::any_line,
                           .settings = {setting{"widen", options.widen ? 1 : 0}}});
-    const std::vector<nccl_card> cards = step.share(card_for(call, device, step.rank() == 0));
+    const std::vector<nccl_peer_info> cards = coll.share(card_for(call, device, coll.rank() == 0));
     std::vector<gpu_claim> claims;
     claims.reserve(cards.size());
-    for (const nccl_card& each : cards) {
+    for (const nccl_peer_info& each : cards) {
       claims.push_back({std::string(each.host.view()), std::string(each.gpu.view())});
     }
     require_own_gpus(claims, call.site);
@@ -104,19 +105,19 @@ void attach_nccl(const context& call, communicator& comm, const nccl_options& op
       call.refuse_system("start a thread", cause.code().value());
     }
     watchdog->sentry()->watchdog = watchdog;
-    const auto plane = std::make_shared<nccl_plane<>>(watchdog, device, step.size(), options.widen);
-    plane->group().start(step, cards.front().id, step.rank(), step.size());
-    add_plane(joined->carrier(), plane, watchdog, options.widen);
-    joined->carrier().name = "NCCL, and " + joined->carrier().name;
+    const auto plane = std::make_shared<nccl_plane<>>(watchdog, device, coll.size(), options.widen);
+    plane->group().start(coll, cards.front().id, coll.rank(), coll.size());
+    add_plane(joined->backend(), plane, watchdog, options.widen);
+    joined->backend().name = "NCCL, and " + joined->backend().name;
   });
 }
 
-template <class = void>
-communicator join_with_nccl(const context& call, nccl_options gpu,
+LOCKSTEP_LAZY
+communicator join_with_nccl(const call_info& call, nccl_options gpu,
                             const communicator_options& options) {
   communicator comm = join_job(call, options);
   // After the join, so that the other ranks learn why this one has no GPU.
-  run_collective(call, comm, [&](const collective&) {
+  run_collective(call, comm, [&](const collective_call&) {
     if (gpu.copy_of != nullptr) return;
     int count = 0;
     require_success(call, "count the GPUs", cudaGetDeviceCount(&count));
@@ -134,14 +135,14 @@ namespace nccl {
 /// Lets `comm`, and the groups split from it later, carry device views. Every rank calls it. Its
 /// signatures and host operands stay on the transport that it has. Throws `launch_error` if two
 /// ranks have one GPU, and `nccl_error` if NCCL cannot start.
-template <class = void>
+LOCKSTEP_LAZY
 void attach(communicator& comm, const nccl_options& gpu = {}, call_site site = call_site::here()) {
   detail::attach_nccl({"nccl::attach", site}, comm, gpu);
 }
 
 /// `lockstep::connect`, then `attach`. Unless it copies a communicator, it makes this rank's GPU
 /// the thread's current device.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] communicator connect(const nccl_options& gpu = {},
                                    const communicator_options& options = {},
                                    call_site site = call_site::here()) {

@@ -1,7 +1,7 @@
 #include "comm/mpi_loans.hpp"
 
 #include <algorithm>
-#include <lockstep/comm/mpi/requests.hpp>
+#include <lockstep/comm/detail/transport/mpi/requests.hpp>
 #include <string>
 #include <vector>
 

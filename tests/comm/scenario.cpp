@@ -5,7 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <ctime>
-#include <lockstep/comm/board.hpp>
+#include <lockstep/comm/detail/transport/shm/segment.hpp>
 #include <lockstep/conformance.hpp>
 
 #include "comm/scenario_executor.hpp"

@@ -6,7 +6,7 @@
 
 #include <filesystem>
 #include <future>
-#include <lockstep/core/environment.hpp>
+#include <lockstep/core/detail/environment.hpp>
 
 #include "comm/jobs.hpp"
 
@@ -89,7 +89,7 @@ TEST_CASE("faults: every survivor names the rank and the cause") {
 }
 
 TEST_CASE("soak: random programs with one random fault") {
-  const ls::detail::context call{"soak", {}};
+  const ls::detail::call_info call{"soak", {}};
   const int first =
       ls::detail::read_number(call, "LOCKSTEP_SOAK_SEED", 0, INT32_MAX / 2).value_or(0);
   const int runs =
@@ -131,7 +131,7 @@ TEST_CASE("machine: a /dev/shm that is small or missing is enough, and stays emp
               EXPECT(all_succeed(launch(new_job_name(), ranks, body)));
             }
             // More ranks than 64 MiB would hold, and a crash.
-            EXPECT(ls::detail::board::bytes_for(200) > 64 << 20);
+            EXPECT(ls::detail::shm_segment::bytes_for(200) > 64 << 20);
             thrown_by<ls::peer_failure>([] {
               ls::run_processes(200, [](ls::communicator& comm) {
                 ls::barrier(comm);

@@ -1,6 +1,6 @@
 #include <cfloat>
 #include <cmath>
-#include <lockstep/core/exact_sum.hpp>
+#include <lockstep/core/detail/exact_sum.hpp>
 
 #include "support/arrays.hpp"
 

@@ -1,7 +1,7 @@
 #include <cmath>
-#include <lockstep/exec/cpu_copy.hpp>
 #include <lockstep/exec/cpu_executor.hpp>
-#include <lockstep/exec/exp.hpp>
+#include <lockstep/exec/detail/cpu/copy.hpp>
+#include <lockstep/exec/detail/math/exp.hpp>
 
 #include "support/arrays.hpp"
 

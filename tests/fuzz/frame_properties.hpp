@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include <lockstep/launch/control_link.hpp>
+#include <lockstep/comm/detail/bootstrap/relay_client.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -143,14 +143,14 @@ inline void talk_to_relay(const std::vector<scripted_frame>& script, bool seated
     relay->step(0);
   }
   last_frame(master);
-  inner::control_link<> end(std::move(place), 2, ranks);
+  inner::relay_client<> end(std::move(place), 2, ranks);
   end.post({0, 1}, ranks, 1, "call", "");
   end.listen();
   for (const inner::departure& news : end.departures()) PROPERTY(news.ranks.back() < ranks);
   PROPERTY(!end.failure() || end.failure()->culprit < ranks);
 }
 
-/// No exception may leave a switchboard's step: on its thread, that would end the job.
+/// No exception may leave an event_loop's step: on its thread, that would end the job.
 inline bool frames(std::string_view input) {
   const std::string whole = decoded(input, input.size());
   PROPERTY(whole == decoded(input, 1));

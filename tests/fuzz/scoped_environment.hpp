@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <lockstep/launch/words.hpp>
+#include <lockstep/launch/detail/parsing.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -10,7 +10,7 @@ using namespace ls::detail;
 
 namespace {
 
-constexpr context test{"test", {}};
+constexpr call_info test{"test", {}};
 
 /// Clears what a real launcher may have set, and gives the job an identity of its own.
 struct launcher {

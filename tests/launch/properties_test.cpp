@@ -1,5 +1,5 @@
 // The fuzzer's properties, on seeded mutations of its seeds.
-#include <lockstep/launch/hmac.hpp>
+#include <lockstep/core/detail/codec/sha256.hpp>
 #include <random>
 
 #include "fuzz/targets.hpp"

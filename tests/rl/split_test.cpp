@@ -81,7 +81,7 @@ struct step_results {
   std::vector<numbers> by_rollout;  ///< Empty for other ranks' rollouts.
 };
 
-step_results run_step(test_executor& exec, ls::communicator& comm, dice& random,
+step_results run_call(test_executor& exec, ls::communicator& comm, dice& random,
                       const std::vector<rollout>& all, const std::vector<std::size_t>& mine,
                       ls::aggregation mode) {
   step_results results{{}, std::vector<numbers>(all.size())};
@@ -194,7 +194,7 @@ TEST_CASE("ranks, micro-batches, padding, threads and SIMD level change no bit")
     std::vector<std::size_t> order(all.size());
     std::iota(order.begin(), order.end(), 0);
     test_executor plain = plainest_executor();
-    const step_results expected = run_step(plain, ls::local, common, all, order, mode);
+    const step_results expected = run_call(plain, ls::local, common, all, order, mode);
     CHECK(std::ranges::all_of(expected.statistics,
                               [](double value) { return std::isfinite(value); }));
 
@@ -209,7 +209,7 @@ TEST_CASE("ranks, micro-batches, padding, threads and SIMD level change no bit")
       test_executor exec = executor_with_threads(1 + comm.rank());
       dice own(1000 * seed + comm.rank());
       const auto& mine = shares[to_size(comm.rank())];
-      const step_results got = run_step(exec, comm, own, all, mine, mode);
+      const step_results got = run_call(exec, comm, own, all, mine, mode);
       EXPECT(got.statistics == expected.statistics);
       for (const std::size_t member : mine)
         EXPECT(got.by_rollout[member] == expected.by_rollout[member]);

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
-#include <lockstep/core/text.hpp>
+#include <lockstep/core/detail/text.hpp>
 #include <optional>
 #include <stdexcept>
 #include <string>

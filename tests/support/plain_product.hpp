@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lockstep/rl/matrix_product.hpp>
-#include <lockstep/tensor/rows.hpp>
+#include <lockstep/tensor/detail/rows.hpp>
 
 #include "support/check.hpp"
 

@@ -1,4 +1,4 @@
-#include <lockstep/tensor/overlap.hpp>
+#include <lockstep/tensor/detail/overlap.hpp>
 #include <set>
 #include <type_traits>
 

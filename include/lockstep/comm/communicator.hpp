@@ -9,8 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/collective.hpp"
-#include "lockstep/core/access.hpp"
+#include "lockstep/comm/detail/collective_call.hpp"
+#include "lockstep/comm/options.hpp"
+#include "lockstep/core/detail/access.hpp"
 
 namespace lockstep {
 
@@ -55,15 +56,11 @@ class communicator {
   [[nodiscard]] int size() const noexcept { return joined() ? joined()->size() : 1; }
 
   /// Whether this rank knows the job to have failed.
-  [[nodiscard]] bool has_failed() const {
-    if (joined() == nullptr) return false;
-    joined()->member().link().poll();
-    return joined()->member().is_troubled();
-  }
+  [[nodiscard]] bool has_failed() const { return joined() != nullptr && joined()->has_failed(); }
 
   /// What carries the data, in words for people, such as "shared memory". Empty after `leave`.
   [[nodiscard]] std::string transport_name() const {
-    return joined() ? joined()->carrier().name : "none";
+    return joined() ? joined()->transport_name() : "none";
   }
 
   /// Each rank's number in the whole job, by which errors name it.
@@ -81,7 +78,7 @@ class communicator {
   /// Fails the job and returns. Every rank's current or next collective throws a `peer_failure`
   /// with this reason. On `local` it does nothing.
   void abort(std::string_view reason, call_site site = call_site::here()) {
-    if (joined()) joined()->member().abort({"abort", site}, reason);
+    if (joined()) joined()->abort({"abort", site}, reason);
   }
 
   /// Leaves the group now, as the destructor would, once the asynchronous calls have ended. It is
@@ -92,29 +89,19 @@ class communicator {
 
   /// This rank's last 32 calls in any of its groups, oldest first, as errors quote them.
   [[nodiscard]] std::vector<std::string> flight_record() const {
-    std::vector<std::string> calls;
-    if (joined() == nullptr) return calls;
-    for (const auto& past : joined()->member().record().last(32))
-      calls.push_back(past.call.numbered());
-    return calls;
+    return joined() ? joined()->flight_record() : std::vector<std::string>{};
   }
 
  private:
   friend struct detail::access;
 
-  explicit communicator(std::unique_ptr<detail::session> joined) noexcept
-      : internals_{{joined.release(), {[](detail::session* own) { delete own; }}}, false} {}
+  explicit communicator(std::unique_ptr<detail::group> joined) noexcept
+      : internals_{std::move(joined), false} {}
 
-  [[nodiscard]] detail::session* joined() const noexcept { return internals_.joined.get(); }
-
-  /// Through a pointer, or destroying `local` would compile a session in every file.
-  struct destroy_session {
-    void (*destroy)(detail::session*);
-    void operator()(detail::session* own) const noexcept { destroy(own); }
-  };
+  [[nodiscard]] detail::group* joined() const noexcept { return internals_.joined.get(); }
 
   struct {
-    std::unique_ptr<detail::session, destroy_session> joined;
+    std::unique_ptr<detail::group> joined;
     bool is_local;
   } internals_;
 };
@@ -126,8 +113,8 @@ inline constinit communicator local{communicator::world_of_one{}};
 namespace detail {
 
 /// Null for `local`.
-template <class = void>
-session* session_of(const context& call, communicator& comm) {
+LOCKSTEP_LAZY
+group* group_of(const call_info& call, communicator& comm) {
   const auto& internals = access::internals(comm);
   if (internals.is_local) return nullptr;
   if (internals.joined == nullptr) {
@@ -139,12 +126,12 @@ session* session_of(const context& call, communicator& comm) {
   return internals.joined.get();
 }
 
-/// Runs `body(step)` on the calling thread, after the asynchronous calls, as `run_step` does.
+/// Runs `body(coll)` on the calling thread, after the asynchronous calls, as `run_call` does.
 template <class Body>
-decltype(auto) run_collective(const context& call, communicator& comm, const Body& body) {
-  session* const joined = session_of(call, comm);
+decltype(auto) run_collective(const call_info& call, communicator& comm, const Body& body) {
+  group* const joined = group_of(call, comm);
   if (joined != nullptr) joined->take_turn();
-  return run_step(collective(call, joined), body);
+  return run_call(collective_call(call, joined), body);
 }
 
 }  // namespace detail
@@ -154,12 +141,12 @@ struct barrier_args {
 };
 
 /// Returns once every rank has entered a barrier. It waits for hosts only, never for a device.
-template <class = void>
+LOCKSTEP_LAZY
 void barrier(communicator& comm, const barrier_args& args = {},
              call_site site = call_site::here()) {
-  detail::run_collective({"barrier", site}, comm, [&](const detail::collective& step) {
-    step.begin({.label = args.label, .place = detail::place_rule::any_line});
-    step.exchange();
+  detail::run_collective({"barrier", site}, comm, [&](const detail::collective_call& coll) {
+    coll.begin({.label = args.label, .place = detail::place_rule::any_line});
+    coll.exchange();
   });
 }
 

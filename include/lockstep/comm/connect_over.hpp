@@ -9,7 +9,8 @@
 #include <utility>
 
 #include "lockstep/comm/communicator.hpp"
-#include "lockstep/comm/gathered_rounds.hpp"
+#include "lockstep/comm/detail/checks/checked_group.hpp"
+#include "lockstep/comm/detail/transport/external/transport.hpp"
 
 namespace lockstep {
 
@@ -39,14 +40,14 @@ concept Transport = std::move_constructible<T> &&
 template <Transport Group>
 [[nodiscard]] communicator connect_over(Group transport, const communicator_options& options = {},
                                         call_site site = call_site::here()) {
-  const detail::context call{"connect_over", site};
-  detail::patience limits(call, options);
+  const detail::call_info call{"connect_over", site};
+  detail::timeouts limits(call, options);
   const auto owned = std::make_shared<Group>(std::move(transport));
   detail::gatherer engine{
       static_cast<int>(owned->rank()), static_cast<int>(owned->size()),
       [owned](detail::byte_span mine) { owned->start_all_gather(mine); },
       [owned](double seconds) -> std::optional<detail::byte_span> { return owned->wait(seconds); }};
-  return detail::access::make<communicator>(std::make_unique<detail::session>(
+  return detail::access::make<communicator>(std::make_unique<detail::checked_group>(
       detail::gathered_transport(call, std::move(engine)), std::move(limits)));
 }
 

@@ -14,13 +14,14 @@
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
-#include "lockstep/core/whole_file.hpp"
+#include "lockstep/comm/detail/checks/checked_group.hpp"
+#include "lockstep/core/detail/whole_file.hpp"
 
 namespace lockstep {
 namespace detail {
 
 /// The length of the UTF-8 sequence of several bytes with which `bytes` starts, or 0.
-template <class = void>
+LOCKSTEP_LAZY
 std::size_t multibyte_length(std::string_view bytes) noexcept {
   const auto at = [&](std::size_t i) {
     return static_cast<unsigned char>(i < bytes.size() ? bytes[i] : 0);
@@ -56,10 +57,10 @@ LOCKSTEP_COLD std::string json_string(std::string_view bytes) {
   return out + '"';
 }
 
-template <class = void>
+LOCKSTEP_LAZY
 class trace_writer {
  public:
-  explicit trace_writer(const membership& member) : joined_at_(member.joined_at()) {
+  explicit trace_writer(const job_state& member) : joined_at_(member.joined_at()) {
     for (int rank = 0; rank < member.size(); ++rank) {
       if (const flight_ring* const record = member.record_of(rank)) {
         records_[rank] = record->last(flight_ring::capacity);
@@ -163,10 +164,10 @@ class trace_writer {
 
 /// The last 256 calls of this rank and of those that share its memory, dead ones included, as JSON.
 /// It does not communicate, so it works after a failure, and from any thread.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::string flight_trace(const communicator& comm) {
   using namespace detail;
-  const auto& joined = access::internals(comm).joined;
+  const checked_group* const joined = as_checked(access::internals(comm).joined.get());
   const failure_notice* const notice = joined ? joined->member().link().first_report() : nullptr;
   const std::string failure =
       notice == nullptr
@@ -180,7 +181,7 @@ template <class = void>
 
 /// Writes `flight_trace` to a file, whole or not at all, so several ranks may name the same one.
 /// Throws `argument_error` if it cannot.
-template <class = void>
+LOCKSTEP_LAZY
 void write_flight_trace(const communicator& comm, const std::string& path,
                         call_site site = call_site::here()) {
   detail::write_whole_file({"write_flight_trace", site}, path, flight_trace(comm));

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "lockstep/core/environment.hpp"
+#include "lockstep/core/detail/environment.hpp"
 #include "lockstep/core/scalar.hpp"
 
 namespace lockstep {
@@ -25,8 +25,8 @@ struct communicator_options {
 namespace detail {
 
 /// The options, checked and with the defaults filled in.
-struct patience {
-  patience(const context& call, const communicator_options& options)
+struct timeouts {
+  timeouts(const call_info& call, const communicator_options& options)
       : timeout(options.timeout
                     ? require_between(call, "timeout", *options.timeout, 1e-3, infinity, seconds)
                     : read_number(call, "LOCKSTEP_TIMEOUT", 1e-3, infinity).value_or(600)),
@@ -46,7 +46,7 @@ struct patience {
 /// One wait: it lets the program interrupt, and warns when that is due.
 class wait_monitor {
  public:
-  wait_monitor(const context& call, const patience& limits) noexcept
+  wait_monitor(const call_info& call, const timeouts& limits) noexcept
       : call_(call), limits_(limits), next_warning_(limits.warn_after) {}
 
   /// `describe()` says who is awaited. It is called only for a warning.
@@ -69,8 +69,8 @@ class wait_monitor {
   }
 
  private:
-  context call_;
-  const patience& limits_;
+  call_info call_;
+  const timeouts& limits_;
   double next_warning_;
 };
 

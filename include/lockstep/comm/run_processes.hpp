@@ -17,20 +17,20 @@
 #include <thread>
 #include <vector>
 
-#include "lockstep/comm/error_parcel.hpp"
-#include "lockstep/comm/outcome.hpp"
+#include "lockstep/comm/detail/run/error_parcel.hpp"
+#include "lockstep/comm/detail/run/outcome.hpp"
 
 namespace lockstep {
 namespace detail {
 
 /// Forks the ranks, and tells the survivors when one of them dies.
-template <class = void>
+LOCKSTEP_LAZY
 class supervisor {
  public:
-  supervisor(const context& call, int size, const communicator_options& options)
+  supervisor(const call_info& call, int size, const communicator_options& options)
       : call_(call),
         limits_(call, options),
-        board_(std::make_shared<const board>(call, size)),
+        board_(std::make_shared<const shm_segment>(call, size)),
         endings_(map_shared(call, to_size(size) * sizeof(ending))),
         children_(to_size(size)),
         outcomes_(to_size(size)) {}
@@ -143,9 +143,9 @@ class supervisor {
     outcomes_[to_size(rank)] = std::make_exception_ptr(explain_failure(call_, rank, reason));
   }
 
-  context call_;
-  patience limits_;
-  std::shared_ptr<const board> board_;
+  call_info call_;
+  timeouts limits_;
+  std::shared_ptr<const shm_segment> board_;
   mapping endings_;
   std::vector<pid_t> children_;  // 0 once reaped.
   std::vector<std::exception_ptr> outcomes_;
@@ -165,7 +165,7 @@ class supervisor {
 template <rank_body Body>
 void run_processes(integer ranks, Body&& body, const communicator_options& options = {},
                    call_site site = call_site::here()) {
-  const detail::context call{"run_processes", site};
+  const detail::call_info call{"run_processes", site};
   detail::supervisor<>(call, detail::require_rank_count(call, ranks), options).run(std::ref(body));
 }
 

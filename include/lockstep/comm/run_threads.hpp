@@ -5,17 +5,17 @@
 #include <thread>
 #include <vector>
 
-#include "lockstep/comm/outcome.hpp"
+#include "lockstep/comm/detail/run/outcome.hpp"
 
 namespace lockstep {
 namespace detail {
 
-template <class = void>
-void run_on_threads(const context& call, std::int64_t ranks, const rank_function& body,
+LOCKSTEP_LAZY
+void run_on_threads(const call_info& call, std::int64_t ranks, const rank_function& body,
                     const communicator_options& options) {
   const int size = require_rank_count(call, ranks);
-  const patience limits(call, options);
-  const auto shared = std::make_shared<const board>(call, size);
+  const timeouts limits(call, options);
+  const auto shared = std::make_shared<const shm_segment>(call, size);
   std::vector<std::exception_ptr> outcomes(to_size(size));
   std::vector<std::thread> threads;
   threads.reserve(outcomes.size());

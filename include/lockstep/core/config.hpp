@@ -3,8 +3,11 @@
 
 #include "lockstep/core/version.hpp"
 
+// The compiler would go on after an #error, and print thousands more. A missing file stops it.
 #if __cplusplus < 202002L
-#error "lockstep needs C++20: pass -std=c++20, or link the CMake target lockstep::lockstep"
+#include "lockstep needs C++20: pass -std=c++20, or link the CMake target lockstep::lockstep"
+#elif !defined(__cpp_exceptions) && !defined(__CUDA_ARCH__)
+#include "lockstep reports errors as exceptions: compile this file without -fno-exceptions"
 #endif
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
@@ -46,3 +49,18 @@
 #else
 #define LOCKSTEP_BUILD built_for_any
 #endif
+
+// The inline namespace of the functions that implementation.hpp compiles. When they are compiled
+// once, files with any -march must agree on their names.
+#if defined(LOCKSTEP_SEPARATE_COMPILATION)
+#define LOCKSTEP_ABI compiled_once
+#else
+#define LOCKSTEP_ABI LOCKSTEP_BUILD
+#endif
+
+// A compiler instantiates all that a plain inline function uses, even if nothing calls it. A
+// template costs only its parsing until it is used, so larger functions and classes are templates
+// over nothing. One plain inline caller undoes that for all beneath it.
+#define LOCKSTEP_LAZY template <class = void>
+// For the definition of what was declared LOCKSTEP_LAZY, which may not repeat the default.
+#define LOCKSTEP_LAZY_DEFINITION template <class>

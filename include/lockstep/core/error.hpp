@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "lockstep/core/call_site.hpp"
-#include "lockstep/core/text.hpp"
+#include "lockstep/core/detail/text.hpp"
 
 namespace lockstep {
 
@@ -89,7 +89,7 @@ class LOCKSTEP_SHARED launch_error : public error {
 namespace detail {
 
 /// The public call in progress. Every message is built here, so that all have one form.
-struct context {
+struct call_info {
   const char* operation;
   call_site site;
 

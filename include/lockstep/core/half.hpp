@@ -5,7 +5,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "lockstep/core/portable.hpp"
+#include "lockstep/core/detail/portable.hpp"
 
 namespace lockstep {
 namespace detail {

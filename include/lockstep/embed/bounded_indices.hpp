@@ -7,9 +7,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "lockstep/embed/index_check.hpp"
+#include "lockstep/embed/detail/indices/check.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 #include "lockstep/tensor/tensor.hpp"
 
 namespace lockstep {
@@ -30,7 +30,8 @@ class bounded_indices {
   friend struct detail::access;
 
   /// For `bound_indices`, which has checked `all`.
-  bounded_indices(const detail::context& call, const detail::live_indices& all, std::int64_t bound)
+  bounded_indices(const detail::call_info& call, const detail::live_indices& all,
+                  std::int64_t bound)
       : internals_{all.rows.count,
                    all.rows.longest,
                    bound,
@@ -57,8 +58,8 @@ class bounded_indices {
 
 template <class Space = host>
 struct bound_indices_args {
-  detail::index_input<Space> indices;
-  detail::optional_field<detail::mask_input<Space>> mask = {};  ///< Masked indices become 0.
+  index_input<Space> indices;
+  optional_operand<mask_input<Space>> mask = {};  ///< Masked indices become 0.
   integer bound;
   std::string_view name = "table";  ///< What errors call the table.
 };
@@ -67,11 +68,11 @@ namespace detail {
 
 /// Indices, plain or bounded.
 template <class Space>
-class bounded_input : public index_input<Space> {
+class bounded_field : public index_input<Space> {
  public:
   using index_input<Space>::index_input;
 
-  bounded_input(const bounded_indices& indices) : index_input<Space>(any_view{}) {
+  bounded_field(const bounded_indices& indices) : index_input<Space>(any_view{}) {
     static_assert(std::is_same_v<Space, host>, "lockstep: bounded_indices are in host memory");
     const auto& held = access::internals(indices);
     bound_ = held.bound;
@@ -96,6 +97,10 @@ class bounded_input : public index_input<Space> {
 
 }  // namespace detail
 
+/// An `index_input` that also takes `bounded_indices`.
+template <class Space>
+using bounded_input = detail::bounded_field<Space>;
+
 /// Checks and copies padded or packed indices, for use with any number of tables.
 /// Throws `index_error` for the first live index outside [0, bound).
 template <executor Exec>
@@ -105,7 +110,7 @@ template <executor Exec>
   using namespace detail;
   static_assert(std::is_same_v<space_of<Exec>, host>,
                 "lockstep: on a device every kernel checks its own indices; pass them as they are");
-  const context call{"bound_indices", site};
+  const call_info call{"bound_indices", site};
   row_checker check(call);
   const token_array indices = check.take("indices", args.indices);
   const live_indices all{check.rows(), indices, check.take("mask", args.mask)};

@@ -5,34 +5,25 @@
 #include <string_view>
 
 #include "lockstep/embed/bounded_indices.hpp"
-#include "lockstep/embed/embed_cpu.hpp"
+#include "lockstep/embed/detail/embed/cpu.hpp"
 
 namespace lockstep {
-namespace detail {
-
-template <class Space, use Use>
-using table_field = field<Space, holds::reals, per::table_row, Use>;
-template <class Space, use Use>
-using vectors_field = field<Space, holds::reals, per::token_feature, Use>;
-
-}  // namespace detail
 
 template <class Space = host>
 struct embed_args {
-  detail::bounded_input<Space> indices;
+  bounded_input<Space> indices;
   /// A masked position gets zeros, whatever its index.
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::vectors_field<Space, detail::use::write>
-      out;                          ///< float, bf16 or f16, whatever the table is.
+  optional_operand<mask_input<Space>> mask = {};
+  feature_output<Space> out;        ///< float, bf16 or f16, whatever the table is.
   std::string_view name = "table";  ///< What errors call the table.
 };
 
 template <class Space = host>
 struct embed_grad_args {
-  detail::bounded_input<Space> indices;
-  detail::optional_field<detail::mask_input<Space>> mask = {};  ///< A masked position adds nothing.
-  detail::vectors_field<Space, detail::use::read> grad_out;  ///< The gradient of `embed`'s `out`.
-  std::optional<integer> padding_index = {};                 ///< A row that gets no gradient.
+  bounded_input<Space> indices;
+  optional_operand<mask_input<Space>> mask = {};  ///< A masked position adds nothing.
+  feature_input<Space> grad_out;                  ///< The gradient of `embed`'s `out`.
+  std::optional<integer> padding_index = {};      ///< A row that gets no gradient.
   flag accumulate = false;          ///< Add to the table's gradient, instead of overwriting it all.
   std::string_view name = "table";  ///< What errors call the table.
 };
@@ -40,7 +31,7 @@ struct embed_grad_args {
 namespace detail::inline LOCKSTEP_BUILD {
 
 template <class Table>
-const any_view& check_table(const context& call, memory_probe probe, const char* name,
+const any_view& check_table(const call_info& call, memory_probe probe, const char* name,
                             const Table& table) {
   const any_view& rows = usable(call, name, table);
   probe(call, name, rows);
@@ -51,28 +42,28 @@ const any_view& check_table(const context& call, memory_probe probe, const char*
 }
 
 template <class Table, class Args, class Vectors>
-embed_job check_embedding(const context& call, memory_probe probe, const char* table_name,
-                          const Table& table, const Args& args, const char* vectors_name,
-                          const Vectors& vectors) {
+embed_params check_embedding(const call_info& call, memory_probe probe, const char* table_name,
+                             const Table& table, const Args& args, const char* vectors_name,
+                             const Vectors& vectors) {
   const any_view& rows = check_table(call, probe, table_name, table);
   row_checker check(call, probe);
   const token_array indices = check.take("indices", args.indices);
   const bool has_steps = rows.size() > 0 && rows.extents()[0] > 1;
-  const embed_job job{{check.rows(), indices, check.take("mask", args.mask)},
-                      args.indices.limit("indices", args.name, rows.extents()[0]),
-                      {bytes_of(rows), rows.type(), rows.strides()[1]},
-                      has_steps ? rows.strides()[0] * size_of(rows.type()) : 0,
-                      check.take(vectors_name, vectors)};
+  const embed_params params{{check.rows(), indices, check.take("mask", args.mask)},
+                            args.indices.limit("indices", args.name, rows.extents()[0]),
+                            {bytes_of(rows), rows.type(), rows.strides()[1]},
+                            has_steps ? rows.strides()[0] * size_of(rows.type()) : 0,
+                            check.take(vectors_name, vectors)};
   check.keep_apart(table_name, rows, Table::demanded.usage);
-  if (job.width() != rows.extents()[1]) {
+  if (params.width() != rows.extents()[1]) {
     call.refuse_shape(vectors_name, vectors.values.shape_text(), text(table_name, " is"),
                       rows.shape_text(), "give both the same number of features");
   }
-  return job;
+  return params;
 }
 
 template <class Args>
-live_index check_padding_index(const context& call, const Args& args, std::int64_t rows) {
+live_index check_padding_index(const call_info& call, const Args& args, std::int64_t rows) {
   if (!args.padding_index) return {};
   const live_index padding{true, *args.padding_index};
   if (padding.strays_from(rows)) {
@@ -93,10 +84,10 @@ inline namespace LOCKSTEP_BUILD {
 /// Throws `index_error`, before writing anything, for the first live index outside the table.
 /// On a device that position gets zeros, and the executor throws the error later.
 template <executor Exec>
-void embed(Exec& exec, const detail::table_field<detail::space_of<Exec>, detail::use::read>& table,
+void embed(Exec& exec, const table_input<detail::space_of<Exec>>& table,
            const embed_args<detail::space_of<Exec>>& args, call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"embed", site};
+  const call_info call{"embed", site};
   gather_vectors(
       call, engine_of(exec),
       check_embedding(call, engine_of(exec).probe(), "table", table, args, "out", args.out));
@@ -109,16 +100,15 @@ void embed(Exec& exec, const detail::table_field<detail::space_of<Exec>, detail:
 /// Each row is summed in float, in token order, and rounded once, so every run and every number of
 /// threads gives the same bits. Throws `index_error` as `embed` does.
 template <executor Exec>
-void embed_grad(Exec& exec,
-                const detail::table_field<detail::space_of<Exec>, detail::use::write>& grad_table,
+void embed_grad(Exec& exec, const table_output<detail::space_of<Exec>>& grad_table,
                 const embed_grad_args<detail::space_of<Exec>>& args,
                 call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"embed_grad", site};
-  embed_job job = check_embedding(call, engine_of(exec).probe(), "grad_table", grad_table, args,
-                                  "grad_out", args.grad_out);
-  job.indices.ignored = check_padding_index(call, args, job.table_rows());
-  scatter_gradients(call, engine_of(exec), job, args.accumulate);
+  const call_info call{"embed_grad", site};
+  embed_params params = check_embedding(call, engine_of(exec).probe(), "grad_table", grad_table,
+                                        args, "grad_out", args.grad_out);
+  params.indices.ignored = check_padding_index(call, args, params.table_rows());
+  scatter_gradients(call, engine_of(exec), params, args.accumulate);
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -5,22 +5,22 @@
 #include <optional>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_loops.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct position_ids_args {
-  detail::mask_input<Space> mask;  ///< The attention mask.
-  detail::field<Space, detail::holds::indices, detail::per::token, detail::use::write> positions;
+  mask_input<Space> mask;  ///< The attention mask.
+  index_output<Space> positions;
   /// What masked places get. By default, the position of the last live token before them, else 0.
   std::optional<integer> pad_value = {};
 };
 
 namespace detail {
 
-struct positions_job {
+struct positions_params {
   token_array mask;
   token_array positions;
   std::int64_t pad_value;  ///< Negative for none.
@@ -48,7 +48,7 @@ template <executor Exec>
 void position_ids(Exec& exec, const position_ids_args<detail::space_of<Exec>>& args,
                   call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"position_ids", site};
+  const call_info call{"position_ids", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array positions = check.take("positions", args.positions);
   const token_array mask = check.take("mask", args.mask);
@@ -59,7 +59,7 @@ void position_ids(Exec& exec, const position_ids_args<detail::space_of<Exec>>& a
   }
   if (check.rows().tokens == 0) return;
   for_each_counted(call, engine_of(exec), check.rows(),
-                   positions_job{mask, positions, args.pad_value ? pad_value : -1});
+                   positions_params{mask, positions, args.pad_value ? pad_value : -1});
   engine_of(exec).conclude(call);
 }
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/embed/index_check.hpp"
+#include "lockstep/embed/detail/indices/check.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
@@ -51,7 +51,7 @@ struct preflight_report {
     for (const exceeded_limit& finding : exceeded) lines += "\n  " + finding.message;
     const exceeded_limit& first = exceeded.front();
     const bool of_positions = first.table == exceeded_limit::table_kind::positions;
-    detail::throw_index_error(detail::context{"preflight", site}.make<index_error>(
+    detail::throw_index_error(detail::call_info{"preflight", site}.make<index_error>(
                                   "the batch does not fit every model", lines),
                               first.model + (of_positions ? ".positions" : ".vocabulary"),
                               {first.row, first.column, first.value, first.bound});
@@ -60,9 +60,9 @@ struct preflight_report {
 
 template <class Space = host>
 struct preflight_args {
-  detail::index_input<Space> tokens;
+  index_input<Space> tokens;
   /// With a mask, a row's length is its live tokens, as `position_ids` numbers them.
-  detail::optional_field<detail::mask_input<Space>> mask = {};
+  optional_operand<mask_input<Space>> mask = {};
   integer new_tokens = 0;  ///< How many will be generated after each row.
 };
 
@@ -70,7 +70,7 @@ namespace detail {
 
 class limit_checker {
  public:
-  limit_checker(const context& call, const std::vector<model_limits>& models,
+  limit_checker(const call_info& call, const std::vector<model_limits>& models,
                 const live_indices& tokens, std::int64_t new_tokens)
       : tokens_(tokens), new_tokens_(new_tokens) {
     measure_rows();
@@ -152,7 +152,7 @@ class limit_checker {
 };
 
 template <class Body>
-auto with_host_indices(const context& /*call*/, cpu_engine& /*engine*/, const live_indices& all,
+auto with_host_indices(const call_info& /*call*/, cpu_engine& /*engine*/, const live_indices& all,
                        const Body& body) {
   return body(all);
 }
@@ -167,7 +167,7 @@ template <executor Exec>
                                          const preflight_args<detail::space_of<Exec>>& args,
                                          call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"preflight", site};
+  const call_info call{"preflight", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array tokens = check.take("tokens", args.tokens);
   const live_indices all{check.rows(), tokens, check.take("mask", args.mask)};

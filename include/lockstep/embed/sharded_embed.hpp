@@ -7,17 +7,17 @@
 
 #include "lockstep/embed/embed.hpp"
 #include "lockstep/embed/vocab_shard.hpp"
-#include "lockstep/exec/cpu_loops.hpp"
-#include "lockstep/reduce/exchange.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct sharded_embed_args {
   vocab_shard shard;
-  detail::bounded_input<Space> indices;  ///< Into the whole table.
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::vectors_field<Space, detail::use::write> out;
+  bounded_input<Space> indices;  ///< Into the whole table.
+  optional_operand<mask_input<Space>> mask = {};
+  feature_output<Space> out;
   std::string_view name = "table";  ///< What errors call the table.
   std::string_view label = {};      ///< If given, it is compared in place of the file and line.
 };
@@ -26,9 +26,9 @@ struct sharded_embed_args {
 template <class Space = host>
 struct sharded_embed_grad_args {
   vocab_shard shard;
-  detail::bounded_input<Space> indices;
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::vectors_field<Space, detail::use::read> grad_out;
+  bounded_input<Space> indices;
+  optional_operand<mask_input<Space>> mask = {};
+  feature_input<Space> grad_out;
   std::optional<integer> padding_index = {};
   flag accumulate = false;
   std::string_view name = "table";
@@ -51,15 +51,15 @@ struct localise_index {
 
 /// Checks the indices against the whole table, and gives the job those of the shard.
 template <class Engine, class Args>
-void localise(const context& call, Engine& engine, const Args& args, const vocab_window& window,
-              embed_job& job) {
-  const row_layout& rows = job.indices.rows;
-  check_indices(call, engine, job.indices,
+void localise(const call_info& call, Engine& engine, const Args& args, const vocab_window& window,
+              embed_params& params) {
+  const row_layout& rows = params.indices.rows;
+  check_indices(call, engine, params.indices,
                 args.indices.limit("indices", args.name, window.vocabulary));
   auto* const local = engine.held.template reserve<std::int64_t>(call, rows.tokens);
-  for_each_index(call, engine, rows.tokens, localise_index{job.indices, window, local});
-  job.indices = {rows, token_array::over(local, sizeof *local, rows), {}, {true, -1}};
-  job.limit.is_known_to_hold = true;
+  for_each_index(call, engine, rows.tokens, localise_index{params.indices, window, local});
+  params.indices = {rows, token_array::over(local, sizeof *local, rows), {}, {true, -1}};
+  params.limit.is_known_to_hold = true;
 }
 
 }  // namespace detail
@@ -70,30 +70,30 @@ inline namespace LOCKSTEP_BUILD {
 ///
 /// One collective: an all-reduce of `out`, to which only an index's owner adds anything.
 template <executor Exec>
-void sharded_embed(Exec& exec,
-                   const detail::table_field<detail::space_of<Exec>, detail::use::read>& table,
+void sharded_embed(Exec& exec, const table_input<detail::space_of<Exec>>& table,
                    const sharded_embed_args<detail::space_of<Exec>>& args,
                    call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"sharded_embed", site}, args.shard.group, [&](const collective& step) {
-    const context& call = step.call();
+  run_collective({"sharded_embed", site}, args.shard.group, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
     auto& engine = engine_of(exec);
-    embed_job job = check_embedding(call, engine.probe(), "table", table, args, "out", args.out);
-    const vocab_window window = vocab_window::of(call, args.shard, job.table_rows());
-    localise(call, engine, args, window, job);
+    embed_params params =
+        check_embedding(call, engine.probe(), "table", table, args, "out", args.out);
+    const vocab_window window = vocab_window::of(call, args.shard, params.table_rows());
+    localise(call, engine, args, window, params);
     const any_view& out = args.out.values;
-    step.begin(call_terms{.label = args.label,
+    coll.begin(call_terms{.label = args.label,
                           .type = name_of(out.type()),
                           .shape = out.extents(),
                           .settings = {setting{"vocabulary", window.vocabulary}}});
-    require_tiling(step, window);
+    require_tiling(coll, window);
     static_cast<void>(
-        step.plane_for(space_of<Exec>::value));  // It may refuse, so before any write.
-    gather_vectors(call, engine, job);
-    if (step.is_alone()) return;
+        coll.plane_for(space_of<Exec>::value));  // It may refuse, so before any write.
+    gather_vectors(call, engine, params);
+    if (coll.is_alone()) return;
     const flattened flat(call, engine, engine.staging, out);
     flat.read();
-    all_reduce_bytes(step, engine, flat.bytes(), out.type(), op::sum);
+    all_reduce_bytes(coll, engine, flat.bytes(), out.type(), op::sum);
     flat.write_back();
     engine.conclude(call);
   });
@@ -101,19 +101,18 @@ void sharded_embed(Exec& exec,
 
 /// `embed_grad` for this rank's shard of the table. It does not communicate.
 template <executor Exec>
-void sharded_embed_grad(
-    Exec& exec, const detail::table_field<detail::space_of<Exec>, detail::use::write>& grad_table,
-    const sharded_embed_grad_args<detail::space_of<Exec>>& args,
-    call_site site = call_site::here()) {
+void sharded_embed_grad(Exec& exec, const table_output<detail::space_of<Exec>>& grad_table,
+                        const sharded_embed_grad_args<detail::space_of<Exec>>& args,
+                        call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"sharded_embed_grad", site};
+  const call_info call{"sharded_embed_grad", site};
   auto& engine = engine_of(exec);
-  embed_job job = check_embedding(call, engine.probe(), "grad_table", grad_table, args, "grad_out",
-                                  args.grad_out);
-  const vocab_window window = vocab_window::of(call, args.shard, job.table_rows());
-  job.indices.ignored = check_padding_index(call, args, window.vocabulary);
-  localise(call, engine, args, window, job);
-  scatter_gradients(call, engine, job, args.accumulate);
+  embed_params params = check_embedding(call, engine.probe(), "grad_table", grad_table, args,
+                                        "grad_out", args.grad_out);
+  const vocab_window window = vocab_window::of(call, args.shard, params.table_rows());
+  params.indices.ignored = check_padding_index(call, args, window.vocabulary);
+  localise(call, engine, args, window, params);
+  scatter_gradients(call, engine, params, args.accumulate);
 }
 
 }  // namespace LOCKSTEP_BUILD

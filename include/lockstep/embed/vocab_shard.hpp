@@ -27,7 +27,7 @@ struct vocab_window {
   std::int64_t count;
   std::int64_t vocabulary;
 
-  static vocab_window of(const context& call, const vocab_shard& shard, std::int64_t entries) {
+  static vocab_window of(const call_info& call, const vocab_shard& shard, std::int64_t entries) {
     const std::int64_t vocabulary = require_at_least(call, "shard.vocabulary", shard.vocabulary, 1);
     const std::int64_t first =
         std::min(require_at_least(call, "shard.first", shard.first, 0), vocabulary);
@@ -36,9 +36,9 @@ struct vocab_window {
 };
 
 /// A round of the hosts, after which all ranks throw unless their windows tile the vocabulary.
-template <class = void>
-void require_tiling(const collective& step, const vocab_window& own) {
-  const std::vector<vocab_window> all = step.share(own);
+LOCKSTEP_LAZY
+void require_tiling(const collective_call& coll, const vocab_window& own) {
+  const std::vector<vocab_window> all = coll.share(own);
   std::vector<vocab_window> sorted = all;
   std::ranges::sort(sorted, {}, &vocab_window::first);
   std::int64_t covered = 0;
@@ -47,12 +47,12 @@ void require_tiling(const collective& step, const vocab_window& own) {
   }
   if (covered == own.vocabulary) return;
   std::string lines;
-  const std::vector<int> members = step.members();
+  const std::vector<int> members = coll.members();
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     lines += text("\n  rank ", members[rank], ": [", all[rank].first, ", ",
                   all[rank].first + all[rank].count, ")");
   }
-  step.disagree(text("the shards do not cover a vocabulary of ", own.vocabulary, " exactly once"),
+  coll.disagree(text("the shards do not cover a vocabulary of ", own.vocabulary, " exactly once"),
                 lines, "Give each rank the .first at which the previous shard ends.");
 }
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <thread>
 
-#include "lockstep/core/access.hpp"
+#include "lockstep/core/detail/access.hpp"
 #include "lockstep/core/scalar.hpp"
-#include "lockstep/exec/cpu_engine.hpp"
+#include "lockstep/exec/detail/cpu/engine.hpp"
 #include "lockstep/tensor/axis.hpp"
 
 namespace lockstep {
@@ -18,7 +18,7 @@ namespace detail {
 /// Set on the thread of a rank that `run_threads` or `run_processes` started; else 0.
 LOCKSTEP_SHARED inline thread_local int ranks_started_here = 0;
 
-inline int default_thread_count(const context& call) {
+inline int default_thread_count(const call_info& call) {
   cpu_set_t allowed;
   const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
@@ -65,7 +65,7 @@ class cpu_executor {
  private:
   friend struct detail::access;
 
-  static detail::cpu_engine make_engine(const detail::context& call, const cpu_options& options) {
+  static detail::cpu_engine make_engine(const detail::call_info& call, const cpu_options& options) {
     const std::int64_t asked = options.threads;
     if (asked < 0 || asked > 4096) {
       call.refuse("threads", detail::text(asked), "give 1 to 4096, or 0 for this rank's cores");

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "lockstep/core/access.hpp"
+#include "lockstep/core/detail/access.hpp"
 #include "lockstep/core/scalar.hpp"
-#include "lockstep/exec/cuda/engine.cuh"
+#include "lockstep/exec/detail/cuda/engine.cuh"
 
 namespace lockstep {
 
@@ -38,7 +38,7 @@ class cuda_executor {
 
   /// Allocates ahead of the first call: give it the `workspace_bytes()` of an earlier run.
   void reserve(integer bytes, call_site site = call_site::here()) {
-    const detail::context call{"reserve", site};
+    const detail::call_info call{"reserve", site};
     internals_.scratch.reserve(call, detail::require_at_least(call, "bytes", bytes, 0));
   }
 

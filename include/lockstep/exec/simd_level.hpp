@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "lockstep/core/environment.hpp"
+#include "lockstep/core/detail/environment.hpp"
 
 namespace lockstep {
 
@@ -51,7 +51,7 @@ LOCKSTEP_COLD std::string supported_simd_levels() {
 }
 
 /// The level asked for, else the one in `LOCKSTEP_SIMD`, else the best.
-inline simd_level choose_simd_level(const context& call, std::optional<simd_level> asked) {
+inline simd_level choose_simd_level(const call_info& call, std::optional<simd_level> asked) {
   if (asked) {
     if (is_supported(*asked)) return *asked;
     call.refuse("simd", name_of(*asked), text("this machine has ", supported_simd_levels()));

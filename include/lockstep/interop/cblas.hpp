@@ -12,7 +12,7 @@ namespace lockstep {
 struct cblas_product {
   void operator()(const matrix_product& product) const {
     using namespace detail;
-    const context call{"cblas_product", product.site};
+    const call_info call{"cblas_product", product.site};
     if (product.left.space() != memory_space::host)
       call.refuse("weight", "in device memory", "use cublas_product");
     if (product.left.type() != dtype::f32) {

@@ -3,7 +3,7 @@
 
 #include <cublas_v2.h>
 
-#include "lockstep/exec/cuda/status.cuh"
+#include "lockstep/exec/detail/cuda/status.cuh"
 #include "lockstep/rl/matrix_product.hpp"
 
 namespace lockstep {
@@ -17,7 +17,7 @@ class cublas_product {
 
   void operator()(const matrix_product& product) const {
     using namespace detail;
-    const context call{"cublas_product", product.site};
+    const call_info call{"cublas_product", product.site};
     if (product.left.space() != memory_space::device)
       call.refuse("weight", "in host memory", "use cblas_product");
     const blas_call blas = blas_call::of(call, product);
@@ -52,7 +52,7 @@ class cublas_product {
     return matrix.type() == dtype::bf16 ? CUDA_R_16BF : CUDA_R_16F;
   }
 
-  static void require(const detail::context& call, cublasStatus_t status) {
+  static void require(const detail::call_info& call, cublasStatus_t status) {
     if (status == CUBLAS_STATUS_SUCCESS) return;
     throw call.make<cuda_error>(
         detail::text("cuBLAS failed: ", cublasGetStatusString(status),

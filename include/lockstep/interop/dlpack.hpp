@@ -38,7 +38,7 @@ constexpr DLDataType dlpack_type(dtype type) noexcept {
   return with_code(type == dtype::bf16 ? kDLBfloat : kDLFloat);
 }
 
-inline dtype dtype_from(const context& call, DLDataType given) {
+inline dtype dtype_from(const call_info& call, DLDataType given) {
   if (given.lanes != 1) {
     call.refuse("source", text("of a type with ", given.lanes, " lanes"),
                 "a view needs 1, so make the lanes a last axis");
@@ -51,7 +51,8 @@ inline dtype dtype_from(const context& call, DLDataType given) {
               convert_to_an_element);
 }
 
-inline memory_space space_from(const context& call, const DLDevice& given, borrow_request wanted) {
+inline memory_space space_from(const call_info& call, const DLDevice& given,
+                               borrow_request wanted) {
   // A newer producer may send a number that this header's enum cannot hold.
   std::int32_t type = 0;
   std::memcpy(&type, &given.device_type, sizeof type);
@@ -66,7 +67,7 @@ struct adapter<DLTensor> {
   static constexpr bool owns = false;
   static constexpr const char* read_only_remedy = "ask for const elements";
 
-  static any_view borrow(const context& call, const DLTensor& source, borrow_request wanted) {
+  static any_view borrow(const call_info& call, const DLTensor& source, borrow_request wanted) {
     require_viewable_rank(call, source.ndim);
     const std::size_t rank = to_size(source.ndim);
     if (rank > 0 && source.shape == nullptr)
@@ -87,7 +88,7 @@ struct adapter<DLTensor> {
 
 template <>
 struct adapter<DLManagedTensor> : adapter<DLTensor> {
-  static any_view borrow(const context& call, const DLManagedTensor& source,
+  static any_view borrow(const call_info& call, const DLManagedTensor& source,
                          borrow_request wanted) {
     return adapter<DLTensor>::borrow(call, source.dl_tensor, wanted);
   }
@@ -102,7 +103,7 @@ inline constexpr bool is_versioned<DLManagedTensorVersioned> = true;
 
 template <>
 struct adapter<DLManagedTensorVersioned> : adapter<DLTensor> {
-  static any_view borrow(const context& call, const DLManagedTensorVersioned& source,
+  static any_view borrow(const call_info& call, const DLManagedTensorVersioned& source,
                          borrow_request wanted) {
     // Under another major version, the fields after the deleter may lie elsewhere.
     if (source.version.major != DLPACK_MAJOR_VERSION) {
@@ -137,7 +138,7 @@ struct dlpack_export {
   std::shared_ptr<const void> owner;
 };
 
-inline DLDevice dlpack_device(const context& call, memory_space space,
+inline DLDevice dlpack_device(const call_info& call, memory_space space,
                               std::optional<integer> device) {
   if (space == memory_space::host) {
     if (device) call.refuse("device", text(+*device), "source is in host memory, so leave it out");
@@ -177,7 +178,7 @@ template <class Managed, class Source>
     static_assert(!std::is_const_v<typename lent_view<Source>::element_type>,
                   "lockstep::as_dlpack: const elements need a DLManagedTensorVersioned");
   }
-  const context call{"as_dlpack", site};
+  const call_info call{"as_dlpack", site};
   const any_view values = std::forward<Source>(source);
   if (!is_versioned<Managed> && !values.is_writable() && values.size() > 0) {
     call.refuse("source", "read-only",

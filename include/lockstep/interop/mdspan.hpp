@@ -41,7 +41,8 @@ struct accessor_space<Accessor> {
 #endif
 
 template <class View, class Mdspan, std::size_t... At>
-View view_of_strided(const context& call, const Mdspan& source, std::index_sequence<At...> /*at*/) {
+View view_of_strided(const call_info& call, const Mdspan& source,
+                     std::index_sequence<At...> /*at*/) {
   using numbers = std::array<std::int64_t, sizeof...(At)>;
   const numbers extents = {integer(source.extent(At))...};
   const numbers strides = {integer(source.stride(At))...};

@@ -12,7 +12,7 @@
 
 namespace lockstep::detail {
 
-inline dtype dtype_from(const context& call, c10::ScalarType given) {
+inline dtype dtype_from(const call_info& call, c10::ScalarType given) {
   switch (given) {
     case c10::ScalarType::Bool: return dtype::boolean;
     case c10::ScalarType::Byte: return dtype::u8;
@@ -32,7 +32,7 @@ inline dtype dtype_from(const context& call, c10::ScalarType given) {
 }
 
 /// Refuses a tensor whose values are not simply what its pointer and strides lead to.
-inline void require_plain(const context& call, const at::TensorBase& source) {
+inline void require_plain(const call_info& call, const at::TensorBase& source) {
   const auto refuse = [&](std::string_view what, std::string_view remedy) {
     call.refuse("source", what, text("a view needs its values in strided memory, so ", remedy));
   };
@@ -53,7 +53,8 @@ struct adapter<Tensor> {
   static constexpr const char* read_only_remedy =
       "ask for const elements, or detach() it: it requires grad, and autograd would miss a write";
 
-  static any_view borrow(const context& call, const at::TensorBase& source, borrow_request wanted) {
+  static any_view borrow(const call_info& call, const at::TensorBase& source,
+                         borrow_request wanted) {
     require_plain(call, source);
     require_viewable_rank(call, source.dim());
     const bool is_tracked = source.requires_grad() && c10::GradMode::is_enabled();

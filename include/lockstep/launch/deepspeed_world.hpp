@@ -7,20 +7,20 @@
 #include <string_view>
 #include <utility>
 
+#include "lockstep/core/detail/codec/unicode.hpp"
 #include "lockstep/launch/hosts.hpp"
-#include "lockstep/launch/saved_text.hpp"
 
 namespace lockstep {
 namespace detail {
 
-[[noreturn]] LOCKSTEP_COLD void refuse_world_info(const context& call, std::string_view fault) {
+[[noreturn]] LOCKSTEP_COLD void refuse_world_info(const call_info& call, std::string_view fault) {
   call.refuse_launch("", text("the world info ", fault,
                               "; pass the whole value of DeepSpeed's --world_info, unchanged"));
 }
 
 /// Either alphabet, with or without padding, wrapped or not.
-template <class = void>
-std::string decode_base64(const context& call, std::string_view encoded) {
+LOCKSTEP_LAZY
+std::string decode_base64(const call_info& call, std::string_view encoded) {
   constexpr std::string_view alphabet =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
   encoded = encoded.substr(0, encoded.find_last_not_of("= \n") + 1);
@@ -42,10 +42,10 @@ std::string decode_base64(const context& call, std::string_view encoded) {
   return bytes;
 }
 
-template <class = void>
+LOCKSTEP_LAZY
 class world_info_parser {
  public:
-  world_info_parser(const context& call, std::string_view json) noexcept
+  world_info_parser(const call_info& call, std::string_view json) noexcept
       : call_(call), rest_(json) {}
 
   host_pool parse() {
@@ -108,7 +108,7 @@ class world_info_parser {
                                   expected, " should be"));
   }
 
-  context call_;
+  call_info call_;
   std::string_view rest_;
 };
 
@@ -116,10 +116,10 @@ class world_info_parser {
 
 /// The hosts and GPU subsets in the value of DeepSpeed's `--world_info`, in node order.
 /// Throws `launch_error` for anything malformed, or longer than 1 MiB.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] host_pool decode_world_info(std::string_view encoded,
                                           call_site site = call_site::here()) {
-  const detail::context call{"decode_world_info", site};
+  const detail::call_info call{"decode_world_info", site};
   if (encoded.size() > detail::longest_text) {
     detail::refuse_world_info(call, detail::text("is over ", detail::longest_text, " bytes long"));
   }

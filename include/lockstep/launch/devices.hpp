@@ -30,13 +30,13 @@ struct gpu_claim {
 
 namespace detail {
 
-template <class = void>
+LOCKSTEP_LAZY
 bool is_gpu_uuid(std::string_view id) noexcept {
   return id.size() > 4 && (id.starts_with("GPU-") || id.starts_with("MIG-"));
 }
 
 /// A UUID may be cut to any prefix. MIG's older form ends in instance numbers, which may not.
-template <class = void>
+LOCKSTEP_LAZY
 bool same_gpu(std::string_view first, std::string_view second) {
   if (!is_gpu_uuid(first) || !is_gpu_uuid(second) || contains(first, '/')) return first == second;
   const std::size_t shared = std::min(first.size(), second.size());
@@ -45,8 +45,8 @@ bool same_gpu(std::string_view first, std::string_view second) {
 
 /// CUDA ends the list silently at any entry that it cannot read. Here only a negative number and
 /// Slurm's word for none do so, since those are meant.
-template <class = void>
-std::vector<std::string> parse_visible_devices(const context& call, std::string_view list) {
+LOCKSTEP_LAZY
+std::vector<std::string> parse_visible_devices(const call_info& call, std::string_view list) {
   const auto refuse = [&](std::string_view fault) {
     call.refuse_launch("CUDA_VISIBLE_DEVICES",
                        text("CUDA_VISIBLE_DEVICES is ", quoted(list), ": ", fault,
@@ -76,11 +76,11 @@ std::vector<std::string> parse_visible_devices(const context& call, std::string_
 /// one GPU takes it, since launchers can give each rank its own; `require_own_gpus` checks that.
 ///
 /// Throws `launch_error` if the list is malformed or too short, or there is no local rank.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] gpu_choice choose_gpu(const world_description& world,
                                     const choose_gpu_args& args = {},
                                     call_site site = call_site::here()) {
-  const detail::context call{"choose_gpu", site};
+  const detail::call_info call{"choose_gpu", site};
   constexpr const char* name = "CUDA_VISIBLE_DEVICES";
   const char* const list = std::getenv(name);  // Empty means none, and unset means all.
   const auto ids = detail::parse_visible_devices(call, list == nullptr ? "" : list);
@@ -107,7 +107,7 @@ template <class = void>
 namespace detail {
 
 /// Two ranks that claim one GPU, the lower first, if there are any. `claims` is by rank.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::optional<std::pair<int, int>> find_shared_gpu(
     const std::vector<gpu_claim>& claims) {
   // In this order, a shortened UUID comes just before one that it stands for.
@@ -130,12 +130,12 @@ template <class = void>
 }  // namespace detail
 
 /// Throws `launch_error`, naming both ranks, the host and the GPU, if two ranks share one.
-template <class = void>
+LOCKSTEP_LAZY
 void require_own_gpus(const std::vector<gpu_claim>& claims, call_site site = call_site::here()) {
   const auto shared = detail::find_shared_gpu(claims);
   if (!shared) return;
   const gpu_claim& claim = claims[static_cast<std::size_t>(shared->first)];
-  detail::context{"require_own_gpus", site}.refuse_launch(
+  detail::call_info{"require_own_gpus", site}.refuse_launch(
       "CUDA_VISIBLE_DEVICES",
       detail::text("ranks ", shared->first, " and ", shared->second, " both use GPU ", claim.gpu,
                    " of ", claim.host, "; NCCL needs one for each rank, so start fewer ranks ",

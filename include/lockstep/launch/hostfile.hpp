@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/core/whole_file.hpp"
+#include "lockstep/core/detail/codec/unicode.hpp"
+#include "lockstep/core/detail/whole_file.hpp"
 #include "lockstep/launch/hosts.hpp"
-#include "lockstep/launch/saved_text.hpp"
 
 namespace lockstep {
 
@@ -23,10 +23,10 @@ struct hostfile_args {
 
 namespace detail {
 
-template <class = void>
+LOCKSTEP_LAZY
 class hostfile_parser {
  public:
-  hostfile_parser(const context& call, std::string_view source, const hostfile_args& args)
+  hostfile_parser(const call_info& call, std::string_view source, const hostfile_args& args)
       : call_(call), source_(source), default_slots_(args.default_slots), dialect_(args.dialect) {
     if (default_slots_ && (*default_slots_ < 1 || *default_slots_ > most_local_ranks)) {
       call.refuse("default_slots", text(*default_slots_), text("give 1 to ", most_local_ranks));
@@ -191,7 +191,7 @@ class hostfile_parser {
                                  cause, "; write it like ", example()));
   }
 
-  context call_;
+  call_info call_;
   std::string_view source_;
   std::optional<int> default_slots_;
   hostfile_dialect dialect_;
@@ -206,17 +206,17 @@ class hostfile_parser {
 /// blanks, comments and letter case do not matter.
 ///
 /// Throws `launch_error`, with the line and the cause, for anything malformed or ambiguous.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] host_pool parse_hostfile(std::string_view contents, const hostfile_args& args = {},
                                        call_site site = call_site::here()) {
   return detail::hostfile_parser<>({"parse_hostfile", site}, "the hostfile", args).parse(contents);
 }
 
 /// The same from a file, of which it reads no more than the limit of 1 MiB.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] host_pool read_hostfile(const std::string& path, const hostfile_args& args = {},
                                       call_site site = call_site::here()) {
-  const detail::context call{"read_hostfile", site};
+  const detail::call_info call{"read_hostfile", site};
   detail::require_plain_path(call, path);
   std::string contents(detail::longest_text + 1, '\0');
   std::FILE* const file = std::fopen(path.c_str(), "rbe");

@@ -11,11 +11,11 @@ namespace lockstep {
 /// The world in which `rank` has the place that `place_ranks` gives it, for `connect_as`. The
 /// master is MASTER_ADDR, else the first host. The job's identity covers every rank's host,
 /// MASTER_PORT and LOCKSTEP_JOB. Throws `argument_error` for a rank that the pool lacks.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] world_description world_from_hosts(const host_pool& pool, int rank,
                                                  const place_ranks_args& args = {},
                                                  call_site site = call_site::here()) {
-  const detail::context call{"world_from_hosts", site};
+  const detail::call_info call{"world_from_hosts", site};
   const std::vector<rank_place> places = place_ranks(pool, args, site);
   if (rank < 0 || rank >= std::ssize(places)) {
     call.refuse("rank", detail::text(rank), detail::text("give 0 to ", places.size() - 1));

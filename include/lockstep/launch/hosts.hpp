@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/launch/words.hpp"
+#include "lockstep/launch/detail/parsing.hpp"
 
 namespace lockstep {
 
@@ -49,8 +49,8 @@ struct rank_place {
 namespace detail {
 
 /// For each host that the filter names, which of its slots it names.
-template <class = void>
-std::map<std::string, std::vector<int>> parse_host_filter(const context& call,
+LOCKSTEP_LAZY
+std::map<std::string, std::vector<int>> parse_host_filter(const call_info& call,
                                                           const host_pool& pool,
                                                           const char* argument,
                                                           std::string_view filter) {
@@ -87,10 +87,10 @@ std::map<std::string, std::vector<int>> parse_host_filter(const context& call,
 
 /// The hosts and slots that a filter leaves, in the pool's order. A host without slots stands for
 /// all of them. Throws `argument_error` for a host or slot that the pool lacks, or if none is left.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] host_pool select_hosts(const host_pool& pool, const select_hosts_args& args,
                                      call_site site = call_site::here()) {
-  const detail::context call{"select_hosts", site};
+  const detail::call_info call{"select_hosts", site};
   const bool including = !args.include.empty();
   if (!including && args.exclude.empty()) return pool;
   if (including && !args.exclude.empty()) {
@@ -115,11 +115,11 @@ template <class = void>
 /// With more ranks than slots, MPICH starts again from the top, so that ranks share a slot; other
 /// dialects throw `argument_error`. DeepSpeed's local rank is the rank modulo the host's number of
 /// ranks, and picks the slot.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::vector<rank_place> place_ranks(const host_pool& pool,
                                                   const place_ranks_args& args = {},
                                                   call_site site = call_site::here()) {
-  const detail::context call{"place_ranks", site};
+  const detail::call_info call{"place_ranks", site};
   std::int64_t slots = 0;
   for (const host_slots& host : pool.hosts) slots += std::ssize(host.slots);
   if (slots == 0) call.refuse("pool", "without slots", "give a host at least one");

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/core/digest.hpp"
+#include "lockstep/core/detail/digest.hpp"
 #include "lockstep/launch/slurm_lists.hpp"
 
 namespace lockstep {
@@ -65,10 +65,8 @@ inline const launcher_variables& variables_of(launcher_kind kind) noexcept {
   return launchers[static_cast<int>(kind)];
 }
 
-template <class = void>
-bool is_set(const char* name) {
-  return read_variable(name).has_value();
-}
+LOCKSTEP_LAZY
+bool is_set(const char* name) { return read_variable(name).has_value(); }
 
 /// The variable that says how many ranks share this machine.
 inline const char* local_size_variable(launcher_kind kind) {
@@ -77,7 +75,7 @@ inline const char* local_size_variable(launcher_kind kind) {
   return variables_of(kind).local_size;
 }
 
-template <class = void>
+LOCKSTEP_LAZY
 launcher_kind cluster_launcher() {
   if (is_set("OMPI_COMM_WORLD_RANK") || is_set("OMPI_COMM_WORLD_SIZE")) {
     return launcher_kind::open_mpi;
@@ -92,8 +90,8 @@ launcher_kind cluster_launcher() {
 }
 
 /// An outer launcher's variables survive in an inner one's ranks, so the innermost is chosen.
-template <class = void>
-launcher_kind choose_launcher(const context& call) {
+LOCKSTEP_LAZY
+launcher_kind choose_launcher(const call_info& call) {
   if (const auto forced = read_variable("LOCKSTEP_LAUNCHER")) {
     std::string known;
     for (const launcher_variables& launcher : launchers) {
@@ -126,8 +124,8 @@ launcher_kind choose_launcher(const context& call) {
 }
 
 /// Fills in what Slurm gives as lists, which must agree with each other and with the world size.
-template <class = void>
-void read_slurm_step(const context& call, world_description& world) {
+LOCKSTEP_LAZY
+void read_slurm_step(const call_info& call, world_description& world) {
   constexpr const char* list_name = "SLURM_STEP_NODELIST";
   constexpr const char* tasks_name = "SLURM_STEP_TASKS_PER_NODE";
   std::vector<std::string> nodes;
@@ -149,8 +147,8 @@ void read_slurm_step(const context& call, world_description& world) {
   if (world.node_rank) world.local_size = tasks[static_cast<std::size_t>(*world.node_rank)];
 }
 
-template <class = void>
-std::string read_master_address(const context& call) {
+LOCKSTEP_LAZY
+std::string read_master_address(const call_info& call) {
   std::string_view address = read_variable("MASTER_ADDR").value_or("");
   if (address.starts_with('[') && address.ends_with(']')) {
     address = address.substr(1, address.size() - 2);
@@ -162,13 +160,13 @@ std::string read_master_address(const context& call) {
   return std::string(address);
 }
 
-template <class = void>
-std::optional<int> read_master_port(const context& call) {
+LOCKSTEP_LAZY
+std::optional<int> read_master_port(const call_info& call) {
   return read_number(call, "MASTER_PORT", 0, 65535);
 }
 
 /// The part that the user can set, whatever the launcher.
-template <class = void>
+LOCKSTEP_LAZY
 digest identity_of_job(const world_description& world) {
   return digest()
       .add(world.master_port.value_or(-1))
@@ -176,8 +174,8 @@ digest identity_of_job(const world_description& world) {
 }
 
 /// One of several ranks must not pass for a world of one: it would train alone.
-template <class = void>
-void refuse_lone_local_rank(const context& call) {
+LOCKSTEP_LAZY
+void refuse_lone_local_rank(const call_info& call) {
   for (const auto& [name, least] : {std::pair{"LOCAL_RANK", 1}, {"LOCAL_WORLD_SIZE", 2}}) {
     const auto value = parse_number(read_variable(name).value_or(""), least, INT32_MAX);
     if (!value || is_set("LOCKSTEP_LAUNCHER")) continue;
@@ -186,8 +184,8 @@ void refuse_lone_local_rank(const context& call) {
   }
 }
 
-template <class = void>
-world_description describe_world(const context& call) {
+LOCKSTEP_LAZY
+world_description describe_world(const call_info& call) {
   world_description world{.launcher = choose_launcher(call)};
   if (world.launcher == launcher_kind::none) {
     refuse_lone_local_rank(call);
@@ -234,7 +232,7 @@ world_description describe_world(const context& call) {
 }  // namespace detail
 
 /// The name that LOCKSTEP_LAUNCHER takes, such as "open_mpi".
-template <class = void>
+LOCKSTEP_LAZY
 std::string_view name_of(launcher_kind launcher) noexcept {
   return detail::variables_of(launcher).name;
 }
@@ -244,7 +242,7 @@ std::string_view name_of(launcher_kind launcher) noexcept {
 ///
 /// Throws `launch_error`, whose `setting` is the variable, if they are partial, contradictory or
 /// out of range.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] world_description describe_world(call_site site = call_site::here()) {
   return detail::describe_world({"describe_world", site});
 }

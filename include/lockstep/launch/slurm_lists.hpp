@@ -6,15 +6,15 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/launch/words.hpp"
+#include "lockstep/launch/detail/parsing.hpp"
 
 namespace lockstep {
 namespace detail {
 
-template <class = void>
+LOCKSTEP_LAZY
 class node_list_parser {
  public:
-  node_list_parser(const context& call, const char* setting, std::string_view list) noexcept
+  node_list_parser(const call_info& call, const char* setting, std::string_view list) noexcept
       : call_(call), setting_(setting), list_(list), rest_(trimmed(list)) {}
 
   std::vector<std::string> expand() {
@@ -87,15 +87,15 @@ class node_list_parser {
                              ", which ", fault, "; write it like head,gpu[08-10,12]"));
   }
 
-  context call_;
+  call_info call_;
   const char* setting_;
   std::string_view list_;
   std::string_view rest_;
 };
 
 /// SLURM_STEP_TASKS_PER_NODE, where "2(x3),1" means 2, 2, 2, 1. Empty if it is unset.
-template <class = void>
-std::vector<int> read_tasks_per_node(const context& call) {
+LOCKSTEP_LAZY
+std::vector<int> read_tasks_per_node(const call_info& call) {
   constexpr const char* name = "SLURM_STEP_TASKS_PER_NODE";
   const auto value = read_variable(name);
   std::vector<int> tasks;
@@ -120,7 +120,7 @@ std::vector<int> read_tasks_per_node(const context& call) {
 
 /// The names in a Slurm node list, in order: "n[08-10],login" is n08, n09, n10 and login.
 /// Throws `launch_error` for a malformed list, or one of more than 65,536 names.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::vector<std::string> expand_node_list(std::string_view list,
                                                         call_site site = call_site::here()) {
   return detail::node_list_parser<>({"expand_node_list", site}, "", list).expand();

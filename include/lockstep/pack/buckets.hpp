@@ -27,11 +27,11 @@ struct bucket_options {
 /// Groups tensors by dtype and size, in sending order. Each dtype has one open bucket, which is
 /// sent when the next tensor would overfill it; the rest follow in their dtypes' first order.
 /// A tensor is never split, so one above the limit gets a bucket of its own.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::vector<bucket> plan_buckets(const tensor_list& tensors,
                                                const bucket_options& options = {},
                                                call_site site = call_site::here()) {
-  const detail::context call{"plan_buckets", site};
+  const detail::call_info call{"plan_buckets", site};
   const std::int64_t limit =
       detail::require_at_least(call, "bucket_bytes", options.bucket_bytes, 0);
   detail::require_at_least(call, "world_size", options.world_size, 1);

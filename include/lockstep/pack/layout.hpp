@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/core/checked_size.hpp"
+#include "lockstep/core/detail/checked_size.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/tensor/tensor_list.hpp"
 
@@ -44,7 +44,7 @@ class basic_layout {
   constexpr basic_layout(Slots slots, const layout_options& options,
                          call_site site = call_site::here())
       : slots_(std::move(slots)) {
-    const detail::context call{"make_layout", site};
+    const detail::call_info call{"make_layout", site};
     detail::require_at_least(call, "world_size", options.world_size, 1);
     if (options.store_reals_as && !detail::is_real(*options.store_reals_as)) {
       call.refuse("store_reals_as", name_of(*options.store_reals_as), "give f32, bf16 or f16");
@@ -84,7 +84,7 @@ template <std::size_t Count>
 }
 
 /// A layout with one slot for each of `tensors`.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] pack_layout make_layout(const tensor_list& tensors,
                                       const layout_options& options = {},
                                       call_site site = call_site::here()) {

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/pack/pack_cpu.hpp"
-#include "lockstep/tensor/field.hpp"
+#include "lockstep/pack/detail/pack/cpu.hpp"
+#include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
 
@@ -14,19 +14,19 @@ template <class Space = host>
 struct pack_args {
   detail::layout_field layout;
   /// Contiguous, of any dtype, 16-byte aligned, and at least `layout.bytes()` long.
-  detail::any_output<Space> buffer;
+  any_output<Space> buffer;
 };
 
 template <class Space = host>
 struct unpack_args {
   detail::layout_field layout;
-  detail::any_input<Space> buffer;  ///< As in `pack_args`.
+  any_input<Space> buffer;  ///< As in `pack_args`.
 };
 
 namespace detail {
 
-template <class = void>
-void require_packed_buffer(const context& call, const any_view& buffer, std::int64_t bytes) {
+LOCKSTEP_LAZY
+void require_packed_buffer(const call_info& call, const any_view& buffer, std::int64_t bytes) {
   if (!buffer.is_contiguous() || buffer.size_bytes() < bytes) {
     call.refuse_shape(
         "buffer", text(buffer.size_bytes(), buffer.is_contiguous() ? "" : " strided", " bytes"),
@@ -39,7 +39,7 @@ void require_packed_buffer(const context& call, const any_view& buffer, std::int
   }
 }
 
-__attribute__((noinline)) inline void require_fits_slot(const context& call, std::size_t index,
+__attribute__((noinline)) inline void require_fits_slot(const call_info& call, std::size_t index,
                                                         const any_view& values, const slot& place,
                                                         const any_view& buffer, demands demanded) {
   const auto name = [&] { return text("tensors[", index, "]"); };
@@ -56,8 +56,8 @@ __attribute__((noinline)) inline void require_fits_slot(const context& call, std
   if (overlap(values, buffer)) refuse_overlap(call, name(), "buffer");
 }
 
-template <class = void>
-void require_packable(const context& call, view_span tensors, layout_field layout,
+LOCKSTEP_LAZY
+void require_packable(const call_info& call, view_span tensors, layout_field layout,
                       const any_view& buffer, use usage) {
   require_packed_buffer(call, buffer, layout.bytes);
   if (tensors.size() != layout.slots.size()) {
@@ -96,7 +96,7 @@ template <executor Exec>
 void pack(Exec& exec, const tensor_list& tensors, const pack_args<detail::space_of<Exec>>& args,
           call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"pack", site};
+  const call_info call{"pack", site};
   const any_view& buffer = usable(call, "buffer", args.buffer);
   require_packable(call, tensors, args.layout, buffer, use::read);
   move_slots<direction::to_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
@@ -107,7 +107,7 @@ template <executor Exec>
 void unpack(Exec& exec, const tensor_list& tensors, const unpack_args<detail::space_of<Exec>>& args,
             call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"unpack", site};
+  const call_info call{"unpack", site};
   const any_view& buffer = usable(call, "buffer", args.buffer);
   require_packable(call, tensors, args.layout, buffer, use::write);
   move_slots<direction::from_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));

@@ -5,9 +5,9 @@
 #include <cstdint>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/pack/padding_cpu.hpp"
+#include "lockstep/pack/detail/padding/cpu.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 #include "lockstep/tensor/padding_value.hpp"
-#include "lockstep/tensor/row_checker.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -19,7 +19,7 @@ using tokens_field = field<Space, holds::anything, per::token_or_feature, Use>;
 
 template <class Space = host>
 struct row_offsets_args {
-  detail::mask_input<Space> mask;
+  mask_input<Space> mask;
   /// One axis, one longer than the batch. Its last element is the number of live tokens.
   detail::field<Space, detail::holds::indices, detail::per::anything, detail::use::write>
       cu_seqlens;
@@ -27,57 +27,58 @@ struct row_offsets_args {
 
 template <class Space = host>
 struct remove_padding_args {
-  detail::mask_input<Space> mask;
+  mask_input<Space> mask;
   detail::tokens_field<Space, detail::use::write> out;  ///< Packed, by the mask's `row_offsets`.
 };
 
 template <class Space = host>
 struct restore_padding_args {
   /// Where the tokens go. Without it they lie at one end of each row.
-  detail::optional_field<detail::mask_input<Space>> mask = {};
+  optional_operand<mask_input<Space>> mask = {};
   detail::tokens_field<Space, detail::use::write> out;
-  detail::element_field pad_value = 0;
+  element_value pad_value = 0;
   lockstep::side side = lockstep::side::right;  ///< Where the padding goes, without a mask.
 };
 
 namespace detail::inline LOCKSTEP_BUILD {
 
 template <class Engine, class Padded, class Packed, class Mask>
-void convert_rows(const context& call, Engine& engine, const Padded& padded, const Packed& packed,
-                  const Mask& mask, padding_job job) {
-  const bool packs = job.way == direction::to_flat;
+void convert_rows(const call_info& call, Engine& engine, const Padded& padded, const Packed& packed,
+                  const Mask& mask, padding_params params) {
+  const bool packs = params.way == direction::to_flat;
   const char* const padded_name = packs ? "values" : "out";
   const char* const packed_name = packs ? "out" : "values";
   if (padded.cu_seqlens) call.refuse(padded_name, "packed", "give padded rows");
   if (!packed.cu_seqlens) call.refuse(packed_name, "padded", "give packed(values, cu_seqlens)");
   row_checker check(call, engine.probe());
   row_checker check_packed(call, engine.probe());
-  job.padded = check.take(padded_name, padded);
-  job.mask = check.take("mask", mask);
-  job.packed = check_packed.take(packed_name, packed);
-  job.packed_rows = check_packed.rows();
+  params.padded = check.take(padded_name, padded);
+  params.mask = check.take("mask", mask);
+  params.packed = check_packed.take(packed_name, packed);
+  params.packed_rows = check_packed.rows();
   check.keep_apart(packed_name, packed.values, Packed::demanded.usage);
   check.keep_apart("cu_seqlens", *packed.cu_seqlens, use::read);
   if (!packs && overlap(padded.values, mask.values)) refuse_overlap(call, "out", "mask");
   const row_layout& rows = check.rows();
-  if (job.padded.type != job.packed.type) {
-    call.refuse("out", name_of(packs ? job.packed.type : job.padded.type),
-                text("give it the values' ", name_of(packs ? job.padded.type : job.packed.type)));
+  if (params.padded.type != params.packed.type) {
+    call.refuse(
+        "out", name_of(packs ? params.packed.type : params.padded.type),
+        text("give it the values' ", name_of(packs ? params.padded.type : params.packed.type)));
   }
-  if (job.packed_rows.count != rows.count || job.packed.inner != job.padded.inner) {
+  if (params.packed_rows.count != rows.count || params.packed.inner != params.padded.inner) {
     call.refuse_shape(
         packed_name,
-        text(packed.values.shape_text(), " packed in ", job.packed_rows.count, " rows"),
+        text(packed.values.shape_text(), " packed in ", params.packed_rows.count, " rows"),
         text(padded_name, " is"), padded.values.shape_text(),
         "give both the same rows and features");
   }
-  require_offsets(call, engine, job.packed_rows);
+  require_offsets(call, engine, params.packed_rows);
   auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
-  const bool counts = packs || job.mask.present;
-  if (counts) measure_rows(call, engine, rows, length_job{{job.mask}, lengths});
+  const bool counts = packs || params.mask.present;
+  if (counts) measure_rows(call, engine, rows, length_params{{params.mask}, lengths});
   require_each(call, engine, rows.count,
-               packed_length_test{job.packed_rows, lengths, counts ? -1 : rows.longest});
-  if (job.padded.inner > 0) move_tokens(call, engine, rows, job);
+               packed_length_test{params.packed_rows, lengths, counts ? -1 : rows.longest});
+  if (params.padded.inner > 0) move_tokens(call, engine, rows, params);
   engine.conclude(call);
 }
 
@@ -92,7 +93,7 @@ template <executor Exec>
 void row_offsets(Exec& exec, const row_offsets_args<detail::space_of<Exec>>& args,
                  call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"row_offsets", site};
+  const call_info call{"row_offsets", site};
   auto& engine = engine_of(exec);
   if (!args.mask.present) call.refuse("mask", "no_mask", "only a mask can be counted");
   row_checker check(call, engine.probe());
@@ -110,7 +111,7 @@ void row_offsets(Exec& exec, const row_offsets_args<detail::space_of<Exec>>& arg
                 text("it may have to hold ", rows.tokens, ", so give int64"));
   }
   auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
-  measure_rows(call, engine, rows, length_job{{mask}, lengths});
+  measure_rows(call, engine, rows, length_params{{mask}, lengths});
   const token_array offsets{
       .data = bytes_of(out),
       .row_step = rows.count == 0 ? 0 : out.strides()[0] * size_of(out.type()),
@@ -145,7 +146,7 @@ void restore_padding(Exec& exec,
                      const restore_padding_args<detail::space_of<Exec>>& args,
                      call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"restore_padding", site};
+  const call_info call{"restore_padding", site};
   const auto pad_bits =
       std::bit_cast<std::uint64_t>(args.pad_value.as(call, "pad_value", args.out.values.type()));
   convert_rows(call, engine_of(exec), args.out, values, args.mask,

@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "lockstep/core/required.hpp"
-#include "lockstep/reduce/exchange.hpp"
+#include "lockstep/core/arguments.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
 
 namespace lockstep {
 
@@ -78,12 +78,12 @@ class comparable {
 
 inline namespace LOCKSTEP_BUILD {
 
-template <class = void>
-std::int64_t agreed_steps(const collective& step, std::int64_t steps, steps_of rule,
+LOCKSTEP_LAZY
+std::int64_t agreed_steps(const collective_call& coll, std::int64_t steps, steps_of rule,
                           std::string_view label) {
   const bool longest = rule == steps_of::longest;
-  step.begin(call_terms{.label = label, .reduction = longest ? "longest" : "shortest"});
-  all_reduce_words(step, &steps, sizeof steps, longest ? op::max : op::min);
+  coll.begin(call_terms{.label = label, .reduction = longest ? "longest" : "shortest"});
+  all_reduce_words(coll, &steps, sizeof steps, longest ? op::max : op::min);
   return steps;
 }
 
@@ -92,20 +92,20 @@ std::int64_t agreed_steps(const collective& step, std::int64_t steps, steps_of r
 
 struct require_equal_args {
   /// Such as "step". Calls with the same name match from any line.
-  detail::required<std::string_view> name;
+  required_argument<std::string_view> name;
   detail::comparable value;  ///< Any number, or a text of any length.
 };
 
 inline namespace LOCKSTEP_BUILD {
 
 /// The number of steps that every rank is to run, where each has work for `steps` of them.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::int64_t agree_on_steps(communicator& comm, integer steps,
                                           const agree_on_steps_args& args = {},
                                           call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"agree_on_steps", site}, comm, [&](const collective& step) {
-    return agreed_steps(step, require_at_least(step.call(), "steps", steps, 0), args.rule,
+  return run_collective({"agree_on_steps", site}, comm, [&](const collective_call& coll) {
+    return agreed_steps(coll, require_at_least(coll.call(), "steps", steps, 0), args.rule,
                         args.label);
   });
 }
@@ -113,15 +113,15 @@ template <class = void>
 /// Cuts this rank's rows into minibatches, of which every rank gets the same number. Those of a
 /// rank that has run out are empty; sliced to them, its operands add nothing to any statistic or
 /// loss.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::vector<row_range> minibatches(communicator& comm, const minibatches_args& args,
                                                  call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"minibatches", site}, comm, [&](const collective& step) {
-    const std::int64_t rows = require_at_least(step.call(), "rows", args.rows, 0);
-    const std::int64_t size = require_at_least(step.call(), "size", args.size, 1);
+  return run_collective({"minibatches", site}, comm, [&](const collective_call& coll) {
+    const std::int64_t rows = require_at_least(coll.call(), "rows", args.rows, 0);
+    const std::int64_t size = require_at_least(coll.call(), "size", args.size, 1);
     std::vector<row_range> ranges(
-        to_size(agreed_steps(step, ceil_div(rows, size), args.rule, args.label)));
+        to_size(agreed_steps(coll, ceil_div(rows, size), args.rule, args.label)));
     std::int64_t next = 0;
     for (row_range& range : ranges) {
       range = {next, next + std::min(size, rows - next)};
@@ -133,26 +133,26 @@ template <class = void>
 
 /// The number of ranks on which `condition` holds. It ends a loop whose length is not known
 /// beforehand, `while (count_ranks(comm, has_work) > 0)`, or stops all ranks early together.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] int count_ranks(communicator& comm, flag condition, const count_ranks_args& args = {},
                               call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"count_ranks", site}, comm, [&](const collective& step) {
+  return run_collective({"count_ranks", site}, comm, [&](const collective_call& coll) {
     std::int64_t count = condition ? 1 : 0;
-    step.begin(call_terms{.label = args.label});
-    all_reduce_words(step, &count, sizeof count, op::sum);
+    coll.begin(call_terms{.label = args.label});
+    all_reduce_words(coll, &count, sizeof count, op::sum);
     return static_cast<int>(count);
   });
 }
 
 /// Throws `collective_mismatch`, with each rank's value, unless all ranks give the same.
-template <class = void>
+LOCKSTEP_LAZY
 void require_equal(communicator& comm, const require_equal_args& args,
                    call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"require_equal", site}, comm, [&](const collective& step) {
-    step.begin(call_terms{.label = args.name.given(), .remark = args.value.shown()});
-    step.exchange();
+  run_collective({"require_equal", site}, comm, [&](const collective_call& coll) {
+    coll.begin(call_terms{.label = args.name.given(), .remark = args.value.shown()});
+    coll.exchange();
   });
 }
 

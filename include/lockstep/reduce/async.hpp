@@ -9,7 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/core/event_count.hpp"
+#include "lockstep/comm/detail/checks/checked_group.hpp"
+#include "lockstep/core/detail/event_count.hpp"
 #include "lockstep/reduce/coalesced.hpp"
 #include "lockstep/reduce/collectives.hpp"
 
@@ -18,7 +19,7 @@ namespace detail {
 
 struct call_outcome {
   queue_ticket ticket;
-  std::weak_ptr<membership> member;
+  std::weak_ptr<job_state> member;
   std::exception_ptr thrown;
   event_count ended;  // 0 or 1. It publishes the call's work.
 };
@@ -73,9 +74,9 @@ inline cpu_engine& worker_engine(simd_level level) {
   return *engine;
 }
 
-/// Has `body(step, engine, args)` run in its turn. It must own whatever it refers to.
+/// Has `body(coll, engine, args)` run in its turn. It must own whatever it refers to.
 template <class Exec, class Args, class Body>
-pending start_collective(const context& call, Exec& exec, communicator& comm, const Args& args,
+pending start_collective(const call_info& call, Exec& exec, communicator& comm, const Args& args,
                          Body body) {
   auto outcome = std::make_shared<call_outcome>();
   const auto record = [outcome](const auto& run) noexcept {
@@ -87,25 +88,27 @@ pending start_collective(const context& call, Exec& exec, communicator& comm, co
     }
     outcome->ended.advance();
   };
-  session* const joined = session_of(call, comm);
+  checked_group* const joined = as_checked(group_of(call, comm));
   if (joined != nullptr) outcome->member = joined->shared_member();
   if constexpr (std::is_same_v<space_of<Exec>, host>) {
-    if (joined != nullptr && joined->carrier().allows_worker && joined->start_worker()) {
+    if (joined != nullptr && joined->backend().allows_worker && joined->start_worker()) {
       outcome->ticket = joined->enqueue(
           [=, level = engine_of(exec).level(), scope = joined->scope(),
            file = std::string(call.site.file_name()), label = std::string(args.label)] {
             Args kept = args;
             kept.label = label;
             record([&] {
-              run_step(collective({call.operation, {file.c_str(), call.site.line}}, joined, &scope),
-                       [&](const collective& step) { body(step, worker_engine(level), kept); });
+              run_call(
+                  collective_call({call.operation, {file.c_str(), call.site.line}}, joined, &scope),
+                  [&](const collective_call& coll) { body(coll, worker_engine(level), kept); });
             });
           });
       return access::make<pending>(std::move(outcome));
     }
   }
   record([&] {
-    run_collective(call, comm, [&](const collective& step) { body(step, engine_of(exec), args); });
+    run_collective(call, comm,
+                   [&](const collective_call& coll) { body(coll, engine_of(exec), args); });
   });
   return access::make<pending>(std::move(outcome));
 }
@@ -120,13 +123,13 @@ inline namespace LOCKSTEP_BUILD {
 /// instead.
 template <executor Exec>
 [[nodiscard]] pending all_reduce_async(Exec& exec, communicator& comm,
-                                       const detail::any_output<detail::space_of<Exec>>& values,
+                                       const any_output<detail::space_of<Exec>>& values,
                                        const all_reduce_args& args = {},
                                        call_site site = call_site::here()) {
   using namespace detail;
   return start_collective({"all_reduce_async", site}, exec, comm, args,
-                          [values](const collective& step, auto& engine, const auto& kept) {
-                            all_reduce_view(step, engine, values, kept);
+                          [values](const collective_call& coll, auto& engine, const auto& kept) {
+                            all_reduce_view(coll, engine, values, kept);
                           });
 }
 
@@ -139,9 +142,9 @@ template <executor Exec>
   using namespace detail;
   return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
                           [list = std::vector<any_view>(tensors.begin(), tensors.end())](
-                              const collective& step, auto& engine, const auto& kept) {
-                            all_reduce_list(step, engine,
-                                            plan_for<Exec>(step, list, use::write, kept), kept);
+                              const collective_call& coll, auto& engine, const auto& kept) {
+                            all_reduce_list(coll, engine,
+                                            plan_for<Exec>(coll, list, use::write, kept), kept);
                           });
 }
 
@@ -153,8 +156,8 @@ template <executor Exec>
                                                  call_site site = call_site::here()) {
   using namespace detail;
   return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
-                          [&plan](const collective& step, auto& engine, const auto& kept) {
-                            all_reduce_list(step, engine, access::internals(plan), kept);
+                          [&plan](const collective_call& coll, auto& engine, const auto& kept) {
+                            all_reduce_list(coll, engine, access::internals(plan), kept);
                           });
 }
 

@@ -11,11 +11,11 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/core/required.hpp"
+#include "lockstep/core/arguments.hpp"
 #include "lockstep/pack/pack.hpp"
 #include "lockstep/reduce/coalesced_plan.hpp"
-#include "lockstep/reduce/exchange.hpp"
-#include "lockstep/reduce/parts.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/parts.hpp"
 
 namespace lockstep {
 
@@ -33,7 +33,7 @@ struct broadcast_coalesced_args {
 
 struct all_gather_coalesced_args {
   /// One for each tensor, as in `all_gather_args`. They may overlap the tensors in any way.
-  detail::required<tensor_list, any_view> out;
+  required_argument<tensor_list, any_view> out;
   integer bucket_bytes = default_bucket_bytes;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
@@ -42,7 +42,7 @@ namespace detail::inline LOCKSTEP_BUILD {
 
 /// Calls `transfer(bytes, type)` on each bucket, packing before it and unpacking after as asked.
 template <class Engine, class Transfer>
-void for_each_bucket(const collective& step, Engine& engine, const list_plan& plan, bool packs,
+void for_each_bucket(const collective_call& coll, Engine& engine, const list_plan& plan, bool packs,
                      bool unpacks, const Transfer& transfer) {
   const auto needs_buffer = [](const list_plan::load& next) {
     return next.sources.size() > 1 || !next.sources.front().is_contiguous() ||
@@ -52,8 +52,8 @@ void for_each_bucket(const collective& step, Engine& engine, const list_plan& pl
   for (const list_plan::load& next : plan.loads()) {
     if (needs_buffer(next)) largest = std::max(largest, next.layout.bytes());
   }
-  std::byte* const buffer = engine.staging.reserve(step.call(), largest);
-  plan.naming_differences(step, [&] {
+  std::byte* const buffer = engine.staging.reserve(coll.call(), largest);
+  plan.naming_differences(coll, [&] {
     for (const list_plan::load& next : plan.loads()) {
       // A lone tensor goes at its own length, so that one rank can pack it and another need not.
       const std::int64_t bytes =
@@ -63,38 +63,38 @@ void for_each_bucket(const collective& step, Engine& engine, const list_plan& pl
         continue;
       }
       if (packs)
-        move_slots<direction::to_flat>(step.call(), engine, next.sources, next.layout, buffer);
+        move_slots<direction::to_flat>(coll.call(), engine, next.sources, next.layout, buffer);
       transfer(region{buffer, bytes}, next.type);
       if (unpacks)
-        move_slots<direction::from_flat>(step.call(), engine, next.targets(), next.layout, buffer);
+        move_slots<direction::from_flat>(coll.call(), engine, next.targets(), next.layout, buffer);
     }
   });
 }
 
 template <class Engine>
-void all_reduce_list(const collective& step, Engine& engine, const list_plan& plan,
+void all_reduce_list(const collective_call& coll, Engine& engine, const list_plan& plan,
                      const all_reduce_coalesced_args& args) {
-  const memory_space space = placement_of(engine).space;
-  plan.begin(step, reducing(step.call(), call_terms{.label = args.label}, args.op), space,
+  const memory_space space = device_context_of(engine).space;
+  plan.begin(coll, reducing(coll.call(), call_terms{.label = args.label}, args.op), space,
              use::write);
-  if (step.is_alone() && !is_logical(args.op) && step.plane_for(space) == nullptr) return;
-  for_each_bucket(step, engine, plan, true, true, [&](region values, dtype type) {
-    all_reduce_bytes(step, engine, values, type, args.op);
+  if (coll.is_alone() && !is_logical(args.op) && coll.plane_for(space) == nullptr) return;
+  for_each_bucket(coll, engine, plan, true, true, [&](region values, dtype type) {
+    all_reduce_bytes(coll, engine, values, type, args.op);
   });
 }
 
 template <class Engine>
-void broadcast_list(const collective& step, Engine& engine, const list_plan& plan,
+void broadcast_list(const collective_call& coll, Engine& engine, const list_plan& plan,
                     const broadcast_coalesced_args& args) {
-  const int root = require_rank(step, "root", args.root);
-  plan.begin(step, rooted(call_terms{.label = args.label}, root), placement_of(engine).space,
+  const int root = require_rank(coll, "root", args.root);
+  plan.begin(coll, rooted(call_terms{.label = args.label}, root), device_context_of(engine).space,
              use::write);
-  for_each_bucket(step, engine, plan, root == step.rank(), root != step.rank(),
-                  [&](region values, dtype) { broadcast_bytes(step, engine, values, root); });
+  for_each_bucket(coll, engine, plan, root == coll.rank(), root != coll.rank(),
+                  [&](region values, dtype) { broadcast_bytes(coll, engine, values, root); });
 }
 
 /// The part of a checked `out` that holds `rank`'s copy of `like`.
-template <class = void>
+LOCKSTEP_LAZY
 any_view part_of(const any_view& out, const any_view& like, int rank) {
   if (like.size() == 0) return {};
   const bool stacked = out.rank() > like.rank();
@@ -108,10 +108,10 @@ any_view part_of(const any_view& out, const any_view& like, int rank) {
 }
 
 template <class Engine>
-void all_gather_list(const collective& step, Engine& engine, const list_plan& plan,
+void all_gather_list(const collective_call& coll, Engine& engine, const list_plan& plan,
                      const all_gather_coalesced_args& args) {
-  const context& call = step.call();
-  const memory_space space = placement_of(engine).space;
+  const call_info& call = coll.call();
+  const memory_space space = device_context_of(engine).space;
   const view_span outs = args.out.given();
   if (outs.size() != plan.length()) {
     call.refuse_shape("out", text("a list of ", outs.size()), "there are",
@@ -125,34 +125,34 @@ void all_gather_list(const collective& step, Engine& engine, const list_plan& pl
     largest = std::max(largest, next.layout.bytes());
     for (std::size_t i = 0; i < next.members.size(); ++i) {
       const any_view& out = outs[next.members[i]];
-      if (out.type() == next.type && holds_equal_parts(out, next.sources[i], step.size())) continue;
+      if (out.type() == next.type && holds_equal_parts(out, next.sources[i], coll.size())) continue;
       const std::string name = text("out[", next.members[i], "]");
       require_same_type(call, name, out, "its tensor", next.sources[i]);
-      require_equal_parts(call, name, out, next.sources[i], step.size());
+      require_equal_parts(call, name, out, next.sources[i], coll.size());
     }
   }
-  plan.begin(step, call_terms{.label = args.label}, space, use::read);
+  plan.begin(coll, call_terms{.label = args.label}, space, use::read);
   // All is read before anything is written, which is what lets the two lists overlap.
   std::byte* const packed = engine.staging.reserve(
-      call, checked_add(call, total, checked_multiply(call, largest, step.size())));
+      call, checked_add(call, total, checked_multiply(call, largest, coll.size())));
   std::byte* const gathered = packed + total;
   std::byte* mine = packed;
   for (const list_plan::load& next : plan.loads()) {
-    move_slots<direction::to_flat>(step.call(), engine, next.sources, next.layout, mine);
+    move_slots<direction::to_flat>(coll.call(), engine, next.sources, next.layout, mine);
     mine += next.layout.bytes();
   }
   mine = packed;
-  plan.naming_differences(step, [&] {
+  plan.naming_differences(coll, [&] {
     for (const list_plan::load& next : plan.loads()) {
       const division shares(next.layout.bytes());
-      all_gather_bytes(step, engine, mine, shares.of(gathered));
+      all_gather_bytes(coll, engine, mine, shares.of(gathered));
       mine += next.layout.bytes();
-      for (int rank = 0; rank < step.size(); ++rank) {
+      for (int rank = 0; rank < coll.size(); ++rank) {
         std::vector<any_view>& parts = plan.spare_views();
         parts.clear();
         for (std::size_t i = 0; i < next.members.size(); ++i)
           parts.push_back(part_of(outs[next.members[i]], next.sources[i], rank));
-        move_slots<direction::from_flat>(step.call(), engine, parts, next.layout,
+        move_slots<direction::from_flat>(coll.call(), engine, parts, next.layout,
                                          shares.part(gathered, rank).data);
       }
     }
@@ -161,8 +161,8 @@ void all_gather_list(const collective& step, Engine& engine, const list_plan& pl
 
 /// A plan for one call.
 template <class Exec, class Args>
-list_plan plan_for(const collective& step, view_span tensors, use usage, const Args& args) {
-  return {step.call(), tensors, space_of<Exec>::value, usage, args.bucket_bytes, step.size()};
+list_plan plan_for(const collective_call& coll, view_span tensors, use usage, const Args& args) {
+  return {coll.call(), tensors, space_of<Exec>::value, usage, args.bucket_bytes, coll.size()};
 }
 
 }  // namespace detail::inline LOCKSTEP_BUILD
@@ -176,8 +176,8 @@ void all_reduce_coalesced(Exec& exec, communicator& comm, const tensor_list& ten
                           const all_reduce_coalesced_args& args = {},
                           call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"all_reduce_coalesced", site}, comm, [&](const collective& step) {
-    all_reduce_list(step, engine_of(exec), plan_for<Exec>(step, tensors, use::write, args), args);
+  run_collective({"all_reduce_coalesced", site}, comm, [&](const collective_call& coll) {
+    all_reduce_list(coll, engine_of(exec), plan_for<Exec>(coll, tensors, use::write, args), args);
   });
 }
 
@@ -186,8 +186,8 @@ void all_reduce_coalesced(Exec& exec, communicator& comm, const coalesced_plan& 
                           const all_reduce_coalesced_args& args = {},
                           call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"all_reduce_coalesced", site}, comm, [&](const collective& step) {
-    all_reduce_list(step, engine_of(exec), access::internals(plan), args);
+  run_collective({"all_reduce_coalesced", site}, comm, [&](const collective_call& coll) {
+    all_reduce_list(coll, engine_of(exec), access::internals(plan), args);
   });
 }
 
@@ -197,8 +197,8 @@ void broadcast_coalesced(Exec& exec, communicator& comm, const tensor_list& tens
                          const broadcast_coalesced_args& args = {},
                          call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"broadcast_coalesced", site}, comm, [&](const collective& step) {
-    broadcast_list(step, engine_of(exec), plan_for<Exec>(step, tensors, use::write, args), args);
+  run_collective({"broadcast_coalesced", site}, comm, [&](const collective_call& coll) {
+    broadcast_list(coll, engine_of(exec), plan_for<Exec>(coll, tensors, use::write, args), args);
   });
 }
 
@@ -207,8 +207,8 @@ void broadcast_coalesced(Exec& exec, communicator& comm, const coalesced_plan& p
                          const broadcast_coalesced_args& args = {},
                          call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"broadcast_coalesced", site}, comm, [&](const collective& step) {
-    broadcast_list(step, engine_of(exec), access::internals(plan), args);
+  run_collective({"broadcast_coalesced", site}, comm, [&](const collective_call& coll) {
+    broadcast_list(coll, engine_of(exec), access::internals(plan), args);
   });
 }
 
@@ -218,8 +218,8 @@ void all_gather_coalesced(Exec& exec, communicator& comm, const tensor_list& ten
                           const all_gather_coalesced_args& args,
                           call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"all_gather_coalesced", site}, comm, [&](const collective& step) {
-    all_gather_list(step, engine_of(exec), plan_for<Exec>(step, tensors, use::read, args), args);
+  run_collective({"all_gather_coalesced", site}, comm, [&](const collective_call& coll) {
+    all_gather_list(coll, engine_of(exec), plan_for<Exec>(coll, tensors, use::read, args), args);
   });
 }
 
@@ -228,8 +228,8 @@ void all_gather_coalesced(Exec& exec, communicator& comm, const coalesced_plan& 
                           const all_gather_coalesced_args& args,
                           call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"all_gather_coalesced", site}, comm, [&](const collective& step) {
-    all_gather_list(step, engine_of(exec), access::internals(plan), args);
+  run_collective({"all_gather_coalesced", site}, comm, [&](const collective_call& coll) {
+    all_gather_list(coll, engine_of(exec), access::internals(plan), args);
   });
 }
 

@@ -9,7 +9,7 @@
 
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/pack/buckets.hpp"
-#include "lockstep/tensor/field.hpp"
+#include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -18,7 +18,7 @@ namespace detail {
 /// bucket would reduce what is reduced already. Mentions stay in the buckets all the same, since
 /// another rank's tensors may not be tied. Any other overlap is refused.
 template <class Name>
-std::vector<bool> find_repeats(const context& call, view_span tensors, const Name& name_at) {
+std::vector<bool> find_repeats(const call_info& call, view_span tensors, const Name& name_at) {
   struct mention {
     address_range bounds;
     std::size_t index;
@@ -46,8 +46,8 @@ std::vector<bool> find_repeats(const context& call, view_span tensors, const Nam
   return repeated;
 }
 
-template <class = void>
-void require_each_usable(const context& call, const char* name, view_span tensors,
+LOCKSTEP_LAZY
+void require_each_usable(const call_info& call, const char* name, view_span tensors,
                          demands demanded) {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (!is_usable(tensors[i], demanded))
@@ -55,7 +55,7 @@ void require_each_usable(const context& call, const char* name, view_span tensor
   }
 }
 
-template <class = void>
+LOCKSTEP_LAZY
 std::int64_t digest_of_shape(const any_view& values) noexcept {
   digest contents;
   contents.add(static_cast<std::int64_t>(values.type())).add(values.rank());
@@ -74,7 +74,7 @@ class list_plan {
     }
   };
 
-  list_plan(const context& call, view_span tensors, memory_space space, use usage,
+  list_plan(const call_info& call, view_span tensors, memory_space space, use usage,
             std::int64_t bucket_bytes, int ranks)
       : length_(tensors.size()),
         space_(space),
@@ -108,31 +108,31 @@ class list_plan {
   [[nodiscard]] std::vector<any_view>& spare_views() const noexcept { return spare_views_; }
 
   /// Checks that the plan suits a call, and begins it.
-  void begin(const collective& step, call_terms terms, memory_space space, use usage) const {
+  void begin(const collective_call& coll, call_terms terms, memory_space space, use usage) const {
     if (space != space_ || usage > usage_) {
-      require_each_usable(step.call(), "tensors", in_order(),
+      require_each_usable(coll.call(), "tensors", in_order(),
                           {space, holds::anything, per::anything, usage});
     }
-    if (step.size() != ranks_) {
-      step.call().refuse("plan", text("for ", ranks_, " ranks"),
-                         text("make it for this communicator, which has ", step.size()));
+    if (coll.size() != ranks_) {
+      coll.call().refuse("plan", text("for ", ranks_, " ranks"),
+                         text("make it for this communicator, which has ", coll.size()));
     }
     terms.settings[1] = {"bucket_bytes", bucket_bytes_};
     terms.list_length = static_cast<std::int64_t>(length_);
     terms.list_digest = digest_;
-    step.begin(terms);
+    coll.begin(terms);
   }
 
   /// Runs `transfer`. If that shows the lists to differ, the error names the first tensor that
   /// does.
   template <class Transfer>
-  void naming_differences(const collective& step, const Transfer& transfer) const {
+  void naming_differences(const collective_call& coll, const Transfer& transfer) const {
     try {
       transfer();
-      step.agree();
+      coll.agree();
     } catch (const collective_mismatch&) {
-      if (!step.resumes_despite_lists()) throw;
-      explain_difference(step);
+      if (!coll.resumes_despite_lists()) throw;
+      explain_difference(coll);
     }
   }
 
@@ -146,15 +146,15 @@ class list_plan {
     return tensors;
   }
 
-  [[noreturn]] LOCKSTEP_COLD void explain_difference(const collective& step) const {
+  [[noreturn]] LOCKSTEP_COLD void explain_difference(const collective_call& coll) const {
     const std::vector<any_view> tensors = in_order();
     std::vector<std::int64_t> ours(length_);
     std::transform(tensors.begin(), tensors.end(), ours.begin(), digest_of_shape<>);
-    std::vector<std::int64_t> lengths = step.share(static_cast<std::int64_t>(length_));
+    std::vector<std::int64_t> lengths = coll.share(static_cast<std::int64_t>(length_));
     std::fill(lengths.begin() + 1, lengths.end(), 0);
-    const std::vector<std::int64_t> rank_zeros = step.share(ours.data(), lengths);
+    const std::vector<std::int64_t> rank_zeros = coll.share(ours.data(), lengths);
     std::int64_t first = std::ranges::mismatch(ours, rank_zeros).in1 - ours.begin();
-    first = std::ranges::min(step.share(ours == rank_zeros ? INT64_MAX : first));
+    first = std::ranges::min(coll.share(ours == rank_zeros ? INT64_MAX : first));
 
     short_text<128> mine = {};
     mine.assign(to_size(first) < length_
@@ -162,9 +162,9 @@ class list_plan {
                                                   tensors[to_size(first)].extents())
                     : text("none, in a list of ", length_));
     std::vector<std::string> all;
-    for (const auto& theirs : step.share(mine)) all.emplace_back(theirs.view());
-    step.disagree(text("the ranks' lists first differ at tensors[", first, "]"),
-                  lines_by_rank(step.members(), all, [&](std::size_t i) { return all[i]; }),
+    for (const auto& theirs : coll.share(mine)) all.emplace_back(theirs.view());
+    coll.disagree(text("the ranks' lists first differ at tensors[", first, "]"),
+                  lines_by_rank(coll.members(), all, [&](std::size_t i) { return all[i]; }),
                   same_lists_remedy);
   }
 

@@ -9,9 +9,9 @@
 #include <string_view>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/reduce/exchange.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/parts.hpp"
 #include "lockstep/reduce/gather.hpp"
-#include "lockstep/reduce/parts.hpp"
 #include "lockstep/reduce/scatter.hpp"
 
 namespace lockstep {
@@ -35,15 +35,15 @@ struct broadcast_args {
 namespace detail::inline LOCKSTEP_BUILD {
 
 template <class Engine, class Field>
-void all_reduce_view(const collective& step, Engine& engine, const Field& values,
+void all_reduce_view(const collective_call& coll, Engine& engine, const Field& values,
                      const all_reduce_args& args) {
-  const any_view& ours = usable(step.call(), "values", values);
-  const flattened flat(step.call(), engine, engine.staging, ours);
+  const any_view& ours = usable(coll.call(), "values", values);
+  const flattened flat(coll.call(), engine, engine.staging, ours);
   call_terms terms = terms_for(ours, args.label);
-  terms.reduction = checked_name(step.call(), args.op);
-  step.begin(terms);
+  terms.reduction = checked_name(coll.call(), args.op);
+  coll.begin(terms);
   flat.read();
-  all_reduce_bytes(step, engine, flat.bytes(), ours.type(), args.op);
+  all_reduce_bytes(coll, engine, flat.bytes(), ours.type(), args.op);
   flat.write_back();
 }
 
@@ -53,50 +53,47 @@ inline namespace LOCKSTEP_BUILD {
 
 /// Replaces `values` on every rank by the element-wise reduction over all ranks.
 template <executor Exec>
-void all_reduce(Exec& exec, communicator& comm,
-                const detail::any_output<detail::space_of<Exec>>& values,
+void all_reduce(Exec& exec, communicator& comm, const any_output<detail::space_of<Exec>>& values,
                 const all_reduce_args& args = {}, call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"all_reduce", site}, comm, [&](const collective& step) {
-    all_reduce_view(step, engine_of(exec), values, args);
+  run_collective({"all_reduce", site}, comm, [&](const collective_call& coll) {
+    all_reduce_view(coll, engine_of(exec), values, args);
   });
 }
 
 /// The same, on the root only. The other ranks' `values` stay as they are.
 template <executor Exec>
-void reduce(Exec& exec, communicator& comm,
-            const detail::any_output<detail::space_of<Exec>>& values, const reduce_args& args = {},
-            call_site site = call_site::here()) {
+void reduce(Exec& exec, communicator& comm, const any_output<detail::space_of<Exec>>& values,
+            const reduce_args& args = {}, call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"reduce", site}, comm, [&](const collective& step) {
+  run_collective({"reduce", site}, comm, [&](const collective_call& coll) {
     auto& engine = engine_of(exec);
-    const any_view& ours = usable(step.call(), "values", values);
-    const int root = require_rank(step, "root", args.root);
-    const flattened flat(step.call(), engine, engine.staging, ours);
-    step.begin(reducing(step.call(), rooted(terms_for(ours, args.label), root), args.op));
+    const any_view& ours = usable(coll.call(), "values", values);
+    const int root = require_rank(coll, "root", args.root);
+    const flattened flat(coll.call(), engine, engine.staging, ours);
+    coll.begin(reducing(coll.call(), rooted(terms_for(ours, args.label), root), args.op));
     flat.read();
     reduce_scatter_bytes(
-        step, engine, [&](int rank) { return rank == root ? flat.bytes() : region{}; }, flat.data(),
+        coll, engine, [&](int rank) { return rank == root ? flat.bytes() : region{}; }, flat.data(),
         ours.type(), args.op);
-    if (root == step.rank()) flat.write_back();
+    if (root == coll.rank()) flat.write_back();
   });
 }
 
 /// Replaces `values` on every rank by the root's.
 template <executor Exec>
-void broadcast(Exec& exec, communicator& comm,
-               const detail::any_output<detail::space_of<Exec>>& values,
+void broadcast(Exec& exec, communicator& comm, const any_output<detail::space_of<Exec>>& values,
                const broadcast_args& args = {}, call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"broadcast", site}, comm, [&](const collective& step) {
+  run_collective({"broadcast", site}, comm, [&](const collective_call& coll) {
     auto& engine = engine_of(exec);
-    const any_view& ours = usable(step.call(), "values", values);
-    const int root = require_rank(step, "root", args.root);
-    const flattened flat(step.call(), engine, engine.staging, ours);
-    step.begin(rooted(terms_for(ours, args.label), root));
-    if (root == step.rank()) flat.read();
-    broadcast_bytes(step, engine, flat.bytes(), root);
-    if (root != step.rank()) flat.write_back();
+    const any_view& ours = usable(coll.call(), "values", values);
+    const int root = require_rank(coll, "root", args.root);
+    const flattened flat(coll.call(), engine, engine.staging, ours);
+    coll.begin(rooted(terms_for(ours, args.label), root));
+    if (root == coll.rank()) flat.read();
+    broadcast_bytes(coll, engine, flat.bytes(), root);
+    if (root != coll.rank()) flat.write_back();
   });
 }
 

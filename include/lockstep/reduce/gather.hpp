@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/reduce/exchange.hpp"
-#include "lockstep/reduce/parts.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/parts.hpp"
 
 namespace lockstep {
 
@@ -13,18 +13,18 @@ template <class Space = host>
 struct all_gather_args {
   /// The operand's dtype. Its shape has a new first axis of `comm.size()`, or a first axis that is
   /// as long as all the ranks' together. The operand may be this rank's own part of it.
-  detail::any_output<Space> out;
+  any_output<Space> out;
   /// For unequal first axes: each rank's length. Every rank gives the same list.
-  detail::number_list counts = {};
+  integer_list counts = {};
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
 template <class Space = host>
 struct gather_args {
   /// As in `all_gather_args`. Only the root needs it, and the others' is not looked at.
-  detail::optional_field<detail::any_output<Space>> out = {};
+  optional_operand<any_output<Space>> out = {};
   integer root = 0;
-  detail::number_list counts = {};  ///< As in `all_gather_args`.
+  integer_list counts = {};     ///< As in `all_gather_args`.
   std::string_view label = {};  ///< Rooted calls match from any line, if their labels are equal.
 };
 
@@ -32,45 +32,44 @@ inline namespace LOCKSTEP_BUILD {
 
 /// Writes every rank's `values` to `out`, in rank order. `gather_rows` finds the counts by itself.
 template <executor Exec>
-void all_gather(Exec& exec, communicator& comm,
-                const detail::any_input<detail::space_of<Exec>>& values,
+void all_gather(Exec& exec, communicator& comm, const any_input<detail::space_of<Exec>>& values,
                 const all_gather_args<detail::space_of<Exec>>& args,
                 call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"all_gather", site}, comm, [&](const collective& step) {
+  run_collective({"all_gather", site}, comm, [&](const collective_call& coll) {
     auto& engine = engine_of(exec);
-    const any_view& ours = usable(step.call(), "values", values);
-    const any_view& out = usable(step.call(), "out", args.out);
-    const division parts = begin_with_parts(step, call_terms{.label = args.label},
+    const any_view& ours = usable(coll.call(), "values", values);
+    const any_view& out = usable(coll.call(), "out", args.out);
+    const division parts = begin_with_parts(coll, call_terms{.label = args.label},
                                             {"values", &ours}, {"out", &out}, args.counts);
-    const flattened from(step.call(), engine, engine.scratch, ours);
-    const flattened to(step.call(), engine, engine.staging, out);
+    const flattened from(coll.call(), engine, engine.scratch, ours);
+    const flattened to(coll.call(), engine, engine.staging, out);
     from.read();
-    all_gather_bytes(step, engine, from.data(), parts.of(to.data()));
+    all_gather_bytes(coll, engine, from.data(), parts.of(to.data()));
     to.write_back();
   });
 }
 
 /// Writes every rank's `values` to the root's `out`, in rank order.
 template <executor Exec>
-void gather(Exec& exec, communicator& comm, const detail::any_input<detail::space_of<Exec>>& values,
+void gather(Exec& exec, communicator& comm, const any_input<detail::space_of<Exec>>& values,
             const gather_args<detail::space_of<Exec>>& args, call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"gather", site}, comm, [&](const collective& step) {
+  run_collective({"gather", site}, comm, [&](const collective_call& coll) {
     auto& engine = engine_of(exec);
-    const any_view& ours = usable(step.call(), "values", values);
-    const int root = require_rank(step, "root", args.root);
-    const bool is_root = root == step.rank();
-    if (is_root && !args.out.present) step.call().refuse("out", "missing", "give it on the root");
-    const any_view out = is_root ? usable(step.call(), "out", args.out) : any_view();
+    const any_view& ours = usable(coll.call(), "values", values);
+    const int root = require_rank(coll, "root", args.root);
+    const bool is_root = root == coll.rank();
+    if (is_root && !args.out.present) coll.call().refuse("out", "missing", "give it on the root");
+    const any_view out = is_root ? usable(coll.call(), "out", args.out) : any_view();
     const division parts =
-        begin_with_parts(step, rooted(call_terms{.label = args.label}, root), {"values", &ours},
+        begin_with_parts(coll, rooted(call_terms{.label = args.label}, root), {"values", &ours},
                          {"out", is_root ? &out : nullptr}, args.counts);
-    const flattened from(step.call(), engine, engine.scratch, ours);
-    const flattened to(step.call(), engine, engine.staging, out);
+    const flattened from(coll.call(), engine, engine.scratch, ours);
+    const flattened to(coll.call(), engine, engine.staging, out);
     from.read();
     all_to_all_bytes(
-        step, engine, [&](int rank) { return rank == root ? from.bytes() : region{}; },
+        coll, engine, [&](int rank) { return rank == root ? from.bytes() : region{}; },
         [&](int rank) { return is_root ? parts.part(to.data(), rank) : region{}; },
         parts.longest());
     to.write_back();

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
-#include "lockstep/core/exact_sum.hpp"
+#include "lockstep/core/detail/exact_sum.hpp"
 
 namespace lockstep {
 
@@ -73,8 +73,8 @@ struct metric_total {
   }
 };
 
-template <class = void>
-metric_entry entry_of(const context& call, const metric& given) {
+LOCKSTEP_LAZY
+metric_entry entry_of(const call_info& call, const metric& given) {
   if (given.op > op::max) {
     call.refuse(text("the op of ", quoted(given.name)),
                 given.op > op::logical_or ? "unknown" : name_of(given.op),
@@ -92,36 +92,36 @@ metric_entry entry_of(const context& call, const metric& given) {
 /// Reduces each name over the ranks that give it, and returns all names on every rank. A rank may
 /// give any names, in any order, more than once or not at all. Sums are exact, and NaN stays
 /// visible. A name with two different reductions is a `collective_mismatch`.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::map<std::string, reduced_metric, std::less<>> reduce_metrics(
     communicator& comm, const std::vector<metric>& metrics, const reduce_metrics_args& args = {},
     call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"reduce_metrics", site}, comm, [&](const collective& step) {
+  return run_collective({"reduce_metrics", site}, comm, [&](const collective_call& coll) {
     std::vector<metric_entry> own_entries;
     std::string own_names;
     for (const metric& given : metrics) {
-      own_entries.push_back(entry_of(step.call(), given));
+      own_entries.push_back(entry_of(coll.call(), given));
       own_names += given.name;
     }
-    step.begin(call_terms{.label = args.label});
-    const std::vector<std::int64_t> counts = step.share(std::int64_t{std::ssize(own_entries)});
-    const std::vector<metric_entry> entries = step.share(own_entries.data(), counts);
+    coll.begin(call_terms{.label = args.label});
+    const std::vector<std::int64_t> counts = coll.share(std::int64_t{std::ssize(own_entries)});
+    const std::vector<metric_entry> entries = coll.share(own_entries.data(), counts);
     const std::vector<char> names =
-        step.share(own_names.data(), step.share(std::int64_t{std::ssize(own_names)}));
+        coll.share(own_names.data(), coll.share(std::int64_t{std::ssize(own_names)}));
 
     std::map<std::string_view, metric_total> totals;
     const metric_entry* entry = entries.data();
     const char* next_name = names.data();
-    for (int rank = 0; rank < step.size(); ++rank) {
+    for (int rank = 0; rank < coll.size(); ++rank) {
       for (std::int64_t i = 0; i < counts[to_size(rank)]; ++i, ++entry) {
         const std::string_view name(next_name, to_size(entry->name_length));
         next_name += name.size();
         const auto reduction = static_cast<op>(entry->reduction);
         metric_total& total = totals.try_emplace(name, metric_total{reduction, rank}).first->second;
         if (total.reduction != reduction) {
-          const std::vector<int> members = step.members();
-          step.disagree(
+          const std::vector<int> members = coll.members();
+          coll.disagree(
               text("the ranks disagree about the metric ", quoted(name)),
               text("\n  rank ", members[to_size(total.first_rank)], ": ", name_of(total.reduction),
                    "\n  rank ", members[to_size(rank)], ": ", name_of(reduction)),

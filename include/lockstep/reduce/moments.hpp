@@ -6,9 +6,9 @@
 #include <string_view>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_rows.hpp"
-#include "lockstep/reduce/global_tally.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/rows.hpp"
+#include "lockstep/reduce/detail/global_accumulator.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
@@ -22,8 +22,8 @@ struct moments {
 
 template <class Space = host>
 struct masked_moments_args {
-  detail::item_input<Space> values;  ///< One for each token, or one for each row.
-  detail::item_mask<Space> mask;
+  item_input<Space> values;  ///< One for each token, or one for each row.
+  item_mask_input<Space> mask;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
@@ -91,7 +91,7 @@ struct power_sums {
   }
 };
 
-struct moments_tally {
+struct moments_accumulator {
   struct {
     power_sums values;
     std::int64_t count = 0;
@@ -134,10 +134,10 @@ LOCKSTEP_PORTABLE shifted_sums shifted_sums_of(const Row& row) noexcept {
 }
 
 struct moments_program {
-  using tally = moments_tally;
+  using accumulator = moments_accumulator;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     const shifted_sums own = shifted_sums_of(row);
     if (!row.is_leader()) return;
     all.sums.values.add(own);
@@ -149,12 +149,14 @@ inline namespace LOCKSTEP_BUILD {
 
 /// The sums of a job's first input over all ranks, in one exchange. It keeps the rows' spans.
 template <class Engine>
-kept_tally<moments_tally> global_sums(const collective& step, Engine& engine, const row_job& job) {
-  kept_tally<moments_tally> tally(step.call(), engine);
-  for_each_row(step.call(), engine, {job.rows, job.mask, {job.inputs[0]}, {}, span_memo::keep},
-               moments_program{}, tally.target());
-  all_reduce_kept(step, engine, tally);
-  return tally;
+stored_accumulator<moments_accumulator> global_sums(const collective_call& coll, Engine& engine,
+                                                    const row_params& params) {
+  stored_accumulator<moments_accumulator> accumulator(coll.call(), engine);
+  for_each_row(coll.call(), engine,
+               {params.rows, params.mask, {params.inputs[0]}, {}, span_memo::keep},
+               moments_program{}, accumulator.target());
+  all_reduce_kept(coll, engine, accumulator);
+  return accumulator;
 }
 
 }  // namespace LOCKSTEP_BUILD
@@ -173,14 +175,14 @@ template <executor Exec>
                                      const masked_moments_args<detail::space_of<Exec>>& args,
                                      call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"masked_moments", site}, comm, [&](const collective& step) {
-    row_checker check(step.call(), engine_of(exec).probe());
+  return run_collective({"masked_moments", site}, comm, [&](const collective_call& coll) {
+    row_checker check(coll.call(), engine_of(exec).probe());
     const token_array values = check.take("values", args.values);
-    const row_job job{check.rows(), check.take("mask", args.mask), {values}};
-    step.begin(call_terms{.label = args.label});
-    const auto tally = global_sums(step, engine_of(exec), job);
+    const row_params params{check.rows(), check.take("mask", args.mask), {values}};
+    coll.begin(call_terms{.label = args.label});
+    const auto accumulator = global_sums(coll, engine_of(exec), params);
     exec.synchronize(site);
-    const auto sums = tally.read(step.call()).sums;
+    const auto sums = accumulator.read(coll.call()).sums;
     return sums.values.over(sums.count);
   });
 }

@@ -10,8 +10,8 @@
 
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/reduce/coalesced_plan.hpp"
-#include "lockstep/reduce/exchange.hpp"
-#include "lockstep/reduce/norm_cpu.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/norm/cpu.hpp"
 
 namespace lockstep {
 
@@ -34,8 +34,8 @@ struct clip_gradient_norm_args {
 namespace detail::inline LOCKSTEP_BUILD {
 
 /// The two lists end to end, with repeats emptied.
-template <class = void>
-std::vector<any_view> distinct_gradients(const context& call, view_span sharded,
+LOCKSTEP_LAZY
+std::vector<any_view> distinct_gradients(const call_info& call, view_span sharded,
                                          view_span replicated, memory_space space, use usage) {
   std::vector<any_view> all(sharded.begin(), sharded.end());
   all.insert(all.end(), replicated.begin(), replicated.end());
@@ -57,19 +57,19 @@ std::vector<any_view> distinct_gradients(const context& call, view_span sharded,
 }
 
 template <class Engine>
-double global_norm(const collective& step, Engine& engine, view_span all,
+double global_norm(const collective_call& coll, Engine& engine, view_span all,
                    std::size_t sharded_count) {
   // The copies should be equal. Their greatest gives all ranks one answer even if they are not, and
   // NaN has the greatest bits of all.
-  const double replicated = sum_of_squares(step.call(), engine, all.subspan(sharded_count)).value();
+  const double replicated = sum_of_squares(coll.call(), engine, all.subspan(sharded_count)).value();
   struct {
     exact_sum sums;
     std::int64_t peaks;
-  } tally = {sum_of_squares(step.call(), engine, all.first(sharded_count)),
-             std::bit_cast<std::int64_t>(std::abs(replicated))};
-  all_reduce_tally(step, tally);
-  tally.sums.add(std::bit_cast<double>(tally.peaks));
-  return std::sqrt(tally.sums.value());
+  } accumulator = {sum_of_squares(coll.call(), engine, all.first(sharded_count)),
+                   std::bit_cast<std::int64_t>(std::abs(replicated))};
+  all_reduce_accumulator(coll, accumulator);
+  accumulator.sums.add(std::bit_cast<double>(accumulator.peaks));
+  return std::sqrt(accumulator.sums.value());
 }
 
 }  // namespace detail::inline LOCKSTEP_BUILD
@@ -82,11 +82,11 @@ template <executor Exec>
 [[nodiscard]] double gradient_norm(Exec& exec, communicator& comm, const gradient_norm_args& args,
                                    call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"gradient_norm", site}, comm, [&](const collective& step) {
-    const std::vector<any_view> all = distinct_gradients(step.call(), args.sharded, args.replicated,
+  return run_collective({"gradient_norm", site}, comm, [&](const collective_call& coll) {
+    const std::vector<any_view> all = distinct_gradients(coll.call(), args.sharded, args.replicated,
                                                          space_of<Exec>::value, use::read);
-    step.begin(call_terms{.label = args.label});
-    return global_norm(step, engine_of(exec), all, args.sharded.size());
+    coll.begin(call_terms{.label = args.label});
+    return global_norm(coll, engine_of(exec), all, args.sharded.size());
   });
 }
 
@@ -96,16 +96,16 @@ template <executor Exec>
 double clip_gradient_norm(Exec& exec, communicator& comm, const clip_gradient_norm_args& args,
                           call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"clip_gradient_norm", site}, comm, [&](const collective& step) {
+  return run_collective({"clip_gradient_norm", site}, comm, [&](const collective_call& coll) {
     const double most =
-        require_between(step.call(), "max_norm", args.max_norm, 0, infinity, "0 or more");
-    const std::vector<any_view> all = distinct_gradients(step.call(), args.sharded, args.replicated,
+        require_between(coll.call(), "max_norm", args.max_norm, 0, infinity, "0 or more");
+    const std::vector<any_view> all = distinct_gradients(coll.call(), args.sharded, args.replicated,
                                                          space_of<Exec>::value, use::write);
     const std::string remark = text("max_norm=", most);
-    step.begin(call_terms{.label = args.label, .remark = remark});
-    const double norm = global_norm(step, engine_of(exec), all, args.sharded.size());
+    coll.begin(call_terms{.label = args.label, .remark = remark});
+    const double norm = global_norm(coll, engine_of(exec), all, args.sharded.size());
     if (norm > most && std::isfinite(norm))
-      scale_tensors(step.call(), engine_of(exec), all, most / norm);
+      scale_tensors(coll.call(), engine_of(exec), all, most / norm);
     return norm;
   });
 }

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/reduce/exchange.hpp"
-#include "lockstep/reduce/parts.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/parts.hpp"
 #include "lockstep/reduce/result.hpp"
 
 namespace lockstep {
@@ -24,20 +24,20 @@ struct row_routes {
   /// `owners` says where each of all the ranks' rows goes.
   row_routes(int own_rank, const std::vector<std::int64_t>& counts, const std::vector<int>& owners)
       : rank(own_rank), sent(counts.size()), received(counts.size()) {
-    std::vector<std::int64_t> tally(counts.size());
+    std::vector<std::int64_t> accumulator(counts.size());
     digest contents;
     std::size_t row = 0;
     for (std::size_t source = 0; source < counts.size(); ++source) {
       const std::size_t first = row;
       for (; row < first + to_size(counts[source]); ++row) {
         contents.add(owners[row]);
-        most_rows = std::max(most_rows, ++tally[to_size(owners[row])]);
+        most_rows = std::max(most_rows, ++accumulator[to_size(owners[row])]);
         if (owners[row] == rank) origins.push_back(static_cast<std::int64_t>(row));
       }
       contents.add(counts[source]);
-      received[source] = tally[to_size(rank)];
+      received[source] = accumulator[to_size(rank)];
       if (std::cmp_equal(source, rank)) {
-        sent = tally;
+        sent = accumulator;
         departure_order.resize(row - first);
         std::iota(departure_order.begin(), departure_order.end(), 0);
         std::sort(departure_order.begin(), departure_order.end(), [&](auto a, auto b) {
@@ -45,7 +45,7 @@ struct row_routes {
                  std::pair(owners[first + to_size(b)], b);
         });
       }
-      for (std::size_t past = first; past < row; ++past) tally[to_size(owners[past])] = 0;
+      for (std::size_t past = first; past < row; ++past) accumulator[to_size(owners[past])] = 0;
     }
     identity = contents.value() & INT32_MAX;
   }
@@ -60,8 +60,8 @@ struct row_routes {
 };
 
 /// The heaviest row that is left goes to the lightest rank that has room.
-template <class = void>
-std::vector<int> owners_by_weight(const context& call, const std::vector<std::int64_t>& weights,
+LOCKSTEP_LAZY
+std::vector<int> owners_by_weight(const call_info& call, const std::vector<std::int64_t>& weights,
                                   int ranks) {
   std::vector<std::size_t> rows(weights.size());
   std::iota(rows.begin(), rows.end(), std::size_t{0});
@@ -119,42 +119,42 @@ struct rebalance_rows_args {
 
 /// A plan after which the ranks' numbers of rows differ by at most one. The rows keep their order
 /// across the ranks. `rows` is this rank's number.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] row_plan balance_by_count(communicator& comm, integer rows,
                                         const balance_args& args = {},
                                         call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"balance_by_count", site}, comm, [&](const collective& step) {
-    const std::int64_t mine = require_at_least(step.call(), "rows", rows, 0);
-    step.begin(call_terms{.label = args.label});
-    const std::vector<std::int64_t> counts = step.share(mine);
-    const std::int64_t total = division(step, "rows", counts, 0).rows();
+  return run_collective({"balance_by_count", site}, comm, [&](const collective_call& coll) {
+    const std::int64_t mine = require_at_least(coll.call(), "rows", rows, 0);
+    coll.begin(call_terms{.label = args.label});
+    const std::vector<std::int64_t> counts = coll.share(mine);
+    const std::int64_t total = division(coll, "rows", counts, 0).rows();
     std::vector<int> owners;
-    for (int rank = 0; rank < step.size(); ++rank) {
+    for (int rank = 0; rank < coll.size(); ++rank) {
       owners.insert(owners.end(),
-                    to_size(total / step.size() + (rank < total % step.size() ? 1 : 0)), rank);
+                    to_size(total / coll.size() + (rank < total % coll.size() ? 1 : 0)), rank);
     }
-    return access::make<row_plan>(row_routes{step.rank(), counts, owners});
+    return access::make<row_plan>(row_routes{coll.rank(), counts, owners});
   });
 }
 
 /// The same for the numbers of rows, and the ranks' tokens come out about equal too: the longest
 /// rows are dealt first, each to the lightest rank. `tokens` has the length of each of this rank's.
-template <class = void>
-[[nodiscard]] row_plan balance_by_tokens(communicator& comm, const detail::number_list& tokens,
+LOCKSTEP_LAZY
+[[nodiscard]] row_plan balance_by_tokens(communicator& comm, const integer_list& tokens,
                                          const balance_args& args = {},
                                          call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"balance_by_tokens", site}, comm, [&](const collective& step) {
+  return run_collective({"balance_by_tokens", site}, comm, [&](const collective_call& coll) {
     for (std::size_t i = 0; i < tokens.size(); ++i) {
       if (tokens[i] < 0)
-        step.call().refuse(text("tokens[", i, "]"), text(tokens[i]), "give 0 or more");
+        coll.call().refuse(text("tokens[", i, "]"), text(tokens[i]), "give 0 or more");
     }
-    step.begin(call_terms{.label = args.label});
-    const std::vector<std::int64_t> counts = step.share(std::int64_t{std::ssize(tokens)});
+    coll.begin(call_terms{.label = args.label});
+    const std::vector<std::int64_t> counts = coll.share(std::int64_t{std::ssize(tokens)});
     return access::make<row_plan>(
-        row_routes{step.rank(), counts,
-                   owners_by_weight(step.call(), step.share(tokens.data(), counts), step.size())});
+        row_routes{coll.rank(), counts,
+                   owners_by_weight(coll.call(), coll.share(tokens.data(), counts), coll.size())});
   });
 }
 
@@ -162,7 +162,7 @@ namespace detail::inline LOCKSTEP_BUILD {
 
 /// Copies between rows in their own order and the same rows in `order`, a stretch at a time.
 template <class Engine>
-void permute_rows(const context& call, Engine& engine, const std::vector<std::int64_t>& order,
+void permute_rows(const call_info& call, Engine& engine, const std::vector<std::int64_t>& order,
                   std::int64_t row_bytes, std::byte* own, direction way, std::byte* ordered) {
   for (std::size_t first = 0, end = 0; first < order.size() && row_bytes > 0; first = end) {
     end = first + 1;
@@ -176,20 +176,20 @@ void permute_rows(const context& call, Engine& engine, const std::vector<std::in
 }
 
 template <class Result, class Exec>
-Result move_rows(const context& call, Exec& exec, communicator& comm, const any_view& values,
+Result move_rows(const call_info& call, Exec& exec, communicator& comm, const any_view& values,
                  const rebalance_rows_args& args, bool is_outward) {
-  return run_collective(call, comm, [&](const collective& step) {
+  return run_collective(call, comm, [&](const collective_call& coll) {
     auto& engine = engine_of(exec);
     const row_routes& routes = access::internals(args.plan);
     require_usable(call, "values", values,
                    {space_of<Exec>::value, holds::anything, per::anything, use::read});
-    if (std::ssize(routes.sent) != step.size() || routes.rank != step.rank()) {
+    if (std::ssize(routes.sent) != coll.size() || routes.rank != coll.rank()) {
       call.refuse("plan", text("for rank ", routes.rank, " of ", routes.sent.size()),
                   "make it with this communicator");
     }
     const std::int64_t row_bytes = row_bytes_of(call, "values", values);
-    const division home(step, "plan", routes.sent, row_bytes);
-    const division away(step, "plan", routes.received, row_bytes);
+    const division home(coll, "plan", routes.sent, row_bytes);
+    const division away(coll, "plan", routes.received, row_bytes);
     require_rows(call, "values", values, values, (is_outward ? home : away).rows(),
                  is_outward ? "make the plan for these rows" : "give it the plan's rows()");
     std::vector<std::int64_t> extents(values.extents().begin(), values.extents().end());
@@ -200,7 +200,7 @@ Result move_rows(const context& call, Exec& exec, communicator& comm, const any_
     call_terms terms = terms_for(values, args.label);
     terms.shape = free_rows;
     terms.settings[0] = {"plan", routes.identity};
-    step.begin(terms);
+    coll.begin(terms);
 
     const flattened flat(call, engine, engine.scratch, values);
     flat.read();
@@ -209,9 +209,9 @@ Result move_rows(const context& call, Exec& exec, communicator& comm, const any_
     if (is_outward) {
       permute_rows(call, engine, routes.departure_order, row_bytes, flat.data(), direction::to_flat,
                    ordered);
-      all_to_all_bytes(step, engine, home.of(ordered), away.of(out), longest);
+      all_to_all_bytes(coll, engine, home.of(ordered), away.of(out), longest);
     } else {
-      all_to_all_bytes(step, engine, away.of(flat.data()), home.of(ordered), longest);
+      all_to_all_bytes(coll, engine, away.of(flat.data()), home.of(ordered), longest);
       permute_rows(call, engine, routes.departure_order, row_bytes, out, direction::from_flat,
                    ordered);
     }

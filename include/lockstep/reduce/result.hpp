@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "lockstep/tensor/field.hpp"
+#include "lockstep/tensor/operands.hpp"
 #include "lockstep/tensor/tensor.hpp"
 
 namespace lockstep {
@@ -62,7 +62,8 @@ any_view erased(tensor<T, Axes...>& result) noexcept {
 
 /// A result of `like`'s dtype and space. Its elements are not set.
 template <class Result, class Engine>
-Result make_result(const context& call, Engine& engine, const any_view& like, extent_span extents) {
+Result make_result(const call_info& call, Engine& engine, const any_view& like,
+                   extent_span extents) {
   if constexpr (std::is_same_v<Result, any_tensor>) {
     std::int64_t strides[max_rank];
     const std::int64_t count = row_major_strides(call, extents, strides);

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/reduce/exchange.hpp"
-#include "lockstep/reduce/parts.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/parts.hpp"
 
 namespace lockstep {
 
@@ -22,26 +22,26 @@ struct receive_args {
 namespace detail::inline LOCKSTEP_BUILD {
 
 template <class Engine>
-void pass_message(const collective& step, Engine& engine, const any_view& values, bool sends,
+void pass_message(const collective_call& coll, Engine& engine, const any_view& values, bool sends,
                   std::int64_t other, std::string_view label) {
   const char* const name = sends ? "to" : "from";
-  const int partner = require_rank(step, name, other);
-  if (partner == step.rank()) {
-    step.call().refuse(name, text(partner), "that is this rank, so give another");
+  const int partner = require_rank(coll, name, other);
+  if (partner == coll.rank()) {
+    coll.call().refuse(name, text(partner), "that is this rank, so give another");
   }
   call_terms terms = terms_for(values, label);
   terms.place = place_rule::any_line;
   terms.partner = partner;
-  terms.settings[0] = {"from", sends ? step.rank() : partner};
-  terms.settings[1] = {"to", sends ? partner : step.rank()};
-  step.begin(terms);
-  const flattened flat(step.call(), engine, engine.staging, values);
-  const placement where = placement_of(engine);
+  terms.settings[0] = {"from", sends ? coll.rank() : partner};
+  terms.settings[1] = {"to", sends ? partner : coll.rank()};
+  coll.begin(terms);
+  const flattened flat(coll.call(), engine, engine.staging, values);
+  const device_context where = device_context_of(engine);
   if (sends) {
     flat.read();
-    step.plane_for(where.space)->send(step, where.stream, flat.bytes(), partner);
+    coll.plane_for(where.space)->send(coll, where, flat.bytes(), partner);
   } else {
-    step.plane_for(where.space)->receive(step, where.stream, flat.bytes(), partner);
+    coll.plane_for(where.space)->receive(coll, where, flat.bytes(), partner);
     flat.write_back();
   }
 }
@@ -54,23 +54,22 @@ inline namespace LOCKSTEP_BUILD {
 /// to be buffered fails at any size, with an error that names the ranks which wait for each other.
 /// The two must agree on dtype, shape, label and scope. The other ranks take no part.
 template <executor Exec>
-void send(Exec& exec, communicator& comm, const detail::any_input<detail::space_of<Exec>>& values,
+void send(Exec& exec, communicator& comm, const any_input<detail::space_of<Exec>>& values,
           const send_args& args, call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"send", site}, comm, [&](const collective& step) {
-    pass_message(step, engine_of(exec), usable(step.call(), "values", values), true, args.to,
+  run_collective({"send", site}, comm, [&](const collective_call& coll) {
+    pass_message(coll, engine_of(exec), usable(coll.call(), "values", values), true, args.to,
                  args.label);
   });
 }
 
 /// Replaces `values` by what that rank sends next to this one.
 template <executor Exec>
-void receive(Exec& exec, communicator& comm,
-             const detail::any_output<detail::space_of<Exec>>& values, const receive_args& args,
-             call_site site = call_site::here()) {
+void receive(Exec& exec, communicator& comm, const any_output<detail::space_of<Exec>>& values,
+             const receive_args& args, call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"receive", site}, comm, [&](const collective& step) {
-    pass_message(step, engine_of(exec), usable(step.call(), "values", values), false, args.from,
+  run_collective({"receive", site}, comm, [&](const collective_call& coll) {
+    pass_message(coll, engine_of(exec), usable(coll.call(), "values", values), false, args.from,
                  args.label);
   });
 }

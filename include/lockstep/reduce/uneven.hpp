@@ -15,8 +15,8 @@
 #include <vector>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/reduce/exchange.hpp"
-#include "lockstep/reduce/parts.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/parts.hpp"
 #include "lockstep/reduce/result.hpp"
 #include "lockstep/tensor/padding_value.hpp"
 
@@ -36,7 +36,7 @@ class axis_field {
 
   /// Only a typed view has tags.
   template <class Source>
-  [[nodiscard]] std::size_t place_in(const context& call, const any_view& values) const {
+  [[nodiscard]] std::size_t place_in(const call_info& call, const any_view& values) const {
     if constexpr (lends_view<const Source>) {
       return place_among(call, values, typename lent_view<const Source>::axes{});
     } else {
@@ -46,7 +46,7 @@ class axis_field {
 
  private:
   template <class... Tags>
-  [[nodiscard]] std::size_t place_among(const context& call, const any_view& values,
+  [[nodiscard]] std::size_t place_among(const call_info& call, const any_view& values,
                                         axis_list<Tags...> /*axes*/) const {
     const char* const* const tags[max_rank] = {&axis_traits<Tags>::name...};
     for (int place = 0; place < values.rank(); ++place) {
@@ -71,7 +71,7 @@ class axis_field {
 
 struct pad_to_common_args {
   detail::axis_field axis = -1;  ///< A tag such as `axis::seq{}`, or a place; -1 is the last.
-  detail::element_field pad_value = 0;
+  element_value pad_value = 0;
   lockstep::side side = lockstep::side::right;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
@@ -80,7 +80,7 @@ struct gather_rows_args {
   /// The axis that may differ besides the first. It is padded to the longest.
   detail::axis_field axis = -1;
   /// Without it, the ranks may differ only in their number of rows.
-  std::optional<detail::element_field> pad_value = {};
+  std::optional<element_value> pad_value = {};
   lockstep::side side = lockstep::side::right;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
@@ -98,7 +98,7 @@ namespace detail::inline LOCKSTEP_BUILD {
 class padder {
  public:
   template <class Source, class Args>
-  padder(const context& call, memory_space space, const Source& source, const Args& args,
+  padder(const call_info& call, memory_space space, const Source& source, const Args& args,
          const std::optional<element_field>& pad_value)
       : values_(source),
         axis_(args.axis.template place_in<Source>(call, values_)),
@@ -116,7 +116,7 @@ class padder {
 
   /// Begins the call, and shares the first extent and the one along the axis. The first is free to
   /// differ, and so is the other if it is padded; the signature holds the rest.
-  void share_extents(const collective& step, std::string_view label) {
+  void share_extents(const collective_call& coll, std::string_view label) {
     any_rows_shape shape(values_);
     call_terms terms = terms_for(values_, label);
     if (pads_) {
@@ -125,8 +125,8 @@ class padder {
     }
     if (is_left_) terms.settings[1] = {"left", 1};
     terms.shape = shape;
-    step.begin(terms);
-    for (const auto& theirs : step.share(std::array{extents_[0], extents_[axis_]})) {
+    coll.begin(terms);
+    for (const auto& theirs : coll.share(std::array{extents_[0], extents_[axis_]})) {
       counts.push_back(theirs[0]);
       lengths.push_back(theirs[1]);
     }
@@ -135,7 +135,7 @@ class padder {
 
   /// Fills `rows`, a stretch of the row-major `result`, with the operand and its padding.
   template <class Engine>
-  void write(const context& call, Engine& engine, const any_view& result, region rows) {
+  void write(const call_info& call, Engine& engine, const any_view& result, region rows) {
     if (rows.bytes == 0) return;
     if (rows.bytes > values_.size_bytes())
       fill_elements(call, engine, rows, values_.type(), filler_.data());
@@ -179,14 +179,14 @@ template <executor Exec, detail::tensor_argument Source>
                                  const pad_to_common_args& args = {},
                                  call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"pad_to_common", site}, comm, [&](const collective& step) {
+  return run_collective({"pad_to_common", site}, comm, [&](const collective_call& coll) {
     auto& engine = engine_of(exec);
-    padder ours(step.call(), space_of<Exec>::value, values, args, args.pad_value);
-    ours.share_extents(step, args.label);
+    padder ours(coll.call(), space_of<Exec>::value, values, args, args.pad_value);
+    ours.share_extents(coll, args.label);
     auto padded =
-        make_result<tensor_like<Source>>(step.call(), engine, ours.values(), ours.extents());
+        make_result<tensor_like<Source>>(coll.call(), engine, ours.values(), ours.extents());
     const any_view all = erased(padded);
-    ours.write(step.call(), engine, all, {bytes_of(all), all.size_bytes()});
+    ours.write(coll.call(), engine, all, {bytes_of(all), all.size_bytes()});
     return padded;
   });
 }
@@ -198,19 +198,19 @@ template <executor Exec, detail::tensor_argument Source>
                                const gather_rows_args& args = {},
                                call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"gather_rows", site}, comm, [&](const collective& step) {
-    const context& call = step.call();
+  return run_collective({"gather_rows", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
     auto& engine = engine_of(exec);
     padder ours(call, space_of<Exec>::value, values, args, args.pad_value);
-    ours.share_extents(step, args.label);
+    ours.share_extents(coll, args.label);
     std::vector<std::int64_t> extents = ours.extents();
-    extents[0] = division(step, "counts", ours.counts, 0).rows();
+    extents[0] = division(coll, "counts", ours.counts, 0).rows();
     auto rows = make_result<tensor_like<Source>>(call, engine, ours.values(), extents);
     const any_view all = erased(rows);
-    const division parts(step, "counts", ours.counts, row_bytes_of(call, "values", all));
-    const region own = parts.part(bytes_of(all), step.rank());
+    const division parts(coll, "counts", ours.counts, row_bytes_of(call, "values", all));
+    const region own = parts.part(bytes_of(all), coll.rank());
     ours.write(call, engine, all, own);
-    all_gather_bytes(step, engine, own.data, parts.of(bytes_of(all)));
+    all_gather_bytes(coll, engine, own.data, parts.of(bytes_of(all)));
     return gathered_rows<decltype(rows)>{std::move(rows), std::move(ours.counts),
                                          std::move(ours.lengths)};
   });

@@ -22,11 +22,11 @@ struct aggregate_formula : token_formula {
 };
 
 struct aggregate_program {
-  using tally = loss_tally;
+  using accumulator = loss_accumulator;
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
-                                    tally& all) const noexcept {
+                                    accumulator& all) const noexcept {
     const auto totals = row.map(aggregate_formula{{}, weights.for_gradient(row.live())});
     if (!row.is_leader()) return;
     all.sums.loss.add(weights.share(totals.sum[aggregate_formula::loss], row.live()));
@@ -38,11 +38,11 @@ struct aggregate_program {
 
 template <class Space = host>
 struct aggregate_loss_args {
-  detail::token_input<Space> losses;
-  detail::mask_input<Space> mask;
+  token_input<Space> losses;
+  mask_input<Space> mask;
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
-  detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `losses`.
-  detail::stats_field<detail::loss_tally> stats = {};
+  optional_operand<token_output<Space>> grad = {};  ///< With respect to `losses`.
+  detail::stats_field<detail::loss_accumulator> stats = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss.
 };
@@ -57,12 +57,12 @@ template <executor Exec>
 void aggregate_loss(Exec& exec, const aggregate_loss_args<detail::space_of<Exec>>& args,
                     call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"aggregate_loss", site};
+  const call_info call{"aggregate_loss", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array losses = check.take("losses", args.losses);
-  const row_job job{
+  const row_params params{
       check.rows(), check.take("mask", args.mask), {losses}, {check.take("grad", args.grad)}};
-  run_loss(call, engine_of(exec), args, job, aggregate_program{});
+  run_loss(call, engine_of(exec), args, params, aggregate_program{});
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -20,7 +20,7 @@ enum class aggregation : std::uint8_t {
 
 namespace detail {
 
-LOCKSTEP_FORMULA double divisor_of(const count_tally& counted, aggregation mode) noexcept {
+LOCKSTEP_FORMULA double divisor_of(const count_accumulator& counted, aggregation mode) noexcept {
   return static_cast<double>(mode == aggregation::token_mean ? counted.sums.tokens
                                                              : counted.sums.rows);
 }
@@ -42,14 +42,14 @@ class normalizer {
   /// For a count on a device, it waits.
   [[nodiscard]] double divisor(aggregation mode, call_site site = call_site::here()) const {
     if (!internals_) return mode == aggregation::token_mean ? tokens_ : rows_;
-    detail::count_tally counted;
+    detail::count_accumulator counted;
     internals_->download({"normalizer", site}, &counted);
     return detail::divisor_of(counted, mode);
   }
 
  private:
   friend struct detail::access;
-  std::shared_ptr<const detail::device_tally> internals_;
+  std::shared_ptr<const detail::device_accumulator> internals_;
   double tokens_ = 0;
   double rows_ = 0;
 };
@@ -60,8 +60,8 @@ struct loss_summary : batch_counts {
 
 namespace detail {
 
-/// Every loss's own tally starts with these sums and peaks, so that either can be its target.
-struct loss_tally {
+/// Every loss's own accumulator starts with these sums and peaks, so that either can be its target.
+struct loss_accumulator {
   static constexpr const char* name = "loss_stats";
   struct {
     count_sums counts;
@@ -79,18 +79,18 @@ struct loss_tally {
 }  // namespace detail
 
 /// The loss and the counts alone. Every loss takes it, and then spends no time on other statistics.
-using loss_stats = basic_stats<detail::loss_tally>;
+using loss_stats = basic_stats<detail::loss_accumulator>;
 
 namespace detail {
 
 /// A loss's own statistics, or `loss_stats`, or neither.
-template <class Tally>
-class loss_stats_field : public stats_field<Tally> {
+template <class Accumulator>
+class loss_stats_field : public stats_field<Accumulator> {
  public:
-  using stats_field<Tally>::stats_field;
+  using stats_field<Accumulator>::stats_field;
   loss_stats_field() = default;
   loss_stats_field(loss_stats& stats) noexcept {
-    static_assert(offsetof(Tally, sums.loss) == offsetof(loss_tally, sums.loss));
+    static_assert(offsetof(Accumulator, sums.loss) == offsetof(loss_accumulator, sums.loss));
     this->borrow(stats);
   }
 };
@@ -112,7 +112,7 @@ struct loss_weights {
   }
 };
 
-[[noreturn]] LOCKSTEP_COLD void refuse_zero_normalizer(const context& call) {
+[[noreturn]] LOCKSTEP_COLD void refuse_zero_normalizer(const call_info& call) {
   call.refuse("normalizer", "0 although the mask has live tokens",
               "give count_tokens the masks of all this step's micro-batches");
 }
@@ -120,12 +120,12 @@ struct loss_weights {
 /// A *loss program* is a row program that takes `loss_weights` between its two arguments.
 template <class Program>
 struct weighted_program {
-  using tally = typename Program::tally;
+  using accumulator = typename Program::accumulator;
   Program program;
   loss_weights weights;
 
   template <class Row>
-  void operator()(Row& row, tally& sums) const noexcept {
+  void operator()(Row& row, accumulator& sums) const noexcept {
     program(row, weights, sums);
   }
 };
@@ -133,23 +133,23 @@ struct weighted_program {
 inline namespace LOCKSTEP_BUILD {
 
 template <class Program>
-void run_weighted(const context& call, cpu_engine& engine, const row_job& job, const normalizer& by,
-                  weighted_program<Program> loss, tally_target target) {
+void run_weighted(const call_info& call, cpu_engine& engine, const row_params& params,
+                  const normalizer& by, weighted_program<Program> loss, accumulator_target target) {
   loss.weights.divisor = require_non_negative(call, "normalizer", by.divisor(loss.weights.mode));
-  const std::int64_t suspects = loss.weights.divisor == 0 ? job.rows.tokens : 0;
-  job.rows.for_each_token(0, suspects, [&](const row_span& row, std::int64_t column, auto) {
-    if (job.mask.is_live(row, column)) refuse_zero_normalizer(call);
+  const std::int64_t suspects = loss.weights.divisor == 0 ? params.rows.tokens : 0;
+  params.rows.for_each_token(0, suspects, [&](const row_span& row, std::int64_t column, auto) {
+    if (params.mask.is_live(row, column)) refuse_zero_normalizer(call);
   });
-  for_each_row(call, engine, job, loss, target);
+  for_each_row(call, engine, params, loss, target);
 }
 
 /// Runs a loss program. `args` has the fields `normalizer`, `stats`, `aggregation` and
 /// `grad_scale`.
 template <class Engine, class Args, class Program>
-void run_loss(const context& call, Engine& engine, const Args& args, const row_job& job,
+void run_loss(const call_info& call, Engine& engine, const Args& args, const row_params& params,
               const Program& program) {
   const loss_weights weights{args.aggregation, require_finite(call, "grad_scale", args.grad_scale)};
-  run_weighted(call, engine, job, args.normalizer, weighted_program<Program>{program, weights},
+  run_weighted(call, engine, params, args.normalizer, weighted_program<Program>{program, weights},
                args.stats.target(call, engine));
 }
 

@@ -10,14 +10,14 @@
 #include <vector>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_rows.hpp"
-#include "lockstep/reduce/global_tally.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/rows.hpp"
+#include "lockstep/reduce/detail/global_accumulator.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 namespace detail {
 
-struct count_tally {
+struct count_accumulator {
   struct {
     std::int64_t tokens = 0;
     std::int64_t rows = 0;
@@ -25,10 +25,10 @@ struct count_tally {
 };
 
 struct count_program {
-  using tally = count_tally;
+  using accumulator = count_accumulator;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(const Row& row, tally& counted) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(const Row& row, accumulator& counted) const noexcept {
     if (!row.is_leader()) return;
     counted.sums.tokens += row.live();
     counted.sums.rows += 1;
@@ -75,10 +75,10 @@ class token_count {
  private:
   friend struct detail::access;
 
-  explicit token_count(detail::kept_tally<detail::count_tally> counted) noexcept
+  explicit token_count(detail::stored_accumulator<detail::count_accumulator> counted) noexcept
       : internals_(std::move(counted)) {}
 
-  detail::kept_tally<detail::count_tally> internals_;
+  detail::stored_accumulator<detail::count_accumulator> internals_;
 };
 
 template <class Space = host>
@@ -102,32 +102,32 @@ template <executor Exec>
                                        const count_tokens_args<detail::space_of<Exec>>& args,
                                        call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"count_tokens", site}, comm, [&](const collective& step) {
-    kept_tally<count_tally> counted(step.call(), engine_of(exec));
+  return run_collective({"count_tokens", site}, comm, [&](const collective_call& coll) {
+    stored_accumulator<count_accumulator> counted(coll.call(), engine_of(exec));
     for (const auto& each : args.mask.masks()) {
-      if (!each.present) step.call().refuse("mask", "no_mask", "only a mask can be counted");
-      row_checker check(step.call(), engine_of(exec).probe());
+      if (!each.present) coll.call().refuse("mask", "no_mask", "only a mask can be counted");
+      row_checker check(coll.call(), engine_of(exec).probe());
       const token_array mask = check.take("mask", each);
-      for_each_row(step.call(), engine_of(exec), {check.rows(), mask}, count_program{},
+      for_each_row(coll.call(), engine_of(exec), {check.rows(), mask}, count_program{},
                    counted.target());
     }
-    step.begin(call_terms{.label = args.label});
-    all_reduce_kept(step, engine_of(exec), counted);
+    coll.begin(call_terms{.label = args.label});
+    all_reduce_kept(coll, engine_of(exec), counted);
     return access::make<token_count>(std::move(counted));
   });
 }
 
 /// The sum of all ranks' `rows`, in one collective of the hosts. It is the normalizer of a loss
 /// over pairs, and of trainers that count rows with no live token too.
-template <class = void>
+LOCKSTEP_LAZY
 [[nodiscard]] std::int64_t count_rows(communicator& comm, integer rows,
                                       const count_rows_args& args = {},
                                       call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"count_rows", site}, comm, [&](const collective& step) {
-    std::int64_t count = require_at_least(step.call(), "rows", rows, 0);
-    step.begin(call_terms{.label = args.label});
-    all_reduce_words(step, &count, sizeof count, op::sum);
+  return run_collective({"count_rows", site}, comm, [&](const collective_call& coll) {
+    std::int64_t count = require_at_least(coll.call(), "rows", rows, 0);
+    coll.begin(call_terms{.label = args.label});
+    all_reduce_words(coll, &count, sizeof count, op::sum);
     return count;
   });
 }

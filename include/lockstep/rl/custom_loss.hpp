@@ -5,27 +5,27 @@
 #include <type_traits>
 #include <utility>
 
-#include "lockstep/exec/no_lanes.hpp"
+#include "lockstep/exec/detail/skeletons/no_lanes.hpp"
 #include "lockstep/rl/aggregation.hpp"
-#include "lockstep/rl/dual.hpp"
+#include "lockstep/rl/detail/custom_loss/dual.hpp"
 
 namespace lockstep {
 namespace detail {
 
 template <class Space>
-using further_input = optional_field<field<Space, holds::reals, per::token_or_row, use::read>>;
+using further_input = optional_operand<field<Space, holds::reals, per::token_or_row, use::read>>;
 
 }  // namespace detail
 
 template <class Space = host>
 struct custom_loss_args {
-  detail::token_input<Space> input;  ///< The functor's first argument, and what `grad` is for.
+  token_input<Space> input;  ///< The functor's first argument, and what `grad` is for.
   /// Its other arguments, in order. Each has a value for each token, or one for each row.
-  detail::further_input<Space> others[detail::row_job::most_inputs - 1] = {};
-  detail::mask_input<Space> mask;
+  detail::further_input<Space> others[detail::row_params::most_inputs - 1] = {};
+  mask_input<Space> mask;
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
-  detail::optional_field<detail::token_output<Space>> grad = {};
-  detail::stats_field<detail::loss_tally> stats = {};
+  optional_operand<token_output<Space>> grad = {};
+  detail::stats_field<detail::loss_accumulator> stats = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss.
 };
@@ -37,7 +37,7 @@ template <class Loss, class... Numbers>
 constexpr int arity_of() noexcept {
   if constexpr (sizeof...(Numbers) > 0 && std::is_invocable_v<const Loss&, Numbers...>) {
     return sizeof...(Numbers);
-  } else if constexpr (sizeof...(Numbers) < row_job::most_inputs) {
+  } else if constexpr (sizeof...(Numbers) < row_params::most_inputs) {
     return arity_of<Loss, Numbers..., dual<no_lanes>>();
   } else {
     return 0;
@@ -66,12 +66,12 @@ struct custom_program;
 
 template <class Loss, int... Slots>
 struct custom_program<Loss, std::integer_sequence<int, Slots...>> {
-  using tally = loss_tally;
+  using accumulator = loss_accumulator;
   Loss loss;
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
-                                    tally& all) const noexcept {
+                                    accumulator& all) const noexcept {
     const auto totals =
         row.map(custom_formula<Loss, Slots...>{{}, loss, weights.for_gradient(row.live())});
     if (!row.is_leader()) return;
@@ -102,20 +102,20 @@ void custom_loss(Exec& exec, const Loss& loss, const custom_loss_args<detail::sp
                 "1 to 6 numbers");
   static_assert(std::is_trivially_copyable_v<Loss>,
                 "lockstep: a loss is copied to kernels, so it may hold only plain values");
-  const context call{"custom_loss", site};
+  const call_info call{"custom_loss", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array input = check.take("input", args.input);
-  row_job job{check.rows(), check.take("mask", args.mask), {input}};
+  row_params params{check.rows(), check.take("mask", args.mask), {input}};
   constexpr const char* names[] = {"others[0]", "others[1]", "others[2]", "others[3]", "others[4]"};
-  for (int at = 0; at < row_job::most_inputs - 1; ++at) {
+  for (int at = 0; at < row_params::most_inputs - 1; ++at) {
     if (args.others[at].present != (at + 1 < arity)) {
       call.refuse(names[at], args.others[at].present ? "given" : "missing",
                   text("the loss takes ", arity, " numbers, so give ", arity - 1, " others"));
     }
-    job.inputs[at + 1] = check.take(names[at], args.others[at]);
+    params.inputs[at + 1] = check.take(names[at], args.others[at]);
   }
-  job.outputs[0] = check.take("grad", args.grad);
-  run_loss(call, engine_of(exec), args, job,
+  params.outputs[0] = check.take("grad", args.grad);
+  run_loss(call, engine_of(exec), args, params,
            custom_program<Loss, std::make_integer_sequence<int, arity>>{loss});
 }
 

@@ -7,21 +7,21 @@
 #include <cmath>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_logits.hpp"
-#include "lockstep/rl/log_softmax.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/logits.hpp"
+#include "lockstep/rl/detail/log_softmax/formula.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct full_kl_args {
-  detail::logits_field<Space, detail::use::read> ref_logits;
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::optional_field<detail::token_output<Space>> kl = {};
+  logits_input<Space> ref_logits;
+  optional_operand<mask_input<Space>> mask = {};
+  optional_operand<token_output<Space>> kl = {};
   /// The loss's gradient with respect to `kl`. By default 1.
-  detail::optional_field<detail::token_input<Space>> grad_kl = {};
+  optional_operand<token_input<Space>> grad_kl = {};
   /// With respect to the logits. It may be either set of logits.
-  detail::optional_field<detail::logits_field<Space, detail::use::write>> grad = {};
+  optional_operand<logits_output<Space>> grad = {};
   real temperature = 1;  ///< Both sets are divided by it.
 };
 
@@ -112,27 +112,26 @@ inline namespace LOCKSTEP_BUILD {
 /// A masked token is not read, and gets zeros. A logit of -inf adds nothing; one that only the
 /// reference has makes the KL infinite. Probabilities under 2e-28 count as 0.
 template <executor Exec>
-void full_kl(Exec& exec,
-             const detail::logits_field<detail::space_of<Exec>, detail::use::read>& logits,
+void full_kl(Exec& exec, const logits_input<detail::space_of<Exec>>& logits,
              const full_kl_args<detail::space_of<Exec>>& args, call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"full_kl", site};
+  const call_info call{"full_kl", site};
   if (!args.kl.present && !args.grad.present)
     call.refuse("kl", "missing", "give it, or grad, or both");
   const softmax_scale scale =
       require_temperature(call, args.temperature, "score greedy decoding at 1");
   row_checker check(call, engine_of(exec).probe());
   const token_array own = check.take("logits", logits);
-  const logits_job job{check.rows(),
-                       check.take("mask", args.mask),
-                       {own, check.take("ref_logits", args.ref_logits)},
-                       check.take("grad", args.grad),
-                       check.take("kl", args.kl)};
-  require_same_vocabulary(call, "ref_logits", job.inputs[1], "logits", own);
-  require_same_vocabulary(call, "grad", job.output, "logits", own);
-  for_each_logits(
-      call, engine_of(exec), job,
-      full_kl_program{scale, job.result, check.take("grad_kl", args.grad_kl), args.grad.present});
+  const logits_params params{check.rows(),
+                             check.take("mask", args.mask),
+                             {own, check.take("ref_logits", args.ref_logits)},
+                             check.take("grad", args.grad),
+                             check.take("kl", args.kl)};
+  require_same_vocabulary(call, "ref_logits", params.inputs[1], "logits", own);
+  require_same_vocabulary(call, "grad", params.output, "logits", own);
+  for_each_logits(call, engine_of(exec), params,
+                  full_kl_program{scale, params.result, check.take("grad_kl", args.grad_kl),
+                                  args.grad.present});
   engine_of(exec).conclude(call);
 }
 

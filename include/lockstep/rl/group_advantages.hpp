@@ -8,22 +8,23 @@
 #include <vector>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_loops.hpp"
-#include "lockstep/reduce/shared_records.hpp"
-#include "lockstep/rl/group_advantages_cpu.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/reduce/detail/shared_records.hpp"
+#include "lockstep/rl/detail/group_advantages/cpu.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct group_advantages_args {
-  detail::row_input<Space> scores;  ///< NaN means "not scored".
+  row_input<Space> scores;  ///< NaN means "not scored".
   /// Any number for each row. Rows with the same number are a group, on whichever ranks they are.
-  detail::optional_field<detail::row_indices<Space, detail::use::read>> groups = {};
+  optional_operand<row_index_input<Space>> groups = {};
   /// In the place of `groups`: runs of this many rows, with the ranks' rows in rank order.
   std::optional<integer> group_size = {};
-  detail::row_output<Space> advantages;       ///< It may be `scores`.
-  detail::row_flags_output<Space> flat = {};  ///< 1 where all of the row's group have one score.
+  row_output<Space> advantages;  ///< It may be `scores`.
+  optional_operand<row_mask_output<Space>> flat =
+      {};  ///< 1 where all of the row's group have one score.
   group_baseline baseline = group_baseline::mean;
   group_scale scale = group_scale::group;
   real eps = 1e-6;
@@ -45,8 +46,8 @@ void group_advantages(Exec& exec, communicator& comm,
                       const group_advantages_args<detail::space_of<Exec>>& args,
                       call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"group_advantages", site}, comm, [&](const collective& step) {
-    const context& call = step.call();
+  run_collective({"group_advantages", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
     auto& engine = engine_of(exec);
     if (args.groups.present == args.group_size.has_value()) {
       call.refuse("groups", args.groups.present ? "given beside group_size" : "missing",
@@ -65,12 +66,12 @@ void group_advantages(Exec& exec, communicator& comm,
     const std::string remark = text(args.baseline == group_baseline::mean ? "" : "leave_one_out, ",
                                     "scale=", scales[static_cast<int>(args.scale)], ", eps=", eps,
                                     args.keep_lone_scores ? ", keep_lone_scores" : "");
-    step.begin(call_terms{
+    coll.begin(call_terms{
         .label = args.label, .settings = {setting{"group_size", size}}, .remark = remark});
     const std::int64_t count = check.rows().count;
-    const std::vector<std::int64_t> counts = step.share(count);
-    const std::int64_t first = count_before(counts, step.rank());
-    const std::int64_t total = count_before(counts, step.size());
+    const std::vector<std::int64_t> counts = coll.share(count);
+    const std::int64_t first = count_before(counts, coll.rank());
+    const std::int64_t total = count_before(counts, coll.size());
     if (size > 0 && total % size != 0) {
       call.refuse("group_size", text(size),
                   text("the ranks have ", total,
@@ -78,10 +79,10 @@ void group_advantages(Exec& exec, communicator& comm,
     }
     auto* const all = engine.held.template reserve<scored_row>(call, total);
     for_each_index(call, engine, count, list_scores{all + first, scores, groups, first, size});
-    share_records(step, engine, all, counts);
+    share_records(coll, engine, all, counts);
     compare_in_groups(call, engine,
-                      groups_job{all, total, first, count, args.baseline, args.scale, eps,
-                                 args.keep_lone_scores, advantages, flat});
+                      groups_params{all, total, first, count, args.baseline, args.scale, eps,
+                                    args.keep_lone_scores, advantages, flat});
   });
 }
 

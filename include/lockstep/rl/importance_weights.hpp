@@ -6,10 +6,10 @@
 #include <optional>
 #include <string_view>
 
-#include "lockstep/exec/cpu_rows.hpp"
-#include "lockstep/exec/exp.hpp"
+#include "lockstep/exec/detail/cpu/rows.hpp"
+#include "lockstep/exec/detail/math/exp.hpp"
 #include "lockstep/rl/stats.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
@@ -34,7 +34,7 @@ struct importance_summary : batch_counts {
 
 namespace detail {
 
-struct importance_tally {
+struct importance_accumulator {
   static constexpr const char* name = "importance_stats";
   struct {
     count_sums counts;
@@ -100,11 +100,11 @@ struct importance_formula : token_formula {
 };
 
 struct importance_program {
-  using tally = importance_tally;
+  using accumulator = importance_accumulator;
   importance_formula settings;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     importance_formula formula = settings;
     if (formula.level != weight_level::token || formula.judged_by != weight_level::token) {
       const double sum = row.map(difference_formula{}).sum[0];
@@ -130,17 +130,17 @@ struct importance_program {
 }  // namespace detail
 
 /// The sums of `importance_weights`, of which `reduce_stats` makes an `importance_summary`.
-using importance_stats = basic_stats<detail::importance_tally>;
+using importance_stats = basic_stats<detail::importance_accumulator>;
 
 template <class Space = host>
 struct importance_weights_args {
-  detail::token_input<Space> old_logprobs;      ///< The trainer's, before the update.
-  detail::token_input<Space> rollout_logprobs;  ///< The inference engine's.
-  detail::mask_input<Space> mask;
-  detail::token_output<Space> weights;
+  token_input<Space> old_logprobs;      ///< The trainer's, before the update.
+  token_input<Space> rollout_logprobs;  ///< The inference engine's.
+  mask_input<Space> mask;
+  token_output<Space> weights;
   /// The mask less the tokens outside the bounds, for rejection sampling.
-  detail::optional_field<detail::token_output<Space>> kept = {};
-  detail::stats_field<detail::importance_tally> stats = {};
+  optional_operand<token_output<Space>> kept = {};
+  detail::stats_field<detail::importance_accumulator> stats = {};
   weight_level level = weight_level::token;
   real low = 0;
   std::optional<real> high = {};
@@ -161,13 +161,13 @@ template <executor Exec>
 void importance_weights(Exec& exec, const importance_weights_args<detail::space_of<Exec>>& args,
                         call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"importance_weights", site};
+  const call_info call{"importance_weights", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array old_logprobs = check.take("old_logprobs", args.old_logprobs);
-  const row_job job{check.rows(),
-                    check.take("mask", args.mask),
-                    {old_logprobs, check.take("rollout_logprobs", args.rollout_logprobs)},
-                    {check.take("weights", args.weights), check.take("kept", args.kept)}};
+  const row_params params{check.rows(),
+                          check.take("mask", args.mask),
+                          {old_logprobs, check.take("rollout_logprobs", args.rollout_logprobs)},
+                          {check.take("weights", args.weights), check.take("kept", args.kept)}};
   const double low = require_non_negative(call, "low", args.low);
   const double high = require_between(call, "high", args.high.value_or(infinity), low, infinity,
                                       "no less than low");
@@ -180,7 +180,7 @@ void importance_weights(Exec& exec, const importance_weights_args<detail::space_
                                    args.outside == outside_rule::truncate,
                                    args.kept.present,
                                    args.stats.is_whole()};
-  for_each_row(call, engine_of(exec), job, importance_program{formula},
+  for_each_row(call, engine_of(exec), params, importance_program{formula},
                args.stats.target(call, engine_of(exec)));
 }
 

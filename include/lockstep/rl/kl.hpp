@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_rows.hpp"
-#include "lockstep/exec/exp.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/rows.hpp"
+#include "lockstep/exec/detail/math/exp.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
@@ -35,7 +35,7 @@ struct kl_estimate {
   float kl_clamp;
 
   template <class Args>
-  static kl_estimate from(const context& call, const Args& args) {
+  static kl_estimate from(const call_info& call, const Args& args) {
     return {args.estimator, require_exponent_limit(call, args.log_ratio_clamp),
             require_limit(call, "kl_clamp", args.kl_clamp)};
   }
@@ -76,12 +76,12 @@ struct kl_formula : token_formula {
 
 template <class Space = host>
 struct token_kl_args {
-  detail::token_input<Space> logprobs;
-  detail::token_input<Space> ref_logprobs;
-  detail::mask_input<Space> mask;
-  detail::token_output<Space> kl;
+  token_input<Space> logprobs;
+  token_input<Space> ref_logprobs;
+  mask_input<Space> mask;
+  token_output<Space> kl;
   /// Each token's own derivative with respect to its log-prob.
-  detail::optional_field<detail::token_output<Space>> grad = {};
+  optional_operand<token_output<Space>> grad = {};
   kl_estimator estimator = kl_estimator::k1;
   /// For k3 only: bounds d on both sides, so that exp cannot overflow. It is never more than 80.
   std::optional<real> log_ratio_clamp = 20;
@@ -99,15 +99,15 @@ template <executor Exec>
 void token_kl(Exec& exec, const token_kl_args<detail::space_of<Exec>>& args,
               call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"token_kl", site};
+  const call_info call{"token_kl", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array logprobs = check.take("logprobs", args.logprobs);
-  const row_job job{check.rows(),
-                    check.take("mask", args.mask),
-                    {logprobs, check.take("ref_logprobs", args.ref_logprobs)},
-                    {check.take("kl", args.kl), check.take("grad", args.grad)}};
+  const row_params params{check.rows(),
+                          check.take("mask", args.mask),
+                          {logprobs, check.take("ref_logprobs", args.ref_logprobs)},
+                          {check.take("kl", args.kl), check.take("grad", args.grad)}};
   const kl_formula formula{{}, kl_estimate::from(call, args)};
-  for_each_row(call, engine_of(exec), job, map_program<kl_formula>{formula});
+  for_each_row(call, engine_of(exec), params, map_program<kl_formula>{formula});
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -51,7 +51,7 @@ class adaptive_kl_controller {
   /// five horizons, where beta could turn negative.
   double update(real kl, integer sequences, call_site site = call_site::here()) {
     constexpr double largest_error = 0.2;
-    const detail::context call{name, site};
+    const detail::call_info call{name, site};
     const double error = detail::require_finite(call, "kl", kl) / internals_.target - 1;
     const std::int64_t count = detail::require_at_least(call, "sequences", sequences, 0);
     const double share = static_cast<double>(count) / internals_.horizon;

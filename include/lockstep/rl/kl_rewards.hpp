@@ -29,7 +29,7 @@ struct reward_summary : batch_counts {
 
 namespace detail {
 
-struct reward_tally {
+struct reward_accumulator {
   static constexpr const char* name = "reward_stats";
   struct {
     count_sums counts;
@@ -72,14 +72,14 @@ struct reward_formula : token_formula {
 };
 
 struct reward_program {
-  using tally = reward_tally;
+  using accumulator = reward_accumulator;
   reward_formula formula;
   token_array scores;
   float score_clip;
   score_placement placement;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     const auto totals = row.map(formula);
     const float raw_score = scores.real_at(row.place(), 0);
     const float score = held_within(raw_score, -score_clip, score_clip);
@@ -104,17 +104,17 @@ struct reward_program {
 }  // namespace detail
 
 /// The sums of `kl_rewards`, of which `reduce_stats` makes a `reward_summary`.
-using reward_stats = basic_stats<detail::reward_tally>;
+using reward_stats = basic_stats<detail::reward_accumulator>;
 
 template <class Space = host>
 struct kl_rewards_args {
-  detail::token_input<Space> logprobs;  ///< Of the policy that made the rollout.
-  detail::token_input<Space> ref_logprobs;
-  detail::optional_field<detail::row_input<Space>> scores = {};          ///< One for each row.
-  detail::optional_field<detail::token_input<Space>> token_scores = {};  ///< Added token by token.
-  detail::mask_input<Space> mask;
-  detail::token_output<Space> rewards;
-  detail::stats_field<detail::reward_tally> stats = {};
+  token_input<Space> logprobs;  ///< Of the policy that made the rollout.
+  token_input<Space> ref_logprobs;
+  optional_operand<row_input<Space>> scores = {};          ///< One for each row.
+  optional_operand<token_input<Space>> token_scores = {};  ///< Added token by token.
+  mask_input<Space> mask;
+  token_output<Space> rewards;
+  detail::stats_field<detail::reward_accumulator> stats = {};
   real beta;  ///< The weight of the KL penalty.
   kl_estimator estimator = kl_estimator::k1;
   std::optional<real> log_ratio_clamp = 20;  ///< As in `token_kl_args`.
@@ -134,14 +134,14 @@ template <executor Exec>
 void kl_rewards(Exec& exec, const kl_rewards_args<detail::space_of<Exec>>& args,
                 call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"kl_rewards", site};
+  const call_info call{"kl_rewards", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array logprobs = check.take("logprobs", args.logprobs);
-  const row_job job{check.rows(),
-                    check.take("mask", args.mask),
-                    {logprobs, check.take("ref_logprobs", args.ref_logprobs),
-                     check.take("token_scores", args.token_scores)},
-                    {check.take("rewards", args.rewards)}};
+  const row_params params{check.rows(),
+                          check.take("mask", args.mask),
+                          {logprobs, check.take("ref_logprobs", args.ref_logprobs),
+                           check.take("token_scores", args.token_scores)},
+                          {check.take("rewards", args.rewards)}};
   const reward_program program{{{},
                                 kl_estimate::from(call, args),
                                 static_cast<float>(require_non_negative(call, "beta", args.beta)),
@@ -149,7 +149,7 @@ void kl_rewards(Exec& exec, const kl_rewards_args<detail::space_of<Exec>>& args,
                                check.take("scores", args.scores),
                                require_limit(call, "score_clip", args.score_clip),
                                args.placement};
-  for_each_row(call, engine_of(exec), job, program, args.stats.target(call, engine_of(exec)));
+  for_each_row(call, engine_of(exec), params, program, args.stats.target(call, engine_of(exec)));
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <type_traits>
 
-#include "lockstep/core/required.hpp"
+#include "lockstep/core/arguments.hpp"
 #include "lockstep/embed/embed.hpp"
-#include "lockstep/rl/linear_tiles.hpp"
+#include "lockstep/rl/detail/linear_logprobs/tiles.hpp"
 #include "lockstep/rl/logprobs.hpp"
 
 namespace lockstep {
@@ -20,12 +20,12 @@ inline constexpr std::int64_t default_linear_workspace_bytes = std::int64_t{128}
 template <class Space = host>
 struct linear_logprobs_args {
   /// (vocab, feature), in the hidden states' dtype.
-  detail::table_field<Space, detail::use::read> weight;
-  detail::required<product_function> product;
-  detail::bounded_input<Space> tokens;
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::token_output<Space> logprobs;
-  detail::optional_field<detail::token_output<Space>> entropy = {};
+  table_input<Space> weight;
+  required_argument<product_function> product;
+  bounded_input<Space> tokens;
+  optional_operand<mask_input<Space>> mask = {};
+  token_output<Space> logprobs;
+  optional_operand<token_output<Space>> entropy = {};
   detail::logsumexp_field<Space, detail::use::write> logsumexp = {};  ///< The gradient needs it.
   real temperature = 1;
   std::optional<integer> ignore_index = {};
@@ -42,19 +42,19 @@ struct linear_logprobs_args {
 /// Give what the forward call had, and what it wrote.
 template <class Space = host>
 struct linear_logprobs_grad_args {
-  detail::table_field<Space, detail::use::read> weight;
-  detail::required<product_function> product;
-  detail::bounded_input<Space> tokens;
-  detail::optional_field<detail::mask_input<Space>> mask = {};
+  table_input<Space> weight;
+  required_argument<product_function> product;
+  bounded_input<Space> tokens;
+  optional_operand<mask_input<Space>> mask = {};
   /// The loss's gradient with respect to the log-probs and to the entropy. Give at least one.
-  detail::optional_field<detail::token_input<Space>> grad_logprobs = {};
-  detail::optional_field<detail::token_input<Space>> grad_entropy = {};
+  optional_operand<token_input<Space>> grad_logprobs = {};
+  optional_operand<token_input<Space>> grad_entropy = {};
   detail::logsumexp_input<Space> saved_logsumexp;
-  detail::optional_field<detail::token_input<Space>> saved_entropy = {};  ///< For `grad_entropy`.
+  optional_operand<token_input<Space>> saved_entropy = {};  ///< For `grad_entropy`.
   /// Any of the three float types. It may be the hidden states themselves.
-  detail::optional_field<detail::vectors_field<Space, detail::use::write>> grad_hidden = {};
+  optional_operand<feature_output<Space>> grad_hidden = {};
   /// In the weight's dtype, or f32.
-  detail::optional_field<detail::table_field<Space, detail::use::write>> grad_weight = {};
+  optional_operand<table_output<Space>> grad_weight = {};
   flag accumulate = false;  ///< Add to `grad_weight`, instead of overwriting it.
   real temperature = 1;
   std::optional<integer> ignore_index = {};
@@ -68,8 +68,8 @@ struct linear_logprobs_grad_args {
 namespace detail::inline LOCKSTEP_BUILD {
 
 template <class Hidden, class Args>
-linear_job check_linear(const context& call, memory_probe probe, row_checker& check,
-                        const Hidden& hidden, const Args& args) {
+linear_params check_linear(const call_info& call, memory_probe probe, row_checker& check,
+                           const Hidden& hidden, const Args& args) {
   if (!args.product)
     call.refuse("product", "missing",
                 "give cblas_product, cublas_product or a function of your own");
@@ -86,21 +86,21 @@ linear_job check_linear(const context& call, memory_probe probe, row_checker& ch
   const std::int64_t rows = weight.extents()[0];
   const vocab_window window =
       args.shard ? vocab_window::of(call, *args.shard, rows) : vocab_window{0, rows, rows};
-  linear_job job{check_tokens(call, check, args, window.vocabulary),
-                 states,
-                 weight,
-                 window,
-                 args.product.given(),
-                 args.soft_cap ? require_positive(call, "soft_cap", *args.soft_cap) : 0,
-                 require_at_least(call, "workspace_bytes", args.workspace_bytes, 0),
-                 {}};
+  linear_params params{check_tokens(call, check, args, window.vocabulary),
+                       states,
+                       weight,
+                       window,
+                       args.product.given(),
+                       args.soft_cap ? require_positive(call, "soft_cap", *args.soft_cap) : 0,
+                       require_at_least(call, "workspace_bytes", args.workspace_bytes, 0),
+                       {}};
   if (args.most_live_tokens)
-    job.most_live_tokens = require_at_least(call, "most_live_tokens", *args.most_live_tokens, 0);
-  return job;
+    params.most_live_tokens = require_at_least(call, "most_live_tokens", *args.most_live_tokens, 0);
+  return params;
 }
 
-template <class = void>
-void check_weight_gradient(const context& call, const row_checker& check, const any_view& grad,
+LOCKSTEP_LAZY
+void check_weight_gradient(const call_info& call, const row_checker& check, const any_view& grad,
                            const any_view& weight) {
   if (grad.type() != weight.type() && grad.type() != dtype::f32) {
     call.refuse("grad_weight", name_of(grad.type()),
@@ -130,25 +130,25 @@ void linear_logprobs(Exec& exec, Hidden&& hidden,
                      const linear_logprobs_args<detail::space_of<Exec>>& args,
                      call_site site = call_site::here()) {
   using namespace detail;
-  const vectors_field<space_of<Exec>, use::read> erased(static_cast<Hidden&&>(hidden));
-  run_collective({"linear_logprobs", site}, args.shard ? args.shard->group.get() : local,
-                 [&](const collective& step) {
-                   const context& call = step.call();
-                   auto& engine = engine_of(exec);
-                   row_checker check(call, engine.probe());
-                   linear_job job = check_linear(call, engine.probe(), check, erased, args);
-                   take_scores(check, args, job.scores);
-                   check.keep_apart("weight", job.weight, use::read);
-                   const linear_gradients none = {};
-                   visit_operand_type(hidden, job.hidden.type, [&]<class T>(T) {
-                     linear_walk<T, std::remove_reference_t<decltype(engine)>> walk(
-                         call, engine, job, step.size(), none);
-                     if (args.shard)
-                       begin_scoring(step, args.label, job.scores, walk.slots(), job.window,
-                                     job.cap);
-                     finish_scoring(step, engine, job.scores, walk.score(step.rank(), step.size()));
-                   });
-                 });
+  const feature_input<space_of<Exec>> erased(static_cast<Hidden&&>(hidden));
+  run_collective(
+      {"linear_logprobs", site}, args.shard ? args.shard->group.get() : local,
+      [&](const collective_call& coll) {
+        const call_info& call = coll.call();
+        auto& engine = engine_of(exec);
+        row_checker check(call, engine.probe());
+        linear_params params = check_linear(call, engine.probe(), check, erased, args);
+        take_scores(check, args, params.scores);
+        check.keep_apart("weight", params.weight, use::read);
+        const linear_gradients none = {};
+        visit_operand_type(hidden, params.hidden.type, [&]<class T>(T) {
+          linear_walk<T, std::remove_reference_t<decltype(engine)>> walk(call, engine, params,
+                                                                         coll.size(), none);
+          if (args.shard)
+            begin_scoring(coll, args.label, params.scores, walk.slots(), params.window, params.cap);
+          finish_scoring(coll, engine, params.scores, walk.score(coll.rank(), coll.size()));
+        });
+      });
 }
 
 /// The gradients of a loss with respect to the operands of `linear_logprobs`. It computes each tile
@@ -162,28 +162,28 @@ void linear_logprobs_grad(Exec& exec, Hidden&& hidden,
                           const linear_logprobs_grad_args<detail::space_of<Exec>>& args,
                           call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"linear_logprobs_grad", site};
+  const call_info call{"linear_logprobs_grad", site};
   auto& engine = engine_of(exec);
-  const vectors_field<space_of<Exec>, use::read> erased(static_cast<Hidden&&>(hidden));
+  const feature_input<space_of<Exec>> erased(static_cast<Hidden&&>(hidden));
   if (!args.grad_hidden.present && !args.grad_weight.present) {
     call.refuse("grad_hidden", "missing", "give it, or grad_weight, or both");
   }
   row_checker check(call, engine.probe());
-  const linear_job job = check_linear(call, engine.probe(), check, erased, args);
+  const linear_params params = check_linear(call, engine.probe(), check, erased, args);
   linear_gradients gradients{take_incoming(check, args),
                              check.take("grad_hidden", args.grad_hidden), nullptr, args.accumulate};
   check_incoming(call, gradients.incoming);
-  check.keep_apart("weight", job.weight, use::read);
-  if (gradients.hidden.present && gradients.hidden.inner != job.hidden.inner) {
+  check.keep_apart("weight", params.weight, use::read);
+  if (gradients.hidden.present && gradients.hidden.inner != params.hidden.inner) {
     call.refuse_shape("grad_hidden", args.grad_hidden.values.shape_text(), "hidden is",
                       erased.values.shape_text(), "give both the same shape");
   }
   if (args.grad_weight.present) {
     gradients.weight = &check_table(call, engine.probe(), "grad_weight", args.grad_weight);
-    check_weight_gradient(call, check, *gradients.weight, job.weight);
+    check_weight_gradient(call, check, *gradients.weight, params.weight);
   }
-  visit_operand_type(hidden, job.hidden.type, [&]<class T>(T) {
-    linear_walk<T, std::remove_reference_t<decltype(engine)>>(call, engine, job, 0, gradients)
+  visit_operand_type(hidden, params.hidden.type, [&]<class T>(T) {
+    linear_walk<T, std::remove_reference_t<decltype(engine)>>(call, engine, params, 0, gradients)
         .differentiate();
   });
 }

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "lockstep/embed/bounded_indices.hpp"
-#include "lockstep/exec/logits_job.hpp"
-#include "lockstep/rl/logprobs_cpu.hpp"
+#include "lockstep/exec/detail/skeletons/logits.hpp"
+#include "lockstep/rl/detail/logprobs/cpu.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -15,16 +15,16 @@ namespace detail {
 template <class Space>
 using logsumexp_input = field<Space, holds::doubles, per::token, use::read>;
 template <class Space, use Use>
-using logsumexp_field = optional_field<field<Space, holds::doubles, per::token, Use>>;
+using logsumexp_field = optional_operand<field<Space, holds::doubles, per::token, Use>>;
 
 }  // namespace detail
 
 template <class Space = host>
 struct token_logprobs_args {
-  detail::bounded_input<Space> tokens;  ///< The token that each row of logits scores. No shift.
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::token_output<Space> logprobs;
-  detail::optional_field<detail::token_output<Space>> entropy = {};
+  bounded_input<Space> tokens;  ///< The token that each row of logits scores. No shift.
+  optional_operand<mask_input<Space>> mask = {};
+  token_output<Space> logprobs;
+  optional_operand<token_output<Space>> entropy = {};
   /// For `token_logprobs_grad`. It is double: a float would lose digits to logits near -100.
   detail::logsumexp_field<Space, detail::use::write> logsumexp = {};
   real temperature = 1;                      ///< Logits are divided by it. Give the sampler's.
@@ -36,19 +36,19 @@ struct token_logprobs_args {
 
 template <class Space = host>
 struct token_logprobs_grad_args {
-  detail::bounded_input<Space> tokens;
-  detail::optional_field<detail::mask_input<Space>> mask = {};
+  bounded_input<Space> tokens;
+  optional_operand<mask_input<Space>> mask = {};
   /// The loss's gradient with respect to the log-probs and to the entropy. Give at least one.
-  detail::optional_field<detail::token_input<Space>> grad_logprobs = {};
-  detail::optional_field<detail::token_input<Space>> grad_entropy = {};
+  optional_operand<token_input<Space>> grad_logprobs = {};
+  optional_operand<token_input<Space>> grad_entropy = {};
   /// From the forward call; with it the gradient takes one pass. `grad_entropy` then needs both.
   detail::logsumexp_field<Space, detail::use::read> saved_logsumexp = {};
-  detail::optional_field<detail::token_input<Space>> saved_entropy = {};
+  optional_operand<token_input<Space>> saved_entropy = {};
   /// In the logits' dtype. It may be the logits themselves.
-  detail::logits_field<Space, detail::use::write> grad;
+  logits_output<Space> grad;
   /// With nothing saved, the same read of the logits can give the forward results too.
-  detail::optional_field<detail::token_output<Space>> logprobs = {};
-  detail::optional_field<detail::token_output<Space>> entropy = {};
+  optional_operand<token_output<Space>> logprobs = {};
+  optional_operand<token_output<Space>> entropy = {};
   real temperature = 1;
   std::optional<integer> ignore_index = {};
   std::string_view name = "vocabulary";
@@ -58,36 +58,37 @@ namespace detail::inline LOCKSTEP_BUILD {
 
 /// All of a job but its logits and outputs, for tokens below `vocabulary`.
 template <class Args>
-logprobs_job check_tokens(const context& call, row_checker& check, const Args& args,
-                          std::int64_t vocabulary) {
-  logprobs_job job{{check.rows(), check.take("tokens", args.tokens), check.take("mask", args.mask)},
-                   args.tokens.limit("tokens", args.name, vocabulary),
-                   {},
-                   require_temperature(call, args.temperature, "score greedy decoding at 1")};
-  if (args.ignore_index) job.tokens.ignored = {true, *args.ignore_index};
-  return job;
+logprobs_params check_tokens(const call_info& call, row_checker& check, const Args& args,
+                             std::int64_t vocabulary) {
+  logprobs_params params{
+      {check.rows(), check.take("tokens", args.tokens), check.take("mask", args.mask)},
+      args.tokens.limit("tokens", args.name, vocabulary),
+      {},
+      require_temperature(call, args.temperature, "score greedy decoding at 1")};
+  if (args.ignore_index) params.tokens.ignored = {true, *args.ignore_index};
+  return params;
 }
 
 template <class Logits, class Args>
-logprobs_job check_logprobs(const context& call, row_checker& check, const Logits& logits,
-                            const Args& args) {
+logprobs_params check_logprobs(const call_info& call, row_checker& check, const Logits& logits,
+                               const Args& args) {
   const token_array scores = check.take("logits", logits);
-  logprobs_job job = check_tokens(call, check, args, scores.inner);
-  job.logits = scores;
-  job.logprobs = check.take("logprobs", args.logprobs);
-  job.entropy = check.take("entropy", args.entropy);
-  return job;
+  logprobs_params params = check_tokens(call, check, args, scores.inner);
+  params.logits = scores;
+  params.logprobs = check.take("logprobs", args.logprobs);
+  params.entropy = check.take("entropy", args.entropy);
+  return params;
 }
 
 template <class Args>
-void take_scores(row_checker& check, const Args& args, logprobs_job& job) {
-  job.logprobs = check.take("logprobs", args.logprobs);
-  job.entropy = check.take("entropy", args.entropy);
-  job.logsumexp = check.take("logsumexp", args.logsumexp);
+void take_scores(row_checker& check, const Args& args, logprobs_params& params) {
+  params.logprobs = check.take("logprobs", args.logprobs);
+  params.entropy = check.take("entropy", args.entropy);
+  params.logsumexp = check.take("logsumexp", args.logsumexp);
 }
 
 template <class Args>
-gradient_job take_incoming(row_checker& check, const Args& args) {
+gradient_params take_incoming(row_checker& check, const Args& args) {
   return {check.take("grad_logprobs", args.grad_logprobs),
           check.take("grad_entropy", args.grad_entropy),
           check.take("saved_logsumexp", args.saved_logsumexp),
@@ -95,8 +96,8 @@ gradient_job take_incoming(row_checker& check, const Args& args) {
           {}};
 }
 
-template <class = void>
-void check_incoming(const context& call, const gradient_job& more) {
+LOCKSTEP_LAZY
+void check_incoming(const call_info& call, const gradient_params& more) {
   if (!more.grad_logprobs.present && !more.grad_entropy.present) {
     call.refuse("grad_logprobs", "missing", "give it, or grad_entropy, or both");
   }
@@ -105,15 +106,16 @@ void check_incoming(const context& call, const gradient_job& more) {
   }
 }
 
-template <class = void>
-void check_gradient(const context& call, const logprobs_job& job, const gradient_job& more) {
-  if (more.grad.type != job.logits.type) {
+LOCKSTEP_LAZY
+void check_gradient(const call_info& call, const logprobs_params& params,
+                    const gradient_params& more) {
+  if (more.grad.type != params.logits.type) {
     call.refuse("grad", name_of(more.grad.type),
-                text("give it the logits' ", name_of(job.logits.type)));
+                text("give it the logits' ", name_of(params.logits.type)));
   }
-  require_same_vocabulary(call, "grad", more.grad, "logits", job.logits);
+  require_same_vocabulary(call, "grad", more.grad, "logits", params.logits);
   check_incoming(call, more);
-  if (more.saved_logsumexp.present && (job.logprobs.present || job.entropy.present)) {
+  if (more.saved_logsumexp.present && (params.logprobs.present || params.entropy.present)) {
     call.refuse("saved_logsumexp", "given beside logprobs or entropy",
                 "the forward call has written those, so leave them out");
   }
@@ -136,13 +138,13 @@ void token_logprobs(Exec& exec, Logits&& logits,
                     const token_logprobs_args<detail::space_of<Exec>>& args,
                     call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"token_logprobs", site};
-  const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
+  const call_info call{"token_logprobs", site};
+  const logits_input<space_of<Exec>> erased(static_cast<Logits&&>(logits));
   row_checker check(call, engine_of(exec).probe());
-  logprobs_job job = check_logprobs(call, check, erased, args);
-  job.logsumexp = check.take("logsumexp", args.logsumexp);
-  visit_operand_type(logits, job.logits.type, [&]<class T>(T) {
-    score_tokens<T>(call, engine_of(exec), job, args.refuse_non_finite);
+  logprobs_params params = check_logprobs(call, check, erased, args);
+  params.logsumexp = check.take("logsumexp", args.logsumexp);
+  visit_operand_type(logits, params.logits.type, [&]<class T>(T) {
+    score_tokens<T>(call, engine_of(exec), params, args.refuse_non_finite);
   });
 }
 
@@ -158,15 +160,15 @@ void token_logprobs_grad(Exec& exec, Logits&& logits,
                          const token_logprobs_grad_args<detail::space_of<Exec>>& args,
                          call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"token_logprobs_grad", site};
-  const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
+  const call_info call{"token_logprobs_grad", site};
+  const logits_input<space_of<Exec>> erased(static_cast<Logits&&>(logits));
   row_checker check(call, engine_of(exec).probe());
-  const logprobs_job job = check_logprobs(call, check, erased, args);
-  gradient_job more = take_incoming(check, args);
+  const logprobs_params params = check_logprobs(call, check, erased, args);
+  gradient_params more = take_incoming(check, args);
   more.grad = check.take("grad", args.grad);
-  check_gradient(call, job, more);
-  visit_operand_type(logits, job.logits.type, [&]<class T>(T) {
-    differentiate_tokens<T>(call, engine_of(exec), job, more);
+  check_gradient(call, params, more);
+  visit_operand_type(logits, params.logits.type, [&]<class T>(T) {
+    differentiate_tokens<T>(call, engine_of(exec), params, more);
   });
 }
 

@@ -34,7 +34,7 @@ struct blas_matrix {
   bool is_transposed;  ///< From row-major.
   int leading;
 
-  static blas_matrix of(const context& call, const char* name, const any_view& matrix) {
+  static blas_matrix of(const call_info& call, const char* name, const any_view& matrix) {
     const extent_span extents = matrix.extents();
     const extent_span strides = matrix.strides();
     for (const std::size_t inner : {std::size_t{1}, std::size_t{0}}) {
@@ -61,7 +61,7 @@ struct blas_call {
   int columns;
   int depth;
 
-  static blas_call of(const context& call, const matrix_product& product) {
+  static blas_call of(const call_info& call, const matrix_product& product) {
     const blas_matrix left = blas_matrix::of(call, "left", product.left);
     const blas_matrix right = blas_matrix::of(call, "right", product.right);
     const blas_matrix out = blas_matrix::of(call, "out", product.out);

@@ -3,21 +3,21 @@
 
 #include <optional>
 
-#include "lockstep/rl/policy_formula.hpp"
+#include "lockstep/rl/detail/policy_loss/formula.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct policy_loss_args {
-  detail::token_input<Space> logprobs;
-  detail::token_input<Space> old_logprobs;  ///< On policy, give `logprobs` again.
+  token_input<Space> logprobs;
+  token_input<Space> old_logprobs;  ///< On policy, give `logprobs` again.
   /// One for each token, or one for each row.
-  detail::field<Space, detail::holds::reals, detail::per::token_or_row, detail::use::read>
-      advantages;
-  detail::mask_input<Space> mask;
+  token_or_row_input<Space> advantages;
+  mask_input<Space> mask;
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
-  detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `logprobs`.
-  detail::loss_stats_field<detail::policy_tally> stats = {};  ///< `policy_stats` or `loss_stats`.
+  optional_operand<token_output<Space>> grad = {};  ///< With respect to `logprobs`.
+  detail::loss_stats_field<detail::policy_accumulator> stats =
+      {};  ///< `policy_stats` or `loss_stats`.
   real clip_low = 0.2;
   real clip_high = 0.2;
   std::optional<real> dual_clip = {};  ///< Above 1. Where A < 0, the ratio counts up to this.
@@ -26,7 +26,7 @@ struct policy_loss_args {
   std::optional<real> log_ratio_clamp = 20;
   ratio_level ratio = ratio_level::token;
   /// Importance weights, which multiply each token's loss and have no gradient.
-  detail::optional_field<detail::token_input<Space>> weights = {};
+  optional_operand<token_input<Space>> weights = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss: for frameworks that average.
   policy_objective objective = policy_objective::clipped;
@@ -34,22 +34,22 @@ struct policy_loss_args {
   real sapo_negative = 1.05;  ///< And elsewhere.
   /// With it, each token's loss gains `kl_weight` times its KL estimate, which `weights` leave
   /// alone.
-  detail::optional_field<detail::token_input<Space>> ref_logprobs = {};
+  optional_operand<token_input<Space>> ref_logprobs = {};
   real kl_weight = 0;
   kl_estimator estimator = kl_estimator::k3;
   std::optional<real> kl_log_ratio_clamp = 20;  ///< `log_ratio_clamp` of `token_kl_args`.
   std::optional<real> kl_clamp = {};            ///< As there.
   flag kl_times_ratio = false;  ///< Multiply it by the token's own ratio, and differentiate both.
   /// With it, each token's loss falls by `entropy_weight` times its entropy.
-  detail::optional_field<detail::token_input<Space>> entropy = {};
+  optional_operand<token_input<Space>> entropy = {};
   real entropy_weight = 0;
-  detail::optional_field<detail::token_output<Space>> grad_entropy = {};
+  optional_operand<token_output<Space>> grad_entropy = {};
 };
 
 namespace detail {
 
 template <class Space>
-policy_settings check_policy(const context& call, const policy_loss_args<Space>& args) {
+policy_settings check_policy(const call_info& call, const policy_loss_args<Space>& args) {
   const bool has_bounds =
       args.objective == policy_objective::clipped || args.objective == policy_objective::cispo;
   const double lowest = 1 - require_non_negative(call, "clip_low", args.clip_low);
@@ -100,10 +100,10 @@ template <executor Exec>
 void policy_loss(Exec& exec, const policy_loss_args<detail::space_of<Exec>>& args,
                  call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"policy_loss", site};
+  const call_info call{"policy_loss", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array logprobs = check.take("logprobs", args.logprobs);
-  const row_job job{
+  const row_params params{
       check.rows(),
       check.take("mask", args.mask),
       {logprobs, check.take("old_logprobs", args.old_logprobs),
@@ -111,8 +111,9 @@ void policy_loss(Exec& exec, const policy_loss_args<detail::space_of<Exec>>& arg
        check.take("ref_logprobs", args.ref_logprobs), check.take("entropy", args.entropy)},
       {check.take("grad", args.grad), check.take("grad_entropy", args.grad_entropy)}};
   const policy_settings settings = check_policy(call, args);
-  settings.is_plain() ? run_loss(call, engine_of(exec), args, job, policy_program<true>{settings})
-                      : run_loss(call, engine_of(exec), args, job, policy_program<false>{settings});
+  settings.is_plain()
+      ? run_loss(call, engine_of(exec), args, params, policy_program<true>{settings})
+      : run_loss(call, engine_of(exec), args, params, policy_program<false>{settings});
 }
 
 }  // namespace LOCKSTEP_BUILD

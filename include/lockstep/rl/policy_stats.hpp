@@ -31,7 +31,7 @@ struct policy_summary : batch_counts {
 
 namespace detail {
 
-struct policy_tally {
+struct policy_accumulator {
   static constexpr const char* name = "policy_stats";
   struct {
     count_sums counts;
@@ -82,6 +82,6 @@ struct policy_tally {
 }  // namespace detail
 
 /// The sums of `policy_loss`, of which `reduce_stats` makes a `policy_summary`.
-using policy_stats = basic_stats<detail::policy_tally>;
+using policy_stats = basic_stats<detail::policy_accumulator>;
 
 }  // namespace lockstep

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "lockstep/exec/elementary.hpp"
+#include "lockstep/exec/detail/math/elementary.hpp"
 #include "lockstep/rl/aggregation.hpp"
 
 namespace lockstep {
@@ -27,7 +27,7 @@ struct preference_summary : batch_counts {
 
 namespace detail {
 
-struct preference_tally {
+struct preference_accumulator {
   static constexpr const char* name = "preference_stats";
   struct {
     count_sums counts;
@@ -102,12 +102,12 @@ struct preference_formula : token_formula {
 };
 
 struct preference_program {
-  using tally = preference_tally;
+  using accumulator = preference_accumulator;
   preference_formula settings;
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
-                                    tally& all) const noexcept {
+                                    accumulator& all) const noexcept {
     preference_formula formula = settings;
     formula.grad_weight = weights.for_gradient(row.live());
     const auto totals = row.map(formula);
@@ -124,22 +124,22 @@ struct preference_program {
 
 /// The sums of `dpo_loss` and `pairwise_loss`, of which `reduce_stats` makes a
 /// `preference_summary`.
-using preference_stats = basic_stats<detail::preference_tally>;
+using preference_stats = basic_stats<detail::preference_accumulator>;
 
 template <class Space = host>
 struct dpo_loss_args {
-  detail::item_input<Space> chosen;  ///< Each sequence's log-prob, from `sum_tokens`.
-  detail::item_input<Space> rejected;
+  item_input<Space> chosen;  ///< Each sequence's log-prob, from `sum_tokens`.
+  item_input<Space> rejected;
   /// Give both, or neither for a loss without a reference.
-  detail::optional_field<detail::item_input<Space>> ref_chosen = {};
-  detail::optional_field<detail::item_input<Space>> ref_rejected = {};
-  detail::optional_field<detail::item_mask<Space>> mask = {};
+  optional_operand<item_input<Space>> ref_chosen = {};
+  optional_operand<item_input<Space>> ref_rejected = {};
+  optional_operand<item_mask_input<Space>> mask = {};
   lockstep::normalizer normalizer;  ///< The step's pairs on all ranks, as from `count_rows`.
-  detail::optional_field<detail::item_output<Space>> grad_chosen = {};
-  detail::optional_field<detail::item_output<Space>> grad_rejected = {};
-  detail::optional_field<detail::item_output<Space>> chosen_rewards = {};
-  detail::optional_field<detail::item_output<Space>> rejected_rewards = {};
-  detail::loss_stats_field<detail::preference_tally> stats = {};  ///< Or `loss_stats`.
+  optional_operand<item_output<Space>> grad_chosen = {};
+  optional_operand<item_output<Space>> grad_rejected = {};
+  optional_operand<item_output<Space>> chosen_rewards = {};
+  optional_operand<item_output<Space>> rejected_rewards = {};
+  detail::loss_stats_field<detail::preference_accumulator> stats = {};  ///< Or `loss_stats`.
   real beta = 0.1;
   dpo_objective objective = dpo_objective::sigmoid;
   real label_smoothing = 0;  ///< Below 0.5. Only `sigmoid` and `robust` have one.
@@ -149,14 +149,14 @@ struct dpo_loss_args {
 
 template <class Space = host>
 struct pairwise_loss_args {
-  detail::item_input<Space> chosen;  ///< A score for each pair, or for each of a pair's tokens.
-  detail::item_input<Space> rejected;
-  detail::optional_field<detail::item_input<Space>> margins = {};
-  detail::optional_field<detail::item_mask<Space>> mask = {};
+  item_input<Space> chosen;  ///< A score for each pair, or for each of a pair's tokens.
+  item_input<Space> rejected;
+  optional_operand<item_input<Space>> margins = {};
+  optional_operand<item_mask_input<Space>> mask = {};
   lockstep::normalizer normalizer;  ///< From `count_rows`, or from `count_tokens` for tokens.
-  detail::optional_field<detail::item_output<Space>> grad_chosen = {};
-  detail::optional_field<detail::item_output<Space>> grad_rejected = {};
-  detail::loss_stats_field<detail::preference_tally> stats = {};  ///< Or `loss_stats`.
+  optional_operand<item_output<Space>> grad_chosen = {};
+  optional_operand<item_output<Space>> grad_rejected = {};
+  detail::loss_stats_field<detail::preference_accumulator> stats = {};  ///< Or `loss_stats`.
   real centering = 0;  ///< The weight of (chosen + rejected)^2, which draws the scores toward 0.
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies the gradients, and not the loss.
@@ -174,7 +174,7 @@ template <executor Exec>
 void dpo_loss(Exec& exec, const dpo_loss_args<detail::space_of<Exec>>& args,
               call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"dpo_loss", site};
+  const call_info call{"dpo_loss", site};
   if (args.ref_chosen.present != args.ref_rejected.present) {
     call.refuse(args.ref_chosen.present ? "ref_rejected" : "ref_chosen", "missing",
                 "give both of the reference's log-probs, or neither");
@@ -186,7 +186,7 @@ void dpo_loss(Exec& exec, const dpo_loss_args<detail::space_of<Exec>>& args,
                       smooths ? "0 or more, and less than 0.5" : "0 with this objective");
   row_checker check(call, engine_of(exec).probe());
   const token_array chosen = check.take("chosen", args.chosen);
-  const row_job job{
+  const row_params params{
       check.rows(),
       check.take("mask", args.mask),
       {chosen, check.take("rejected", args.rejected), check.take("ref_chosen", args.ref_chosen),
@@ -202,7 +202,7 @@ void dpo_loss(Exec& exec, const dpo_loss_args<detail::space_of<Exec>>& args,
                                    0,
                                    args.ref_chosen.present,
                                    false};
-  run_loss(call, engine_of(exec), args, job, preference_program{formula});
+  run_loss(call, engine_of(exec), args, params, preference_program{formula});
 }
 
 /// The reward model's loss, softplus(-(chosen - rejected - margin)), for one micro-batch of pairs.
@@ -215,21 +215,21 @@ template <executor Exec>
 void pairwise_loss(Exec& exec, const pairwise_loss_args<detail::space_of<Exec>>& args,
                    call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"pairwise_loss", site};
+  const call_info call{"pairwise_loss", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array chosen = check.take("chosen", args.chosen);
-  const row_job job{check.rows(),
-                    check.take("mask", args.mask),
-                    {chosen, check.take("rejected", args.rejected), token_array{}, token_array{},
-                     check.take("margins", args.margins)},
-                    {check.take("grad_chosen", args.grad_chosen),
-                     check.take("grad_rejected", args.grad_rejected)}};
+  const row_params params{check.rows(),
+                          check.take("mask", args.mask),
+                          {chosen, check.take("rejected", args.rejected), token_array{},
+                           token_array{}, check.take("margins", args.margins)},
+                          {check.take("grad_chosen", args.grad_chosen),
+                           check.take("grad_rejected", args.grad_rejected)}};
   const preference_formula formula{
       {},    dpo_objective::sigmoid,
       1,     1,
       0,     static_cast<float>(require_non_negative(call, "centering", args.centering)),
       false, args.margins.present};
-  run_loss(call, engine_of(exec), args, job, preference_program{formula});
+  run_loss(call, engine_of(exec), args, params, preference_program{formula});
 }
 
 }  // namespace LOCKSTEP_BUILD

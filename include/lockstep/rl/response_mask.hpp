@@ -3,26 +3,25 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "lockstep/core/number_list.hpp"
-#include "lockstep/core/required.hpp"
+#include "lockstep/core/arguments.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_loops.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct response_mask_args {
-  detail::index_input<Space> tokens;  ///< The responses, without their prompts.
-  detail::required<detail::number_list, integer> end_tokens;  ///< 1 to 16 of them.
-  detail::mask_output<Space> mask;                            ///< It may be `tokens`.
-  detail::optional_field<detail::row_indices<Space, detail::use::write>> lengths = {};
-  detail::row_flags_output<Space> ended = {};  ///< 1 for a row that has an end token.
+  index_input<Space> tokens;                            ///< The responses, without their prompts.
+  required_argument<integer_list, integer> end_tokens;  ///< 1 to 16 of them.
+  mask_output<Space> mask;                              ///< It may be `tokens`.
+  optional_operand<row_index_output<Space>> lengths = {};
+  optional_operand<row_mask_output<Space>> ended = {};  ///< 1 for a row that has an end token.
 };
 
 namespace detail {
 
-struct response_job {
+struct response_params {
   static constexpr int most_ends = 16;
 
   token_array tokens;
@@ -58,22 +57,22 @@ struct response_job {
 inline namespace LOCKSTEP_BUILD {
 
 template <class Engine>
-void mark_responses(const context& call, Engine& engine, const row_layout& rows,
-                    const response_job& job) {
-  for_each_counted(call, engine, rows, job);
+void mark_responses(const call_info& call, Engine& engine, const row_layout& rows,
+                    const response_params& params) {
+  for_each_counted(call, engine, rows, params);
   engine.conclude(call);
 }
 
 /// The column of a row's first end token, or its length.
 template <class Index>
-std::int64_t first_end(const response_job& job, const row_span& row) noexcept {
+std::int64_t first_end(const response_params& params, const row_span& row) noexcept {
   std::int64_t found = row.length;
-  const std::byte* const tokens = job.tokens.at(row, 0);
-  for (int at = 0; at < job.end_count; ++at) {
-    const std::int64_t end = job.ends[at];
+  const std::byte* const tokens = params.tokens.at(row, 0);
+  for (int at = 0; at < params.end_count; ++at) {
+    const std::int64_t end = params.ends[at];
     std::int64_t column = 0;
     while (column < found &&
-           *reinterpret_cast<const Index*>(tokens + column * job.tokens.token_step) != end)
+           *reinterpret_cast<const Index*>(tokens + column * params.tokens.token_step) != end)
       ++column;
     found = column;
   }
@@ -81,28 +80,31 @@ std::int64_t first_end(const response_job& job, const row_span& row) noexcept {
 }
 
 /// The CPU stops reading at a row's end, and fills the mask in two runs.
-template <class = void>
-void mark_responses(const context& /*call*/, cpu_engine& engine, const row_layout& rows,
-                    const response_job& job) noexcept {
-  const std::int64_t size = size_of(job.mask.type);
+LOCKSTEP_LAZY
+void mark_responses(const call_info& /*call*/, cpu_engine& engine, const row_layout& rows,
+                    const response_params& params) noexcept {
+  const std::int64_t size = size_of(params.mask.type);
   alignas(std::int64_t) std::byte ones[512];
   const std::int64_t ones_count = std::min(std::int64_t{sizeof ones} / size, rows.longest);
-  for (std::int64_t at = 0; at < ones_count; ++at) write_whole(ones + at * size, job.mask.type, 1);
+  for (std::int64_t at = 0; at < ones_count; ++at)
+    write_whole(ones + at * size, params.mask.type, 1);
   for (std::int64_t index = 0; index < rows.count; ++index) {
     const row_span row = rows[index];
-    const std::int64_t end = job.tokens.type == dtype::i64 ? first_end<std::int64_t>(job, row)
-                                                           : first_end<std::int32_t>(job, row);
+    const std::int64_t end = params.tokens.type == dtype::i64
+                                 ? first_end<std::int64_t>(params, row)
+                                 : first_end<std::int32_t>(params, row);
     const std::int64_t length = std::min(end + 1, row.length);
     const auto mask_from = [&](std::int64_t column) {
-      return element_run{job.mask.at(row, column), job.mask.type, job.mask.token_step / size};
+      return element_run{params.mask.at(row, column), params.mask.type,
+                         params.mask.token_step / size};
     };
     for (std::int64_t at = 0; at < length; at += ones_count) {
-      copy_run(engine.level(), mask_from(at), {ones, job.mask.type},
+      copy_run(engine.level(), mask_from(at), {ones, params.mask.type},
                std::min(ones_count, length - at));
     }
     if (length < row.length) zero_run(engine.level(), mask_from(length), row.length - length);
-    job.lengths.set_whole(whole_row(index), 0, length);
-    job.ended.set_whole(whole_row(index), 0, end < row.length ? 1 : 0);
+    params.lengths.set_whole(whole_row(index), 0, length);
+    params.ended.set_whole(whole_row(index), 0, end < row.length ? 1 : 0);
   }
 }
 
@@ -119,16 +121,16 @@ template <executor Exec>
 void response_mask(Exec& exec, const response_mask_args<detail::space_of<Exec>>& args,
                    call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"response_mask", site};
-  if (args.end_tokens.empty() || args.end_tokens.size() > response_job::most_ends) {
+  const call_info call{"response_mask", site};
+  if (args.end_tokens.empty() || args.end_tokens.size() > response_params::most_ends) {
     call.refuse("end_tokens", text("a list of ", args.end_tokens.size()),
-                text("give 1 to ", response_job::most_ends));
+                text("give 1 to ", response_params::most_ends));
   }
   row_checker check(call, engine_of(exec).probe());
-  response_job job{check.take("tokens", args.tokens), check.take("mask", args.mask),
-                   check.take("lengths", args.lengths), check.take("ended", args.ended)};
-  for (const std::int64_t token : args.end_tokens) job.ends[job.end_count++] = token;
-  mark_responses(call, engine_of(exec), check.rows(), job);
+  response_params params{check.take("tokens", args.tokens), check.take("mask", args.mask),
+                         check.take("lengths", args.lengths), check.take("ended", args.ended)};
+  for (const std::int64_t token : args.end_tokens) params.ends[params.end_count++] = token;
+  mark_responses(call, engine_of(exec), check.rows(), params);
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -37,7 +37,7 @@ class running_moments {
   /// mean or variance is not finite.
   void update(const moments& batch, call_site site = call_site::here()) {
     using namespace detail;
-    const context call{"running_moments", site};
+    const call_info call{"running_moments", site};
     const auto count = static_cast<double>(require_at_least(call, "count", batch.count, 0));
     const double shift = require_finite(call, "mean", batch.mean) - internals_.mean;
     const double variance =

@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_logits.hpp"
-#include "lockstep/exec/cpu_loops.hpp"
-#include "lockstep/rl/sampling_programs.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/logits.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/rl/detail/sample_tokens/formula.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -29,20 +29,20 @@ struct seed_field {
 template <class Space = host>
 struct sample_tokens_args {
   /// A number that names each sequence, whichever batch it is in. Only `greedy` does without.
-  detail::optional_field<detail::row_indices<Space, detail::use::read>> row_ids = {};
+  optional_operand<row_index_input<Space>> row_ids = {};
   /// A masked row is not read, and gets zeros.
-  detail::optional_field<detail::row_mask<Space>> mask = {};
-  detail::row_indices<Space, detail::use::write> tokens;
+  optional_operand<row_mask_input<Space>> mask = {};
+  row_index_output<Space> tokens;
   /// Under softmax(logits / temperature), which is what `token_logprobs` gives.
-  detail::optional_field<detail::row_output<Space>> logprobs = {};
+  optional_operand<row_output<Space>> logprobs = {};
   /// Under what the filters left, which is what the token was drawn from.
-  detail::optional_field<detail::row_output<Space>> filtered_logprobs = {};
+  optional_operand<row_output<Space>> filtered_logprobs = {};
   /// That whole distribution. It may be the logits.
-  detail::optional_field<detail::next_logits_field<Space, detail::use::write>> probabilities = {};
+  optional_operand<detail::next_logits_field<Space, detail::use::write>> probabilities = {};
   detail::seed_field seed = 0;
   integer step = 0;  ///< Such as the token's position.
   /// Added to `step`: for rows at different positions, and for a graph that is replayed.
-  detail::optional_field<detail::row_indices<Space, detail::use::read>> steps = {};
+  optional_operand<row_index_input<Space>> steps = {};
   real temperature = 1;
   std::optional<integer> top_k = {};  ///< Keeps the k largest logits, and any equal to the last.
   real top_p = 1;       ///< Then keeps the fewest of the largest whose probabilities reach it.
@@ -59,7 +59,7 @@ struct drawn_test {
   LOCKSTEP_FORMULA finding operator()(std::int64_t row) const noexcept {
     return {mask.is_live(whole_row(row), 0) && drawn[row].kept_mass == 0, {row, 0, 0, 0}};
   }
-  [[noreturn]] static void refuse(const context& call, const fault_facts& facts) {
+  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
     call.refuse("logits", text("NaN, +inf or all -inf at batch row ", facts.row),
                 "look for an overflow in the model, or mask that row out");
   }
@@ -97,15 +97,15 @@ void sample_tokens(
     Exec& exec, const detail::next_logits_field<detail::space_of<Exec>, detail::use::read>& logits,
     const sample_tokens_args<detail::space_of<Exec>>& args, call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"sample_tokens", site};
+  const call_info call{"sample_tokens", site};
   auto& engine = engine_of(exec);
   if (!args.row_ids.present && !args.greedy) {
     call.refuse("row_ids", "missing", "give each sequence a number of its own, or set greedy");
   }
   row_checker check(call, engine.probe());
   const token_array own = check.take("logits", logits);
-  logits_job job{check.rows(), check.take("mask", args.mask), {own}};
-  if (own.inner == 0 && job.rows.count > 0) {
+  logits_params params{check.rows(), check.take("mask", args.mask), {own}};
+  if (own.inner == 0 && params.rows.count > 0) {
     call.refuse("logits", logits.values.shape_text(), "give each row at least one entry");
   }
   const softmax_scale scale =
@@ -121,7 +121,7 @@ void sample_tokens(
                            args.step,
                            check.take("row_ids", args.row_ids),
                            check.take("steps", args.steps)};
-  write_drawn results{nullptr, job.mask, check.take("tokens", args.tokens),
+  write_drawn results{nullptr, params.mask, check.take("tokens", args.tokens),
                       check.take("logprobs", args.logprobs),
                       check.take("filtered_logprobs", args.filtered_logprobs)};
   const token_array probabilities = check.take("probabilities", args.probabilities);
@@ -130,13 +130,14 @@ void sample_tokens(
     call.refuse("tokens", "int32", text("it must hold ", own.inner - 1, ", so give int64"));
   }
 
-  results.drawn = program.drawn = engine.held.template reserve<drawn_token>(call, job.rows.count);
-  for_each_logits(call, engine, job, program);
-  require_each(call, engine, job.rows.count, drawn_test{program.drawn, job.mask});
-  job.output = probabilities;
-  if (job.output.present)
-    for_each_logits(call, engine, job, probabilities_program{scale, program.drawn});
-  for_each_index(call, engine, job.rows.count, results);
+  results.drawn = program.drawn =
+      engine.held.template reserve<drawn_token>(call, params.rows.count);
+  for_each_logits(call, engine, params, program);
+  require_each(call, engine, params.rows.count, drawn_test{program.drawn, params.mask});
+  params.output = probabilities;
+  if (params.output.present)
+    for_each_logits(call, engine, params, probabilities_program{scale, program.drawn});
+  for_each_index(call, engine, params.rows.count, results);
   engine.conclude(call);
 }
 

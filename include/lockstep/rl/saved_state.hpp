@@ -11,8 +11,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "lockstep/core/access.hpp"
-#include "lockstep/core/whole_file.hpp"
+#include "lockstep/core/detail/access.hpp"
+#include "lockstep/core/detail/whole_file.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -24,7 +24,7 @@ enum class state_kind : std::uint32_t {
   running_moments
 };
 
-template <class = void>
+LOCKSTEP_LAZY
 std::string_view name_of_state(state_kind kind) noexcept {
   constexpr std::string_view names[] = {"adaptive_kl_controller", "fixed_kl_controller",
                                         "running_moments"};
@@ -63,7 +63,7 @@ template <class State>
 concept saves_state = requires { kept_state<State>::kind; };
 
 template <class State>
-void restore(const context& call, State& state, std::string_view bytes, const char* argument,
+void restore(const call_info& call, State& state, std::string_view bytes, const char* argument,
              std::string_view source) {
   using kept = kept_state<State>;
   const auto refuse = [&](std::string_view what, std::string_view remedy) {
@@ -127,7 +127,7 @@ void save_state(const State& state, const std::string& path, call_site site = ca
 template <detail::saves_state State>
 void load_state(State& state, const std::string& path, call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"load_state", site};
+  const call_info call{"load_state", site};
   restore(call, state, read_file_start(call, path, sizeof(state_record) + 1), "path",
           text("\"", path, "\", which is "));
 }

@@ -5,21 +5,21 @@
 #include <optional>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_loops.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct shape_scores_args {
-  detail::row_input<Space> scores;
-  detail::row_output<Space> out;  ///< It may be `scores`.
+  row_input<Space> scores;
+  row_output<Space> out;  ///< It may be `scores`.
   /// Nonzero for a row that has an end token. The others lose `unended_penalty`.
-  detail::optional_field<detail::row_mask<Space>> ended = {};
+  optional_operand<row_mask_input<Space>> ended = {};
   real unended_penalty = 0;
   /// DAPO's penalty grows from 0 to `overlong_penalty` over the last `overlong_buffer` tokens
   /// before `max_length`.
-  detail::optional_field<detail::row_indices<Space, detail::use::read>> lengths = {};
+  optional_operand<row_index_input<Space>> lengths = {};
   integer max_length = 0;
   integer overlong_buffer = 0;
   real overlong_penalty = 0;
@@ -66,7 +66,7 @@ template <executor Exec>
 void shape_scores(Exec& exec, const shape_scores_args<detail::space_of<Exec>>& args,
                   call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"shape_scores", site};
+  const call_info call{"shape_scores", site};
   if (args.unended_penalty != 0 && !args.ended.present) {
     call.refuse("ended", "missing", "unended_penalty needs it; response_mask writes it");
   }

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
+#include "lockstep/rl/detail/log_softmax/parts.hpp"
 #include "lockstep/rl/logprobs.hpp"
-#include "lockstep/rl/softmax_parts.hpp"
 
 namespace lockstep {
 
@@ -13,10 +13,10 @@ namespace lockstep {
 template <class Space = host>
 struct sharded_logprobs_args {
   vocab_shard shard;
-  detail::bounded_input<Space> tokens;
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::token_output<Space> logprobs;
-  detail::optional_field<detail::token_output<Space>> entropy = {};
+  bounded_input<Space> tokens;
+  optional_operand<mask_input<Space>> mask = {};
+  token_output<Space> logprobs;
+  optional_operand<token_output<Space>> entropy = {};
   detail::logsumexp_field<Space, detail::use::write> logsumexp = {};  ///< The gradient needs it.
   real temperature = 1;
   std::optional<integer> ignore_index = {};
@@ -28,13 +28,13 @@ struct sharded_logprobs_args {
 template <class Space = host>
 struct sharded_logprobs_grad_args {
   vocab_shard shard;
-  detail::bounded_input<Space> tokens;
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::optional_field<detail::token_input<Space>> grad_logprobs = {};
-  detail::optional_field<detail::token_input<Space>> grad_entropy = {};
+  bounded_input<Space> tokens;
+  optional_operand<mask_input<Space>> mask = {};
+  optional_operand<token_input<Space>> grad_logprobs = {};
+  optional_operand<token_input<Space>> grad_entropy = {};
   detail::logsumexp_input<Space> saved_logsumexp;
-  detail::optional_field<detail::token_input<Space>> saved_entropy = {};
-  detail::logits_field<Space, detail::use::write> grad;  ///< It may be the logits themselves.
+  optional_operand<token_input<Space>> saved_entropy = {};
+  logits_output<Space> grad;  ///< It may be the logits themselves.
   real temperature = 1;
   std::optional<integer> ignore_index = {};
   std::string_view name = "vocabulary";
@@ -66,30 +66,30 @@ void sharded_logprobs(Exec& exec, Logits&& logits,
                       const sharded_logprobs_args<detail::space_of<Exec>>& args,
                       call_site site = call_site::here()) {
   using namespace detail;
-  const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
-  run_collective({"sharded_logprobs", site}, args.shard.group, [&](const collective& step) {
-    const context& call = step.call();
+  const logits_input<space_of<Exec>> erased(static_cast<Logits&&>(logits));
+  run_collective({"sharded_logprobs", site}, args.shard.group, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
     auto& engine = engine_of(exec);
     row_checker check(call, engine.probe());
     const token_array own = check.take("logits", erased);
     const vocab_window window = vocab_window::of(call, args.shard, own.inner);
-    logprobs_job part = check_tokens(call, check, args, window.vocabulary);
-    logprobs_job whole = part;
+    logprobs_params part = check_tokens(call, check, args, window.vocabulary);
+    logprobs_params whole = part;
     take_scores(check, args, whole);
 
     const std::int64_t tokens = check.rows().tokens;
     const part_table table{engine.held.template reserve<softmax_part>(
-                               call, checked_multiply(call, tokens, step.size())),
-                           tokens, step.size()};
+                               call, checked_multiply(call, tokens, coll.size())),
+                           tokens, coll.size()};
     part.logits = own;
     part.logits.inner = window.count;
     part.first_column = window.first;
-    part.vocab_parts = table.of_rank(step.rank());
+    part.vocab_parts = table.of_rank(coll.rank());
     for_each_index(call, engine, tokens, clear_part{part.vocab_parts});
     visit_operand_type(logits, own.type,
                        [&]<class T>(T) { score_tokens<T>(call, engine, part, false); });
-    begin_scoring(step, args.label, whole, tokens, window);
-    finish_scoring(step, engine, whole, table);
+    begin_scoring(coll, args.label, whole, tokens, window);
+    finish_scoring(coll, engine, whole, table);
   });
 }
 
@@ -100,23 +100,23 @@ void sharded_logprobs_grad(Exec& exec, Logits&& logits,
                            const sharded_logprobs_grad_args<detail::space_of<Exec>>& args,
                            call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"sharded_logprobs_grad", site};
+  const call_info call{"sharded_logprobs_grad", site};
   auto& engine = engine_of(exec);
-  const logits_field<space_of<Exec>, use::read> erased(static_cast<Logits&&>(logits));
+  const logits_input<space_of<Exec>> erased(static_cast<Logits&&>(logits));
   row_checker check(call, engine.probe());
   const token_array own = check.take("logits", erased);
   const vocab_window window = vocab_window::of(call, args.shard, own.inner);
-  logprobs_job job = check_tokens(call, check, args, window.vocabulary);
-  job.logits = own;
-  gradient_job more = take_incoming(check, args);
+  logprobs_params params = check_tokens(call, check, args, window.vocabulary);
+  params.logits = own;
+  gradient_params more = take_incoming(check, args);
   more.grad = check.take("grad", args.grad);
-  check_gradient(call, job, more);
+  check_gradient(call, params, more);
 
-  job.logits.inner = more.grad.inner = window.count;
-  job.first_column = window.first;
+  params.logits.inner = more.grad.inner = window.count;
+  params.first_column = window.first;
   more.is_part = true;
   visit_operand_type(logits, own.type,
-                     [&]<class T>(T) { differentiate_tokens<T>(call, engine, job, more); });
+                     [&]<class T>(T) { differentiate_tokens<T>(call, engine, params, more); });
   if (window.count == own.inner) return;
   move_vectors(call, engine, check.rows().tokens, own.inner - window.count,
                clear_columns{check.rows(), more.grad, window.count});

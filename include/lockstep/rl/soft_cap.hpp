@@ -2,24 +2,24 @@
 #pragma once
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/cpu_logits.hpp"
-#include "lockstep/exec/elementary.hpp"
-#include "lockstep/tensor/row_checker.hpp"
+#include "lockstep/exec/detail/cpu/logits.hpp"
+#include "lockstep/exec/detail/math/elementary.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct soft_cap_args {
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::logits_field<Space, detail::use::write> out;  ///< It may be the logits.
+  optional_operand<mask_input<Space>> mask = {};
+  logits_output<Space> out;  ///< It may be the logits.
   real cap;
 };
 
 template <class Space = host>
 struct soft_cap_grad_args {
-  detail::optional_field<detail::mask_input<Space>> mask = {};
-  detail::logits_field<Space, detail::use::read> grad_out;
-  detail::logits_field<Space, detail::use::write> grad;  ///< It may be either input.
+  optional_operand<mask_input<Space>> mask = {};
+  logits_input<Space> grad_out;
+  logits_output<Space> grad;  ///< It may be either input.
   real cap;
 };
 
@@ -60,15 +60,16 @@ struct map_logits_program {
 inline namespace LOCKSTEP_BUILD {
 
 template <class Engine>
-void cap_logits(const context& call, Engine& engine, const logits_job& job, double cap) {
+void cap_logits(const call_info& call, Engine& engine, const logits_params& params, double cap) {
   const soft_cap_formula formula{{}, static_cast<float>(cap), static_cast<float>(1 / cap)};
-  for_each_logits(call, engine, job, map_logits_program<soft_cap_formula>{formula});
+  for_each_logits(call, engine, params, map_logits_program<soft_cap_formula>{formula});
 }
 
 template <class Engine>
-void differentiate_cap(const context& call, Engine& engine, const logits_job& job, double cap) {
+void differentiate_cap(const call_info& call, Engine& engine, const logits_params& params,
+                       double cap) {
   const soft_cap_gradient_formula formula{{}, static_cast<float>(1 / cap)};
-  for_each_logits(call, engine, job, map_logits_program<soft_cap_gradient_formula>{formula});
+  for_each_logits(call, engine, params, map_logits_program<soft_cap_gradient_formula>{formula});
 }
 
 }  // namespace LOCKSTEP_BUILD
@@ -80,18 +81,17 @@ inline namespace LOCKSTEP_BUILD {
 ///
 ///   logits (batch, seq, vocab) -> out (batch, seq, vocab)
 template <executor Exec>
-void soft_cap(Exec& exec,
-              const detail::logits_field<detail::space_of<Exec>, detail::use::read>& logits,
+void soft_cap(Exec& exec, const logits_input<detail::space_of<Exec>>& logits,
               const soft_cap_args<detail::space_of<Exec>>& args,
               call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"soft_cap", site};
+  const call_info call{"soft_cap", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array own = check.take("logits", logits);
-  const logits_job job{
+  const logits_params params{
       check.rows(), check.take("mask", args.mask), {own}, check.take("out", args.out)};
-  require_same_vocabulary(call, "out", job.output, "logits", own);
-  cap_logits(call, engine_of(exec), job, require_positive(call, "cap", args.cap));
+  require_same_vocabulary(call, "out", params.output, "logits", own);
+  cap_logits(call, engine_of(exec), params, require_positive(call, "cap", args.cap));
   engine_of(exec).conclude(call);
 }
 
@@ -99,21 +99,20 @@ void soft_cap(Exec& exec,
 ///
 ///   capped, grad_out (batch, seq, vocab) -> grad (batch, seq, vocab)
 template <executor Exec>
-void soft_cap_grad(Exec& exec,
-                   const detail::logits_field<detail::space_of<Exec>, detail::use::read>& capped,
+void soft_cap_grad(Exec& exec, const logits_input<detail::space_of<Exec>>& capped,
                    const soft_cap_grad_args<detail::space_of<Exec>>& args,
                    call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"soft_cap_grad", site};
+  const call_info call{"soft_cap_grad", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array own = check.take("capped", capped);
-  const logits_job job{check.rows(),
-                       check.take("mask", args.mask),
-                       {own, check.take("grad_out", args.grad_out)},
-                       check.take("grad", args.grad)};
-  require_same_vocabulary(call, "grad_out", job.inputs[1], "capped", own);
-  require_same_vocabulary(call, "grad", job.output, "capped", own);
-  differentiate_cap(call, engine_of(exec), job, require_positive(call, "cap", args.cap));
+  const logits_params params{check.rows(),
+                             check.take("mask", args.mask),
+                             {own, check.take("grad_out", args.grad_out)},
+                             check.take("grad", args.grad)};
+  require_same_vocabulary(call, "grad_out", params.inputs[1], "capped", own);
+  require_same_vocabulary(call, "grad", params.output, "capped", own);
+  differentiate_cap(call, engine_of(exec), params, require_positive(call, "cap", args.cap));
   engine_of(exec).conclude(call);
 }
 

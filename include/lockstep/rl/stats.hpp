@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/row_job.hpp"
-#include "lockstep/reduce/exchange.hpp"
+#include "lockstep/exec/detail/skeletons/rows.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
 
 namespace lockstep {
 
@@ -41,8 +41,8 @@ struct count_sums {
   [[nodiscard]] batch_counts summary() const noexcept { return {tokens, rows, non_finite}; }
 };
 
-template <class Tally, class Row>
-LOCKSTEP_PORTABLE void count_row(Tally& all, const Row& row,
+template <class Accumulator, class Row>
+LOCKSTEP_PORTABLE void count_row(Accumulator& all, const Row& row,
                                  const flagged_tokens& non_finite) noexcept {
   all.sums.counts.tokens += row.live();
   all.sums.counts.rows += 1;
@@ -52,10 +52,10 @@ LOCKSTEP_PORTABLE void count_row(Tally& all, const Row& row,
 }
 
 /// The lowest rank's that has one.
-template <class = void>
-std::optional<token_origin> first_of_ranks(const collective& step, const first_place& own) {
+LOCKSTEP_LAZY
+std::optional<token_origin> first_of_ranks(const collective_call& coll, const first_place& own) {
   int rank = 0;
-  for (const first_place& place : step.share(own)) {
+  for (const first_place& place : coll.share(own)) {
     if (place.exists()) return token_origin{rank, place.call(), place.row(), place.column()};
     ++rank;
   }
@@ -67,12 +67,12 @@ std::optional<token_origin> first_of_ranks(const collective& step, const first_p
 /// Running sums that an operation adds to, call after call. Use it by its names, such as
 /// `policy_stats` or `loss_stats`: make or `reset` one each step, and read it by `reduce_stats`.
 /// With a `cuda_executor` the sums lie on the device, and serve only that executor's calls.
-template <class Tally>
+template <class Accumulator>
 class basic_stats {
  public:
   template <executor Exec>
   explicit basic_stats(Exec& exec, call_site site = call_site::here())
-      : internals_({Tally::name, site}, detail::engine_of(exec)) {}
+      : internals_({Accumulator::name, site}, detail::engine_of(exec)) {}
 
   void reset(call_site site = call_site::here()) { internals_.clear({"reset", site}); }
 
@@ -83,7 +83,7 @@ class basic_stats {
 
  private:
   friend struct detail::access;
-  detail::kept_tally<Tally> internals_;
+  detail::stored_accumulator<Accumulator> internals_;
 };
 
 struct reduce_stats_args {
@@ -93,21 +93,23 @@ struct reduce_stats_args {
 namespace detail {
 
 /// Statistics to add to, if any.
-template <class Tally>
+template <class Accumulator>
 class stats_field {
  public:
   stats_field() = default;
-  stats_field(basic_stats<Tally>& stats) noexcept { borrow(stats); }
-  stats_field(basic_stats<Tally>* stats) noexcept {
+  stats_field(basic_stats<Accumulator>& stats) noexcept { borrow(stats); }
+  stats_field(basic_stats<Accumulator>* stats) noexcept {
     if (stats != nullptr) borrow(*stats);
   }
 
-  /// Whether all of `Tally` is wanted.
-  [[nodiscard]] bool is_whole() const noexcept { return target_.layout.bytes == sizeof(Tally); }
+  /// Whether all of `Accumulator` is wanted.
+  [[nodiscard]] bool is_whole() const noexcept {
+    return target_.layout.bytes == sizeof(Accumulator);
+  }
 
   /// Once for each call, which it counts.
   template <class Engine>
-  [[nodiscard]] tally_target target(const context& call, const Engine& engine) const {
+  [[nodiscard]] accumulator_target target(const call_info& call, const Engine& engine) const {
     if (target_.words == nullptr) return {};
     require_owner(call, "stats", owner_, engine.identity());
     return {target_.words, target_.layout, (*calls_)++};
@@ -122,7 +124,7 @@ class stats_field {
   }
 
  private:
-  tally_target target_;
+  accumulator_target target_;
   const void* owner_ = nullptr;
   std::int64_t* calls_ = nullptr;
 };
@@ -136,26 +138,27 @@ inline namespace LOCKSTEP_BUILD {
 /// One collective. A rank that added nothing takes part like any other. The result has the same
 /// bits on every rank, however the rows were ordered, padded, or split over ranks and
 /// micro-batches. It waits for a device, and throws the first fault that a kernel noted.
-template <executor Exec, class Tally>
-[[nodiscard]] auto reduce_stats(Exec& exec, communicator& comm, const basic_stats<Tally>& stats,
+template <executor Exec, class Accumulator>
+[[nodiscard]] auto reduce_stats(Exec& exec, communicator& comm,
+                                const basic_stats<Accumulator>& stats,
                                 const reduce_stats_args& args = {},
                                 call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"reduce_stats", site}, comm, [&](const collective& step) {
-    require_owner(step.call(), "stats", access::internals(stats).owner(),
+  return run_collective({"reduce_stats", site}, comm, [&](const collective_call& coll) {
+    require_owner(coll.call(), "stats", access::internals(stats).owner(),
                   engine_of(exec).identity());
     exec.synchronize(site);
-    Tally all = access::internals(stats).read(step.call());
-    step.begin(call_terms{.label = args.label, .reduction = Tally::name});
+    Accumulator all = access::internals(stats).read(coll.call());
+    coll.begin(call_terms{.label = args.label, .reduction = Accumulator::name});
     const first_place own = all.peaks.non_finite;
     // A place alone is not worth a round, since the ranks share theirs if any has one.
     if constexpr (sizeof all.peaks == sizeof own) {
-      all_reduce_words(step, &all, sizeof all.sums, op::sum);
+      all_reduce_words(coll, &all, sizeof all.sums, op::sum);
     } else {
-      all_reduce_tally(step, all);
+      all_reduce_accumulator(coll, all);
     }
     auto summary = all.summary();
-    if (summary.non_finite > 0) summary.first_non_finite = first_of_ranks(step, own);
+    if (summary.non_finite > 0) summary.first_non_finite = first_of_ranks(coll, own);
     return summary;
   });
 }

@@ -6,17 +6,17 @@
 #include <string>
 #include <string_view>
 
-#include "lockstep/exec/threshold_search.hpp"
-#include "lockstep/reduce/global_tally.hpp"
+#include "lockstep/exec/detail/math/threshold_search.hpp"
+#include "lockstep/reduce/detail/global_accumulator.hpp"
 #include "lockstep/rl/row_values.hpp"
 
 namespace lockstep {
 
 template <class Space = host>
 struct normalize_weights_args {
-  detail::token_input<Space> weights;
-  detail::mask_input<Space> mask;
-  detail::token_output<Space> out;  ///< It may be `weights`.
+  token_input<Space> weights;
+  mask_input<Space> mask;
+  token_output<Space> out;  ///< It may be `weights`.
   /// Take the mean over rows of each row's mean, for weights of sequences.
   flag mean_of_rows = false;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
@@ -24,28 +24,28 @@ struct normalize_weights_args {
 
 template <class Space = host>
 struct drop_stale_rows_args {
-  detail::token_input<Space> logprobs;
-  detail::token_input<Space> rollout_logprobs;
-  detail::row_input<Space> advantages;
-  detail::mask_input<Space> mask;
-  detail::optional_field<detail::token_input<Space>> weights = {};  ///< By default 1.
-  detail::token_output<Space> out;
+  token_input<Space> logprobs;
+  token_input<Space> rollout_logprobs;
+  row_input<Space> advantages;
+  mask_input<Space> mask;
+  optional_operand<token_input<Space>> weights = {};  ///< By default 1.
+  token_output<Space> out;
   real limit;
 };
 
 template <class Space = host>
 struct keep_above_quantile_args {
-  detail::token_input<Space> values;  ///< Such as the entropy.
-  detail::mask_input<Space> mask;
-  detail::optional_field<detail::token_input<Space>> weights = {};  ///< By default 1.
-  detail::token_output<Space> out;
+  token_input<Space> values;  ///< Such as the entropy.
+  mask_input<Space> mask;
+  optional_operand<token_input<Space>> weights = {};  ///< By default 1.
+  token_output<Space> out;
   real quantile;                ///< 0.8 keeps the top fifth.
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
 namespace detail {
 
-struct mean_tally {
+struct mean_accumulator {
   struct {
     exact_sum sum;
     std::int64_t count = 0;
@@ -53,11 +53,11 @@ struct mean_tally {
 };
 
 struct mean_program {
-  using tally = mean_tally;
+  using accumulator = mean_accumulator;
   bool mean_of_rows;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     const double sum = row.map(sum_formula{}).sum[0];
     if (!row.is_leader()) return;
     all.sums.sum.add(mean_of(sum, mean_of_rows ? row.live() : 1));
@@ -66,7 +66,7 @@ struct mean_program {
 };
 
 struct inverse_mean {
-  LOCKSTEP_PORTABLE float operator()(const mean_tally& all) const noexcept {
+  LOCKSTEP_PORTABLE float operator()(const mean_accumulator& all) const noexcept {
     const double mean = mean_of(all.sums.sum.value(), all.sums.count);
     return mean == 0 ? 1.0F : static_cast<float>(1 / mean);
   }
@@ -87,30 +87,30 @@ struct reweigh_formula : token_formula {
 };
 
 struct rescale_program {
-  using tally = no_tally;
+  using accumulator = no_accumulator;
   const float* factor;  ///< In the engine's memory.
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
     row.map(reweigh_formula{{}, 0, *factor});
   }
 };
 
 struct stale_rows_program {
-  using tally = no_tally;
+  using accumulator = no_accumulator;
   token_array advantages;
   int weights;
   double limit;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
     const double drift = mean_of(row.map(difference_formula{}).sum[0], row.live());
     const bool is_stale = advantages.real_at(row.place(), 0) < 0 && drift > limit;
     row.map(reweigh_formula{{}, weights, is_stale ? 0.0F : 1.0F});
   }
 };
 
-struct sides_tally {
+struct sides_accumulator {
   struct {
     std::int64_t above = 0;
   } sums;
@@ -136,11 +136,11 @@ struct sides_formula : token_formula {
 };
 
 struct sides_program {
-  using tally = sides_tally;
+  using accumulator = sides_accumulator;
   float pivot;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& all) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     const auto totals = row.map(sides_formula{{}, pivot});
     if (!row.is_leader()) return;
     all.sums.above += totals.count[0];
@@ -161,25 +161,25 @@ void normalize_weights(Exec& exec, communicator& comm,
                        const normalize_weights_args<detail::space_of<Exec>>& args,
                        call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"normalize_weights", site}, comm, [&](const collective& step) {
-    const context& call = step.call();
+  run_collective({"normalize_weights", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
     auto& engine = engine_of(exec);
     row_checker check(call, engine.probe());
     const token_array weights = check.take("weights", args.weights);
-    const row_job job{check.rows(),
-                      check.take("mask", args.mask),
-                      {weights},
-                      {check.take("out", args.out)},
-                      span_memo::reuse};
-    step.begin(
+    const row_params params{check.rows(),
+                            check.take("mask", args.mask),
+                            {weights},
+                            {check.take("out", args.out)},
+                            span_memo::reuse};
+    coll.begin(
         call_terms{.label = args.label, .reduction = args.mean_of_rows ? "mean_of_rows" : ""});
-    kept_tally<mean_tally> sums(call, engine);
-    for_each_row(call, engine, {job.rows, job.mask, job.inputs, {}, span_memo::keep},
+    stored_accumulator<mean_accumulator> sums(call, engine);
+    for_each_row(call, engine, {params.rows, params.mask, params.inputs, {}, span_memo::keep},
                  mean_program{args.mean_of_rows}, sums.target());
-    all_reduce_kept(step, engine, sums);
+    all_reduce_kept(coll, engine, sums);
     auto* const factor = engine.template spare<float>();
-    derive_into<mean_tally>(call, engine, sums.words(), inverse_mean{}, factor);
-    for_each_row(call, engine, job, rescale_program{factor});
+    derive_into<mean_accumulator>(call, engine, sums.words(), inverse_mean{}, factor);
+    for_each_row(call, engine, params, rescale_program{factor});
   });
 }
 
@@ -191,16 +191,16 @@ template <executor Exec>
 void drop_stale_rows(Exec& exec, const drop_stale_rows_args<detail::space_of<Exec>>& args,
                      call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"drop_stale_rows", site};
+  const call_info call{"drop_stale_rows", site};
   row_checker check(call, engine_of(exec).probe());
   const token_array logprobs = check.take("logprobs", args.logprobs);
-  const row_job job{check.rows(),
-                    check.take("mask", args.mask),
-                    {check.take("rollout_logprobs", args.rollout_logprobs), logprobs,
-                     check.take("weights", args.weights)},
-                    {check.take("out", args.out)}};
+  const row_params params{check.rows(),
+                          check.take("mask", args.mask),
+                          {check.take("rollout_logprobs", args.rollout_logprobs), logprobs,
+                           check.take("weights", args.weights)},
+                          {check.take("out", args.out)}};
   for_each_row(
-      call, engine_of(exec), job,
+      call, engine_of(exec), params,
       stale_rows_program{check.take("advantages", args.advantages), args.weights.present ? 2 : -1,
                          require_finite(call, "limit", args.limit)});
 }
@@ -216,40 +216,40 @@ double keep_above_quantile(Exec& exec, communicator& comm,
                            const keep_above_quantile_args<detail::space_of<Exec>>& args,
                            call_site site = call_site::here()) {
   using namespace detail;
-  return run_collective({"keep_above_quantile", site}, comm, [&](const collective& step) {
-    const context& call = step.call();
+  return run_collective({"keep_above_quantile", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
     auto& engine = engine_of(exec);
     const double quantile = require_fraction(call, "quantile", args.quantile);
     row_checker check(call, engine.probe());
     const token_array values = check.take("values", args.values);
-    const row_job job{check.rows(),
-                      check.take("mask", args.mask),
-                      {values, check.take("weights", args.weights)},
-                      {check.take("out", args.out)}};
+    const row_params params{check.rows(),
+                            check.take("mask", args.mask),
+                            {values, check.take("weights", args.weights)},
+                            {check.take("out", args.out)}};
     const std::string remark = text("quantile=", quantile);
-    step.begin(call_terms{.label = args.label, .remark = remark});
-    const auto tally_at = [&](float pivot) {
-      kept_tally<sides_tally> own(call, engine);
-      for_each_row(call, engine, {job.rows, job.mask, {values}}, sides_program{pivot},
+    coll.begin(call_terms{.label = args.label, .remark = remark});
+    const auto accumulator_at = [&](float pivot) {
+      stored_accumulator<sides_accumulator> own(call, engine);
+      for_each_row(call, engine, {params.rows, params.mask, {values}}, sides_program{pivot},
                    own.target());
-      sides_tally all = own.read(call);
-      all_reduce_tally(step, all);
+      sides_accumulator all = own.read(call);
+      all_reduce_accumulator(coll, all);
       return all;
     };
-    const sides_tally whole = tally_at(static_cast<float>(-infinity));
+    const sides_accumulator whole = accumulator_at(static_cast<float>(-infinity));
     // A quantile between two values keeps the upper one. Its place counts from the least.
     const auto count = static_cast<double>(whole.sums.above);
     const double place = std::ceil(quantile * (count - 1) * (1 - 1e-15));
     threshold_search search{static_cast<float>(whole.peaks.above.low()),
                             static_cast<float>(whole.peaks.above.high()), count - place};
     while (search.is_open()) {
-      const sides_tally sides = tally_at(search.pivot());
+      const sides_accumulator sides = accumulator_at(search.pivot());
       search.narrow({static_cast<double>(sides.sums.above),
                      static_cast<float>(sides.peaks.above.low()),
                      static_cast<float>(sides.peaks.rest.high())});
     }
     const float least = search.value;
-    for_each_row(call, engine, job,
+    for_each_row(call, engine, params,
                  map_program<reweigh_formula>{{{}, args.weights.present ? 1 : -1, 1, least}});
     return double{least};
   });

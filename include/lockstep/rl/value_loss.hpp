@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "lockstep/exec/exp.hpp"
+#include "lockstep/exec/detail/math/exp.hpp"
 #include "lockstep/reduce/moments.hpp"
 #include "lockstep/rl/aggregation.hpp"
 
@@ -33,7 +33,7 @@ struct value_summary : batch_counts {
 
 namespace detail {
 
-struct value_tally {
+struct value_accumulator {
   static constexpr const char* name = "value_stats";
   struct {
     count_sums counts;
@@ -108,12 +108,12 @@ struct value_formula : token_formula {
 };
 
 struct value_program {
-  using tally = value_tally;
+  using accumulator = value_accumulator;
   value_formula settings;
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
-                                    tally& all) const noexcept {
+                                    accumulator& all) const noexcept {
     using slot = value_formula;
     value_formula formula = settings;
     formula.grad_weight = weights.for_gradient(row.live());
@@ -149,18 +149,19 @@ struct value_program {
 }  // namespace detail
 
 /// The sums of `value_loss`, of which `reduce_stats` makes a `value_summary`.
-using value_stats = basic_stats<detail::value_tally>;
+using value_stats = basic_stats<detail::value_accumulator>;
 
 template <class Space = host>
 struct value_loss_args {
-  detail::token_input<Space> values;
+  token_input<Space> values;
   /// The critic's values at rollout time. Only a `clip` needs them.
-  detail::optional_field<detail::token_input<Space>> old_values = {};
-  detail::token_input<Space> returns;
-  detail::mask_input<Space> mask;
+  optional_operand<token_input<Space>> old_values = {};
+  token_input<Space> returns;
+  mask_input<Space> mask;
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
-  detail::optional_field<detail::token_output<Space>> grad = {};  ///< With respect to `values`.
-  detail::loss_stats_field<detail::value_tally> stats = {};  ///< `value_stats` or `loss_stats`.
+  optional_operand<token_output<Space>> grad = {};  ///< With respect to `values`.
+  detail::loss_stats_field<detail::value_accumulator> stats =
+      {};                          ///< `value_stats` or `loss_stats`.
   std::optional<real> clip = 0.2;  ///< `std::nullopt` gives the plain squared error.
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss: the critic's weight goes here.
@@ -178,20 +179,20 @@ template <executor Exec>
 void value_loss(Exec& exec, const value_loss_args<detail::space_of<Exec>>& args,
                 call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"value_loss", site};
+  const call_info call{"value_loss", site};
   if (args.clip && !args.old_values.present) {
     call.refuse("old_values", "missing", "give them, or set clip to std::nullopt");
   }
   row_checker check(call, engine_of(exec).probe());
   const token_array values = check.take("values", args.values);
-  const row_job job{
+  const row_params params{
       check.rows(),
       check.take("mask", args.mask),
       {values, check.take("returns", args.returns), check.take("old_values", args.old_values)},
       {check.take("grad", args.grad)}};
   const value_formula formula{
       {}, require_limit(call, "clip", args.clip), args.clip.has_value(), args.stats.is_whole()};
-  run_loss(call, engine_of(exec), args, job, value_program{formula});
+  run_loss(call, engine_of(exec), args, params, value_program{formula});
 }
 
 }  // namespace LOCKSTEP_BUILD

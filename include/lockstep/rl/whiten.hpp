@@ -9,15 +9,15 @@ namespace lockstep {
 
 template <class Space = host>
 struct whiten_args {
-  detail::token_input<Space> values;
-  detail::mask_input<Space> mask;
-  detail::token_output<Space> out;  ///< It may be `values`.
-  real eps = 1e-8;                  ///< Added to the variance, under the root.
-  real variance_floor = 0;          ///< The least variance, before `eps` is added.
-  flag unbiased = true;             ///< Divide the variance by N - 1, and not by N.
-  flag keep_mean = false;           ///< Add the mean back afterwards.
-  flag per_row = false;             ///< Use each row's own mean and variance.
-  std::string_view label = {};      ///< If given, it is compared in place of the file and line.
+  token_input<Space> values;
+  mask_input<Space> mask;
+  token_output<Space> out;      ///< It may be `values`.
+  real eps = 1e-8;              ///< Added to the variance, under the root.
+  real variance_floor = 0;      ///< The least variance, before `eps` is added.
+  flag unbiased = true;         ///< Divide the variance by N - 1, and not by N.
+  flag keep_mean = false;       ///< Add the mean back afterwards.
+  flag per_row = false;         ///< Use each row's own mean and variance.
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
 namespace detail {
@@ -60,27 +60,27 @@ struct whiten_settings {
     return {{}, centre, static_cast<float>(scale), static_cast<float>(shift)};
   }
 
-  LOCKSTEP_PORTABLE whiten_formula operator()(moments_tally& all) const noexcept {
+  LOCKSTEP_PORTABLE whiten_formula operator()(moments_accumulator& all) const noexcept {
     return (*this)(all.sums.values.use_up(all.sums.count));
   }
 };
 
 struct whiten_each_program {
-  using tally = no_tally;
+  using accumulator = no_accumulator;
   whiten_settings settings;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
     row.map(settings(shifted_sums_of(row).own_moments()));
   }
 };
 
 struct whiten_all_program {
-  using tally = no_tally;
+  using accumulator = no_accumulator;
   const whiten_formula* formula;  ///< In the engine's memory.
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, tally& /*sums*/) const noexcept {
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
     row.map(whiten_formula(*formula));
   }
 };
@@ -100,29 +100,29 @@ template <executor Exec>
 void whiten(Exec& exec, communicator& comm, const whiten_args<detail::space_of<Exec>>& args,
             call_site site = call_site::here()) {
   using namespace detail;
-  run_collective({"whiten", site}, comm, [&](const collective& step) {
-    const context& call = step.call();
+  run_collective({"whiten", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
     row_checker check(call, engine_of(exec).probe());
     const token_array values = check.take("values", args.values);
-    row_job job{
+    row_params params{
         check.rows(), check.take("mask", args.mask), {values}, {check.take("out", args.out)}};
     const whiten_settings settings{
         require_non_negative(call, "eps", args.eps),
         require_non_negative(call, "variance_floor", args.variance_floor), args.unbiased,
         args.keep_mean};
-    const std::string remark = step.is_alone() ? "" : settings.unusual();
-    step.begin(call_terms{
+    const std::string remark = coll.is_alone() ? "" : settings.unusual();
+    coll.begin(call_terms{
         .label = args.label, .reduction = args.per_row ? "per_row" : "", .remark = remark});
     if (args.per_row) {
-      step.exchange();
-      return for_each_row(call, engine_of(exec), job, whiten_each_program{settings});
+      coll.exchange();
+      return for_each_row(call, engine_of(exec), params, whiten_each_program{settings});
     }
     auto& engine = engine_of(exec);
-    const auto sums = global_sums(step, engine, job);
+    const auto sums = global_sums(coll, engine, params);
     auto* const formula = engine.template spare<whiten_formula>();
-    derive_into<moments_tally>(call, engine, sums.words(), settings, formula);
-    job.spans = span_memo::reuse;
-    for_each_row(call, engine, job, whiten_all_program{formula});
+    derive_into<moments_accumulator>(call, engine, sums.words(), settings, formula);
+    params.spans = span_memo::reuse;
+    for_each_row(call, engine, params, whiten_all_program{formula});
   });
 }
 

@@ -14,8 +14,8 @@ struct write_loss_args {
 namespace detail {
 
 struct rounded_loss {
-  LOCKSTEP_PORTABLE float operator()(const loss_tally& tally) const noexcept {
-    return static_cast<float>(tally.sums.loss.value());
+  LOCKSTEP_PORTABLE float operator()(const loss_accumulator& accumulator) const noexcept {
+    return static_cast<float>(accumulator.sums.loss.value());
   }
 };
 
@@ -24,21 +24,21 @@ struct rounded_loss {
 inline namespace LOCKSTEP_BUILD {
 
 /// Writes the loss that this rank has added to `stats`. It neither communicates nor waits.
-template <executor Exec, class Tally>
-  requires requires(Tally tally) { tally.sums.loss; }
-void write_loss(Exec& exec, const basic_stats<Tally>& stats,
+template <executor Exec, class Accumulator>
+  requires requires(Accumulator accumulator) { accumulator.sums.loss; }
+void write_loss(Exec& exec, const basic_stats<Accumulator>& stats,
                 const write_loss_args<detail::space_of<Exec>>& args,
                 call_site site = call_site::here()) {
   using namespace detail;
-  const context call{"write_loss", site};
+  const call_info call{"write_loss", site};
   auto& engine = engine_of(exec);
   const any_view& out = usable(call, "out", args.out);
   engine.probe()(call, "out", out);
   if (out.size() != 1)
     call.refuse_shape("out", out.shape_text(), "must hold", "1 element", "slice it");
   require_owner(call, "stats", access::internals(stats).owner(), engine.identity());
-  derive_into<loss_tally>(call, engine, access::internals(stats).words(), rounded_loss{},
-                          static_cast<float*>(out.data()));
+  derive_into<loss_accumulator>(call, engine, access::internals(stats).words(), rounded_loss{},
+                                static_cast<float*>(out.data()));
   engine.conclude(call);
 }
 

@@ -48,7 +48,7 @@ class any_view {
         type_(args.type.value_or(dtype::f32)),
         space_(args.space),
         writable_(args.writable) {
-    const detail::context call{"any_view", site};
+    const detail::call_info call{"any_view", site};
     if (!args.type || type_ > dtype::f64) {
       call.refuse("type", args.type ? detail::text(static_cast<int>(type_)) : "missing",
                   "give a lockstep::dtype");

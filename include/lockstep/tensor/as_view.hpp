@@ -59,7 +59,7 @@ auto view_of_range(Range&& source, const std::array<std::int64_t, sizeof...(Axes
   auto* const data = traits::data(source);
   using result = basic_view<std::remove_pointer_t<decltype(data)>,
                             decltype(space_for<Asked, typename traits::space>()), Axes...>;
-  const context call{adapter_name<Asked>, site};
+  const call_info call{adapter_name<Asked>, site};
   std::array<std::int64_t, sizeof...(Axes)> strides = {};
   const std::int64_t held = integer(std::ranges::size(source));
   if (row_major_strides(call, extents, strides.data()) != held) {
@@ -85,7 +85,7 @@ struct adapter<any_view> {
   static constexpr bool owns = false;
   static constexpr const char* read_only_remedy = "ask for const elements";
 
-  static any_view borrow(const context& /*call*/, const any_view& source,
+  static any_view borrow(const call_info& /*call*/, const any_view& source,
                          borrow_request /*wanted*/) {
     return source;
   }
@@ -98,7 +98,7 @@ template <class Source>
 concept erased_source = requires { adapter_of<Source>::owns; };
 
 template <class Source>
-any_view borrow_from(const context& call, Source&& source, borrow_request wanted) {
+any_view borrow_from(const call_info& call, Source&& source, borrow_request wanted) {
   require_lasting_source<Source, adapter_of<Source>::owns>();
   return adapter_of<Source>::borrow(call, source, wanted);
 }
@@ -107,16 +107,16 @@ inline constexpr const char* convert_to_an_element =
     "convert it to bool, an integer of 8 to 64 bits, f16, bf16, f32 or f64";
 inline constexpr const char* copy_to_a_known_device = "copy it to the CPU or to a CUDA device";
 
-template <class = void>
-void require_viewable_rank(const context& call, std::int64_t rank) {
+LOCKSTEP_LAZY
+void require_viewable_rank(const call_info& call, std::int64_t rank) {
   if (rank >= 0 && rank <= max_rank) return;
   call.refuse_shape("the rank of source", text(rank), "a view has",
                     text("0 to ", max_rank, " axes"), "merge some axes");
 }
 
 /// Frameworks leave any value in a stride that no index multiplies. Those become row-major here.
-template <class = void>
-any_view foreign_view(const context& call, any_view_args args) {
+LOCKSTEP_LAZY
+any_view foreign_view(const call_info& call, any_view_args args) {
   std::int64_t strides[max_rank] = {};
   const bool has_elements = row_major_strides(call, args.extents, strides) > 0;
   for (std::size_t i = 0; has_elements && i < args.strides.size(); ++i) {
@@ -127,7 +127,7 @@ any_view foreign_view(const context& call, any_view_args args) {
   return any_view(args, call.site);
 }
 
-[[noreturn]] LOCKSTEP_COLD void refuse_rank(const context& call, const any_view& source,
+[[noreturn]] LOCKSTEP_COLD void refuse_rank(const call_info& call, const any_view& source,
                                             std::span<const char* const> names) {
   std::string axes;
   for (const char* const name : names) axes += text(axes.empty() ? "" : ", ", *name ? name : "?");
@@ -137,7 +137,7 @@ any_view foreign_view(const context& call, any_view_args args) {
 
 /// Checks at run time all that the type `View` promises.
 template <class View>
-View typed_view(const context& call, const any_view& source, const char* read_only_remedy = "") {
+View typed_view(const call_info& call, const any_view& source, const char* read_only_remedy = "") {
   using element_type = typename View::element_type;
   if (source.space() != View::space::value) {
     const bool on_host = source.space() == memory_space::host;
@@ -162,7 +162,7 @@ View typed_view(const context& call, const any_view& source, const char* read_on
 
 template <class View, class Source>
 View view_of_erased(Source&& source, call_site site) {
-  const context call{adapter_name<typename View::space>, site};
+  const call_info call{adapter_name<typename View::space>, site};
   const borrow_request wanted = {View::space::value, !std::is_const_v<typename View::element_type>};
   return typed_view<View>(call, borrow_from(call, std::forward<Source>(source), wanted),
                           adapter_of<Source>::read_only_remedy);

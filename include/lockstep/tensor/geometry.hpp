@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "lockstep/core/checked_size.hpp"
+#include "lockstep/core/detail/checked_size.hpp"
 #include "lockstep/core/dtype.hpp"
 
 namespace lockstep {
@@ -30,8 +30,8 @@ LOCKSTEP_COLD std::string describe_shape(extent_span extents, const char* const*
 }
 
 /// Writes row-major strides and returns the number of elements.
-template <class = void>
-std::int64_t row_major_strides(const context& call, extent_span extents, std::int64_t* strides) {
+LOCKSTEP_LAZY
+std::int64_t row_major_strides(const call_info& call, extent_span extents, std::int64_t* strides) {
   std::int64_t step = 1;
   bool empty = false;
   for (std::size_t i = extents.size(); i-- > 0;) {
@@ -47,8 +47,8 @@ std::int64_t row_major_strides(const context& call, extent_span extents, std::in
 }
 
 /// After this, every count, offset and byte size of the view fits 64 bits.
-template <class = void>
-void require_addressable(const context& call, const void* data, dtype type, extent_span extents,
+LOCKSTEP_LAZY
+void require_addressable(const call_info& call, const void* data, dtype type, extent_span extents,
                          const std::int64_t* strides) {
   std::int64_t row_major[max_rank];
   const std::int64_t count = row_major_strides(call, extents, row_major);
@@ -85,7 +85,7 @@ constexpr bool is_row_major(extent_span extents, const std::int64_t* strides) no
   return matches;
 }
 
-[[noreturn]] LOCKSTEP_COLD void refuse_coordinate(const context& call, const char* axis_name,
+[[noreturn]] LOCKSTEP_COLD void refuse_coordinate(const call_info& call, const char* axis_name,
                                                   std::int64_t value, std::int64_t bound) {
   auto made = call.make<index_error>(text("index ", value, " is outside axis '", axis_name,
                                           "' of extent ", bound, "; give one in [0, ", bound, ")"));

@@ -24,7 +24,7 @@ class element_field {
   element_field(Number number) noexcept : value_(static_cast<long double>(number)) {}
 
   /// The element's bytes.
-  [[nodiscard]] std::array<std::byte, 8> as(const context& call, const char* name,
+  [[nodiscard]] std::array<std::byte, 8> as(const call_info& call, const char* name,
                                             dtype type) const {
     std::array<std::byte, 8> bytes = {};
     visit_dtype(type, [&]<class T>(T) {
@@ -46,4 +46,9 @@ class element_field {
 };
 
 }  // namespace detail
+
+/// Any number, to become an element of the operand's type. It keeps every int64 and double. The
+/// call refuses one that an integer type cannot hold.
+using element_value = detail::element_field;
+
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "lockstep/core/aligned_memory.hpp"
+#include "lockstep/core/detail/aligned_memory.hpp"
 #include "lockstep/tensor/view.hpp"
 
 namespace lockstep {
@@ -54,7 +54,7 @@ class tensor {
   explicit tensor(const std::array<std::int64_t, sizeof...(Axes)>& extents,
                   call_site site = call_site::here())
       : view_(typename view_type::trusted{}, nullptr, extents, {}) {
-    const detail::context call{"tensor", site};
+    const detail::call_info call{"tensor", site};
     const std::int64_t count = detail::row_major_strides(call, extents, view_.strides_.data());
     memory_ = {call, detail::checked_multiply(call, count, std::int64_t{sizeof(T)})};
     view_.data_ = reinterpret_cast<T*>(memory_.data());

@@ -238,7 +238,7 @@ class basic_view {
                        const numbers& strides) noexcept
       : data_(data), extents_(extents), strides_(strides) {}
 
-  void validate(const detail::context& call) const {
+  void validate(const detail::call_info& call) const {
     detail::require_addressable(call, data_, dtype_of<T>, extents_, strides_.data());
     for (std::size_t i = 0; i < extents_.size(); ++i) {
       if (static_extents[i] == dynamic_extent || static_extents[i] == extents_[i]) continue;
@@ -259,7 +259,7 @@ class basic_view {
 
   [[noreturn]] void refuse_range(std::size_t at, std::int64_t begin, std::int64_t end,
                                  call_site site) const {
-    detail::context{"slice", site}.refuse_shape(
+    detail::call_info{"slice", site}.refuse_shape(
         "the range", detail::text("[", begin, ", ", end, ")"),
         detail::text("axis '", axes::names[at], "' spans"), detail::text("[0, ", extents_[at], ")"),
         "give a begin and an end within it");

@@ -1,0 +1,165 @@
+// TCP sockets on IPv4 and IPv6. None of them blocks, or survives an exec.
+#pragma once
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "lockstep/comm/detail/bootstrap/unix_socket.hpp"
+#include "lockstep/launch/detail/parsing.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_LAZY
+std::string system_message(int code) { return std::generic_category().message(code); }
+
+LOCKSTEP_LAZY
+std::string this_host() {
+  char name[longest_host_name + 1] = {};
+  return ::gethostname(name, longest_host_name) == 0 ? name : "";
+}
+
+class ip_address {
+ public:
+  ip_address(const sockaddr* address, socklen_t length) noexcept : length_(length) {
+    std::memcpy(&storage_, address, length);
+  }
+
+  /// `ask` is `getpeername` or `getsockname`.
+  template <class Ask>
+  ip_address(const descriptor& socket, Ask ask) noexcept {
+    ask(socket.get(), reinterpret_cast<sockaddr*>(&storage_), &length_);
+  }
+
+  [[nodiscard]] std::string numeric() const {
+    char digits[NI_MAXHOST] = {};
+    ::getnameinfo(generic(), length_, digits, sizeof digits, nullptr, 0, NI_NUMERICHOST);
+    std::string_view written = digits;
+    if (contains(written, '.')) skip(written, "::ffff:");
+    return std::string(written);
+  }
+
+  [[nodiscard]] bool is_loopback() const {
+    const std::string written = numeric();
+    return written.starts_with("127.") || written == "::1";
+  }
+
+  [[nodiscard]] int port() const noexcept {
+    const auto* const bytes = reinterpret_cast<const unsigned char*>(&storage_) + port_offset;
+    return bytes[0] << 8 | bytes[1];
+  }
+
+  /// A socket that is connecting to `port`; a later failure shows when it is read.
+  /// Empty, with `errno` set, if it has failed already.
+  [[nodiscard]] descriptor dial(int port) const noexcept {
+    descriptor socket = open();
+    if (socket && ::connect(socket.get(), at(port).generic(), length_) != 0 &&
+        errno != EINPROGRESS) {
+      return failed(socket);
+    }
+    return socket;
+  }
+
+  /// Empty, with `errno` set, if it cannot. "::" takes IPv4 too.
+  [[nodiscard]] descriptor listen(int port) const noexcept {
+    descriptor socket = open();
+    if (!socket) return socket;
+    if (storage_.ss_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (::bind(socket.get(), at(port).generic(), length_) != 0 ||
+        ::listen(socket.get(), most_ranks) != 0) {
+      return failed(socket);
+    }
+    return socket;
+  }
+
+ private:
+  static constexpr std::size_t port_offset = offsetof(sockaddr_in, sin_port);
+  static_assert(port_offset == offsetof(sockaddr_in6, sin6_port));
+
+  static void set_option(const descriptor& socket, int level, int name, int value) noexcept {
+    ::setsockopt(socket.get(), level, name, &value, sizeof value);
+  }
+
+  static descriptor failed(descriptor& socket) noexcept {
+    const int code = errno;
+    socket = {};
+    errno = code;
+    return {};
+  }
+
+  /// Accepted sockets inherit both options. A dialler allows reuse because it can happen to be
+  /// given the very port that rank 0 is about to take.
+  [[nodiscard]] descriptor open() const noexcept {
+    descriptor socket(::socket(storage_.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (!socket) return socket;
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    return socket;
+  }
+
+  [[nodiscard]] ip_address at(int port) const noexcept {
+    ip_address changed = *this;
+    auto* const bytes = reinterpret_cast<unsigned char*>(&changed.storage_) + port_offset;
+    bytes[0] = static_cast<unsigned char>(port >> 8);
+    bytes[1] = static_cast<unsigned char>(port);
+    return changed;
+  }
+
+  [[nodiscard]] const sockaddr* generic() const noexcept {
+    return reinterpret_cast<const sockaddr*>(&storage_);
+  }
+
+  sockaddr_storage storage_ = {};
+  socklen_t length_ = sizeof storage_;
+};
+
+struct resolution {
+  std::vector<ip_address> addresses;
+  std::string fault;  ///< Why there are none.
+};
+
+/// With AI_NUMERICHOST it asks no name server. Otherwise it waits as long as the resolver does.
+LOCKSTEP_LAZY
+resolution resolve(const std::string& name, int flags = 0) {
+  addrinfo wanted = {};
+  wanted.ai_flags = flags;
+  wanted.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  const int code = ::getaddrinfo(name.c_str(), nullptr, &wanted, &found);
+  if (code != 0) return {{}, ::gai_strerror(code)};
+  resolution result;
+  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+    result.addresses.emplace_back(each->ai_addr, each->ai_addrlen);
+  }
+  ::freeaddrinfo(found);
+  return result;
+}
+
+/// Whether it says "this machine" in so many words. It looks nothing up.
+LOCKSTEP_LAZY
+bool names_loopback(const std::string& name) {
+  const resolution literal = resolve(name, AI_NUMERICHOST);
+  return lower_case(name) == "localhost" ||
+         (!literal.addresses.empty() && literal.addresses.front().is_loopback());
+}
+
+/// Listens on all of this machine's addresses. Empty, with `errno` set, if it cannot.
+LOCKSTEP_LAZY
+descriptor listen_everywhere(int port) {
+  const resolution both = resolve("::", AI_NUMERICHOST);
+  const resolution old = resolve("0.0.0.0", AI_NUMERICHOST);
+  descriptor listener = both.addresses.at(0).listen(port);
+  if (listener || errno == EADDRINUSE) return listener;
+  return old.addresses.at(0).listen(port);  // This kernel has no IPv6.
+}
+
+}  // namespace lockstep::detail

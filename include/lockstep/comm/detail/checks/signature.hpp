@@ -1,0 +1,211 @@
+// What a rank says about a call before it takes part.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "lockstep/core/detail/digest.hpp"
+#include "lockstep/core/error.hpp"
+#include "lockstep/tensor/any_view.hpp"
+
+namespace lockstep::detail {
+
+/// An extent that may differ between ranks.
+inline constexpr std::int64_t any_extent = -1;
+
+/// In place of a rank: the whole group.
+inline constexpr int everyone = -1;
+
+/// Not null, or g++ would clear each call's terms with an instruction that is slow to start.
+inline constexpr std::string_view no_text = "";  // NOLINT(*-redundant-string-init)
+
+/// A further number on which the ranks must agree, such as the root.
+struct setting {
+  std::string_view name = no_text;
+  std::int64_t value = 0;
+};
+
+/// Whether two calls from different lines count as different. A label takes the line's place.
+enum class place_rule : bool { same_line, any_line };
+
+/// A call as its public function describes it.
+struct call_terms {
+  static constexpr std::size_t most_settings = 3;
+
+  std::string_view label = no_text;
+  place_rule place = place_rule::same_line;
+  std::string_view type = no_text;  ///< The operand's dtype, if there is an operand.
+  extent_span shape = {};
+  std::string_view reduction = no_text;
+  std::array<setting, most_settings> settings = {};
+  std::string_view remark =
+      no_text;  ///< Any other argument on which the ranks must agree, as text.
+  std::int64_t list_length = -1;
+  std::int64_t list_digest = 0;  ///< Of the dtypes and shapes in a list of tensors.
+  int partner = everyone;        ///< The only other rank in a send or a receive.
+};
+
+/// Where a call stands in the order that its ranks must keep.
+struct call_position {
+  std::int64_t channel;  ///< Names a group, or a pair of ranks in a group, alike on all of them.
+  std::int64_t sequence;
+
+  bool operator==(const call_position&) const = default;
+};
+
+/// The 1 to 7 characters at `from` as a word, with no loop and no read past them.
+LOCKSTEP_INLINE std::uint64_t partial_word(const char* from, std::size_t count) noexcept {
+  static_assert(std::endian::native == std::endian::little);
+  const auto ends = [&]<class Half>(Half first, Half last) LOCKSTEP_INLINE_LAMBDA {
+    std::memcpy(&first, from, sizeof first);
+    std::memcpy(&last, from + count - sizeof last, sizeof last);
+    return first | std::uint64_t{last} << 8 * (count - sizeof last);
+  };
+  if (count >= 4) return ends(std::uint32_t{}, std::uint32_t{});
+  return count >= 2 ? ends(std::uint16_t{}, std::uint16_t{}) : static_cast<unsigned char>(*from);
+}
+
+/// Copies as much of `source` as fits, and returns a digest of it all. Every call does this to
+/// several short texts, for which `memcpy` and a second pass would cost as much as the transfer.
+template <std::size_t Capacity>
+LOCKSTEP_INLINE std::int64_t copy_and_digest(short_text<Capacity>& copy,
+                                             std::string_view source) noexcept {
+  static_assert(Capacity % 8 == 0);
+  if (source.empty()) return std::memset(copy.characters, 0, 8), 0;
+  digest whole;
+  for (std::size_t at = 0; at <= source.size(); at += 8) {
+    std::uint64_t word = 0;
+    if (at + 8 <= source.size()) {
+      std::memcpy(&word, source.data() + at, 8);
+    } else if (at < source.size()) {
+      word = partial_word(source.data() + at, source.size() - at);
+    }
+    if (at < Capacity) std::memcpy(copy.characters + at, &word, 8);
+    whole.add(static_cast<std::int64_t>(word));
+  }
+  return whole.value() ^ std::ssize(source);
+}
+
+/// Joins digests side by side, where `digest` would make each wait for the last. The factors are
+/// odd, so inputs that differ in one part never collide.
+template <class... Parts>
+LOCKSTEP_INLINE std::int64_t blend(Parts... parts) noexcept {
+  std::uint64_t factor = 1;
+  std::uint64_t sum = 0;
+  ((sum += static_cast<std::uint64_t>(parts) * (factor *= 0xd6e8feb86659fd93U)), ...);
+  return static_cast<std::int64_t>(sum);
+}
+
+/// The fixed-size record of one call. Ranks compare `whole_digest`, which covers uncut text, and
+/// read the rest only to explain a failure.
+struct signature {
+  call_position position;
+  std::int64_t whole_digest;
+  std::int64_t call_digest;   ///< The operation and its arguments, but for a list.
+  std::int64_t place_digest;  ///< The label, else the file and line if they count.
+  std::int64_t scope_digest;
+  std::int64_t list_length;
+  std::int64_t is_on_device;
+  std::int64_t extents[max_rank];
+  std::int64_t setting_values[call_terms::most_settings];
+  std::int32_t rank;
+  std::int32_t line;
+  short_text<24> operation;
+  short_text<8> type;
+  short_text<16> reduction;
+  short_text<16> setting_names[call_terms::most_settings];
+  short_text<64> remark;
+  short_text<64> file;
+  short_text<64> label;
+  short_text<96> scope;
+  short_text<32> group;  ///< Empty for the whole job. `fill` leaves it alone.
+
+  void fill(call_position where, const call_info& call, const call_terms& terms,
+            std::string_view scope_text) noexcept {
+    position = where;
+    rank = static_cast<std::int32_t>(terms.shape.size());
+    line = call.site.line;
+    list_length = terms.list_length;
+    is_on_device = 0;
+
+    const std::int64_t of_name = copy_and_digest(operation, call.operation);
+    digest of_numbers;
+    for (std::size_t i = 0; i < terms.shape.size(); ++i)
+      of_numbers.add(extents[i] = terms.shape[i]);
+    for (std::size_t i = 0; i < call_terms::most_settings; ++i) {
+      const auto& [name, value] = terms.settings[i];
+      const std::int64_t of_setting = copy_and_digest(setting_names[i], name);
+      if (!name.empty()) of_numbers.add(of_setting).add(setting_values[i] = value);
+    }
+    call_digest =
+        blend(terms.partner == everyone ? of_name : 0,  // A send meets a receive.
+              copy_and_digest(type, terms.type), copy_and_digest(reduction, terms.reduction),
+              copy_and_digest(remark, terms.remark), rank, of_numbers.value());
+
+    const char* const path = call.site.file == nullptr ? "" : call.site.file;
+    const char* const slash = std::strrchr(path, '/');
+    const std::int64_t of_file = copy_and_digest(file, slash == nullptr ? path : slash + 1);
+    place_digest = copy_and_digest(label, terms.label);
+    if (terms.label.empty() && terms.place == place_rule::same_line)
+      place_digest = blend(of_file, line);
+    scope_digest = copy_and_digest(scope, scope_text);
+    whole_digest = digest_without_list() ^ terms.list_digest;
+  }
+
+  /// Device operands take another way than the host's, so the two must never pass for one call.
+  void mark_on_device() noexcept {
+    is_on_device = 1;
+    call_digest = digest().add(call_digest).value();
+    whole_digest = digest().add(whole_digest).value();
+  }
+
+  [[nodiscard]] std::int64_t digest_without_list() const noexcept {
+    return blend(position.sequence, scope_digest, digest().add(place_digest).value(),
+                 digest().add(call_digest).value());
+  }
+
+  /// Such as: all_reduce(f32 [8, 512], sum) at train.cpp:42, in rollout 3
+  [[nodiscard]] LOCKSTEP_COLD std::string describe() const {
+    std::string arguments;
+    const auto add = [&](std::string_view argument) {
+      if (!argument.empty()) arguments += text(arguments.empty() ? "" : ", ", argument);
+    };
+    if (!type.view().empty()) {
+      add(describe_operand(type.view(), {extents, to_size(std::clamp(rank, 0, max_rank))}));
+    }
+    add(reduction.view());
+    if (list_length >= 0) add(text("tensors=", list_length));
+    for (std::size_t i = 0; i < call_terms::most_settings; ++i) {
+      if (!setting_names[i].view().empty())
+        add(text(setting_names[i].view(), "=", setting_values[i]));
+    }
+    add(remark.view());
+    if (!label.view().empty()) add(text("label=\"", label.view(), "\""));
+    return text(operation.view(), arguments.empty() ? "" : "(" + arguments + ")", " at ",
+                file.view(), ":", line, scope.view().empty() ? "" : ", in ", scope.view(),
+                group.view().empty() ? "" : ", among ", group.view(),
+                is_on_device != 0 ? ", on a device" : "");
+  }
+
+  /// The same, after its number.
+  [[nodiscard]] LOCKSTEP_COLD std::string numbered() const {
+    return text("#", position.sequence, " ", describe());
+  }
+
+  /// Such as: f32 [*, 512]
+  LOCKSTEP_COLD static std::string describe_operand(std::string_view type_name, extent_span shape) {
+    std::string lengths;
+    for (const std::int64_t extent : shape) {
+      lengths += text(lengths.empty() ? "" : ", ", extent == any_extent ? "*" : text(extent));
+    }
+    return text(type_name, " [", lengths, "]");
+  }
+};
+
+}  // namespace lockstep::detail

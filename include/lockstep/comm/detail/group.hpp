@@ -1,0 +1,80 @@
+// What a communicator holds. It is abstract, so that only the files which make a communicator
+// compile the checks and the transports.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/tensor/axis.hpp"
+
+namespace lockstep::detail {
+
+struct call_terms;
+class data_plane;
+struct region;
+
+/// Tries to finish a wait, for about so many seconds at most.
+using attempt = std::function<bool(double seconds)>;
+
+/// One rank's end of a group of ranks. `checked_group` is its implementation.
+class group {
+ public:
+  group(const group&) = delete;
+  group& operator=(const group&) = delete;
+  virtual ~group() = default;
+
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(members_.size()); }
+  /// Each rank's number in the job.
+  [[nodiscard]] const std::vector<int>& members() const noexcept { return members_; }
+  [[nodiscard]] std::string& scope() noexcept { return scope_; }
+
+  // `communicator` documents these.
+  [[nodiscard]] virtual bool has_failed() const = 0;
+  [[nodiscard]] virtual std::string transport_name() const = 0;
+  [[nodiscard]] virtual std::vector<std::string> flight_record() const = 0;
+  virtual void abort(const call_info& call, std::string_view reason) = 0;
+  virtual void leave() = 0;
+  [[nodiscard]] virtual bool has_left() const noexcept = 0;
+
+  /// Before a blocking call: waits for the asynchronous ones, since calls must keep their order.
+  virtual void take_turn() = 0;
+  /// Throws the first error, if this rank or any other has had one.
+  virtual void require_healthy(const call_info& call) const = 0;
+  /// Fails the job with what a call threw.
+  virtual void fail(const std::exception_ptr& thrown) = 0;
+  /// Closes the call's entry in the flight record.
+  virtual void end() noexcept = 0;
+
+  // `collective_call` documents these. `queued_scope` is the scope in which an asynchronous call
+  // was issued, and null for the others.
+  virtual void begin(const call_info& call, const call_terms& terms,
+                     const std::string* queued_scope) = 0;
+  virtual void exchange(const call_info& call) = 0;
+  virtual void agree(const call_info& call) = 0;
+  virtual void wait(const call_info& call, const attempt& finish) = 0;
+  [[nodiscard]] virtual bool has_device_plane() const noexcept = 0;
+  [[nodiscard]] virtual data_plane* plane_for(const call_info& call, memory_space space) = 0;
+  [[nodiscard]] virtual std::span<region> spare_regions(std::size_t which) = 0;
+  /// Never returns.
+  virtual void disagree(const call_info& call, std::string_view headline, std::string_view lines,
+                        std::string_view remedy) = 0;
+  [[nodiscard]] virtual bool resumes_despite_lists() noexcept = 0;
+
+ protected:
+  group(int rank, std::vector<int> members) noexcept : rank_(rank), members_(std::move(members)) {}
+
+ private:
+  int rank_;
+  std::vector<int> members_;
+  std::string scope_;
+};
+
+}  // namespace lockstep::detail

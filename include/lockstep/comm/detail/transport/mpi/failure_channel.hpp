@@ -1,0 +1,260 @@
+// The messages that ranks send each other outside their rounds, over MPI.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/detail/transport/mpi/requests.hpp"
+#include "lockstep/comm/detail/transport/transport.hpp"
+
+namespace lockstep::detail {
+
+/// It has no thread: messages move when the rank waits in a call, or asks `has_failed`.
+class mpi_failure_channel final : public failure_channel {
+ public:
+  /// How many rounds a rank had announced to this one when it left a group.
+  struct farewell {
+    std::int64_t channel;
+    std::int64_t group_rounds;
+    std::int64_t pair_rounds;
+  };
+
+  /// `comm` is ours alone. It is never freed: a message that nobody took could otherwise turn up in
+  /// a later communicator.
+  explicit mpi_failure_channel(MPI_Comm comm) : comm_(comm) {
+    int level = 0;
+    check_mpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    MPI_Comm_rank(comm_, &rank_);
+    MPI_Comm_size(comm_, &size_);
+    MPI_Query_thread(&level);
+    allows_threads_ = level == MPI_THREAD_MULTIPLE;
+    listen();
+  }
+
+  mpi_failure_channel(const mpi_failure_channel&) = delete;
+  mpi_failure_channel& operator=(const mpi_failure_channel&) = delete;
+
+  ~mpi_failure_channel() override {
+    if (!mpi_is_running()) return;
+    flush();
+    if (!give_up(listening_, true)) never_free(std::move(incoming_));
+    for (letter& unsent : outgoing_) {
+      if (!give_up(unsent.request, false)) never_free(std::move(unsent.contents));
+    }
+  }
+
+  [[nodiscard]] MPI_Comm comm() const noexcept { return comm_; }
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return size_; }
+  [[nodiscard]] bool allows_threads() const noexcept { return allows_threads_; }
+
+  /// Unless MPI allows any, only the thread that made the last call may use it.
+  void note_thread() noexcept {
+    user_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  }
+
+  /// The first of two tags on which this rank receives a new group's rounds.
+  int new_tags(const call_info& call) {
+    const std::scoped_lock lock(mutex_);
+    int* highest = nullptr;
+    int is_known = 0;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&highest), &is_known);
+    if (next_tag_ >= (is_known != 0 ? *highest : 32767) - 1) {
+      call.refuse("comm", text("out of MPI tags after ", next_tag_ / 2, " groups"),
+                  "split once, and keep the groups");
+    }
+    return std::exchange(next_tag_, next_tag_ + 2);
+  }
+
+  void report(const failure_notice& notice) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    if (first_report() != nullptr) return;
+    adopt(notice);
+    owes_notice_ = true;
+    if (may_call_mpi()) quietly([&] { send_notice(); });
+  }
+
+  [[nodiscard]] const failure_notice* first_report() const noexcept override {
+    return has_notice_.load(std::memory_order_acquire) ? &notice_ : nullptr;
+  }
+
+  void poll() override {
+    if (!may_call_mpi()) return;
+    const std::scoped_lock lock(mutex_);
+    send_notice();
+    for (MPI_Status status; is_complete(listening_, &status); listen()) take(status.MPI_SOURCE);
+    outgoing_.remove_if([](letter& sent) { return is_complete(sent.request); });
+  }
+
+  void post(const wait_note* note) override {
+    const std::scoped_lock lock(mutex_);
+    quietly(
+        [&] { note != nullptr ? send_to_all(kind::note, *note) : send_to_all(kind::no_note, 0); });
+  }
+
+  [[nodiscard]] std::vector<wait_note> notes() override {
+    const std::scoped_lock lock(mutex_);
+    std::vector<wait_note> posted;
+    posted.reserve(notes_.size());
+    for (const auto& [rank, note] : notes_) posted.push_back(note);
+    return posted;
+  }
+
+  void show(int to, const signature& call) {
+    const std::scoped_lock lock(mutex_);
+    send(to, wrap(kind::call, call));
+  }
+
+  [[nodiscard]] std::optional<signature> last_call(int rank) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto shown = calls_.find(rank); shown != calls_.end()) return shown->second;
+    const auto note = notes_.find(rank);
+    return note != notes_.end() ? std::optional(note->second.call) : std::nullopt;
+  }
+
+  /// Any notice goes first, even another rank's, so that nobody takes the leaving for the cause.
+  void say_farewell(int to, const farewell& words) noexcept {
+    const std::scoped_lock lock(mutex_);
+    quietly([&] {
+      if (first_report() != nullptr) send(to, wrap(kind::notice, notice_));
+      send(to, wrap(kind::farewell, words));
+    });
+  }
+
+  [[nodiscard]] std::optional<farewell> farewell_of(int rank, std::int64_t channel) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = farewells_.find({rank, channel});
+    return found != farewells_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  /// Small messages leave at once unless a peer has stopped reading, so this waits only a moment.
+  void flush() noexcept {
+    quietly([&] {
+      for (const double began = now(); poll(), !is_flushed() && now() < began + 0.5;)
+        back_off(now() - began);
+    });
+  }
+
+ private:
+  enum class kind : std::int64_t { notice, note, no_note, call, farewell };
+  using parcel = std::shared_ptr<std::vector<std::byte>>;
+
+  struct letter {
+    parcel contents;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  static constexpr int link_tag = 0;
+  static constexpr std::size_t longest =
+      sizeof(kind) + std::max(sizeof(failure_notice), sizeof(wait_note));
+
+  /// For where a rank is already failing or leaving. If MPI fails too, the deadline still holds.
+  template <class Body>
+  static void quietly(const Body& body) noexcept {
+    try {
+      body();
+    } catch (const std::exception&) {
+      return;
+    }
+  }
+
+  [[nodiscard]] bool may_call_mpi() const noexcept {
+    return (allows_threads_ ||
+            user_.load(std::memory_order_relaxed) == std::this_thread::get_id()) &&
+           mpi_is_running();
+  }
+
+  [[nodiscard]] bool is_flushed() {
+    const std::scoped_lock lock(mutex_);
+    return outgoing_.empty();
+  }
+
+  void adopt(const failure_notice& notice) noexcept {
+    notice_ = notice;
+    has_notice_.store(true, std::memory_order_release);  // Publishes `notice_`.
+  }
+
+  template <class Body>
+  static parcel wrap(kind what, const Body& body) {
+    auto bytes = std::make_shared<std::vector<std::byte>>(sizeof what + sizeof body);
+    std::memcpy(bytes->data(), &what, sizeof what);
+    std::memcpy(bytes->data() + sizeof what, &body, sizeof body);
+    return bytes;
+  }
+
+  template <class Body>
+  [[nodiscard]] Body unwrap(std::size_t offset = sizeof(kind)) const noexcept {
+    Body body;
+    std::memcpy(&body, incoming_.data() + offset, sizeof body);
+    return body;
+  }
+
+  void send(int to, const parcel& contents) {
+    letter& next = outgoing_.emplace_back(letter{contents});
+    check_mpi(MPI_Isend(contents->data(), static_cast<int>(contents->size()), MPI_BYTE, to,
+                        link_tag, comm_, &next.request),
+              "MPI_Isend");
+    if (is_complete(next.request)) outgoing_.pop_back();
+  }
+
+  template <class Body>
+  void send_to_all(kind what, const Body& body) {
+    const parcel contents = wrap(what, body);
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer != rank_) send(peer, contents);
+    }
+  }
+
+  void send_notice() {
+    if (std::exchange(owes_notice_, false)) send_to_all(kind::notice, notice_);
+  }
+
+  void listen() {
+    check_mpi(MPI_Irecv(incoming_.data(), static_cast<int>(longest), MPI_BYTE, MPI_ANY_SOURCE,
+                        link_tag, comm_, &listening_),
+              "MPI_Irecv");
+  }
+
+  void take(int from) {
+    switch (unwrap<kind>(0)) {
+      case kind::notice:
+        if (first_report() == nullptr) adopt(unwrap<failure_notice>());
+        break;
+      case kind::note: notes_[from] = unwrap<wait_note>(); break;
+      case kind::no_note: notes_.erase(from); break;
+      case kind::call: calls_[from] = unwrap<signature>(); break;
+      case kind::farewell:
+        farewells_[{from, unwrap<farewell>().channel}] = unwrap<farewell>();
+        break;
+    }
+  }
+
+  MPI_Comm comm_;
+  int rank_ = 0;
+  int size_ = 0;
+  bool allows_threads_ = false;
+  std::atomic<std::thread::id> user_ = std::this_thread::get_id();
+  std::atomic<bool> has_notice_ = false;
+  std::mutex mutex_;  // For all that follows.
+  failure_notice notice_ = {};
+  bool owes_notice_ = false;
+  int next_tag_ = link_tag + 1;
+  std::vector<std::byte> incoming_ = std::vector<std::byte>(longest);
+  MPI_Request listening_ = MPI_REQUEST_NULL;
+  std::list<letter> outgoing_;
+  std::map<int, wait_note> notes_;
+  std::map<int, signature> calls_;
+  std::map<std::pair<int, std::int64_t>, farewell> farewells_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,207 @@
+// Every collective on host memory, built from one step: all ranks post some bytes with their
+// signatures, wait for each other, and read. Shared memory and MPI supply only that step.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+#include "lockstep/comm/detail/collective_call.hpp"
+
+namespace lockstep::detail {
+
+/// A subclass is the control plane too: `announce` sends what the outboxes hold, and once `await`
+/// is complete the inboxes can be read until the next `announce`. Meanwhile, the next round's
+/// outboxes can be filled.
+// NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with defaults but no state.
+class round_transport : public control_plane, public data_plane {
+ public:
+  [[nodiscard]] bool carries_signatures() const noexcept final { return true; }
+
+  void all_reduce(const collective_call& coll, device_context /*device*/, region values,
+                  const reduction& how) final {
+    // Reading all that every rank has is quickest for two ranks, or for little data.
+    if (size_ > 2 && values.bytes * size_ > most_read_whole)
+      return reduce_in_slices(coll, values, how);
+    in_pieces(values.bytes, limits_.to_all, [&](std::int64_t offset) {
+      const region piece = piece_of(values, offset, limits_.to_all);
+      post(audience::all, everyone, piece);
+      coll.exchange();
+      combine(audience::all, piece, piece.data, how);
+    });
+  }
+
+  void reduce_scatter(const collective_call& coll, device_context /*device*/, regions parts,
+                      std::byte* out, const reduction& how) final {
+    const auto is_used = [](const region& part) { return part.bytes > 0; };
+    if (limits_.to_each < limits_.to_all && std::ranges::count_if(parts, is_used) == 1) {
+      const auto root = std::ranges::find_if(parts, is_used);
+      return reduce_to_one(coll, *root, root - parts.begin() == rank_ ? out : nullptr, how);
+    }
+    in_pieces(longest_of(parts), limits_.to_each, [&](std::int64_t offset) {
+      for_each_peer([&](int peer) {
+        post(audience::each, peer, piece_of(parts[to_size(peer)], offset, limits_.to_each));
+      });
+      coll.exchange();
+      const region own = piece_of(parts[to_size(rank_)], offset, limits_.to_each);
+      if (own.bytes > 0) combine(audience::each, own, out + offset, how);
+    });
+  }
+
+  void all_gather(const collective_call& coll, device_context /*device*/, const std::byte* mine,
+                  regions places) final {
+    const region own = places[to_size(rank_)];
+    const region source = {const_cast<std::byte*>(mine), own.bytes};
+    in_pieces(longest_of(places), limits_.to_all, [&](std::int64_t offset) {
+      const region piece = piece_of(source, offset, limits_.to_all);
+      post(audience::all, everyone, piece);
+      coll.exchange();
+      copy_own(piece_of(own, offset, limits_.to_all), piece.data);
+      for_each_peer([&](int peer) {
+        collect(audience::all, peer, piece_of(places[to_size(peer)], offset, limits_.to_all));
+      });
+    });
+  }
+
+  void all_to_all(const collective_call& coll, device_context /*device*/, regions sent,
+                  regions received, std::int64_t longest) final {
+    in_pieces(longest, limits_.to_each, [&](std::int64_t offset) {
+      const auto piece = [&](regions list, int peer) {
+        return piece_of(list[to_size(peer)], offset, limits_.to_each);
+      };
+      for_each_peer([&](int peer) { post(audience::each, peer, piece(sent, peer)); });
+      coll.exchange();
+      copy_own(piece(received, rank_), piece(sent, rank_).data);
+      for_each_peer([&](int peer) { collect(audience::each, peer, piece(received, peer)); });
+    });
+  }
+
+  void send(const collective_call& coll, device_context /*device*/, region values, int to) final {
+    in_pieces(values.bytes, limits_.to_partner, [&](std::int64_t offset) {
+      post(audience::partner, to, piece_of(values, offset, limits_.to_partner));
+      coll.exchange();
+    });
+    coll.exchange();  // The receiver has read the last piece, so other rounds may use its room.
+  }
+
+  void receive(const collective_call& coll, device_context /*device*/, region values,
+               int from) final {
+    in_pieces(values.bytes, limits_.to_partner, [&](std::int64_t offset) {
+      coll.exchange();
+      collect(audience::partner, from, piece_of(values, offset, limits_.to_partner));
+    });
+    coll.exchange();
+  }
+
+ protected:
+  /// Whom a round's bytes are for: the same for all, different ones for each, or one partner.
+  enum class audience : std::uint8_t { all, each, partner };
+
+  /// The most bytes in one outbox. All are multiples of 64, and `to_each` is at most `to_all`.
+  struct capacities {
+    std::int64_t to_all;
+    std::int64_t to_each;
+    std::int64_t to_partner;
+  };
+
+  round_transport(int rank, int size, capacities limits)
+      : rank_(rank), size_(size), limits_(limits), sources_(to_size(size)) {}
+
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return size_; }
+  [[nodiscard]] const capacities& limits() const noexcept { return limits_; }
+
+  /// Room, aligned to 16, for 1 or more bytes that the next round takes to `peer` or `everyone`.
+  virtual std::byte* outbox(audience kind, int peer, std::int64_t bytes) = 0;
+
+  /// What `peer` sent to this rank in the last round. `kind` and `bytes` are as it gave them.
+  virtual const std::byte* inbox(audience kind, int peer, std::int64_t bytes) = 0;
+
+ private:
+  static constexpr std::int64_t most_read_whole = std::int64_t{64} << 10;
+
+  /// Even no bytes take a round, which compares the signatures.
+  template <class Body>
+  static void in_pieces(std::int64_t bytes, std::int64_t piece, const Body& body) {
+    std::int64_t offset = 0;
+    do {
+      body(offset);
+    } while ((offset += piece) < bytes);
+  }
+
+  static region piece_of(region whole, std::int64_t offset, std::int64_t most) noexcept {
+    if (offset >= whole.bytes) return {};
+    return {whole.data + offset, std::min(whole.bytes - offset, most)};
+  }
+
+  static std::int64_t longest_of(regions list) noexcept {
+    std::int64_t longest = 0;
+    for (const region& each : list) longest = std::max(longest, each.bytes);
+    return longest;
+  }
+
+  static void copy_own(region to, const std::byte* from) noexcept {
+    if (to.bytes > 0 && to.data != from) std::memcpy(to.data, from, to_size(to.bytes));
+  }
+
+  template <class Body>
+  void for_each_peer(const Body& body) const {
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer != rank_) body(peer);
+    }
+  }
+
+  void post(audience kind, int peer, region piece) {
+    if (piece.bytes > 0)
+      std::memcpy(outbox(kind, peer, piece.bytes), piece.data, to_size(piece.bytes));
+  }
+
+  void collect(audience kind, int peer, region piece) {
+    if (piece.bytes > 0)
+      std::memcpy(piece.data, inbox(kind, peer, piece.bytes), to_size(piece.bytes));
+  }
+
+  /// Reduces `own` with what the others sent.
+  void combine(audience kind, region own, std::byte* to, const reduction& how) {
+    if (own.bytes == 0) return;
+    sources_[to_size(rank_)] = own.data;
+    for_each_peer([&](int peer) { sources_[to_size(peer)] = inbox(kind, peer, own.bytes); });
+    how.combine(how, to, sources_, own.bytes);
+  }
+
+  /// With one reader, a sender can fill its whole outbox. `out` is null on the senders.
+  void reduce_to_one(const collective_call& coll, region values, std::byte* out,
+                     const reduction& how) {
+    in_pieces(values.bytes, limits_.to_all, [&](std::int64_t offset) {
+      const region piece = piece_of(values, offset, limits_.to_all);
+      post(audience::all, everyone, piece);
+      coll.exchange();
+      if (out != nullptr) combine(audience::all, piece, out + offset, how);
+    });
+  }
+
+  /// Rank r reduces slice r of each piece, and then hands it round. So a rank reads twice the data,
+  /// however many ranks there are.
+  void reduce_in_slices(const collective_call& coll, region values, const reduction& how) {
+    in_pieces(values.bytes, limits_.to_each * size_, [&](std::int64_t offset) {
+      const region piece = piece_of(values, offset, limits_.to_each * size_);
+      const std::int64_t width = 64 * ceil_div(piece.bytes, std::int64_t{64} * size_);
+      const auto slice = [&](int peer) { return piece_of(piece, peer * width, width); };
+      for_each_peer([&](int peer) { post(audience::each, peer, slice(peer)); });
+      coll.exchange();
+      combine(audience::each, slice(rank_), slice(rank_).data, how);
+      post(audience::all, everyone, slice(rank_));
+      coll.exchange();
+      for_each_peer([&](int peer) { collect(audience::all, peer, slice(peer)); });
+    });
+  }
+
+  int rank_;
+  int size_;
+  capacities limits_;
+  std::vector<const std::byte*> sources_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,173 @@
+// The seam between the communicator, which owns every check, and whatever carries its bytes.
+// docs/architecture.md says how the parts fit together.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lockstep/comm/detail/checks/flight_ring.hpp"
+#include "lockstep/comm/detail/checks/notice.hpp"
+#include "lockstep/comm/op.hpp"
+#include "lockstep/exec/simd_level.hpp"
+
+namespace lockstep::detail {
+
+class collective_call;
+class cuda_engine;
+
+/// Where a collective's operands lie.
+struct device_context {
+  memory_space space = memory_space::host;
+  cuda_engine* engine = nullptr;  ///< On a device: its stream orders the work.
+};
+
+/// One rank's line to the whole job, which all its communicators share. No call waits, and any
+/// thread may make one. Ranks are numbered as in the job.
+class failure_channel {
+ public:
+  virtual ~failure_channel() = default;
+
+  /// Fails the job, unless it has failed already.
+  virtual void report(const failure_notice& notice) noexcept = 0;
+
+  /// The first notice that this rank has made or received, which never changes; or null. Every
+  /// call asks, so it must cost next to nothing.
+  [[nodiscard]] virtual const failure_notice* first_report() const noexcept = 0;
+
+  /// Takes in what has arrived, for a link that has no thread or shared memory to do so.
+  virtual void poll() {}
+
+  /// Fails the job if a rank is known to have died or been cut off. It is for a rank whose device
+  /// waits, and which so has no round in which to notice.
+  virtual void report_losses() {}
+
+  /// Shows this rank's note to all the others; null withdraws it. Without these two, ranks that
+  /// wait for each other in different groups are reported only at the deadline.
+  virtual void post(const wait_note* /*note*/) {}
+  [[nodiscard]] virtual std::vector<wait_note> notes() { return {}; }
+
+  /// Where `rank` keeps its flight record, if that is in memory which this rank can reach.
+  [[nodiscard]] virtual flight_ring* record_of(int /*rank*/) const noexcept { return nullptr; }
+};
+
+/// How a round stands.
+struct round_status {
+  bool complete = false;  ///< Every rank has announced it.
+  bool mismatch = false;  ///< Some rank's `whole_digest` is not ours.
+  bool was_slow = false;  ///< An `await` of no time still took more than some microseconds.
+  int straggler = -1;     ///< The last rank that had to be waited for, if any.
+};
+
+enum class presence : std::uint8_t { alive, stopped, left, dead };
+
+struct missing_rank {
+  int rank;
+  presence state = presence::alive;
+};
+
+/// Carries one group's signatures between hosts. Ranks are numbered as in the group. Destroying it
+/// tells the others that this rank has left.
+class control_plane {
+ public:
+  virtual ~control_plane() = default;
+
+  /// Starts a round with `partner`, or with `everyone`. Rounds with a partner are counted for each
+  /// pair, apart from the group's. `mine` stays as it is until the round is over.
+  virtual void announce(const signature& mine, int partner) = 0;
+
+  /// Waits for the round, for about `seconds` at most. It may return sooner, and should if the job
+  /// fails. It may spin for some microseconds even for 0. It can be called again once complete.
+  virtual round_status await(double seconds) = 0;
+
+  /// Who has not announced the round, ascending. `left` and `dead` promise that it never will.
+  [[nodiscard]] virtual std::vector<missing_rank> absent() = 0;
+
+  /// The latest signature known from a rank whose flight record is out of reach. After a dissent,
+  /// that of every rank in the round should soon be known.
+  [[nodiscard]] virtual std::optional<signature> last_call(int /*rank*/) { return std::nullopt; }
+};
+
+/// Contiguous bytes at an element-aligned address, which may be null if there are none.
+struct region {
+  std::byte* data = nullptr;
+  std::int64_t bytes = 0;
+};
+
+/// One for each rank.
+using regions = std::span<const region>;
+
+struct reduction {
+  dtype type;
+  lockstep::op op;
+  /// Only for host memory: reduces `bytes` from each source, in their order. `to` may be a source.
+  void (*combine)(const reduction& how, std::byte* to, std::span<const std::byte* const> sources,
+                  std::int64_t bytes) noexcept = nullptr;
+  simd_level level = simd_level::baseline;  ///< For `combine`.
+};
+
+/// Moves and reduces one group's bytes, in one memory space. All ranks make the same calls, with
+/// sizes that fit together and may be 0. Host memory is done with on return; work on a device is
+/// queued on the stream of `device`. A wait on the host goes through `coll.wait`, which
+/// gives it the deadline.
+class data_plane {
+ public:
+  virtual ~data_plane() = default;
+
+  /// If so, each call makes a `coll.exchange()` before it changes anything, and the check costs no
+  /// round of its own. If not, the ranks have agreed before the call.
+  [[nodiscard]] virtual bool carries_signatures() const noexcept { return false; }
+
+  virtual void all_reduce(const collective_call& coll, device_context device, region values,
+                          const reduction& how) = 0;
+
+  /// Reduces every rank's `parts[r]` into rank r's `out`, which may be that part itself.
+  virtual void reduce_scatter(const collective_call& coll, device_context device, regions parts,
+                              std::byte* out, const reduction& how) = 0;
+
+  /// Copies rank r's `mine` to `places[r]` on every rank. `mine` may be this rank's own place.
+  /// A broadcast is the case in which one rank has all the bytes.
+  virtual void all_gather(const collective_call& coll, device_context device, const std::byte* mine,
+                          regions places) = 0;
+
+  /// Copies rank a's `sent[b]` to rank b's `received[a]`. `longest` is the longest of any rank's.
+  /// Gathering and scattering are cases of it.
+  virtual void all_to_all(const collective_call& coll, device_context device, regions sent,
+                          regions received, std::int64_t longest) = 0;
+
+  /// Only the two ranks call these.
+  virtual void send(const collective_call& coll, device_context device, region values, int to) = 0;
+  virtual void receive(const collective_call& coll, device_context device, region values,
+                       int from) = 0;
+};
+
+/// The part of a group that this rank is about to join.
+struct subgroup {
+  std::vector<int> members;      ///< In their new order, as the old group numbers them.
+  std::vector<int> job_members;  ///< The same, as the job numbers them.
+  int rank;                      ///< This rank's place among them.
+  std::int64_t channel;          ///< The same on all members, and on no other group.
+};
+
+/// All that a communicator needs. One object may play several of the parts.
+struct transport {
+  int rank;
+  int size;
+  std::shared_ptr<failure_channel> job;  ///< A subgroup's is not used.
+  std::shared_ptr<control_plane> control;
+  std::shared_ptr<data_plane> host;
+  std::shared_ptr<data_plane> device = {};  ///< Without it, device memory is refused.
+  /// Every rank of the group calls it, each for its own part, and may communicate through `coll`.
+  /// Without it, `split` is refused.
+  std::function<transport(const collective_call& coll, const subgroup& part)> split = {};
+  /// Whether a second thread may drive the group. If not, asynchronous calls run at once.
+  bool allows_worker = true;
+  std::string name = {};  ///< For people, such as "shared memory". A subgroup's is not used.
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,166 @@
+// Operands whose every byte is known, in an executor's memory.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/core/detail/digest.hpp"
+#include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/reduce/detail/local/cpu.hpp"
+
+namespace lockstep {
+
+/// A conformance check has found a fault in the transport. It is not a `lockstep::error`.
+class LOCKSTEP_SHARED conformance_failure : public std::logic_error {
+ public:
+  using std::logic_error::logic_error;
+};
+
+namespace detail {
+
+inline void expect(bool holds, std::string_view complaint) {
+  if (!holds) throw conformance_failure(std::string(complaint));
+}
+
+/// A number below `bound` that depends only on the keys, so that every rank can work it out.
+template <class... Keys>
+std::int64_t draw(std::int64_t bound, Keys... keys) noexcept {
+  digest mixed;
+  (mixed.add(static_cast<std::int64_t>(keys)), ...);
+  return ((mixed.add(0).value() & INT64_MAX) >> 8) % bound;
+}
+
+/// The value at each row-major place.
+using by_place = std::function<double(std::int64_t place)>;
+
+/// Rows of elements, at a seeded offset and often with gaps. All around them is a guard.
+class sample {
+ public:
+  using copier = std::function<void(region to, const std::byte* from)>;
+
+  sample(dtype type, std::int64_t rows, std::int64_t width, std::int64_t seed,
+         const by_place& values)
+      : type_(type),
+        extents_{rows, width},
+        step_(draw(8, seed, 1) == 0 ? 2 : 1),
+        pitch_(width * step_ + (draw(3, seed, 2) == 0 ? draw(5, seed, 3) : 0)),
+        first_(16 + draw(16, seed, 4)),
+        image_(to_size((first_ + rows * pitch_ + 16) * size_of(type)), std::byte{0x5a}) {
+    visit_dtype(type, [&]<class T>(T) {
+      for (std::int64_t place = 0; values && place < rows * width; ++place) {
+        const auto element = static_cast<T>(values(place));
+        std::memcpy(&image_[byte_of(place)], &element, sizeof element);
+      }
+    });
+  }
+
+  [[nodiscard]] std::int64_t bytes() const noexcept { return std::ssize(image_); }
+  [[nodiscard]] const any_view& any() const noexcept { return view_; }
+
+  void place_in(std::shared_ptr<std::byte> memory, memory_space space, copier copy) {
+    memory_ = std::move(memory);
+    copy_ = std::move(copy);
+    copy_({memory_.get(), bytes()}, image_.data());
+    const std::int64_t strides[] = {pitch_, step_};
+    view_ = any_view({.data = memory_.get() + first_ * size_of(type_),
+                      .type = type_,
+                      .extents = extents_,
+                      .strides = strides,
+                      .space = space,
+                      .writable = true});
+  }
+
+  /// `tolerance` is relative.
+  void must_hold(const by_place& values, double tolerance = 0) const {
+    std::vector<std::byte> found = download();
+    visit_dtype(type_, [&]<class T>(T element) {
+      for (std::int64_t place = 0; place < view_.size(); ++place) {
+        std::memcpy(static_cast<void*>(&element), &found[byte_of(place)], sizeof element);
+        std::memcpy(&found[byte_of(place)], &image_[byte_of(place)], sizeof element);
+        const auto got = static_cast<double>(element);
+        const auto wanted = static_cast<double>(static_cast<T>(values(place)));
+        if (std::abs(got - wanted) <= tolerance * std::abs(wanted)) continue;
+        expect(false, text("element ", place, " is ", got, ", not ", wanted));
+      }
+    });
+    expect(found == image_, "memory around an operand was written");
+  }
+
+  void must_be_unchanged() const { expect(download() == image_, "an operand was changed"); }
+
+ private:
+  [[nodiscard]] std::size_t byte_of(std::int64_t place) const noexcept {
+    const std::int64_t row = place / extents_[1];
+    return to_size((first_ + row * pitch_ + (place - row * extents_[1]) * step_) * size_of(type_));
+  }
+
+  [[nodiscard]] std::vector<std::byte> download() const {
+    std::vector<std::byte> found(image_.size());
+    copy_({found.data(), bytes()}, memory_.get());
+    return found;
+  }
+
+  dtype type_;
+  std::array<std::int64_t, 2> extents_;
+  std::int64_t step_;
+  std::int64_t pitch_;
+  std::int64_t first_;
+  std::vector<std::byte> image_;  // As it was made.
+  std::shared_ptr<std::byte> memory_;
+  copier copy_;
+  any_view view_;
+};
+
+inline namespace LOCKSTEP_BUILD {
+
+/// The samples of one call. Each is laid out differently, and differently on each rank.
+template <class Exec>
+class sample_set {
+ public:
+  sample_set(Exec& exec, std::int64_t seed) noexcept : exec_(exec), seed_(seed) {}
+
+  /// Without values, the elements hold the guard too.
+  const sample& make(dtype type, std::int64_t rows, std::int64_t width,
+                     const by_place& values = {}) {
+    static constexpr call_info call = {"conformance", nowhere};
+    sample& made = samples_.emplace_back(type, rows, width, seed_ + std::ssize(samples_), values);
+    made.place_in(allocate_result(call, engine_of(exec_), made.bytes()), space_of<Exec>::value,
+                  [&exec = exec_](region to, const std::byte* from) {
+                    copy_bytes(call, engine_of(exec), to, from);
+                    exec.synchronize();
+                  });
+    return made;
+  }
+
+  /// A copy of a call's own result, which is row-major and has two axes.
+  const sample& copy_of(const any_view& result) {
+    const sample& made = make(result.type(), result.extents()[0], result.extents()[1]);
+    move_flat({"conformance", nowhere}, engine_of(exec_), made.any(), direction::from_flat,
+              bytes_of(result));
+    exec_.synchronize();
+    return made;
+  }
+
+  void must_be_unchanged() const {
+    for (const sample& each : samples_) each.must_be_unchanged();
+  }
+
+ private:
+  Exec& exec_;
+  std::int64_t seed_;
+  std::deque<sample> samples_;
+};
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace detail
+}  // namespace lockstep

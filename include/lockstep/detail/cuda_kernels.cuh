@@ -1,0 +1,13 @@
+// Every CUDA kernel. They overload the CPU's on the executor's engine.
+#pragma once
+
+#include "lockstep/embed/detail/embed/cuda.cuh"
+#include "lockstep/embed/detail/embed/grad_cuda.cuh"
+#include "lockstep/exec/detail/cuda/logits.cuh"
+#include "lockstep/exec/detail/cuda/loops.cuh"
+#include "lockstep/pack/detail/pack/cuda.cuh"
+#include "lockstep/reduce/detail/local/cuda.cuh"
+#include "lockstep/rl/detail/aggregation/cuda.cuh"
+#include "lockstep/rl/detail/gae/cuda.cuh"
+#include "lockstep/rl/detail/group_advantages/cuda.cuh"
+#include "lockstep/rl/detail/logprobs/grad_cuda.cuh"

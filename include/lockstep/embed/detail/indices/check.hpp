@@ -1,0 +1,122 @@
+// The one place where indices are compared with a bound.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/exec/detail/cpu/engine.hpp"
+#include "lockstep/tensor/detail/rows.hpp"
+
+namespace lockstep::detail {
+
+/// An index, if its position counts.
+struct live_index {
+  bool is_live = false;
+  std::int64_t value = 0;
+
+  LOCKSTEP_FORMULA explicit operator bool() const noexcept { return is_live; }
+
+  [[nodiscard]] LOCKSTEP_FORMULA bool strays_from(std::int64_t bound) const noexcept {
+    return is_live && (value < 0 || value >= bound);
+  }
+};
+
+/// The indices of a call, and which of them count.
+struct live_indices {
+  row_layout rows;
+  token_array indices;
+  token_array mask = {};
+  live_index ignored = {};
+
+  /// Not live, and 0, at a masked position or where the index is the ignored one.
+  [[nodiscard]] LOCKSTEP_FORMULA live_index at(const row_span& row,
+                                               std::int64_t column) const noexcept {
+    if (!mask.is_live(row, column)) return {};
+    const std::int64_t index = indices.index_at(row, column);
+    if (ignored && index == ignored.value) return {};
+    return {true, index};
+  }
+
+  /// The `number`-th of all, where one outside [0, bound) is not live either.
+  [[nodiscard]] LOCKSTEP_FORMULA live_index within(std::int64_t number,
+                                                   std::int64_t bound) const noexcept {
+    const token_address token = rows.address_of(number);
+    const live_index index = at(token.row, token.column);
+    return index.strays_from(bound) ? live_index{} : index;
+  }
+};
+
+/// What a call's indices must stay below, and what its error calls them and their table.
+struct index_limit {
+  const char* argument;
+  std::string_view table;
+  std::int64_t bound;
+  bool is_known_to_hold = false;
+};
+
+/// One index that is out of range.
+struct stray_index {
+  std::int64_t row;
+  std::int64_t column;
+  std::int64_t value;
+  std::int64_t bound;
+};
+
+[[noreturn]] LOCKSTEP_COLD void throw_index_error(index_error made, std::string_view table,
+                                                  const stray_index& stray) {
+  made.table = table;
+  made.row = stray.row;
+  made.column = stray.column;
+  made.value = stray.value;
+  made.bound = stray.bound;
+  throw std::move(made);
+}
+
+/// The first live index outside [0, bound), row by row.
+LOCKSTEP_LAZY
+std::optional<stray_index> find_stray_index(const live_indices& all, std::int64_t bound) noexcept {
+  for (std::int64_t at = 0; at < all.rows.count && all.rows.tokens > 0; ++at) {
+    const row_span row = all.rows[at];
+    for (std::int64_t column = 0; column < row.length; ++column) {
+      const live_index unmasked{true, all.indices.index_at(row, column)};
+      if (unmasked.strays_from(bound) && all.at(row, column)) {
+        return stray_index{at, column, unmasked.value, bound};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] LOCKSTEP_COLD void refuse_stray_index(const call_info& call, std::string_view argument,
+                                                   std::string_view table,
+                                                   const stray_index& stray) {
+  const char* const remedy =
+      stray.value < 0 ? "mask that position out, or give it an index of 0 or more"
+                      : "enlarge the table, shorten the sequences, or mask that position out";
+  throw_index_error(
+      call.make<index_error>(text(argument, " holds ", stray.value, " at batch row ", stray.row,
+                                  ", column ", stray.column, ", but '", table, "' has ",
+                                  stray.bound, " entries; ", remedy)),
+      table, stray);
+}
+
+/// For indices in host memory.
+LOCKSTEP_LAZY
+void require_in_range(const call_info& call, const live_indices& all, const index_limit& limit) {
+  if (limit.is_known_to_hold) return;
+  if (const auto stray = find_stray_index(all, limit.bound)) {
+    refuse_stray_index(call, limit.argument, limit.table, *stray);
+  }
+}
+
+/// The same on any engine. On a device the kernels that follow must pass over stray indices.
+template <on_cpu Engine>
+void check_indices(const call_info& call, Engine& /*engine*/, const live_indices& all,
+                   const index_limit& limit) {
+  require_in_range(call, all, limit);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,157 @@
+// What CPU kernels run on: an instruction set, threads and a workspace.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <type_traits>
+
+#include "lockstep/core/detail/aligned_memory.hpp"
+#include "lockstep/exec/detail/cpu/thread_pool.hpp"
+#include "lockstep/exec/detail/stored_accumulator.hpp"
+#include "lockstep/exec/simd_level.hpp"
+#include "lockstep/tensor/operands.hpp"
+
+namespace lockstep::detail {
+
+/// Memory that is kept from call to call, so that the steady state allocates nothing.
+class workspace {
+ public:
+  /// At least `count` uninitialised elements. What an earlier call returned may be gone.
+  template <class T = std::byte>
+  T* reserve(const call_info& call, std::int64_t count) {
+    const std::int64_t bytes = checked_multiply(call, count, std::int64_t{sizeof(T)});
+    if (bytes > bytes_) {
+      memory_ = {};
+      bytes_ = 0;
+      memory_ = {call, bytes};
+      bytes_ = bytes;
+    }
+    return reinterpret_cast<T*>(memory_.data());
+  }
+
+  [[nodiscard]] std::int64_t bytes() const noexcept { return bytes_; }
+
+ private:
+  aligned_memory memory_;
+  std::int64_t bytes_ = 0;
+};
+
+/// One block of the workspace for each worker, on cache lines of its own.
+class worker_blocks {
+ public:
+  worker_blocks(const call_info& call, workspace& memory, int workers, std::int64_t bytes_each)
+      : step_(checked_round_up(call, bytes_each, 128)),
+        first_(memory.reserve(call, checked_multiply(call, step_, workers))) {}
+
+  template <class T = std::byte>
+  [[nodiscard]] T* of(int worker) const noexcept {
+    return reinterpret_cast<T*>(first_ + worker * step_);
+  }
+
+ private:
+  std::int64_t step_;
+  std::byte* first_;
+};
+
+class cpu_engine {
+ public:
+  cpu_engine(simd_level level, int threads) noexcept : level_(level), threads_(threads) {}
+
+  [[nodiscard]] simd_level level() const noexcept { return level_; }
+  [[nodiscard]] int threads() const noexcept { return threads_; }
+
+  // What every engine offers, and only a device needs.
+  [[nodiscard]] static memory_probe probe() noexcept { return {}; }
+  static void conclude(const call_info& /*call*/) noexcept {}
+  [[nodiscard]] static const void* identity() noexcept { return nullptr; }
+  [[nodiscard]] static std::shared_ptr<device_accumulator> new_accumulator(
+      const call_info& /*call*/, accumulator_layout /*layout*/) noexcept {
+    return nullptr;
+  }
+
+  /// How many threads pay for `items` independent pieces that take about `nanoseconds` in all.
+  [[nodiscard]] int workers_for(std::int64_t items, double nanoseconds) const noexcept {
+    constexpr double cost_of_waking = 100e3;
+    return items < 2 || nanoseconds < cost_of_waking ? 1 : threads_;
+  }
+
+  /// Calls `body(begin, end, worker)` on ranges that cover [0, items). `body` must not throw, and
+  /// its results must not depend on the ranges.
+  template <class Body>
+  void parallel_for(std::int64_t items, int workers, const Body& body) {
+    const auto run = [](const void* erased, std::int64_t begin, std::int64_t end,
+                        int worker) noexcept {
+      (*static_cast<const Body*>(erased))(begin, end, worker);
+    };
+    share_out(items, workers, run, &body);
+  }
+
+  /// Room for one small result that a call's kernels pass on.
+  template <class T>
+  [[nodiscard]] T* spare() noexcept {
+    static_assert(sizeof(T) <= sizeof spare_);
+    return new (spare_) T{};
+  }
+
+  workspace scratch;  ///< For one kernel.
+  workspace staging;  ///< For what a call keeps across its kernels.
+  workspace held;     ///< For what a call keeps while it runs others, which use the two above.
+
+ private:
+  struct destroy_unless_inherited {
+    void operator()(thread_pool* pool) const noexcept {
+      if (!pool->is_inherited()) delete pool;
+    }
+  };
+
+  using range_function = void (*)(const void* body, std::int64_t begin, std::int64_t end,
+                                  int worker) noexcept;
+
+  /// Not inlined, so that each body is compiled once.
+  __attribute__((noinline)) void share_out(std::int64_t items, int workers, range_function run,
+                                           const void* body) {
+    if (workers == 1) return items > 0 ? run(body, 0, items, 0) : void();
+    struct params {
+      range_function run;
+      const void* body;
+      std::int64_t items;
+      std::int64_t step;
+    };
+    // Several chunks a thread even out rows of unequal cost.
+    const params shared{run, body, items, ceil_div(items, std::int64_t{8} * workers)};
+    const auto run_chunk = [](const void* erased, std::int64_t chunk, int worker) noexcept {
+      const params& mine = *static_cast<const params*>(erased);
+      mine.run(mine.body, chunk * mine.step, std::min(mine.items, (chunk + 1) * mine.step), worker);
+    };
+    pool().run(ceil_div(items, shared.step), run_chunk, &shared);
+  }
+
+  thread_pool& pool() {
+    if (!pool_ || pool_->is_inherited()) pool_.reset(new thread_pool(threads_ - 1));
+    return *pool_;
+  }
+
+  alignas(std::max_align_t) std::byte spare_[64] = {};
+  simd_level level_;
+  int threads_;
+  std::unique_ptr<thread_pool, destroy_unless_inherited> pool_;
+};
+
+/// Makes a kernel's caller a template, so that it is compiled only where it is used.
+template <class Engine>
+concept on_cpu = std::is_same_v<Engine, cpu_engine>;
+
+/// Writes `compute(accumulator)` to `result`, both in the engine's memory. `compute` gets a copy.
+template <class Accumulator, class Compute, class Result>
+void derive_into(const call_info& /*call*/, cpu_engine& /*engine*/, const void* accumulator,
+                 const Compute& compute, Result* result) {
+  Accumulator copy;
+  std::memcpy(static_cast<void*>(&copy), accumulator, sizeof copy);
+  *result = compute(copy);
+}
+
+}  // namespace lockstep::detail

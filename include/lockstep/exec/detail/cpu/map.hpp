@@ -1,0 +1,159 @@
+// Running a formula (skeletons/rows.hpp) along dense floats, with SIMD.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <limits>
+
+#include "lockstep/exec/detail/cpu/copy.hpp"
+#include "lockstep/exec/detail/skeletons/rows.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+/// A row's live span as dense floats, which is all that kernels see.
+struct dense_row {
+  live_span span;
+  std::uint64_t* mask_bits = nullptr;
+  const float* inputs[row_params::most_inputs] = {};
+  float* outputs[row_params::most_outputs] = {};
+};
+
+/// Calls `body(i)` for i from 0 to before `Count`, unrolled so that arrays stay in registers.
+template <int Count, class Body>
+LOCKSTEP_INLINE void unrolled(const Body& body) noexcept {
+  if constexpr (Count > 0) {
+    unrolled<Count - 1>(body);
+    body(Count - 1);
+  }
+}
+
+/// What each lane has gathered.
+template <class V, class Formula>
+struct lane_totals {
+  V sum[Formula::sums + 1];
+  V low[Formula::ranges + 1];
+  V high[Formula::ranges + 1];
+  /// 16 bits for each slot. As an array, g++ would shuffle the counts through a vector.
+  std::uint64_t counts = 0;
+  static_assert(Formula::counts <= 4);
+  flagged_tokens flagged;
+};
+
+/// Sixteen tokens of a row. Most groups are `AllLive`, and then need no masking.
+template <class V, class Formula, bool AllLive>
+struct cpu_token {
+  using lanes = V;
+
+  LOCKSTEP_INLINE V read(int slot) const noexcept {
+    const float* const from = row.inputs[slot] + at;
+    if constexpr (AllLive) return V::load(from);
+    return V::load_where(V::lanes_of(live_bits), from);
+  }
+
+  LOCKSTEP_INLINE void write(int slot, const V& x) const noexcept {
+    float* const to = row.outputs[slot] + at;
+    if constexpr (AllLive) return x.store(to);
+    store_first(live_or(x, 0.0F), to, row.span.length - at);
+  }
+
+  LOCKSTEP_INLINE void add(int slot, const V& x) const noexcept {
+    totals.sum[slot] = totals.sum[slot] + live_or(x, 0.0F);
+  }
+
+  LOCKSTEP_INLINE void count(int slot, const typename V::mask& condition) const noexcept {
+    const int count = std::popcount(AllLive ? condition.bits() : condition.bits() & live_bits);
+    totals.counts += static_cast<std::uint64_t>(count) << 16 * slot;
+  }
+
+  LOCKSTEP_INLINE void flag(const typename V::mask& condition) const noexcept {
+    const unsigned bits = AllLive ? condition.bits() : condition.bits() & live_bits;
+    if (bits == 0) [[likely]]
+      return;
+    if (totals.flagged.count == 0) totals.flagged.first = at + std::countr_zero(bits);
+    totals.flagged.count += std::popcount(bits);
+  }
+
+  /// Passes over NaN.
+  LOCKSTEP_INLINE void range(int slot, const V& x) const noexcept {
+    const V seen = live_or(x, std::numeric_limits<float>::quiet_NaN());
+    totals.low[slot] = min(seen, totals.low[slot]);
+    totals.high[slot] = max(seen, totals.high[slot]);
+  }
+
+  LOCKSTEP_INLINE V live_or(const V& x, float otherwise) const noexcept {
+    if constexpr (AllLive) return x;
+    return select(V::lanes_of(live_bits), x, otherwise);
+  }
+
+  const dense_row& row;
+  lane_totals<V, Formula>& totals;
+  std::int64_t at;
+  unsigned live_bits;
+};
+
+/// Unless `Masked`, the whole span is live and the row has no mask bits.
+template <bool Masked>
+struct map_kernel {
+  /// A lane adds at most 64 floats before its sum moves to a double.
+  static constexpr std::int64_t block = 64 * lane_count;
+
+  static LOCKSTEP_INLINE unsigned live_bits(const dense_row& row, std::int64_t at) noexcept {
+    if constexpr (!Masked) return first_lanes(row.span.length - at);
+    return row.mask_bits[at >> 6] >> (at & 63) & 0xffffU;
+  }
+
+  static LOCKSTEP_INLINE std::int64_t end_of_live_groups(const dense_row& row, std::int64_t at,
+                                                         std::int64_t end) noexcept {
+    if (!Masked || row.span.live == row.span.length) return end & -lane_count;
+    while (at < end && live_bits(row, at) == 0xffff) at += lane_count;
+    return at;
+  }
+
+  template <class V, class Formula>
+  static LOCKSTEP_INLINE row_totals<Formula> run(const dense_row row, const Formula formula) {
+    row_totals<Formula> totals;
+    lane_totals<V, Formula> lanes;
+    unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+      lanes.low[i] = std::numeric_limits<float>::infinity();
+      lanes.high[i] = -std::numeric_limits<float>::infinity();
+    });
+    const std::int64_t length = row.span.length;
+    for (std::int64_t at = 0; at < length;) {
+      unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { lanes.sum[i] = 0.0F; });
+      for (const std::int64_t end = std::min(at + block, length); at < end;) {
+        if constexpr (V::is_tuned) {
+          for (const std::int64_t stop = end_of_live_groups(row, at, end); at < stop;
+               at += lane_count)
+            formula(cpu_token<V, Formula, true>{row, lanes, at, 0xffff});
+          if (at >= end) break;
+        }
+        formula(cpu_token<V, Formula, false>{row, lanes, at, live_bits(row, at)});
+        at += lane_count;
+      }
+      unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+        totals.sum[i] += static_cast<double>(fold_lanes<across::sum>(lanes.sum[i]));
+      });
+      unrolled<Formula::counts>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+        totals.count[i] += static_cast<std::uint16_t>(lanes.counts >> 16 * i);
+      });
+      lanes.counts = 0;
+    }
+    unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+      totals.low[i] = fold_lanes<across::min>(lanes.low[i]);
+      totals.high[i] = fold_lanes<across::max>(lanes.high[i]);
+    });
+    totals.flagged = lanes.flagged;
+    return totals;
+  }
+};
+
+/// `to` has room up to a whole number of groups.
+struct fill_kernel {
+  template <class V>
+  static LOCKSTEP_INLINE void run(float* to, std::int64_t count, float value) {
+    for (std::int64_t at = 0; at < count; at += lane_count) V(value).store(to + at);
+  }
+};
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

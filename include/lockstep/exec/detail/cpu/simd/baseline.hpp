@@ -1,0 +1,37 @@
+// The primitives for any processor. They give the other levels' bits, at a fraction of the speed.
+#pragma once
+
+#include <cmath>
+
+#include "lockstep/exec/detail/cpu/simd/common.hpp"
+
+#define LOCKSTEP_TARGET
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD::baseline {
+
+#include "lockstep/exec/detail/cpu/simd/four_lanes.inl"
+
+inline constexpr bool is_tuned_level = false;
+
+__attribute__((noinline)) inline part fused(part a, part b, part c) noexcept {
+  for (int i = 0; i < width; ++i) a[i] = std::fma(a[i], b[i], c[i]);
+  return a;
+}
+__attribute__((noinline)) inline part load_f16(const f16* from) noexcept {
+  return part{from[0], from[1], from[2], from[3]};
+}
+template <stores Mode>
+__attribute__((noinline)) void store_f16(f16* to, part x) noexcept {
+  for (int i = 0; i < width; ++i) to[i] = float{x[i]};
+}
+
+// As calls, these cost a fraction of the compile time and code that they would inlined.
+#pragma push_macro("LOCKSTEP_LANE_OP")
+#undef LOCKSTEP_LANE_OP
+#define LOCKSTEP_LANE_OP __attribute__((noinline)) inline
+#include "lockstep/exec/detail/cpu/simd/lanes.inl"
+#pragma pop_macro("LOCKSTEP_LANE_OP")
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD::baseline
+
+#undef LOCKSTEP_TARGET

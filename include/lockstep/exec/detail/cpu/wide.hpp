@@ -1,0 +1,70 @@
+// Moving 32 elements at a time, for kernels that stream through long rows.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "lockstep/exec/detail/cpu/copy.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+inline constexpr std::int64_t wide_count = 2 * lane_count;
+
+/// 32 elements in an order that depends only on their type, and that storing undoes.
+template <class V>
+struct wide {
+  V first;
+  V second;
+};
+
+template <class V, class T>
+LOCKSTEP_INLINE wide<V> load_wide(const T* from) noexcept {
+  if constexpr (std::is_same_v<T, bf16>) {
+    const V both = V::load(reinterpret_cast<const float*>(from));
+    return {both.even_bf16(), both.odd_bf16()};
+  } else {
+    return {V::load(from), V::load(from + lane_count)};
+  }
+}
+
+/// Streaming needs `to` on a cache line.
+template <class V, class T>
+LOCKSTEP_INLINE void store_wide(const wide<V>& values, T* to, stores mode) noexcept {
+  const auto put = [&](const V& lanes, auto* target) LOCKSTEP_INLINE_LAMBDA {
+    mode == stores::streaming ? lanes.stream(target) : lanes.store(target);
+  };
+  if constexpr (std::is_same_v<T, bf16>) {
+    put(V::join_bf16(values.first, values.second), reinterpret_cast<float*>(to));
+  } else {
+    put(values.first, to);
+    put(values.second, to + lane_count);
+  }
+}
+
+/// Fewer than 32 elements, filled up to 32.
+template <class T>
+struct padded_wide {
+  padded_wide(const T* from, std::int64_t count, T filler) noexcept {
+    std::fill_n(elements, wide_count, filler);
+    if (count > 0) std::memcpy(elements, from, to_size(count) * sizeof(T));
+  }
+
+  alignas(cache_line) T elements[wide_count];
+};
+
+/// Prefetches at a steady pace, so that memory stays busy while a kernel computes.
+struct read_ahead {
+  const void* origin;
+  std::int64_t offset;  ///< Bytes from the origin to the next line to fetch.
+  std::int64_t pace;    ///< Bytes for each 32 elements computed; at most two lines.
+
+  LOCKSTEP_INLINE void step() noexcept {
+    prefetch(origin, offset);
+    if (pace > cache_line) prefetch(origin, offset + cache_line);
+    offset += pace;
+  }
+};
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

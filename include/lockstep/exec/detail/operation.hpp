@@ -1,0 +1,8 @@
+// What the definition of every operation needs: `call_info`, the checks of scalars and operands,
+// `engine_of`, and the CPU's engine.
+#pragma once
+
+#include "lockstep/core/scalar.hpp"
+#include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/exec/detail/cpu/engine.hpp"
+#include "lockstep/tensor/detail/row_checker.hpp"

@@ -1,0 +1,53 @@
+// The skeleton of math along the vocabulary, with the formulas of skeletons/rows.hpp.
+//
+// A *logits program* is a portable function object `(Row& row)`, called for each live token. On a
+// GPU all the threads of a block call it together.
+//
+//   row.address(), row.number()     the token
+//   row.width()                     the vocabulary
+//   row.input(k, i)                 logit i of input k
+//   row.map(formula)                runs a formula on every logit, and returns its `row_totals`
+//   row.map(formula, begin, end)    or on some
+//   row.is_leader()
+//
+// If the job has an output, the program's last maps write all of it; it may be an input's memory.
+// A masked token is not read, and its output gets zeros. So does its `result`, which for a live
+// token the leader writes.
+#pragma once
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/exec/detail/skeletons/element_run.hpp"
+#include "lockstep/exec/detail/skeletons/rows.hpp"
+
+namespace lockstep::detail {
+
+struct logits_params {
+  static constexpr int most_inputs = 2;
+
+  row_layout rows;
+  token_array mask = {};
+  fixed_array<token_array, most_inputs> inputs = {};
+  token_array output = {};
+  token_array result = {};  ///< One float for each token.
+};
+
+/// The base of a formula over logits, which reads the first `inputs` of the job's.
+struct logits_formula : token_formula {
+  static constexpr int inputs = 1;
+};
+
+/// A token's elements along the vocab or feature axis.
+LOCKSTEP_FORMULA element_run vector_of(const token_array& array,
+                                       const token_address& token) noexcept {
+  return {array.at(token), array.type, array.inner_stride};
+}
+
+inline void require_same_vocabulary(const call_info& call, const char* name,
+                                    const token_array& logits, const char* first,
+                                    const token_array& leading) {
+  if (!logits.present || logits.inner == leading.inner) return;
+  call.refuse_shape(name, text("vocab=", logits.inner), text(first, " is"),
+                    text("vocab=", leading.inner), "slice both to the same vocabulary");
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,122 @@
+// The skeleton of per-token math, as every executor offers it: map over rows, then reduce.
+//
+// A *row program* is a portable function object `(Row& row, accumulator& sums)`, whose member type
+// `accumulator` is what it gathers (core/detail/accumulator.hpp). It is called for each row that
+// has a live token. On a GPU all the threads of a block call it together, and only the leader may
+// touch the accumulator.
+//
+//   row.place()                  its `row_span`
+//   row.span(), row.live()       the part from its first live token to its last; how many are live
+//   row.input(k, i)              input k at place i of that part
+//   row.map(formula)             runs a formula on every live token, and returns its `row_totals`
+//   row.add_to_output(k, at, x)  adds to one column of an output, after every map
+//   row.is_leader()
+//
+// A *formula* is a `token_formula` that is called with a token, and computes on the lanes
+// `typename Token::lanes`. A token offers:
+//
+//   token.read(k)   token.write(k, x)
+//   token.add(k, x)   token.count(k, condition)   token.range(k, x)
+//   token.flag(condition)        counts the tokens with a non-finite input, and finds the first
+//
+// Outputs are 0 at masked positions. An output may be an input's or the mask's memory, so a formula
+// reads all that it needs before it writes, and only a row's last map writes.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/tensor/detail/rows.hpp"
+
+namespace lockstep::detail {
+
+/// A row from its first live token to its last. Lanes count from `first`, so padding on either side
+/// cannot change the order of a sum.
+struct live_span {
+  std::int64_t first = 0;
+  std::int64_t length = 0;
+  std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
+};
+
+/// For two passes over the same rows. The second then need not read the mask of a row with no
+/// holes.
+enum class span_memo : std::uint8_t { none, keep, reuse };
+
+struct row_params {
+  static constexpr int most_inputs = 6;
+  static constexpr int most_outputs = 4;
+
+  row_layout rows;
+  token_array mask = {};
+  fixed_array<token_array, most_inputs> inputs = {};
+  fixed_array<token_array, most_outputs> outputs = {};
+  span_memo spans = span_memo::none;
+};
+
+/// The base of a formula. One that gathers something declares its own number of slots for it.
+struct token_formula {
+  static constexpr int sums = 0;
+  static constexpr int counts = 0;
+  static constexpr int ranges = 0;
+  static constexpr bool flags = false;
+};
+
+struct flagged_tokens {
+  std::int64_t count = 0;
+  std::int64_t first = INT64_MAX;  ///< From the span's start.
+};
+
+template <class Formula>
+struct row_totals {
+  double sum[Formula::sums + 1] = {};  // One spare, since an array cannot be empty.
+  std::int64_t count[Formula::counts + 1] = {};
+  float low[Formula::ranges + 1] = {};
+  float high[Formula::ranges + 1] = {};
+  flagged_tokens flagged;
+};
+
+/// For a row program that gathers nothing.
+struct no_accumulator {
+  std::int64_t sums = 0;
+};
+
+/// The row program that is one map.
+template <class Formula>
+struct map_program {
+  using accumulator = no_accumulator;
+  Formula formula;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
+    row.map(formula);
+  }
+};
+
+/// Writes one number at every live token.
+struct constant_formula : token_formula {
+  float value;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.write(0, value);
+  }
+};
+
+/// Sums the first input less the second.
+struct difference_formula : token_formula {
+  static constexpr int sums = 1;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.add(0, token.read(0) - token.read(1));
+  }
+};
+
+/// Where any argument is NaN or infinite.
+template <class V, class... More>
+LOCKSTEP_FORMULA auto any_non_finite(const V& first, const More&... more) noexcept {
+  V zero_or_nan = first * 0.0F;
+  ((zero_or_nan = fma(more, 0.0F, zero_or_nan)), ...);
+  return zero_or_nan != 0.0F;
+}
+
+}  // namespace lockstep::detail

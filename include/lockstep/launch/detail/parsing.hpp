@@ -1,0 +1,61 @@
+// What the parsers of launchers' text share, and the limits that they all enforce.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "lockstep/core/detail/environment.hpp"
+
+namespace lockstep::detail {
+
+inline constexpr int most_ranks = 65536;
+/// The most ranks that can share one machine's memory.
+inline constexpr int most_local_ranks = 1024;
+inline constexpr std::size_t longest_host_name = 255;
+inline constexpr std::size_t longest_text = 1 << 20;
+
+LOCKSTEP_LAZY
+bool contains(std::string_view whole, char character) noexcept {
+  return whole.find(character) != std::string_view::npos;
+}
+
+/// Removes and returns what comes before the first separator, which stays.
+LOCKSTEP_LAZY
+std::string_view take_until(std::string_view& rest, std::string_view separators) noexcept {
+  const std::string_view taken = rest.substr(0, rest.find_first_of(separators));
+  rest.remove_prefix(taken.size());
+  return taken;
+}
+
+/// Removes `prefix`, if `rest` starts with it.
+LOCKSTEP_LAZY
+bool skip(std::string_view& rest, std::string_view prefix) noexcept {
+  if (!rest.starts_with(prefix)) return false;
+  rest.remove_prefix(prefix.size());
+  return true;
+}
+
+LOCKSTEP_LAZY
+std::string lower_case(std::string_view original) {
+  std::string lowered(original);
+  for (char& character : lowered) {
+    if (character >= 'A' && character <= 'Z') character = static_cast<char>(character - 'A' + 'a');
+  }
+  return lowered;
+}
+
+/// Whether it could be a host's name or its IPv4 or IPv6 address.
+LOCKSTEP_LAZY
+bool is_host_name(std::string_view name) {
+  const auto allowed = [](char character) {
+    return (character >= 'a' && character <= 'z') || (character >= 'A' && character <= 'Z') ||
+           (character >= '0' && character <= '9') || contains("-._:%", character);
+  };
+  return !name.empty() && name.size() <= longest_host_name && name.front() != '-' &&
+         std::count(name.begin(), name.end(), ':') != 1 &&
+         std::all_of(name.begin(), name.end(), allowed);
+}
+
+}  // namespace lockstep::detail

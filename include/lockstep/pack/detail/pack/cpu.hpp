@@ -1,0 +1,95 @@
+// The CPU kernel of pack and unpack.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "lockstep/exec/detail/cpu/copy.hpp"
+#include "lockstep/exec/detail/cpu/engine.hpp"
+#include "lockstep/pack/layout.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+/// Moves a run of small f32 tensors, for which a call to memcpy would cost more than the bytes.
+/// Returns the place of the first tensor that it left alone.
+template <direction Way>
+struct small_tensors_kernel {
+  static constexpr std::int64_t most_elements = 256;
+
+  static bool takes(const any_view& values) noexcept {
+    return values.type() == dtype::f32 && values.is_contiguous() && values.size() <= most_elements;
+  }
+
+  template <class V, class Stored>
+  static LOCKSTEP_INLINE std::size_t run(const view_span tensors, const layout_field layout,
+                                         std::byte* buffer, std::size_t at, Stored /*type*/) {
+    // A slot is moved in whole vectors. The excess lands in the gap, as zeros, and in later slots,
+    // which are written afterwards; so stop short of the buffer's end.
+    const std::int64_t last_end = layout.bytes - lane_count * std::int64_t{sizeof(Stored)};
+    for (; at < tensors.size(); ++at) {
+      const slot& place = layout.slots[at];
+      const std::int64_t count = tensors[at].size();
+      if (!takes(tensors[at]) || place.type != dtype_of<Stored> ||
+          place.offset + count * std::int64_t{sizeof(Stored)} > last_end) {
+        break;
+      }
+      auto* const values = static_cast<float*>(tensors[at].data());
+      auto* const stored = reinterpret_cast<Stored*>(buffer + place.offset);
+      std::int64_t i = 0;
+      if constexpr (Way == direction::to_flat) {
+        for (; i + lane_count < count; i += lane_count) V::load(values + i).store(stored + i);
+        V::load_where(V::lanes_of(first_lanes(count - i)), values + i).store(stored + i);
+      } else {
+        for (; i + lane_count < count; i += lane_count) V::load(stored + i).store(values + i);
+        store_first(V::load(stored + i), values + i, count - i);
+      }
+    }
+    return at;
+  }
+};
+
+template <direction Way>
+void move_tensor(cpu_engine& engine, const any_view& values, element_run stored, stores mode) {
+  if (!values.is_contiguous()) return copy_flat(engine.level(), values, Way, stored, mode);
+  constexpr std::int64_t piece = 1 << 14;
+  const std::int64_t pieces = ceil_div(values.size(), piece);
+  const int workers = engine.workers_for(pieces, 0.1 * static_cast<double>(values.size_bytes()));
+  engine.parallel_for(pieces, workers, [&](std::int64_t begin, std::int64_t end, int) {
+    const std::int64_t first = begin * piece;
+    const std::int64_t count = std::min(end * piece, values.size()) - first;
+    const element_run ours{bytes_of(values) + first * size_of(values.type()), values.type()};
+    const element_run theirs{stored.data + first * size_of(stored.type), stored.type};
+    Way == direction::to_flat ? copy_run(engine.level(), theirs, ours, count, mode)
+                              : copy_run(engine.level(), ours, theirs, count, mode);
+    if (workers > 1) finish_streaming();
+  });
+}
+
+/// Tensors are moved in list order, and an empty one is passed over whatever its slot holds.
+template <direction Way>
+void move_slots(const call_info& /*call*/, cpu_engine& engine, view_span tensors,
+                layout_field layout, std::byte* buffer) {
+  using small = small_tensors_kernel<Way>;
+  const stores mode = stores_for(layout.bytes);
+  const auto zero_gap_before = [&](std::size_t next) {
+    if (Way == direction::from_flat || next == 0) return;
+    const std::int64_t begin = layout.slots[next - 1].end();
+    const std::int64_t end = next < tensors.size() ? layout.slots[next].offset : layout.bytes;
+    if (end > begin) std::memset(buffer + begin, 0, to_size(end - begin));
+  };
+  for (std::size_t at = 0; at < tensors.size(); zero_gap_before(at)) {
+    const std::size_t first = at;
+    const slot& place = layout.slots[at];
+    if (small::takes(tensors[at])) {
+      at = visit_real(place.type, [&](auto stored) {
+        return run_kernel<small>(engine.level(), tensors, layout, buffer, first, stored);
+      });
+    }
+    if (at == first)
+      move_tensor<Way>(engine, tensors[at++], {buffer + place.offset, place.type}, mode);
+  }
+  finish_streaming();
+}
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

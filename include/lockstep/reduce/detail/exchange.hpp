@@ -1,0 +1,118 @@
+// The collectives on contiguous bytes in an engine's memory, for any communicator. Each has the
+// signatures compared before it changes anything, even if there are no bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lockstep/comm/communicator.hpp"
+#include "lockstep/core/detail/accumulator.hpp"
+#include "lockstep/reduce/detail/local/cpu.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+/// All that a rank which is alone has to do.
+template <class Engine>
+void keep_own(const collective_call& coll, Engine& engine, region to, const std::byte* from) {
+  if (to.bytes > 0 && to.data != from) copy_bytes(coll.call(), engine, to, from);
+}
+
+template <class Engine>
+void all_reduce_bytes(const collective_call& coll, Engine& engine, region values, dtype type,
+                      op how) {
+  const device_context where = device_context_of(engine);
+  if (data_plane* const plane = coll.plane_for(where.space)) {
+    plane->all_reduce(coll, where, values, reduction_for(engine, type, how));
+  } else if (is_logical(how)) {
+    make_truth_values(coll.call(), engine, values, type);
+  }
+}
+
+// The rest are as `data_plane` describes them, with a function from a rank to its region.
+
+template <class Engine, class Parts>
+void reduce_scatter_bytes(const collective_call& coll, Engine& engine, const Parts& part_for,
+                          std::byte* out, dtype type, op how) {
+  const device_context where = device_context_of(engine);
+  if (data_plane* const plane = coll.plane_for(where.space)) {
+    return plane->reduce_scatter(coll, where, coll.list_regions(0, part_for), out,
+                                 reduction_for(engine, type, how));
+  }
+  const region own = part_for(0);
+  keep_own(coll, engine, {out, own.bytes}, own.data);
+  if (is_logical(how)) make_truth_values(coll.call(), engine, {out, own.bytes}, type);
+}
+
+template <class Engine, class Places>
+void all_gather_bytes(const collective_call& coll, Engine& engine, const std::byte* mine,
+                      const Places& place_of) {
+  const device_context where = device_context_of(engine);
+  data_plane* const plane = coll.plane_for(where.space);
+  if (plane == nullptr) return keep_own(coll, engine, place_of(0), mine);
+  plane->all_gather(coll, where, mine, coll.list_regions(0, place_of));
+}
+
+template <class Engine>
+void broadcast_bytes(const collective_call& coll, Engine& engine, region values, int root) {
+  all_gather_bytes(coll, engine, values.data,
+                   [&](int rank) { return rank == root ? values : region{}; });
+}
+
+template <class Engine, class Sent, class Received>
+void all_to_all_bytes(const collective_call& coll, Engine& engine, const Sent& sent_to,
+                      const Received& received_from, std::int64_t longest) {
+  const device_context where = device_context_of(engine);
+  data_plane* const plane = coll.plane_for(where.space);
+  if (plane == nullptr) return keep_own(coll, engine, received_from(0), sent_to(0).data);
+  plane->all_to_all(coll, where, coll.list_regions(0, sent_to), coll.list_regions(1, received_from),
+                    longest);
+}
+
+/// Reduces int64 words in host memory, whatever the executor.
+LOCKSTEP_LAZY
+void all_reduce_words(const collective_call& coll, void* words, std::size_t bytes, op how) {
+  if (data_plane* const plane = coll.plane_for(memory_space::host)) {
+    plane->all_reduce(coll, {}, {static_cast<std::byte*>(words), static_cast<std::int64_t>(bytes)},
+                      {dtype::i64, how, combine_exactly<std::int64_t>});
+  }
+}
+
+/// Replaces `accumulator`, which is in host memory, by the merger of all ranks' accumulators.
+template <class Accumulator>
+void all_reduce_accumulator(const collective_call& coll, Accumulator& accumulator) {
+  constexpr accumulator_layout layout = layout_of_accumulator<Accumulator>();
+  auto* const words = reinterpret_cast<std::byte*>(&accumulator);
+  all_reduce_words(coll, words, layout.sum_bytes, op::sum);
+  if (layout.bytes == layout.sum_bytes) return;
+  all_reduce_words(coll, words + layout.sum_bytes, layout.bytes - layout.sum_bytes, op::max);
+}
+
+/// A view as contiguous bytes: its own if it has no gaps, else a copy in `spare`.
+template <class Engine>
+class flattened {
+ public:
+  template <class Workspace>
+  flattened(const call_info& call, Engine& engine, Workspace& spare, const any_view& values)
+      : call_(call),
+        engine_(engine),
+        values_(values),
+        data_(values.is_contiguous() ? bytes_of(values)
+                                     : spare.reserve(call, values.size_bytes())) {}
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] region bytes() const noexcept { return {data_, values_.size_bytes()}; }
+  void read() const { copy(direction::to_flat); }
+  void write_back() const { copy(direction::from_flat); }
+
+ private:
+  void copy(direction way) const {
+    if (!values_.is_contiguous()) move_flat(call_, engine_, values_, way, data_);
+  }
+
+  const call_info& call_;
+  Engine& engine_;
+  const any_view& values_;
+  std::byte* data_;
+};
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

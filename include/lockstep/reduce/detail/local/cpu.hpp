@@ -1,0 +1,62 @@
+// What collectives do on their own rank, on the CPU. They touch operands in no other way, besides
+// `move_slots` and the engine's workspaces; so an engine with these overloads can serve them all.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+
+#include "lockstep/exec/detail/cpu/engine.hpp"
+#include "lockstep/reduce/detail/local/combine.hpp"
+
+namespace lockstep::detail {
+
+inline namespace LOCKSTEP_BUILD {
+
+inline device_context device_context_of(const cpu_engine& /*engine*/) noexcept {
+  return {memory_space::host};
+}
+
+LOCKSTEP_LAZY
+reduction reduction_for(const cpu_engine& engine, dtype type, op how) noexcept {
+  return {type, how, combine<>, engine.level()};
+}
+
+/// Copies between a view and its elements in row-major order at `flat`.
+LOCKSTEP_LAZY
+void move_flat(const call_info& /*call*/, cpu_engine& engine, const any_view& values, direction way,
+               std::byte* flat) noexcept {
+  copy_flat(engine.level(), values, way, {flat, values.type()});
+}
+
+/// The two do not overlap. On a device, either may be in host memory instead.
+inline void copy_bytes(const call_info& /*call*/, cpu_engine& /*engine*/, region to,
+                       const std::byte* from) noexcept {
+  std::memcpy(to.data, from, to_size(to.bytes));
+}
+
+/// Repeats one element, which is in host memory.
+LOCKSTEP_LAZY
+void fill_elements(const call_info& /*call*/, cpu_engine& engine, region to, dtype type,
+                   std::byte* element) noexcept {
+  copy_run(engine.level(), {to.data, type}, {element, type, 0}, to.bytes / size_of(type));
+}
+
+/// Replaces each element that is not zero by 1, as a logical reduction over one rank does.
+LOCKSTEP_LAZY
+void make_truth_values(const call_info& /*call*/, cpu_engine& engine, region values,
+                       dtype type) noexcept {
+  const std::byte* const twice[] = {values.data, values.data};
+  combine(reduction_for(engine, type, op::logical_or), values.data, twice, values.bytes);
+}
+
+/// Memory for a result that the caller will own.
+inline std::shared_ptr<std::byte> allocate_result(const call_info& call, cpu_engine& /*engine*/,
+                                                  std::int64_t bytes) {
+  const auto memory = std::make_shared<aligned_memory>(call, bytes);
+  return {memory, memory->data()};
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace lockstep::detail

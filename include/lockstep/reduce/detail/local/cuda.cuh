@@ -1,0 +1,116 @@
+// What collectives do on their own rank, on CUDA. See cpu.hpp and norm/cpu.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "lockstep/exec/detail/cuda/recode.cuh"
+#include "lockstep/pack/detail/pack/cuda.cuh"
+#include "lockstep/reduce/detail/local/cpu.hpp"
+
+namespace lockstep::detail {
+
+inline device_context device_context_of(cuda_engine& engine) noexcept {
+  return {memory_space::device, &engine};
+}
+
+inline reduction reduction_for(const cuda_engine& /*engine*/, dtype type, op how) noexcept {
+  return {type, how};
+}
+
+/// Toward `flat`, it also zeroes up to the next multiple of 16 bytes, for which a workspace has
+/// room.
+template <on_cuda Engine>
+void move_flat(const call_info& call, Engine& engine, const any_view& values, direction way,
+               std::byte* flat) {
+  if (values.size() == 0) return;
+  engine.probe()(call, "an operand", values);
+  pack_launcher<Engine> launcher(call, engine, way, flat);
+  launcher.add(values, {values.type(), values.size()});
+  launcher.finish(0, 0);
+}
+
+inline void copy_bytes(const call_info& call, cuda_engine& engine, region to,
+                       const std::byte* from) {
+  engine.queue.copy(call, to.data, from, to_size(to.bytes));
+}
+
+template <on_cuda Engine>
+void fill_elements(const call_info& call, Engine& engine, region to, dtype type,
+                   std::byte* element) {
+  recoding code{recoding::rule::constant, type, type};
+  std::memcpy(&code.bits, element, to_size(size_of(type)));
+  recode(call, engine, code, to.data, nullptr, to.bytes / size_of(type));
+}
+
+template <on_cuda Engine>
+void make_truth_values(const call_info& call, Engine& engine, region values, dtype type) {
+  recode(call, engine, {recoding::rule::truth, type, type}, values.data, values.data,
+         values.bytes / size_of(type));
+}
+
+inline std::shared_ptr<std::byte> allocate_result(const call_info& call, cuda_engine& engine,
+                                                  std::int64_t bytes) {
+  return allocate_on(call, engine.queue, std::max<std::int64_t>(bytes, 1));
+}
+
+inline constexpr std::int64_t norm_warps = 2048;
+
+/// Each warp adds its share to its own total, in an order that only the counts decide.
+LOCKSTEP_LAZY
+__global__ void add_squares_kernel(double* totals, const std::byte* from, dtype type,
+                                   std::int64_t count) {
+  double sum = 0;
+  for (std::int64_t at = warp_in_grid() * warp_lanes + lane_index(); at < count;
+       at += norm_warps * warp_lanes) {
+    const double value = float_of(load_bits(from, size_of(type), at), type);
+    sum = fma(value, value, sum);
+  }
+  for (int apart = warp_lanes / 2; apart > 0; apart /= 2) {
+    sum += __shfl_xor_sync(all_lanes, sum, apart);
+  }
+  if (lane_index() == 0) totals[warp_in_grid()] += sum;
+}
+
+/// The tensor's own memory if it has no gaps, else a copy.
+template <on_cuda Engine>
+std::byte* flat_copy_of(const call_info& call, Engine& engine, const any_view& values) {
+  engine.probe()(call, "a tensor", values);
+  if (values.is_contiguous()) return bytes_of(values);
+  std::byte* const flat = engine.staging.reserve(call, values.size_bytes());
+  move_flat(call, engine, values, direction::to_flat, flat);
+  return flat;
+}
+
+/// It waits for the stream.
+template <on_cuda Engine>
+exact_sum sum_of_squares(const call_info& call, Engine& engine, view_span tensors) {
+  exact_sum sum;
+  if (tensors.empty()) return sum;
+  auto* const totals = engine.scratch.template reserve<double>(call, norm_warps);
+  engine.queue.zero(call, totals, norm_warps * sizeof(double));
+  for (const any_view& values : tensors) {
+    const std::int64_t warps = std::min(norm_warps, ceil_div(values.size(), warp_lanes));
+    engine.launch(call, add_squares_kernel<>, blocks_for_warps(warps), block_threads, totals,
+                  flat_copy_of(call, engine, values), values.type(), values.size());
+  }
+  std::vector<double> copy(norm_warps);
+  engine.queue.transfer(call, copy.data(), totals, norm_warps * sizeof(double));
+  for (const double total : copy) sum.add(total);
+  return sum;
+}
+
+template <on_cuda Engine>
+void scale_tensors(const call_info& call, Engine& engine, view_span tensors, double factor) {
+  for (const any_view& values : tensors) {
+    std::byte* const flat = flat_copy_of(call, engine, values);
+    recode(call, engine, {recoding::rule::number, values.type(), values.type(), factor}, flat, flat,
+           values.size());
+    if (!values.is_contiguous()) move_flat(call, engine, values, direction::from_flat, flat);
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,40 @@
+// An all-gather of small records that kernels write and read.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "lockstep/reduce/detail/exchange.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+inline std::int64_t count_before(const std::vector<std::int64_t>& counts, int rank) noexcept {
+  return std::accumulate(counts.begin(), counts.begin() + rank, std::int64_t{0});
+}
+
+/// Fills in the other ranks' records, which lie in rank order in the engine's memory, around this
+/// rank's own. Those on a device pass through the host if the communicator serves only that.
+template <class Engine, class Record>
+void share_records(const collective_call& coll, Engine& engine, Record* all,
+                   const std::vector<std::int64_t>& counts) {
+  if (coll.is_alone()) return coll.agree();
+  Record* const own = all + count_before(counts, coll.rank());
+  if constexpr (!on_cpu<Engine>) {
+    if (!coll.has_device_plane()) {
+      std::vector<Record> copy(to_size(counts[to_size(coll.rank())]));
+      engine.queue.transfer(coll.call(), copy.data(), own, copy.size() * sizeof(Record));
+      copy = coll.share(copy.data(), counts);
+      return engine.queue.transfer(coll.call(), all, copy.data(), copy.size() * sizeof(Record));
+    }
+  }
+  Record* next = all;
+  all_gather_bytes(coll, engine, reinterpret_cast<const std::byte*>(own), [&](int rank) {
+    const std::int64_t count = counts[to_size(rank)];  // The ranks come once each, in order.
+    return region{reinterpret_cast<std::byte*>(std::exchange(next, next + count)),
+                  count * std::int64_t{sizeof(Record)}};
+  });
+}
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

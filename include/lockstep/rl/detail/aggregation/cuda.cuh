@@ -1,0 +1,51 @@
+// Losses on CUDA, where the count that divides them may lie on the device.
+#pragma once
+
+#include "lockstep/exec/detail/cuda/rows.cuh"
+#include "lockstep/rl/aggregation.hpp"
+
+namespace lockstep::detail {
+
+struct zeros_formula : token_formula {
+  template <class Token>
+  LOCKSTEP_DEVICE void operator()(const Token& token) const {
+#pragma unroll
+    for (int slot = 0; slot < row_params::most_outputs; ++slot) token.write(slot, 0.0F);
+  }
+};
+
+template <class Program>
+struct cuda_weighted_program {
+  using accumulator = typename Program::accumulator;
+  weighted_program<Program> loss;
+  const count_accumulator* counted;  ///< Null if the weights hold the divisor already.
+  fault_sink zero_divisor;
+
+  LOCKSTEP_DEVICE void operator()(cuda_row& row, accumulator& sums) const {
+    loss_weights weights = loss.weights;
+    if (counted != nullptr) weights.divisor = divisor_of(*counted, weights.mode);
+    if (weights.divisor != 0) return loss.program(row, weights, sums);
+    if (row.is_leader()) zero_divisor.note(0, {});
+    row.map(zeros_formula{});
+  }
+};
+
+template <class Program>
+void run_weighted(const call_info& call, cuda_engine& engine, const row_params& params,
+                  const normalizer& by, weighted_program<Program> loss, accumulator_target target) {
+  const count_accumulator* counted = nullptr;
+  if (const auto& on_device = access::internals(by)) {
+    require_owner(call, "normalizer", on_device->owner(), engine.identity());
+    counted = static_cast<const count_accumulator*>(on_device->target().words);
+  } else {
+    loss.weights.divisor = require_non_negative(call, "normalizer", by.divisor(loss.weights.mode));
+  }
+  const fault_sink zero_divisor = engine.faults.sink(
+      call, fault_stage::values, [](const call_info& at, const fault_source&, const fault_facts&) {
+        refuse_zero_normalizer(at);
+      });
+  for_each_row(call, engine, params, cuda_weighted_program<Program>{loss, counted, zero_divisor},
+               target);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,102 @@
+// Listing the tokens that linear log-probs must work on, and moving their hidden states.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/exec/detail/skeletons/logits.hpp"
+#include "lockstep/exec/detail/skeletons/loops.hpp"
+#include "lockstep/rl/detail/linear_logprobs/workspace.hpp"
+#include "lockstep/rl/detail/logprobs/formula.hpp"
+
+namespace lockstep::detail {
+
+struct clear_slot {
+  listed_token* listed;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t slot) const noexcept { listed[slot] = {}; }
+};
+
+/// A job for `for_each_counted`, over one row of all the tokens.
+struct token_lister {
+  live_indices tokens;
+  std::int64_t vocabulary;
+  gradient_params incoming;  ///< With it, a token whose gradients are 0 is left out too.
+  std::int64_t slots;
+  std::int64_t* live_count;
+  std::int64_t* slot_of;
+  listed_token* listed;
+
+  [[nodiscard]] LOCKSTEP_FORMULA listed_token record_of(std::int64_t number) const noexcept {
+    const live_index token = tokens.within(number, vocabulary);
+    if (!token) return {};
+    if (!incoming.saved_logsumexp.present) return {number, token.value};
+    const auto [row, column] = tokens.rows.address_of(number);
+    const float g = incoming.grad_logprobs.real_at(row, column);
+    const float h = incoming.grad_entropy.real_at(row, column);
+    if (g == 0 && h == 0) return {};
+    return {number,
+            token.value,
+            *incoming.saved_logsumexp.at<double>(row, column),
+            incoming.saved_entropy.real_at(row, column),
+            g,
+            h};
+  }
+
+  [[nodiscard]] LOCKSTEP_FORMULA bool counts(const row_span& /*all*/,
+                                             std::int64_t number) const noexcept {
+    return record_of(number).number >= 0;
+  }
+  LOCKSTEP_FORMULA void visit(const row_span& /*all*/, std::int64_t number, bool live,
+                              std::int64_t seen) const noexcept {
+    slot_of[number] = live && seen <= slots ? seen - 1 : -1;
+    if (slot_of[number] >= 0) listed[seen - 1] = record_of(number);
+  }
+  LOCKSTEP_FORMULA void finish(const row_span& /*all*/, std::int64_t seen) const noexcept {
+    *live_count = seen;
+  }
+};
+
+struct live_count_test {
+  const std::int64_t* live_count;
+  std::int64_t slots;
+
+  LOCKSTEP_FORMULA finding operator()(std::int64_t /*only*/) const noexcept {
+    return {*live_count > slots, {0, 0, *live_count, slots}};
+  }
+  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+    call.refuse("most_live_tokens", text(facts.bound),
+                text(facts.value, " tokens are live, so raise it or leave it out"));
+  }
+};
+
+/// Between the listed tokens' vectors and the rows of a block.
+struct move_listed {
+  row_layout rows;
+  token_array vectors;
+  const listed_token* listed;
+  element_run block;
+  direction way;
+
+  LOCKSTEP_FORMULA vector_move operator()(std::int64_t slot) const noexcept {
+    const element_run own{block.at(slot * vectors.inner), block.type};
+    const std::int64_t number = listed[slot].number;
+    if (number < 0)
+      return way == direction::to_flat ? vector_move::of_zeros(own) : vector_move::none();
+    const element_run theirs = vector_of(vectors, rows.address_of(number));
+    return way == direction::to_flat ? vector_move{own, theirs} : vector_move{theirs, own};
+  }
+};
+
+/// Gives zeros to the vectors of the tokens that are not listed; with no list, to all.
+struct clear_unlisted {
+  row_layout rows;
+  token_array vectors;
+  const std::int64_t* slot_of;
+
+  LOCKSTEP_FORMULA vector_move operator()(std::int64_t number) const noexcept {
+    if (slot_of != nullptr && slot_of[number] >= 0) return vector_move::none();
+    return vector_move::of_zeros(vector_of(vectors, rows.address_of(number)));
+  }
+};
+
+}  // namespace lockstep::detail

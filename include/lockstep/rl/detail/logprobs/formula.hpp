@@ -1,0 +1,109 @@
+// What log-probs and their gradient read and write for one token, on any executor.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/embed/detail/indices/check.hpp"
+#include "lockstep/rl/detail/log_softmax/formula.hpp"
+
+namespace lockstep::detail {
+
+struct token_scores {
+  float logprob = 0;
+  float entropy = 0;
+  double logsumexp = 0;
+};
+
+struct logprobs_params {
+  live_indices tokens;
+  index_limit limit;
+  token_array logits;
+  softmax_scale scale;
+  token_array logprobs = {};  ///< This and the next two are outputs, each optional.
+  token_array entropy = {};
+  token_array logsumexp = {};
+  std::int64_t first_column = 0;  ///< Where the logits start, if they are part of a vocabulary.
+  softmax_part* vocab_parts =
+      nullptr;  ///< By token. If given, they take in the sums, and that is all.
+
+  /// A token's place among these logits, or their count if it is not among them.
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t column_of(std::int64_t token) const noexcept {
+    return token >= first_column ? lesser(token - first_column, logits.inner) : logits.inner;
+  }
+
+  LOCKSTEP_FORMULA void add_part(std::int64_t number, std::int64_t token, const softmax_sums& sums,
+                                 float target_logit) const noexcept {
+    vocab_parts[number].merge({sums, target_logit, static_cast<std::int32_t>(token & INT32_MAX)},
+                              scale);
+  }
+
+  LOCKSTEP_FORMULA void write(const row_span& row, std::int64_t column,
+                              const token_scores& scores) const noexcept {
+    if (logprobs.present) *logprobs.at<float>(row, column) = scores.logprob;
+    if (entropy.present) *entropy.at<float>(row, column) = scores.entropy;
+    if (logsumexp.present) *logsumexp.at<double>(row, column) = scores.logsumexp;
+  }
+
+  [[nodiscard]] LOCKSTEP_FORMULA token_scores scores_of(const row_distribution& row,
+                                                        float target) const noexcept {
+    return {static_cast<float>(row.logprob(target, scale)), row.entropy, row.logsumexp(scale)};
+  }
+};
+
+[[noreturn]] LOCKSTEP_COLD void refuse_broken_logits(const call_info& call, std::int64_t row,
+                                                     std::int64_t column) {
+  call.refuse("logits", text("NaN, +inf or all -inf at batch row ", row, ", column ", column),
+              "look for an overflow in the model, or mask that position out");
+}
+
+/// All that a live token's gradient takes, besides its logits.
+struct gradient_inputs {
+  float of_logprob;
+  float of_entropy;
+  double logsumexp;  ///< NaN if none was saved.
+  float entropy;
+  bool needs_logits;
+  bool is_part;  ///< Of a vocabulary, so that only what was saved can give the distribution.
+
+  /// If so, the distribution must be found from the logits before the gradient can be.
+  [[nodiscard]] LOCKSTEP_FORMULA bool needs_distribution() const noexcept {
+    return !is_part && !row_distribution::can_restore(logsumexp);
+  }
+
+  /// `found` matters only if it was needed.
+  [[nodiscard]] LOCKSTEP_FORMULA logits_gradient gradient(row_distribution found,
+                                                          const softmax_scale& scale,
+                                                          float target_logit) const noexcept {
+    const double total = needs_distribution() ? found.logsumexp(scale) : logsumexp;
+    // Both ways go through the saved form, so that saving changes no bits.
+    if (is_part || row_distribution::can_restore(total)) {
+      found = row_distribution::from_saved(total, needs_distribution() ? found.entropy : entropy,
+                                           scale);
+    }
+    return {found, scale, of_logprob, of_entropy, target_logit};
+  }
+};
+
+struct gradient_params {
+  token_array grad_logprobs;
+  token_array grad_entropy;
+  token_array saved_logsumexp;
+  token_array saved_entropy;
+  token_array grad;
+  bool is_part = false;
+
+  [[nodiscard]] LOCKSTEP_FORMULA gradient_inputs inputs_at(const logprobs_params& params,
+                                                           const row_span& row,
+                                                           std::int64_t column) const noexcept {
+    const float g = grad_logprobs.real_at(row, column);
+    const float h = grad_entropy.real_at(row, column);
+    return {g,
+            h,
+            saved_logsumexp.present ? *saved_logsumexp.at<double>(row, column) : not_a_number,
+            saved_entropy.real_at(row, column),
+            g != 0 || h != 0 || params.logprobs.present || params.entropy.present,
+            is_part};
+  }
+};
+
+}  // namespace lockstep::detail

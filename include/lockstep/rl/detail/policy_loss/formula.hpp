@@ -1,0 +1,242 @@
+// The mathematics of the policy losses. A token's *gain* is minus its loss.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "lockstep/exec/detail/math/elementary.hpp"
+#include "lockstep/rl/aggregation.hpp"
+#include "lockstep/rl/kl.hpp"
+#include "lockstep/rl/policy_stats.hpp"
+
+namespace lockstep {
+
+/// A token's loss, with A its advantage and r held to [1 - clip_low, 1 + clip_high] as c.
+enum class policy_objective : std::uint8_t {
+  clipped,    ///< PPO's and GRPO's max(-A r, -A c).
+  cispo,      ///< -A c logprob, with no gradient through c.
+  sapo,       ///< -A (4 / k) sigmoid(k (r - 1)), where k depends on the sign of A.
+  reinforce,  ///< -A logprob
+};
+
+/// What the ratio r compares.
+enum class ratio_level : std::uint8_t {
+  token,     ///< r = exp(logprob - old_logprob)
+  sequence,  ///< GSPO: one r for a row, from its mean log-ratio, and differentiated through the
+             ///< mean.
+  sequence_token,  ///< The same r, but each token is differentiated as if r were its own.
+};
+
+namespace detail {
+
+/// A bound on the ratio. Tokens are judged by its logarithm, which need not wait for exp.
+struct ratio_bound {
+  LOCKSTEP_PORTABLE ratio_bound(double bound) noexcept
+      : ratio(static_cast<float>(bound)),
+        log(static_cast<float>(bound > 0 ? std::log(bound) : -infinity)) {}
+
+  float ratio;
+  float log;
+};
+
+struct policy_settings {
+  enum input { logprobs, old_logprobs, advantages, weights, ref_logprobs, entropies };
+
+  ratio_bound lowest;
+  ratio_bound highest;
+  ratio_bound dual_clip;
+  float log_ratio_clamp;
+  bool has_weights;
+  bool logs;
+
+  policy_objective objective;
+  ratio_level level;
+  float sapo_positive;
+  float sapo_negative;
+  bool has_reference;
+  kl_estimate estimate;
+  float kl_weight;
+  bool kl_times_ratio;
+  bool has_entropy;
+  float entropy_weight;
+
+  /// Whether all of the gradient passes through the ratio.
+  [[nodiscard]] LOCKSTEP_FORMULA bool depends_on_ratio_alone() const noexcept {
+    return (objective == policy_objective::clipped || objective == policy_objective::sapo) &&
+           !has_reference && !has_entropy;
+  }
+  [[nodiscard]] bool is_plain() const noexcept {
+    return objective == policy_objective::clipped && level == ratio_level::token &&
+           depends_on_ratio_alone();
+  }
+};
+
+/// A gain, and its derivatives by log r and, with r held, by the token's log-prob.
+template <class V>
+struct policy_terms {
+  V gain;
+  V by_ratio;
+  V by_logprob;
+};
+
+/// `Plain` compiles PPO's own loss without the branches of all the others.
+template <bool Plain>
+struct policy_formula : token_formula, policy_settings {
+  enum summed { gain, log_ratio, log_ratio_squared, excess, own_ratio, slope, kl, entropy };
+  enum counted { low, high, other, counts };  ///< `other` is the dual clip's, or CISPO's.
+  static constexpr int sums = Plain ? slope : entropy + 1;
+  static constexpr int ranges = 1;
+  static constexpr bool flags = true;
+
+  float grad_weight = 0;
+  ratio_bound of_row = 1;
+  bool row_is_bounded = false;  ///< By `log_ratio_clamp`.
+  float row_slope = 0;          ///< The mean of `by_ratio`, once that is known.
+  bool writes = true;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    using V = typename Token::lanes;
+    const bool by_row = !Plain && level != ratio_level::token;
+    const V logprob = token.read(logprobs);
+    const V unbounded = logprob - token.read(old_logprobs);
+    const V advantage = token.read(advantages);
+    const V weighted = has_weights ? advantage * token.read(weights) : advantage;
+    const V ref_gap = !Plain && has_reference ? logprob - token.read(ref_logprobs) : V(0.0F);
+    const V own_entropy = !Plain && has_entropy ? token.read(entropies) : V(0.0F);
+    const V x = clamp<V>(unbounded, -log_ratio_clamp, log_ratio_clamp);
+    token.flag(Plain ? any_non_finite(unbounded, weighted)
+                     : any_non_finite(unbounded, weighted, ref_gap, own_entropy));
+
+    // max(-A r, -A clamp(r)) is -A times r held within bounds that depend on the sign of A.
+    const V judged = by_row ? V(of_row.log) : x;
+    const auto disfavoured = advantage < 0.0F;
+    const auto too_low = disfavoured & (judged < lowest.log);
+    const auto too_high = (advantage > 0.0F) & (judged > highest.log);
+    const auto past_dual = disfavoured & (judged > dual_clip.log);
+    const auto clipped = too_low | too_high | past_dual;
+    const V bound =
+        select(too_low, lowest.ratio, select(past_dual, dual_clip.ratio, highest.ratio));
+    if (logs) {
+      const bool is_cispo = !Plain && objective == policy_objective::cispo;
+      token.add(log_ratio, x);
+      token.add(log_ratio_squared, x * x);
+      token.count(low, too_low);
+      token.count(high, too_high);
+      token.count(other, is_cispo ? (judged < lowest.log) | (judged > highest.log) : past_dual);
+    }
+
+    const exp_terms<V> own = exp_with_excess(x);
+    const V ratio = by_row ? V(of_row.ratio) : own.value;
+    policy_terms<V> terms{weighted * select(clipped, bound, ratio),
+                          select(clipped, 0.0F, weighted) * ratio, 0.0F};
+    if constexpr (!Plain) {
+      if (objective != policy_objective::clipped)
+        terms = unclipped(advantage, weighted, ratio, logprob);
+      if (has_reference) token.add(kl, charge_kl(terms, ref_gap, own.value, abs(unbounded)));
+      terms.gain = fma(own_entropy, entropy_weight, terms.gain);
+      token.add(entropy, own_entropy);
+    }
+    const V distance = by_row ? V(row_is_bounded ? 2 * largest_exponent : 0) : abs(unbounded);
+    V derivative = select(distance > log_ratio_clamp, 0.0F, terms.by_ratio);
+    if constexpr (!Plain) {
+      token.add(slope, derivative);
+      derivative = (level == ratio_level::sequence ? V(row_slope) : derivative) + terms.by_logprob;
+      if (writes && has_entropy) token.write(1, entropy_weight * -grad_weight);
+    }
+    if (Plain || writes) token.write(0, fma(derivative, -grad_weight, 0.0F));
+    token.add(gain, terms.gain);
+    if (!logs) return;
+    token.add(excess, own.excess);
+    token.add(own_ratio, own.value);
+    token.range(0, own.value);
+  }
+
+  template <class V>
+  LOCKSTEP_FORMULA policy_terms<V> unclipped(const V& advantage, const V& weighted, const V& ratio,
+                                             const V& logprob) const noexcept {
+    if (objective == policy_objective::sapo) {
+      const V sharpness = select(advantage > 0.0F, sapo_positive, sapo_negative);
+      const logistic_terms<V> gate = logistic_of(sharpness * (ratio - 1.0F));
+      const V gated = weighted * 4.0F * gate.value;
+      return {gated / sharpness, gated * gate.complement * ratio, 0.0F};
+    }
+    const V factor = objective == policy_objective::cispo
+                         ? weighted * clamp<V>(ratio, lowest.ratio, highest.ratio)
+                         : weighted;
+    return {factor * logprob, 0.0F, factor};
+  }
+
+  /// Returns the KL term before its weight. The ratio is the token's own, at any level.
+  template <class V>
+  LOCKSTEP_FORMULA V charge_kl(policy_terms<V>& terms, const V& ref_gap, const V& ratio,
+                               const V& distance) const noexcept {
+    kl_term<V> term = estimate(ref_gap);
+    if (kl_times_ratio) {
+      term = {term.value * ratio,
+              (term.derivative + select(distance > log_ratio_clamp, 0.0F, term.value)) * ratio};
+    }
+    terms.gain = fma(term.value, -kl_weight, terms.gain);
+    terms.by_logprob = fma(term.derivative, -kl_weight, terms.by_logprob);
+    return term.value;
+  }
+};
+
+template <bool Plain>
+struct policy_program {
+  using accumulator = policy_accumulator;
+  using formula = policy_formula<Plain>;
+  policy_settings settings;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+                                    accumulator& all) const noexcept {
+    const auto totals = map(row, {{}, settings, weights.for_gradient(row.live())});
+    if (!row.is_leader()) return;
+    auto& sums = all.sums;
+    count_row(all, row, totals.flagged);
+    sums.loss.add(weights.share(-totals.sum[formula::gain], row.live()));
+    if (!settings.logs) return;
+    sums.clipped_low += totals.count[formula::low];
+    sums.clipped_high += totals.count[formula::high];
+    sums.rows_clipped_low += totals.count[formula::low] > 0 ? 1 : 0;
+    sums.rows_clipped_high += totals.count[formula::high] > 0 ? 1 : 0;
+    (settings.objective == policy_objective::cispo ? sums.clipped_cispo : sums.clipped_dual) +=
+        totals.count[formula::other];
+    sums.log_ratio.add(totals.sum[formula::log_ratio]);
+    sums.log_ratio_squared.add(totals.sum[formula::log_ratio_squared]);
+    sums.excess.add(totals.sum[formula::excess]);
+    sums.ratio.add(totals.sum[formula::own_ratio]);
+    all.peaks.ratio.include(totals.low[0], totals.high[0]);
+    if constexpr (!Plain) {
+      sums.kl.add(totals.sum[formula::kl]);
+      sums.entropy.add(totals.sum[formula::entropy]);
+    }
+  }
+
+  template <class Row>
+  LOCKSTEP_PORTABLE static row_totals<formula> map(Row& row, formula own) noexcept {
+    if constexpr (Plain) {
+      return row.map(own);
+    } else {
+      if (own.level != ratio_level::token) {
+        const double limit = own.log_ratio_clamp;
+        const double mean = mean_of(row.map(difference_formula{}).sum[0], row.live());
+        own.of_row = std::exp(held_within(mean, -limit, limit));
+        own.row_is_bounded = std::abs(mean) > limit;
+      }
+      // Through the mean, each token's gradient needs the whole row's sum first.
+      for (own.writes = own.level != ratio_level::sequence;; own.writes = true) {
+        const auto totals = row.map(own);
+        if (own.writes) return totals;
+        own.row_slope = static_cast<float>(mean_of(totals.sum[formula::slope], row.live()));
+        if (!own.depends_on_ratio_alone()) continue;
+        row.map(constant_formula{{}, 0 - own.row_slope * own.grad_weight});
+        return totals;
+      }
+    }
+  }
+};
+
+}  // namespace detail
+}  // namespace lockstep

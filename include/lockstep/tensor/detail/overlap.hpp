@@ -1,0 +1,105 @@
+// Whether views share memory. The answers are exact: interleaved slices of one buffer do not.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "lockstep/tensor/any_view.hpp"
+
+namespace lockstep::detail {
+
+struct address_range {
+  std::uintptr_t begin;
+  std::uintptr_t end;
+};
+
+/// From the first byte of a view that is not empty to one past its last.
+LOCKSTEP_LAZY
+address_range bounds_of(const any_view& values) noexcept {
+  std::int64_t reach = values.size();
+  if (!values.is_contiguous()) {
+    reach = 1;
+    for (std::size_t i = 0; i < values.extents().size(); ++i) {
+      reach += (values.extents()[i] - 1) * values.strides()[i];
+    }
+  }
+  const auto begin = reinterpret_cast<std::uintptr_t>(values.data());
+  return {begin, begin + to_size(reach * size_of(values.type()))};
+}
+
+/// Whether both name the same elements in the same order.
+LOCKSTEP_LAZY
+bool same_elements(const any_view& a, const any_view& b) noexcept {
+  if (a.data() != b.data() || a.type() != b.type() || a.size() != b.size()) return false;
+  if (a.is_contiguous() && b.is_contiguous()) return true;
+  if (!std::ranges::equal(a.extents(), b.extents())) return false;
+  for (std::size_t i = 0; i < a.extents().size(); ++i) {
+    if (a.extents()[i] > 1 && a.strides()[i] != b.strides()[i]) return false;
+  }
+  return true;
+}
+
+/// Every stretch of bytes that the view covers, by address. Only interleaved views come to this.
+LOCKSTEP_COLD std::vector<address_range> stretches_of(const any_view& values) {
+  std::vector<address_range> stretches;
+  const std::int64_t size = size_of(values.type());
+  for_each_run(values, [&](std::int64_t offset, std::int64_t count, std::int64_t stride) {
+    for (std::int64_t i = 0; i < (stride == 1 ? 1 : count); ++i) {
+      const auto begin =
+          reinterpret_cast<std::uintptr_t>(values.data()) + to_size((offset + i * stride) * size);
+      stretches.push_back({begin, begin + to_size((stride == 1 ? count : 1) * size)});
+    }
+  });
+  std::sort(stretches.begin(), stretches.end(),
+            [](address_range a, address_range b) { return a.begin < b.begin; });
+  return stretches;
+}
+
+LOCKSTEP_LAZY
+bool overlap(const any_view& a, const any_view& b) {
+  if (a.size() == 0 || b.size() == 0) return false;
+  const address_range ours = bounds_of(a);
+  const address_range theirs = bounds_of(b);
+  if (ours.end <= theirs.begin || theirs.end <= ours.begin) return false;
+  if (ours.begin == theirs.begin || (a.is_contiguous() && b.is_contiguous())) return true;
+  const auto left = stretches_of(a);
+  const auto right = stretches_of(b);
+  for (std::size_t i = 0, j = 0; i < left.size() && j < right.size();) {
+    if (left[i].end <= right[j].begin) {
+      ++i;
+    } else if (right[j].end <= left[i].begin) {
+      ++j;
+    } else {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Whether two indices of one view name the same element, as after a broadcast.
+LOCKSTEP_LAZY
+bool repeats_elements(const any_view& values) {
+  if (values.is_contiguous()) return false;
+  const extent_span extents = values.extents();
+  const extent_span strides = values.strides();
+  // The usual proof that none do: each axis steps past all that the finer axes reach.
+  bool nested = true;
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    if (extents[i] == 1) continue;
+    if (strides[i] == 0) return true;
+    std::int64_t finer_reach = 0;
+    for (std::size_t j = 0; j < extents.size(); ++j) {
+      if (j != i && strides[j] <= strides[i]) finer_reach += (extents[j] - 1) * strides[j];
+    }
+    nested = nested && strides[i] > finer_reach;
+  }
+  if (nested) return false;
+  const auto stretches = stretches_of(values);
+  return std::adjacent_find(stretches.begin(), stretches.end(),
+                            [](address_range a, address_range b) { return b.begin < a.end; }) !=
+         stretches.end();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,220 @@
+// Checks that the per-token operands of one call agree, before anything is written.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "lockstep/tensor/detail/rows.hpp"
+#include "lockstep/tensor/operands.hpp"
+
+namespace lockstep::detail {
+
+[[noreturn]] LOCKSTEP_COLD void refuse_offset(const call_info& call, std::string_view owner,
+                                              std::int64_t at, const offset_finding& found) {
+  constexpr const char* rules[] = {"", "must be", "must be at least", "the number of tokens is"};
+  call.refuse_shape(text("cu_seqlens[", at, "] of ", owner), text(found.value),
+                    rules[static_cast<int>(found.broken)], text(found.expected),
+                    "give running totals of the rows' lengths, from 0");
+}
+
+/// For offsets in host memory. It also finds the longest row.
+LOCKSTEP_LAZY
+void require_good_offsets(const call_info& call, row_layout& rows) {
+  rows.longest = 0;
+  for (std::int64_t at = 0; at <= rows.count; ++at) {
+    const offset_finding found = rows.judge_offset(at);
+    if (found.broken != offset_rule::none) refuse_offset(call, rows.owner, at, found);
+    if (at > 0) rows.longest = std::max(rows.longest, rows[at - 1].length);
+  }
+}
+
+/// The first operand taken sets the rows; if it is per row, each row is one token long. An output
+/// may be the very same elements as an input; any other overlap with an output is refused. Operands
+/// must outlive this.
+class row_checker {
+ public:
+  explicit row_checker(const call_info& call, memory_probe probe = {}) noexcept
+      : call_(call), probe_(probe) {}
+
+  template <class Field>
+  token_array take(const char* name, const Field& argument) {
+    if (!argument.present && !Field::may_be_absent) call_.refuse(name, "missing", "it is required");
+    return take(name, argument, Field::demanded);
+  }
+
+  /// For an operand that is not per token, and may share nothing with one that is written.
+  void keep_apart(const char* name, const any_view& values, use usage) const {
+    for (int i = 0; i < count_; ++i) {
+      if (usage == use::read && !taken_[i].written) continue;
+      if (!overlap(values, *taken_[i].values)) continue;
+      if (usage == use::write) refuse_overlap(call_, name, taken_[i].name);
+      refuse_overlap(call_, taken_[i].name, name);
+    }
+  }
+
+  [[nodiscard]] const row_layout& rows() const noexcept { return rows_; }
+
+ private:
+  struct taken_operand {
+    const char* name;
+    const any_view* values;
+    bool written;
+    bool per_token;
+  };
+
+  __attribute__((noinline)) token_array take(const char* name, const operand& argument,
+                                             demands demanded) {
+    if (!argument.present) return {};
+    const any_view& values = argument.values;
+    require_usable(call_, name, values, demanded);
+    probe_(call_, name, values);
+    const bool is_packed = argument.cu_seqlens.has_value();
+    const per shape = demanded.shape;
+    const int outer_rank = is_packed ? 1 : 2;
+    const bool has_inner = shape == per::token_vocab || shape == per::token_feature ||
+                           shape == per::row_vocab ||
+                           (shape == per::token_or_feature && values.rank() > outer_rank);
+    const bool is_free =
+        shape == per::token_or_row || (shape == per::like_first && leader_ == nullptr);
+    const bool by_row =
+        shape == per::row || shape == per::row_vocab ||
+        (is_free ? !is_packed && values.rank() == 1 : shape == per::like_first && leads_by_row_);
+    const int rank = (by_row ? 1 : outer_rank) + (has_inner ? 1 : 0);
+    if (values.rank() != rank || (by_row && is_packed)) refuse_rank(name, argument, shape, by_row);
+
+    if (leader_ == nullptr) {
+      lead(name, argument, by_row);
+    } else if (by_row) {
+      if (values.extents()[0] != rows_.count) refuse_rows(name, argument, "give one value a row");
+    } else {
+      require_same_rows(name, argument);
+    }
+    remember({name, &values, demanded.usage == use::write, !by_row || leads_by_row_});
+    if (is_packed) keep_apart("cu_seqlens", *argument.cu_seqlens, use::read);
+    if (leader_->cu_seqlens) keep_apart("cu_seqlens", *leader_->cu_seqlens, use::read);
+
+    // An axis of one element may have any stride, which could overflow when counted in bytes.
+    const auto step = [&](std::size_t axis) {
+      const bool moves = values.size() > 0 && values.extents()[axis] > 1;
+      return moves ? values.strides()[axis] * size_of(values.type()) : 0;
+    };
+    const std::int64_t inner = has_inner ? values.extents().back() : 1;
+    return {.data = bytes_of(values),
+            .row_step = is_packed ? 0 : step(0),
+            .token_step = by_row ? 0 : step(is_packed ? 0 : 1),
+            .inner_stride = inner > 1 ? values.strides().back() : 1,
+            .inner = inner,
+            .type = values.type(),
+            .present = true};
+  }
+
+  void lead(const char* name, const operand& argument, bool by_row) {
+    leader_ = &argument;
+    leader_name_ = name;
+    leads_by_row_ = by_row;
+    const extent_span extents = argument.values.extents();
+    const std::int64_t length = by_row || argument.cu_seqlens ? 1 : extents[1];
+    rows_ = argument.cu_seqlens ? packed_layout(name, argument)
+                                : row_layout{extents[0], length, extents[0] * length};
+  }
+
+  void require_same_rows(const char* name, const operand& argument) const {
+    if (argument.cu_seqlens.has_value() != leader_->cu_seqlens.has_value()) {
+      refuse_rows(name, argument, "give all of them padded, or all packed");
+    }
+    const extent_span extents = argument.values.extents();
+    if (!argument.cu_seqlens) {
+      if (extents[0] == rows_.count && extents[1] == rows_.longest) return;
+      refuse_rows(name, argument, "slice both to the same tokens");
+    }
+    if (extents[0] != rows_.tokens) refuse_rows(name, argument, "slice both to the same tokens");
+    if (same_elements(*argument.cu_seqlens, *leader_->cu_seqlens)) return;
+    if (argument.values.space() == memory_space::device) {
+      refuse_rows(name, argument, "on a device, give both the very same cu_seqlens");
+    }
+    const row_layout theirs = packed_layout(name, argument);
+    bool equal = theirs.count == rows_.count;
+    for (std::int64_t row = 0; equal && row < rows_.count; ++row) {
+      equal = theirs.offset(row) == rows_.offset(row);
+    }
+    if (!equal) refuse_rows(name, argument, "their cu_seqlens differ, so give both the same");
+  }
+
+  [[nodiscard]] row_layout packed_layout(const char* name, const operand& argument) const {
+    const any_view& offsets = *argument.cu_seqlens;
+    require_usable(call_, "cu_seqlens", offsets,
+                   {argument.values.space(), holds::indices, per::anything, use::read});
+    probe_(call_, "cu_seqlens", offsets);
+    if (offsets.rank() != 1 || offsets.size() == 0) {
+      call_.refuse_shape(text("cu_seqlens of ", name), offsets.shape_text(), "must be",
+                         "(rows + 1)", "list where each row starts, then where the last ends");
+    }
+    row_layout rows{
+        .count = offsets.size() - 1,
+        .tokens = argument.values.extents()[0],
+        .offsets = bytes_of(offsets),
+        .offset_step = offsets.size() > 1 ? offsets.strides()[0] * size_of(offsets.type()) : 0,
+        .offset_type = offsets.type(),
+        .owner = name};
+    if (offsets.space() == memory_space::device) {
+      // The kernel judges the offsets. With no rows there is none.
+      if (rows.count == 0 && rows.tokens > 0) {
+        call_.refuse_shape(text("cu_seqlens of ", name), "0 rows", "there are",
+                           text(rows.tokens, " tokens"), "list where each row starts and ends");
+      }
+      rows.longest = rows.tokens;
+      return rows;
+    }
+    require_good_offsets(call_, rows);
+    return rows;
+  }
+
+  void remember(const taken_operand& next) {
+    for (int i = 0; i < count_; ++i) {
+      const taken_operand& earlier = taken_[i];
+      if (!next.written && !earlier.written) continue;
+      const bool in_place = next.written != earlier.written && next.per_token &&
+                            earlier.per_token && same_elements(*next.values, *earlier.values);
+      if (in_place || !overlap(*next.values, *earlier.values)) continue;
+      if (next.written) refuse_overlap(call_, next.name, earlier.name);
+      refuse_overlap(call_, earlier.name, next.name);
+    }
+    taken_[count_++] = next;
+  }
+
+  static std::string describe(const operand& argument) {
+    if (!argument.cu_seqlens) return argument.values.shape_text();
+    return text(argument.values.shape_text(), " packed in ", argument.cu_seqlens->size() - 1,
+                " rows");
+  }
+
+  [[noreturn]] LOCKSTEP_COLD void refuse_rows(const char* name, const operand& argument,
+                                              const char* remedy) const {
+    call_.refuse_shape(name, describe(argument), text(leader_name_, " is"), describe(*leader_),
+                       remedy);
+  }
+
+  [[noreturn]] LOCKSTEP_COLD void refuse_rank(const char* name, const operand& argument, per shape,
+                                              bool by_row) const {
+    const char* const inner = shape == per::token_vocab || shape == per::row_vocab ? ", vocab)"
+                              : shape == per::token_or_feature                     ? "[, feature])"
+                              : shape == per::token_feature                        ? ", feature)"
+                                                                                   : ")";
+    const char* const outer = by_row ? "(batch" : argument.cu_seqlens ? "(token" : "(batch, seq";
+    call_.refuse_shape(name, describe(argument), "needs axes", text(outer, inner), "reshape it");
+  }
+
+  static constexpr int most_operands = 14;
+
+  call_info call_;
+  memory_probe probe_;
+  row_layout rows_;
+  const operand* leader_ = nullptr;
+  const char* leader_name_ = "";
+  taken_operand taken_[most_operands] = {};
+  int count_ = 0;
+  bool leads_by_row_ = false;
+};
+
+}  // namespace lockstep::detail
