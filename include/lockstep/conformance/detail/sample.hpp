@@ -14,19 +14,12 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/conformance/failure.hpp"
 #include "lockstep/core/detail/digest.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/reduce/detail/local/cpu.hpp"
 
-namespace lockstep {
-
-/// A conformance check has found a fault in the transport. It is not a `lockstep::error`.
-class LOCKSTEP_SHARED conformance_failure : public std::logic_error {
- public:
-  using std::logic_error::logic_error;
-};
-
-namespace detail {
+namespace lockstep::detail {
 
 inline void expect(bool holds, std::string_view complaint) {
   if (!holds) throw conformance_failure(std::string(complaint));
@@ -162,5 +155,4 @@ class sample_set {
 };
 
 }  // namespace LOCKSTEP_BUILD
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

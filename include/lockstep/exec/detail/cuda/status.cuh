@@ -11,18 +11,10 @@
 #include <utility>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/exec/cuda_error.cuh"
 #include "lockstep/tensor/any_view.hpp"
 
-namespace lockstep {
-
-/// The CUDA runtime refused a call.
-class LOCKSTEP_SHARED cuda_error : public error {
- public:
-  using error::error;
-  cudaError_t status = cudaSuccess;
-};
-
-namespace detail {
+namespace lockstep::detail {
 
 inline const char* remedy_for(cudaError_t status) noexcept {
   switch (status) {
@@ -94,5 +86,4 @@ inline void require_on_device(int device, const call_info& call, std::string_vie
               text("this executor's stream is on device ", device, ", so copy it there"));
 }
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

@@ -22,19 +22,9 @@
 #include <thread>
 #include <utility>
 
+#include "lockstep/comm/mpi_error.hpp"
 #include "lockstep/core/detail/checked_size.hpp"
 #include "lockstep/core/detail/clock.hpp"
-
-namespace lockstep {
-
-/// MPI refused a call, or reported a fault.
-class LOCKSTEP_SHARED mpi_error : public error {
- public:
-  using error::error;
-  int status = MPI_SUCCESS;  ///< MPI's error code.
-};
-
-}  // namespace lockstep
 
 namespace lockstep::detail {
 

@@ -10,22 +10,10 @@
 #include <thread>
 #include <utility>
 
+#include "lockstep/comm/nccl_error.cuh"
 #include "lockstep/exec/detail/cuda/status.cuh"
 
-#if NCCL_VERSION_CODE < 21800
-#error "lockstep needs NCCL 2.18 or later"
-#endif
-
-namespace lockstep {
-
-/// NCCL refused a call, or reported a fault.
-class LOCKSTEP_SHARED nccl_error : public error {
- public:
-  using error::error;
-  ncclResult_t status = ncclSuccess;
-};
-
-namespace detail {
+namespace lockstep::detail {
 
 inline std::string describe_nccl(ncclResult_t status) {
   return text(ncclGetErrorString(status), "; ",
@@ -74,5 +62,4 @@ inline std::future<void> end_nccl(ncclComm_t comm, int device, bool aborts) {
 
 inline constexpr std::chrono::seconds time_to_end_nccl{10};
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

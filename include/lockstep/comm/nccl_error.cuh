@@ -1,0 +1,21 @@
+// The error for a failed call into NCCL.
+#pragma once
+
+#include <nccl.h>
+
+#include "lockstep/core/error.hpp"
+
+#if NCCL_VERSION_CODE < 21800
+#error "lockstep needs NCCL 2.18 or later"
+#endif
+
+namespace lockstep {
+
+/// NCCL refused a call, or reported a fault.
+class LOCKSTEP_SHARED nccl_error : public error {
+ public:
+  using error::error;
+  ncclResult_t status = ncclSuccess;
+};
+
+}  // namespace lockstep
