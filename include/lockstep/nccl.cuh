@@ -79,7 +79,7 @@ void add_plane(transport& backend, const std::shared_ptr<nccl_plane<>>& plane,
 LOCKSTEP_LAZY
 void attach_nccl(const call_info& call, communicator& comm, const nccl_options& options) {
   run_collective(call, comm, [&](const collective_call& coll) {
-    checked_group* const joined = as_checked(coll.joined());
+    checked_group* const joined = as_checked(coll.group());
     if (joined == nullptr) call.refuse("comm", "local", "it serves device views without NCCL");
     if (joined->backend().device) call.refuse("comm", "on NCCL already", "attach it once");
     int device = options.device.value_or(0);
@@ -100,7 +100,7 @@ void attach_nccl(const call_info& call, communicator& comm, const nccl_options& 
 
     std::shared_ptr<nccl_watchdog> watchdog;
     try {
-      watchdog = std::make_shared<nccl_watchdog>(joined->shared_member(), device);
+      watchdog = std::make_shared<nccl_watchdog>(joined->shared_job(), device);
     } catch (const std::system_error& cause) {
       call.refuse_system("start a thread", cause.code().value());
     }

@@ -167,15 +167,15 @@ class trace_writer {
 LOCKSTEP_LAZY
 [[nodiscard]] std::string flight_trace(const communicator& comm) {
   using namespace detail;
-  const checked_group* const joined = as_checked(access::internals(comm).joined.get());
-  const failure_notice* const notice = joined ? joined->member().link().first_report() : nullptr;
+  const checked_group* const joined = as_checked(access::internals(comm).get());
+  const failure_notice* const notice = joined ? joined->job().failures().first_report() : nullptr;
   const std::string failure =
       notice == nullptr
           ? "null"
           : json_string(text(notice->culprit < 0 ? "" : text("rank ", notice->culprit, " failed: "),
-                             notice->words.view()));
+                             notice->message.view()));
   return text(R"({"otherData":{"format":"lockstep flight record","version":1,"failure":)", failure,
-              "},\n\"traceEvents\":[", joined ? trace_writer<>(joined->member()).events() : "",
+              "},\n\"traceEvents\":[", joined ? trace_writer<>(joined->job()).events() : "",
               "\n]}\n");
 }
 

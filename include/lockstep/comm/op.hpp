@@ -1,3 +1,4 @@
+// The reduction operators of `all_reduce` and the other reducing collectives.
 #pragma once
 
 #include <cstdint>
@@ -26,9 +27,4 @@ constexpr std::string_view name_of(op reduction) noexcept {
   return names[static_cast<int>(reduction)];
 }
 
-namespace detail {
-
-constexpr bool is_logical(op reduction) noexcept { return reduction >= op::logical_and; }
-
-}  // namespace detail
 }  // namespace lockstep

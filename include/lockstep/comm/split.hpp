@@ -30,7 +30,7 @@ LOCKSTEP_LAZY
                                  call_site site = call_site::here()) {
   using namespace detail;
   return run_collective({"split", site}, comm, [&](const collective_call& coll) {
-    checked_group* const parent = as_checked(coll.joined());
+    checked_group* const parent = as_checked(coll.group());
     if (parent == nullptr) return communicator(communicator::world_of_one{});
     if (!parent->backend().split) {
       coll.call().refuse("comm", "on a transport without subgroups",

@@ -89,7 +89,7 @@ pending start_collective(const call_info& call, Exec& exec, communicator& comm, 
     outcome->ended.advance();
   };
   checked_group* const joined = as_checked(group_of(call, comm));
-  if (joined != nullptr) outcome->member = joined->shared_member();
+  if (joined != nullptr) outcome->member = joined->shared_job();
   if constexpr (std::is_same_v<space_of<Exec>, host>) {
     if (joined != nullptr && joined->backend().allows_worker && joined->start_worker()) {
       outcome->ticket = joined->enqueue(
@@ -98,9 +98,14 @@ pending start_collective(const call_info& call, Exec& exec, communicator& comm, 
             Args kept = args;
             kept.label = label;
             record([&] {
-              run_call(
-                  collective_call({call.operation, {file.c_str(), call.site.line}}, joined, &scope),
-                  [&](const collective_call& coll) { body(coll, worker_engine(level), kept); });
+              const collective_call coll({call.operation, {file.c_str(), call.site.line}}, joined,
+                                         &scope);
+              try {
+                joined->require_healthy(coll.call());
+                body(coll, worker_engine(level), kept);
+              } catch (...) {
+                coll.fail_and_rethrow();
+              }
             });
           });
       return access::make<pending>(std::move(outcome));

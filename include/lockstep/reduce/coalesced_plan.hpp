@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
+#include "lockstep/comm/detail/checks/diagnosis.hpp"
 #include "lockstep/pack/buckets.hpp"
 #include "lockstep/tensor/operands.hpp"
 

@@ -3,14 +3,13 @@
 #pragma once
 
 #include <cstddef>
-#include <exception>
-#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/tensor/axis.hpp"
 
@@ -21,7 +20,7 @@ class data_plane;
 struct region;
 
 /// Tries to finish a wait, for about so many seconds at most.
-using attempt = std::function<bool(double seconds)>;
+using attempt = function_ref<bool(double seconds)>;
 
 /// One rank's end of a group of ranks. `checked_group` is its implementation.
 class group {
@@ -44,12 +43,11 @@ class group {
   virtual void leave() = 0;
   [[nodiscard]] virtual bool has_left() const noexcept = 0;
 
-  /// Before a blocking call: waits for the asynchronous ones, since calls must keep their order.
-  virtual void take_turn() = 0;
-  /// Throws the first error, if this rank or any other has had one.
-  virtual void require_healthy(const call_info& call) const = 0;
-  /// Fails the job with what a call threw.
-  virtual void fail(const std::exception_ptr& thrown) = 0;
+  /// Starts a blocking call. It waits for the asynchronous ones, since calls must keep their order,
+  /// and throws the job's first error, if this rank or any other has had one.
+  virtual void enter(const call_info& call) = 0;
+  /// Fails the job with the exception that is being handled.
+  virtual void fail() = 0;
   /// Closes the call's entry in the flight record.
   virtual void end() noexcept = 0;
 
@@ -59,7 +57,7 @@ class group {
                      const std::string* queued_scope) = 0;
   virtual void exchange(const call_info& call) = 0;
   virtual void agree(const call_info& call) = 0;
-  virtual void wait(const call_info& call, const attempt& finish) = 0;
+  virtual void wait(const call_info& call, attempt finish) = 0;
   [[nodiscard]] virtual bool has_device_plane() const noexcept = 0;
   [[nodiscard]] virtual data_plane* plane_for(const call_info& call, memory_space space) = 0;
   [[nodiscard]] virtual std::span<region> spare_regions(std::size_t which) = 0;
@@ -75,6 +73,31 @@ class group {
   int rank_;
   std::vector<int> members_;
   std::string scope_;
+};
+
+/// Owns a communicator's group. It is not a `std::unique_ptr`, since <memory> is slow to parse.
+class group_handle {
+ public:
+  /// For `local`, which has no group.
+  constexpr group_handle() noexcept = default;
+  explicit group_handle(group* owned) noexcept : group_(owned), is_local_(false) {}
+  group_handle(group_handle&& other) noexcept
+      : group_(std::exchange(other.group_, nullptr)), is_local_(other.is_local_) {}
+
+  group_handle& operator=(group_handle&& other) noexcept {
+    delete std::exchange(group_, std::exchange(other.group_, nullptr));
+    is_local_ = other.is_local_;
+    return *this;
+  }
+  ~group_handle() { delete group_; }
+
+  /// Null for `local`, and after a move.
+  [[nodiscard]] group* get() const noexcept { return group_; }
+  [[nodiscard]] bool is_local() const noexcept { return is_local_; }
+
+ private:
+  group* group_ = nullptr;
+  bool is_local_ = true;
 };
 
 }  // namespace lockstep::detail

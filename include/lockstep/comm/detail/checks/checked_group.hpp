@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/comm/communicator.hpp"
 #include "lockstep/comm/detail/call_queue.hpp"
 #include "lockstep/comm/detail/checks/waiter.hpp"
 
@@ -51,7 +52,7 @@ class checked_group final : public group {
     }
     if (std::uncaught_exceptions() > exceptions_at_start_ && !has_left()) {
       if (channel_ == world_channel) {
-        member_->link().report(failure_notice::of_rank(
+        member_->failures().report(failure_notice::of_rank(
             rank(),
             "an exception destroyed its communicator; to pass the message on, use a run function "
             "or call abort"));
@@ -62,8 +63,8 @@ class checked_group final : public group {
     leave();
   }
 
-  [[nodiscard]] job_state& member() const noexcept { return *member_; }
-  [[nodiscard]] const std::shared_ptr<job_state>& shared_member() const noexcept { return member_; }
+  [[nodiscard]] job_state& job() const noexcept { return *member_; }
+  [[nodiscard]] const std::shared_ptr<job_state>& shared_job() const noexcept { return member_; }
   [[nodiscard]] const transport& backend() const noexcept { return backend_; }
   [[nodiscard]] transport& backend() noexcept { return backend_; }
   [[nodiscard]] call_state& state() noexcept { return state_; }
@@ -75,7 +76,7 @@ class checked_group final : public group {
   }
 
   [[nodiscard]] bool has_failed() const override {
-    member_->link().poll();
+    member_->failures().poll();
     return member_->is_troubled();
   }
 
@@ -88,7 +89,7 @@ class checked_group final : public group {
   void abort(const call_info& call, std::string_view reason) override {
     member_->abort(call, reason);
   }
-  void fail(const std::exception_ptr& thrown) override { member_->fail(thrown); }
+  void fail() override { member_->fail(std::current_exception()); }
 
   void leave() override {
     if (has_left()) return;
@@ -99,10 +100,11 @@ class checked_group final : public group {
     backend_ = {backend_.rank, backend_.size, {}, {}, {}};
   }
 
-  void take_turn() override {
+  void enter(const call_info& call) override {
     drain();
     member_->note_blocking_call();
     member_->note_call();
+    require_healthy(call);
   }
 
   /// False if the system refuses a thread. The caller then runs the collective itself.
@@ -122,7 +124,8 @@ class checked_group final : public group {
     return {awaited_call_, count_issue(issued_)};
   }
 
-  void require_healthy(const call_info& call) const override {
+  /// Throws the first error, if this rank or any other has had one.
+  void require_healthy(const call_info& call) const {
     if (member_->is_troubled()) throw_trouble(call);
   }
 
@@ -158,9 +161,7 @@ class checked_group final : public group {
     if (state_.rounds == 0) exchange(call);
   }
 
-  void wait(const call_info& call, const attempt& finish) override {
-    waiter_for(call).until(finish);
-  }
+  void wait(const call_info& call, attempt finish) override { waiter_for(call).until(finish); }
 
   [[nodiscard]] data_plane* plane_for(const call_info& call, memory_space space) override {
     const bool on_host = space == memory_space::host;
@@ -251,15 +252,20 @@ class checked_group final : public group {
   }
 
   LOCKSTEP_COLD void throw_trouble(const call_info& call) const {
-    member_->link().poll();  // An abort from another thread may still have to be sent.
+    member_->failures().poll();  // An abort from another thread may still have to be sent.
     if (const std::exception_ptr first = member_->first_error()) std::rethrow_exception(first);
-    const failure_notice* const notice = member_->link().first_report();
+    const failure_notice* const notice = member_->failures().first_report();
     // A rank that is late for a mismatch enters it, so that its error shows its own call too.
     if (notice == nullptr || (notice->kind == failure_notice::cause::mismatch &&
                               notice->position == call_position{channel_, sequence_ + 1})) {
       return;
     }
-    throw_notice(call, *notice, member_->size());
+    try {
+      throw_notice(call, *notice, member_->size());
+    } catch (...) {
+      member_->fail(std::current_exception());  // Later calls throw this same error.
+      throw;
+    }
   }
 
   std::shared_ptr<job_state> member_;
@@ -278,6 +284,13 @@ class checked_group final : public group {
   pid_t owner_ = ::getpid();
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
+
+/// The communicator of a whole job.
+LOCKSTEP_LAZY
+communicator make_communicator(transport backend, timeouts limits) {
+  return access::make<communicator>(
+      std::make_unique<checked_group>(std::move(backend), std::move(limits)));
+}
 
 /// For the code that builds on a group's parts. Null stays null.
 inline checked_group* as_checked(group* abstract) noexcept {

@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/comm/detail/checks/wait_monitor.hpp"
 #include "lockstep/comm/detail/transport/transport.hpp"
-#include "lockstep/comm/options.hpp"
 
 namespace lockstep::detail {
 
@@ -29,7 +29,7 @@ class job_state {
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
-  [[nodiscard]] failure_channel& link() const noexcept { return *link_; }
+  [[nodiscard]] failure_channel& failures() const noexcept { return *link_; }
   [[nodiscard]] const timeouts& limits() const noexcept { return limits_; }
   [[nodiscard]] flight_ring& record() const noexcept { return record_; }
 

@@ -24,7 +24,7 @@ struct failure_notice {
   call_position position;       ///< Of a mismatch.
   double seconds;               ///< Of a timeout.
   std::int32_t missing[64][2];  ///< Of a timeout: the first runs of ranks, as [begin, end).
-  short_text<3072> words;       ///< A rank's reason; else a headline and further lines.
+  short_text<3072> message;     ///< A rank's reason; else a headline and further lines.
 
   static failure_notice of_rank(int culprit, std::string_view reason) noexcept {
     return make(cause::rank_failed, culprit, reason);
@@ -54,7 +54,7 @@ struct failure_notice {
     failure_notice made = {};
     made.kind = kind;
     made.culprit = culprit;
-    made.words.assign(words);
+    made.message.assign(words);
     return made;
   }
 };
@@ -79,12 +79,12 @@ LOCKSTEP_COLD Error error_from_lines(const call_info& call, std::string_view wor
 [[noreturn]] LOCKSTEP_COLD void throw_notice(const call_info& call, const failure_notice& notice,
                                              int size) {
   if (notice.kind == failure_notice::cause::mismatch) {
-    auto made = error_from_lines<collective_mismatch>(call, notice.words.view());
+    auto made = error_from_lines<collective_mismatch>(call, notice.message.view());
     made.sequence = notice.position.sequence;
     throw std::move(made);
   }
   if (notice.kind == failure_notice::cause::timeout) {
-    auto made = error_from_lines<timeout_error>(call, notice.words.view());
+    auto made = error_from_lines<timeout_error>(call, notice.message.view());
     made.seconds = notice.seconds;
     for (const auto& [begin, end] : notice.missing) {
       for (int rank = std::max(begin, 0); rank < std::min(end, size); ++rank)
@@ -92,7 +92,7 @@ LOCKSTEP_COLD Error error_from_lines(const call_info& call, std::string_view wor
     }
     throw std::move(made);
   }
-  throw explain_failure(call, notice.culprit, notice.words.view());
+  throw explain_failure(call, notice.culprit, notice.message.view());
 }
 
 LOCKSTEP_COLD std::string reason_of(const std::exception_ptr& thrown) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -10,46 +9,11 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/comm/detail/call_terms.hpp"
 #include "lockstep/core/detail/digest.hpp"
 #include "lockstep/core/error.hpp"
-#include "lockstep/tensor/any_view.hpp"
 
 namespace lockstep::detail {
-
-/// An extent that may differ between ranks.
-inline constexpr std::int64_t any_extent = -1;
-
-/// In place of a rank: the whole group.
-inline constexpr int everyone = -1;
-
-/// Not null, or g++ would clear each call's terms with an instruction that is slow to start.
-inline constexpr std::string_view no_text = "";  // NOLINT(*-redundant-string-init)
-
-/// A further number on which the ranks must agree, such as the root.
-struct setting {
-  std::string_view name = no_text;
-  std::int64_t value = 0;
-};
-
-/// Whether two calls from different lines count as different. A label takes the line's place.
-enum class place_rule : bool { same_line, any_line };
-
-/// A call as its public function describes it.
-struct call_terms {
-  static constexpr std::size_t most_settings = 3;
-
-  std::string_view label = no_text;
-  place_rule place = place_rule::same_line;
-  std::string_view type = no_text;  ///< The operand's dtype, if there is an operand.
-  extent_span shape = {};
-  std::string_view reduction = no_text;
-  std::array<setting, most_settings> settings = {};
-  std::string_view remark =
-      no_text;  ///< Any other argument on which the ranks must agree, as text.
-  std::int64_t list_length = -1;
-  std::int64_t list_digest = 0;  ///< Of the dtypes and shapes in a list of tensors.
-  int partner = everyone;        ///< The only other rank in a send or a receive.
-};
 
 /// Where a call stands in the order that its ranks must keep.
 struct call_position {

@@ -52,7 +52,7 @@ class waiter {
   waiter& operator=(const waiter&) = delete;
 
   ~waiter() {
-    if (note_) member_.link().post(nullptr);
+    if (note_) member_.failures().publish_wait(nullptr);
   }
 
   /// Returns once the round is complete and all agree.
@@ -66,40 +66,37 @@ class waiter {
   }
 
   /// Returns once `finish` succeeds. Throws if the job fails first, or at the deadline.
-  void until(const attempt& finish) {
-    const timeouts& limits = member_.limits();
-    failure_channel& link = member_.link();
-    wait_monitor monitor(call_, limits);
+  void until(attempt finish) {
+    wait_monitor monitor(call_, member_.limits());
     state_.has_waited = true;
-    const double began = now();
-    double next_tick = 0;
-    for (double heard_at = infinity;;) {
-      if (finish(nap_until(began + limits.timeout))) return;
-      // Looked at before a last attempt: a rank that failed after its part has done that part.
-      link.poll();
-      const failure_notice* const notice = link.first_report();
-      const std::vector<missing_rank> absent = control_.absent();
-      if (finish(0)) return;
-      const double waited = now() - began;
-      if (notice != nullptr) {
+    std::vector<missing_rank> absent;
+    const auto try_finish = [&](double seconds) {
+      for (double failed_at = infinity;; pause()) {
+        if (finish(seconds)) return true;
+        // Read before a last attempt, since a rank that failed after its part has done that part.
+        member_.failures().poll();
+        const failure_notice* const notice = member_.failures().first_report();
+        absent = control_.absent();
+        if (finish(0)) return true;
+        if (notice == nullptr) break;
         // The call's own round may explain a mismatch better.
-        heard_at = std::min(heard_at, waited);
+        failed_at = std::min(failed_at, now());
         const bool is_ours = notice->kind == failure_notice::cause::mismatch &&
                              notice->position.channel == state_.mine.position.channel &&
                              notice->position.sequence > 0;
-        if (!is_ours || waited >= heard_at + grace) throw_notice(call_, *notice, member_.size());
-        pause();
-        continue;
+        if (!is_ours || now() >= failed_at + grace) throw_notice(call_, *notice, member_.size());
       }
       for (const missing_rank& missing : absent) require_reachable(missing);
-      if (waited >= limits.timeout) time_out(absent);
-      look_for_deadlock(waited, absent);
-      if (waited < next_tick) continue;
-      next_tick = waited + longest_nap / 2;
-      monitor.tick(waited, [&] {
-        return text("\n  rank ", member_.rank(), " waits for ", names_of(absent), describe(absent));
-      });
-    }
+      const double waited = monitor.waited();
+      if (waited < member_.limits().timeout) look_for_deadlock(waited, absent);
+      return false;
+    };
+    monitor.run(
+        try_finish, [&] { time_out(absent); },
+        [&] {
+          return text("\n  rank ", member_.rank(), " waits for ", names_of(absent),
+                      describe(absent));
+        });
   }
 
   /// Fails the job with a mismatch that `lines` explain.
@@ -108,7 +105,7 @@ class waiter {
     const std::string words =
         text(headline, lines, recent_calls(member_.record(), state_.mine.position), "\n  ", remedy);
     if (!state_.only_lists_differ) {
-      member_.link().report(failure_notice::of_mismatch(state_.mine.position, words));
+      member_.failures().report(failure_notice::of_mismatch(state_.mine.position, words));
     }
     auto made = error_from_lines<collective_mismatch>(call_, words);
     made.sequence = state_.mine.position.sequence;
@@ -160,8 +157,8 @@ class waiter {
   /// Someone dissents. Throws, unless more is soon to be learned.
   LOCKSTEP_COLD void judge(bool complete) {
     dissent_at_ = std::min(dissent_at_, now());
-    member_.link().poll();
-    const bool reported = member_.link().first_report() != nullptr;
+    member_.failures().poll();
+    const bool reported = member_.failures().first_report() != nullptr;
     const std::vector<missing_rank> absent = control_.absent();
     const roll_call present = call_the_roll();
     const std::size_t expected = state_.partner == everyone ? members_.size() : 2;
@@ -198,7 +195,7 @@ class waiter {
   [[nodiscard]] LOCKSTEP_COLD std::string whereabouts(
       const std::vector<missing_rank>& absent) const {
     std::string lines;
-    std::vector<wait_note> notes = member_.link().notes();
+    std::vector<wait_note> notes = member_.failures().published_waits();
     std::erase_if(notes, [&](const wait_note& note) {
       return note.call.position.channel == state_.mine.position.channel;
     });
@@ -225,8 +222,8 @@ class waiter {
 
   /// Throws the job's first notice, which is this one unless another was quicker.
   [[noreturn]] LOCKSTEP_COLD void give_up(const failure_notice& notice) const {
-    member_.link().report(notice);
-    const failure_notice* const first = member_.link().first_report();
+    member_.failures().report(notice);
+    const failure_notice* const first = member_.failures().first_report();
     throw_notice(call_, first != nullptr ? *first : notice, member_.size());
   }
 
@@ -259,16 +256,16 @@ class waiter {
   void look_for_deadlock(double waited, const std::vector<missing_rank>& absent) {
     const int awaited = absent.empty() ? -1 : in_job(absent.front().rank);
     if (note_ && std::exchange(note_->awaited, awaited) != awaited)
-      member_.link().post(note_.get());
+      member_.failures().publish_wait(note_.get());
     if (waited < next_look_ || !holds_up_the_rank()) return;
-    const std::vector<wait_note> notes = member_.link().notes();
+    const std::vector<wait_note> notes = member_.failures().published_waits();
     if (!note_) {
       // Collectives of the whole job cannot deadlock among themselves.
       if (state_.mine.position.channel == world_channel && notes.empty()) return;
       note_ = std::make_unique<wait_note>(member_.note_for(
           state_.mine, group_, state_.partner == everyone ? everyone : in_job(state_.partner)));
       note_->awaited = awaited;
-      member_.link().post(note_.get());
+      member_.failures().publish_wait(note_.get());
       posted_at_ = waited;
     }
     next_look_ = waited + (waited - posted_at_);

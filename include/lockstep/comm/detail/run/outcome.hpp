@@ -1,7 +1,6 @@
 // What the `run` functions share: running one rank, and choosing the error that ends a job.
 #pragma once
 
-#include <concepts>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -12,13 +11,10 @@
 #include "lockstep/comm/detail/bootstrap/world.hpp"
 #include "lockstep/comm/detail/checks/checked_group.hpp"
 #include "lockstep/comm/detail/transport/shm/transport.hpp"
+#include "lockstep/comm/rank_body.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
 
 namespace lockstep {
-
-/// What each rank runs. The `run` functions call it where it is, and never copy it.
-template <class Body>
-concept rank_body = std::invocable<Body&, communicator&>;
 
 namespace detail {
 
@@ -36,14 +32,14 @@ int require_rank_count(const call_info& call, std::int64_t ranks) {
 /// learn of either at once.
 LOCKSTEP_LAZY
 std::exception_ptr run_rank(communicator comm, const rank_function& body) {
-  const auto& joined = access::internals(comm).joined;
+  const group_handle& handle = access::internals(comm);
   try {
     body(comm);
   } catch (...) {
-    if (joined) joined->fail(std::current_exception());
+    if (handle.get() != nullptr) handle.get()->fail();
     return std::current_exception();
   }
-  return joined ? as_checked(joined.get())->member().aborted() : nullptr;
+  return handle.get() != nullptr ? as_checked(handle.get())->job().aborted() : nullptr;
 }
 
 /// Runs a rank on the calling thread, whose executors then share the cores with the other ranks.

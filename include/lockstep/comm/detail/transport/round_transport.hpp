@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/comm/detail/collective_call.hpp"
+#include "lockstep/comm/detail/transport/transport.hpp"
 
 namespace lockstep::detail {
 

@@ -96,13 +96,13 @@ class mpi_failure_channel final : public failure_channel {
     outgoing_.remove_if([](letter& sent) { return is_complete(sent.request); });
   }
 
-  void post(const wait_note* note) override {
+  void publish_wait(const wait_note* note) override {
     const std::scoped_lock lock(mutex_);
     quietly(
         [&] { note != nullptr ? send_to_all(kind::note, *note) : send_to_all(kind::no_note, 0); });
   }
 
-  [[nodiscard]] std::vector<wait_note> notes() override {
+  [[nodiscard]] std::vector<wait_note> published_waits() override {
     const std::scoped_lock lock(mutex_);
     std::vector<wait_note> posted;
     posted.reserve(notes_.size());

@@ -63,7 +63,7 @@ class nccl_group {
     bool has_begun = false;
     const auto advance = [&] {
       const auto held = watchdog_->lock();
-      if (as_checked(coll.joined())->member().link().first_report() != nullptr) return false;
+      if (as_checked(coll.group())->job().failures().first_report() != nullptr) return false;
       if (!std::exchange(has_begun, true)) {
         line_.is_launching = true;
         if (line_.pending.empty()) line_.moved_at = now();
@@ -71,8 +71,8 @@ class nccl_group {
       }
       const ncclResult_t state = state_of(*line_.handle);
       if (state != ncclInProgress && state != ncclSuccess)
-        as_checked(coll.joined())->member().link().report_losses();
-      if (as_checked(coll.joined())->member().link().first_report() != nullptr) return false;
+        as_checked(coll.group())->job().failures().report_losses();
+      if (as_checked(coll.group())->job().failures().first_report() != nullptr) return false;
       require_nccl(coll.call(), attempt, state);
       if (state == ncclSuccess && starts) line_.is_launching = false;
       return state == ncclSuccess;
@@ -96,7 +96,7 @@ class nccl_group {
     }
     stream.run(coll.call(), "record an event",
                [&] { return cudaEventRecord(line_.spare_events.back(), stream.stream()); });
-    line_.pending.push_back({line_.spare_events.back(), as_checked(coll.joined())->state().mine});
+    line_.pending.push_back({line_.spare_events.back(), as_checked(coll.group())->state().mine});
     line_.spare_events.pop_back();
   }
 

@@ -13,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "lockstep/comm/detail/checks/job_state.hpp"
 #include "lockstep/comm/detail/collective_call.hpp"
 #include "lockstep/comm/detail/transport/nccl/status.cuh"
 #include "lockstep/exec/detail/cuda/queue.cuh"
@@ -81,7 +82,7 @@ class nccl_watchdog {
   [[nodiscard]] const std::shared_ptr<nccl_stream_waiter>& sentry() const noexcept {
     return sentry_;
   }
-  [[nodiscard]] job_state& member() const noexcept { return *member_; }
+  [[nodiscard]] job_state& job() const noexcept { return *member_; }
 
   /// NCCL allows one thread at a time in a communicator, even to abort it.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
@@ -222,7 +223,7 @@ class nccl_watchdog {
 
   std::shared_ptr<job_state> member_;
   int device_;
-  failure_channel* link_ = &member_->link();
+  failure_channel* link_ = &member_->failures();
   int rank_ = member_->rank();
   const timeouts& limits_ = member_->limits();
   std::shared_ptr<nccl_stream_waiter> sentry_;
@@ -240,7 +241,7 @@ inline void nccl_stream_waiter::await(const call_info& call, const std::function
   const double began = now();
   const std::shared_ptr<nccl_watchdog> dog = watchdog.lock();
   if (dog) {
-    wait_monitor monitor(call, dog->member().limits());
+    wait_monitor monitor(call, dog->job().limits());
     double failed_at = infinity;
     for (double next_look = 0;;) {
       const bool has_ended = is_idle();
@@ -264,8 +265,8 @@ inline void nccl_stream_waiter::await(const call_info& call, const std::function
     throw_notice(call, notice_, ranks_);
   } catch (const error&) {
     if (!dog) throw;
-    dog->member().fail(std::current_exception());
-    std::rethrow_exception(dog->member().first_error());
+    dog->job().fail(std::current_exception());
+    std::rethrow_exception(dog->job().first_error());
   }
 }
 

@@ -54,7 +54,7 @@ class shm_failure_channel final : public failure_channel {
     }
   }
 
-  void post(const wait_note* note) override {
+  void publish_wait(const wait_note* note) override {
     const std::scoped_lock lock(mutex_);
     berth& mine = (*board_)[rank_];
     if (note != nullptr) mine.note.store(*note);
@@ -62,7 +62,7 @@ class shm_failure_channel final : public failure_channel {
     board_->note_count().fetch_add((note != nullptr ? 1 : 0) - had);
   }
 
-  [[nodiscard]] std::vector<wait_note> notes() override {
+  [[nodiscard]] std::vector<wait_note> published_waits() override {
     std::vector<wait_note> posted;
     for (int rank = 0; rank < board_->size() && board_->note_count().load() > 0; ++rank) {
       if (!(*board_)[rank].has_note.load()) continue;

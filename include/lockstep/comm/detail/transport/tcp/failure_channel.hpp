@@ -83,12 +83,12 @@ class tcp_failure_channel final : public failure_channel {
     });
   }
 
-  void post(const wait_note* note) override {
+  void publish_wait(const wait_note* note) override {
     if (size() > most_ranks_with_notes) return;
     use([&](relay_client<>& end) { end.post_note(note == nullptr ? "" : bytes_of_record(*note)); });
   }
 
-  [[nodiscard]] std::vector<wait_note> notes() override {
+  [[nodiscard]] std::vector<wait_note> published_waits() override {
     std::vector<wait_note> posted;
     use([&](const relay_client<>& end) {
       for (const auto& [author, bytes] : end.notes()) {
@@ -147,7 +147,7 @@ class tcp_failure_channel final : public failure_channel {
     link_failure failure{notice.kind == cause::timeout    ? link_failure::timeout
                          : notice.kind == cause::mismatch ? link_failure::mismatch
                                                           : notice.culprit,
-                         std::string(notice.words.view()),
+                         std::string(notice.message.view()),
                          {},
                          notice.seconds,
                          {notice.position.channel, notice.position.sequence}};

@@ -1,0 +1,48 @@
+// The arguments of a collective on which all ranks must agree.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "lockstep/tensor/any_view.hpp"
+
+namespace lockstep::detail {
+
+/// An extent that may differ between ranks.
+inline constexpr std::int64_t any_extent = -1;
+
+/// In place of a rank: the whole group.
+inline constexpr int everyone = -1;
+
+/// Empty but not null. With null, g++ clears `call_terms` by `rep stos`, which is slow to start.
+inline constexpr std::string_view no_text = "";  // NOLINT(*-redundant-string-init)
+
+/// A further number on which the ranks must agree, such as the root.
+struct setting {
+  std::string_view name = no_text;
+  std::int64_t value = 0;
+};
+
+/// Whether two calls from different lines count as different. A label takes the line's place.
+enum class place_rule : bool { same_line, any_line };
+
+/// A call as its public function describes it. The group turns it into a `signature`.
+struct call_terms {
+  static constexpr std::size_t most_settings = 3;
+
+  std::string_view label = no_text;
+  place_rule place = place_rule::same_line;
+  std::string_view type = no_text;  ///< The operand's dtype, if there is an operand.
+  extent_span shape = {};
+  std::string_view reduction = no_text;
+  std::array<setting, most_settings> settings = {};
+  /// Any other argument on which the ranks must agree, as text.
+  std::string_view remark = no_text;
+  std::int64_t list_length = -1;
+  std::int64_t list_digest = 0;  ///< Of the dtypes and shapes in a list of tensors.
+  int partner = everyone;        ///< The only other rank in a send or a receive.
+};
+
+}  // namespace lockstep::detail
