@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lockstep/comm/communicator.hpp"
+#include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/core/detail/accumulator.hpp"
 #include "lockstep/reduce/detail/local/cpu.hpp"
 

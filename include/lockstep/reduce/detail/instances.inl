@@ -1,3 +1,9 @@
 // What implementation.hpp and implementation.cuh compile of reduce/. See detail/instances.inl.
 
-namespace lockstep {}  // namespace lockstep
+#include "lockstep/reduce/detail/moments/impl.hpp"
+
+namespace lockstep {
+
+LOCKSTEP_INSTANTIATE(masked_moments<LOCKSTEP_EXECUTOR>);
+
+}  // namespace lockstep

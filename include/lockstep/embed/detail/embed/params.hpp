@@ -1,3 +1,4 @@
+// The parameters of the embedding's kernels, on the CPU and the GPU.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +9,7 @@
 
 namespace lockstep::detail {
 
-/// A lookup, or its gradient.
+/// The operands of a lookup, or of its gradient.
 struct embed_params {
   live_indices indices;
   index_limit limit;

@@ -1,4 +1,4 @@
-// The one place where indices are compared with a bound.
+// Bounds checks on indices: what the CPU and the GPU share, and the check in host memory.
 #pragma once
 
 #include <cstdint>
@@ -6,13 +6,13 @@
 #include <string_view>
 #include <utility>
 
-#include "lockstep/core/error.hpp"
-#include "lockstep/exec/detail/cpu/engine.hpp"
+#include "lockstep/embed/detail/indices/types.hpp"
+#include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/tensor/detail/rows.hpp"
 
 namespace lockstep::detail {
 
-/// An index, if its position counts.
+/// An optional index that kernels can use. It is empty at a masked or ignored position.
 struct live_index {
   bool is_live = false;
   std::int64_t value = 0;
@@ -24,7 +24,7 @@ struct live_index {
   }
 };
 
-/// The indices of a call, and which of them count.
+/// The indices of a call, with the mask and the ignored index that exclude some of them.
 struct live_indices {
   row_layout rows;
   token_array indices;
@@ -40,21 +40,13 @@ struct live_indices {
     return {true, index};
   }
 
-  /// The `number`-th of all, where one outside [0, bound) is not live either.
+  /// The index of the `number`-th of all tokens. One outside [0, bound) is not live either.
   [[nodiscard]] LOCKSTEP_FORMULA live_index within(std::int64_t number,
                                                    std::int64_t bound) const noexcept {
     const token_address token = rows.address_of(number);
     const live_index index = at(token.row, token.column);
     return index.strays_from(bound) ? live_index{} : index;
   }
-};
-
-/// What a call's indices must stay below, and what its error calls them and their table.
-struct index_limit {
-  const char* argument;
-  std::string_view table;
-  std::int64_t bound;
-  bool is_known_to_hold = false;
 };
 
 /// One index that is out of range.
@@ -65,6 +57,7 @@ struct stray_index {
   std::int64_t bound;
 };
 
+LOCKSTEP_LAZY
 [[noreturn]] LOCKSTEP_COLD void throw_index_error(index_error made, std::string_view table,
                                                   const stray_index& stray) {
   made.table = table;
@@ -90,6 +83,7 @@ std::optional<stray_index> find_stray_index(const live_indices& all, std::int64_
   return std::nullopt;
 }
 
+LOCKSTEP_LAZY
 [[noreturn]] LOCKSTEP_COLD void refuse_stray_index(const call_info& call, std::string_view argument,
                                                    std::string_view table,
                                                    const stray_index& stray) {
@@ -103,7 +97,7 @@ std::optional<stray_index> find_stray_index(const live_indices& all, std::int64_
       table, stray);
 }
 
-/// For indices in host memory.
+/// Throws `index_error` for the first live index outside the limit. The indices are in host memory.
 LOCKSTEP_LAZY
 void require_in_range(const call_info& call, const live_indices& all, const index_limit& limit) {
   if (limit.is_known_to_hold) return;
@@ -112,7 +106,8 @@ void require_in_range(const call_info& call, const live_indices& all, const inde
   }
 }
 
-/// The same on any engine. On a device the kernels that follow must pass over stray indices.
+/// `require_in_range` for any engine. On a device the error comes later, so the kernels that follow
+/// must skip indices that are out of range.
 template <on_cpu Engine>
 void check_indices(const call_info& call, Engine& /*engine*/, const live_indices& all,
                    const index_limit& limit) {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lockstep/embed/vocab_shard.hpp"
+#include "lockstep/embed/detail/vocab_window.hpp"
 #include "lockstep/exec/detail/cpu/loops.hpp"
 #include "lockstep/reduce/detail/shared_records.hpp"
 #include "lockstep/rl/detail/logprobs/formula.hpp"
