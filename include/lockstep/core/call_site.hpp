@@ -1,3 +1,4 @@
+// The file and line of a call, which errors quote.
 #pragma once
 
 #include <string_view>
@@ -31,10 +32,4 @@ struct call_site {
   }
 };
 
-namespace detail {
-
-/// For the few constructors that cannot take their caller's place.
-inline constexpr call_site nowhere{"", 0};
-
-}  // namespace detail
 }  // namespace lockstep

@@ -64,3 +64,8 @@
 #define LOCKSTEP_LAZY template <class = void>
 // For the definition of what was declared LOCKSTEP_LAZY, which may not repeat the default.
 #define LOCKSTEP_LAZY_DEFINITION template <class>
+// LOCKSTEP_LAZY for a function that only reports an error. It is never inlined, and the compiler
+// spends little on the paths that lead to it.
+#define LOCKSTEP_LAZY_COLD \
+  LOCKSTEP_LAZY            \
+  [[gnu::cold, gnu::noinline]]

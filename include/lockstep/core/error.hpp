@@ -4,13 +4,9 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
-#include <string_view>
-#include <system_error>
-#include <utility>
 #include <vector>
 
 #include "lockstep/core/call_site.hpp"
-#include "lockstep/core/detail/text.hpp"
 
 namespace lockstep {
 
@@ -86,60 +82,7 @@ class LOCKSTEP_SHARED launch_error : public error {
   std::string setting;  ///< The environment variable at fault, if one is.
 };
 
-namespace detail {
-
-/// The public call in progress. Every message is built here, so that all have one form.
-struct call_info {
-  const char* operation;
-  call_site site;
-
-  /// `details` are further lines, each starting with a line break.
-  template <class Error>
-  [[nodiscard]] LOCKSTEP_COLD Error make(std::string_view what,
-                                         std::string_view details = "") const {
-    const std::string place =
-        site.line == 0 ? "" : text(" (called at ", site.file_name(), ":", site.line, ")");
-    Error made(text("lockstep::", operation, ": ", what, place, details));
-    made.operation = operation;
-    made.file = site.file_name();
-    made.line = site.line;
-    return made;
-  }
-
-  /// "<argument> is <value>; <remedy>"
-  [[noreturn]] LOCKSTEP_COLD void refuse(std::string_view argument, std::string_view value,
-                                         std::string_view remedy) const {
-    auto made = make<argument_error>(text(argument, " is ", value, "; ", remedy));
-    made.argument = argument;
-    made.value = value;
-    throw std::move(made);
-  }
-
-  /// "<argument> is <actual> but <rule> <expected>; <remedy>"
-  [[noreturn]] LOCKSTEP_COLD void refuse_shape(std::string_view argument, std::string_view actual,
-                                               std::string_view rule, std::string_view expected,
-                                               std::string_view remedy) const {
-    auto made = make<shape_error>(
-        text(argument, " is ", actual, " but ", rule, " ", expected, "; ", remedy));
-    made.argument = argument;
-    made.actual = actual;
-    made.expected = expected;
-    throw std::move(made);
-  }
-
-  [[noreturn]] LOCKSTEP_COLD void refuse_launch(std::string_view setting,
-                                                std::string_view what) const {
-    auto made = make<launch_error>(what);
-    made.setting = setting;
-    throw std::move(made);
-  }
-
-  /// Reports a failed system call by its `errno`.
-  [[noreturn]] LOCKSTEP_COLD void refuse_system(std::string_view attempt, int code) const {
-    refuse_launch("", text("cannot ", attempt, ": ", std::generic_category().message(code),
-                           "; check the limits on memory, open files and processes"));
-  }
-};
-
-}  // namespace detail
 }  // namespace lockstep
+
+// How the library builds these errors.
+#include "lockstep/core/detail/call_info.hpp"

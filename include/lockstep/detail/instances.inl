@@ -6,6 +6,7 @@
 #define LOCKSTEP_INSTANTIATE(...) template decltype(__VA_ARGS__) __VA_ARGS__
 
 #include "lockstep/comm/detail/instances.inl"
+#include "lockstep/core/detail/instances.inl"
 #include "lockstep/embed/detail/instances.inl"
 #include "lockstep/exec/detail/instances.inl"
 #include "lockstep/launch/detail/instances.inl"

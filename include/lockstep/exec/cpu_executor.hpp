@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "lockstep/core/detail/access.hpp"
+#include "lockstep/core/detail/local_ranks.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/exec/detail/cpu/engine.hpp"
 #include "lockstep/tensor/axis.hpp"
@@ -15,20 +16,12 @@
 namespace lockstep {
 namespace detail {
 
-/// Set on the thread of a rank that `run_threads` or `run_processes` started; else 0.
-LOCKSTEP_SHARED inline thread_local int ranks_started_here = 0;
-
 inline int default_thread_count(const call_info& call) {
   cpu_set_t allowed;
   const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
-  int ranks = ranks_started_here;
-  for (const char* const name : {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
-                                 "MPI_LOCALNRANKS", "WORLD_SIZE"}) {
-    if (ranks == 0) ranks = read_number(call, name, 1, INT32_MAX).value_or(0);
-  }
-  return std::max(1, cores / std::max(1, ranks));
+  return std::max(1, cores / local_rank_count(call));
 }
 
 }  // namespace detail

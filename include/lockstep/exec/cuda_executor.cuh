@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "lockstep/core/detail/access.hpp"
-#include "lockstep/core/scalar.hpp"
+#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/exec/detail/cuda/engine.cuh"
 
 namespace lockstep {

@@ -1,3 +1,4 @@
+// The key to the private parts of public classes.
 #pragma once
 
 #include <utility>

@@ -1,17 +1,16 @@
+// Zeroed host memory, aligned for every vector unit and collective engine.
 #pragma once
-
-#include <sys/mman.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
-#include <memory>
+#include <utility>
 
 #include "lockstep/core/detail/checked_size.hpp"
 
 namespace lockstep::detail {
 
-/// Zeroed host memory, aligned for every vector unit and collective engine.
+/// It owns its block. It has no `std::unique_ptr`, since <memory> is slow to compile.
 class aligned_memory {
  public:
   static constexpr std::int64_t alignment = 256;
@@ -19,38 +18,31 @@ class aligned_memory {
   aligned_memory() = default;
 
   /// Throws `shape_error` if the system refuses, since a wild extent is the usual cause.
-  aligned_memory(const call_info& call, std::int64_t bytes) {
-    if (bytes == 0) return;
-    // calloc leaves large blocks untouched, so pages that are never written cost nothing.
-    block_.reset(std::calloc(to_size(checked_add(call, bytes, alignment)), 1));
-    if (!block_) {
-      call.refuse_shape("the allocation", text(bytes, " bytes"), "must be",
-                        "within the memory available", "check the extents, or use smaller batches");
-    }
-    prefer_huge_pages(bytes);
-  }
+  aligned_memory(const call_info& call, std::int64_t bytes) : block_(allocate(call, bytes)) {}
 
-  [[nodiscard]] std::byte* data() const noexcept { return next_multiple(alignment); }
+  aligned_memory(aligned_memory&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
+  aligned_memory& operator=(aligned_memory&& other) noexcept {
+    std::free(std::exchange(block_, std::exchange(other.block_, nullptr)));
+    return *this;
+  }
+  ~aligned_memory() { std::free(block_); }
+
+  [[nodiscard]] std::byte* data() const noexcept { return next_multiple(block_, alignment); }
 
  private:
-  struct release {
-    void operator()(void* block) const noexcept { std::free(block); }
-  };
+  LOCKSTEP_LAZY
+  static void* allocate(const call_info& call, std::int64_t bytes);
 
-  [[nodiscard]] std::byte* next_multiple(std::size_t multiple) const noexcept {
-    const auto address = reinterpret_cast<std::uintptr_t>(block_.get());
-    return static_cast<std::byte*>(block_.get()) + (multiple - address % multiple) % multiple;
+  static std::byte* next_multiple(void* block, std::size_t multiple) noexcept {
+    const auto address = reinterpret_cast<std::uintptr_t>(block);
+    return static_cast<std::byte*>(block) + (multiple - address % multiple) % multiple;
   }
 
-  /// A hint only: it spares large tensors most of their page faults and TLB misses.
-  void prefer_huge_pages(std::int64_t bytes) const noexcept {
-    constexpr std::int64_t huge_page = std::int64_t{2} << 20;
-    if (bytes < 4 * huge_page) return;
-    ::madvise(next_multiple(huge_page), to_size((bytes / huge_page - 1) * huge_page),
-              MADV_HUGEPAGE);
-  }
-
-  std::unique_ptr<void, release> block_;
+  void* block_ = nullptr;
 };
 
 }  // namespace lockstep::detail
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/core/detail/aligned_memory_impl.hpp"
+#endif

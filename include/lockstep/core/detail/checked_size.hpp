@@ -4,15 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lockstep/core/error.hpp"
+#include "lockstep/core/detail/call_info.hpp"
 
 namespace lockstep::detail {
 
-[[noreturn]] LOCKSTEP_COLD void refuse_overflow(const call_info& call, std::int64_t left,
-                                                const char* sign, std::int64_t right) {
-  call.refuse_shape("a size", text(left, sign, right), "must be", "below 2^63",
-                    "look for an extent or stride that is uninitialised or has wrapped around");
-}
+LOCKSTEP_LAZY_COLD [[noreturn]] void refuse_overflow(const call_info& call, std::int64_t left,
+                                                     const char* sign, std::int64_t right);
 
 constexpr std::int64_t checked_add(const call_info& call, std::int64_t left, std::int64_t right) {
   if (right > 0 && left > INT64_MAX - right) refuse_overflow(call, left, " + ", right);
@@ -45,3 +42,7 @@ constexpr std::size_t to_size(std::int64_t count) noexcept {
 }
 
 }  // namespace lockstep::detail
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/core/detail/checked_size_impl.hpp"
+#endif

@@ -1,3 +1,4 @@
+// A monotonic clock, for deadlines.
 #pragma once
 
 #include <algorithm>

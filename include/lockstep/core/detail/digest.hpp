@@ -1,3 +1,4 @@
+// A fast 64-bit hash of words and strings.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// A counter that threads can sleep on, over a futex.
 #pragma once
 
 #include <linux/futex.h>

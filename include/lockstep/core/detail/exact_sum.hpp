@@ -1,3 +1,4 @@
+// A sum of doubles that does not depend on their order.
 #pragma once
 
 #include <cmath>

@@ -1,8 +1,8 @@
+// The type behind `integer_list`.
 #pragma once
 
 #include <cstdint>
 #include <initializer_list>
-#include <iterator>
 #include <vector>
 
 #include "lockstep/core/scalar.hpp"

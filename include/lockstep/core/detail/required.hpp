@@ -1,3 +1,4 @@
+// The type behind `required_argument`.
 #pragma once
 
 #include <cstddef>

@@ -1,61 +1,58 @@
 // Building messages without iostreams, which are slow to compile and follow the global locale.
 #pragma once
 
-#include <algorithm>
-#include <charconv>
-#include <concepts>
 #include <cstddef>
+#include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "lockstep/core/config.hpp"
 
 namespace lockstep::detail {
 
-inline void append(std::string& out, std::string_view piece) { out += piece; }
+/// A string or a number, in two words. It borrows a string's characters.
+struct text_piece {
+  /// Values of `size` that no string has. They say which member of the union is set.
+  enum kind : std::size_t { c_string = SIZE_MAX - 4, int64, uint64, float32, float64 };
 
-template <class Number>
-  requires std::integral<Number> || std::floating_point<Number>
-void append(std::string& out, Number number) {
-  char digits[32];
-  out.append(digits, std::to_chars(digits, digits + sizeof digits, number).ptr);
-}
+  LOCKSTEP_INLINE text_piece(const char* piece) noexcept : characters(piece), size(c_string) {}
+  LOCKSTEP_INLINE text_piece(std::string_view piece) noexcept
+      : characters(piece.data()), size(piece.size()) {}
+  LOCKSTEP_INLINE text_piece(const std::string& piece) noexcept
+      : characters(piece.data()), size(piece.size()) {}
+  LOCKSTEP_INLINE text_piece(float number) noexcept : floating(number), size(float32) {}
+  LOCKSTEP_INLINE text_piece(double number) noexcept : floating(number), size(float64) {}
 
-/// Joins strings and numbers.
+  template <class Whole>
+    requires std::is_integral_v<Whole>
+  LOCKSTEP_INLINE text_piece(Whole number) noexcept
+      : whole(static_cast<std::uint64_t>(+number)),
+        size(std::is_signed_v<Whole> ? int64 : uint64) {}
+
+  union {
+    const char* characters;
+    std::uint64_t whole;
+    double floating;
+  };
+  std::size_t size;
+};
+
+LOCKSTEP_LAZY_COLD std::string join_pieces(std::initializer_list<text_piece> pieces);
+
+/// Joins strings and numbers. A call site only lists its pieces; the joining is compiled once.
 template <class... Pieces>
-LOCKSTEP_COLD std::string text(const Pieces&... pieces) {
-  std::string out;
-  (detail::append(out, pieces), ...);
-  return out;
+LOCKSTEP_INLINE std::string text(const Pieces&... pieces) {
+  return join_pieces({text_piece(pieces)...});
 }
 
 /// "rank 2" or "ranks 0-3, 7", from ascending ranks.
-LOCKSTEP_COLD std::string rank_list(const std::vector<int>& ranks) {
-  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
-  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    out += text(first == 0 ? "" : ", ", ranks[first]);
-    if (last > first) out += text("-", ranks[last]);
-  }
-  return out;
-}
+LOCKSTEP_LAZY_COLD std::string rank_list(const std::vector<int>& ranks);
 
 /// Bytes from outside in quotes, shortened, with the unprintable ones as \xNN.
-LOCKSTEP_COLD std::string quote_bytes(std::string_view bytes) {
-  constexpr std::size_t longest = 48;
-  constexpr std::string_view hex = "0123456789abcdef";
-  std::string out = "\"";
-  for (const char character : bytes.substr(0, longest)) {
-    const auto byte = static_cast<unsigned char>(character);
-    if (byte >= ' ' && byte <= '~') {
-      out += character;
-    } else {
-      out += {'\\', 'x', hex[byte / 16], hex[byte % 16]};
-    }
-  }
-  return out + (bytes.size() > longest ? "...\"" : "\"");
-}
+LOCKSTEP_LAZY_COLD std::string quote_bytes(std::string_view bytes);
 
 /// Not a function, or a call with a `std::string` would find `std::quoted` wherever <iomanip> is
 /// included, and prefer it.
@@ -72,8 +69,13 @@ struct short_text {
   }
 
   [[nodiscard]] std::string_view view() const noexcept {
-    return {characters, std::find(characters, characters + Capacity, '\0')};
+    const std::string_view all(characters, Capacity);
+    return all.substr(0, all.find('\0'));
   }
 };
 
 }  // namespace lockstep::detail
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/core/detail/text_impl.hpp"
+#endif

@@ -2,7 +2,7 @@
 // `engine_of`, and the CPU's engine.
 #pragma once
 
-#include "lockstep/core/scalar.hpp"
+#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/exec/detail/cpu/engine.hpp"
 #include "lockstep/tensor/detail/row_checker.hpp"

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "lockstep/core/scalar.hpp"
+#include "lockstep/core/detail/scalar_checks.hpp"
 
 namespace lockstep::detail {
 

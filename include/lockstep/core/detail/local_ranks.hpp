@@ -1,0 +1,33 @@
+// The environment variables in which launchers say how many ranks share this machine.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/core/detail/environment.hpp"
+
+namespace lockstep::detail {
+
+inline constexpr const char* torchrun_local_size = "LOCAL_WORLD_SIZE";
+inline constexpr const char* deepspeed_local_size = "LOCAL_SIZE";
+inline constexpr const char* open_mpi_local_size = "OMPI_COMM_WORLD_LOCAL_SIZE";
+inline constexpr const char* mpich_local_size = "MPI_LOCALNRANKS";
+
+/// Set on the thread of a rank that `run_threads` or `run_processes` started; else 0.
+LOCKSTEP_SHARED inline thread_local int ranks_started_here = 0;
+
+/// How many ranks share this machine's cores; at least 1.
+///
+/// It takes the first variable that is set, whichever launcher set it, and at last the whole world.
+/// `describe_world` reads only the innermost launcher's, and refuses contradictions. An executor
+/// must not, since a program may make one and never connect.
+LOCKSTEP_LAZY
+int local_rank_count(const call_info& call) {
+  if (ranks_started_here != 0) return ranks_started_here;
+  for (const char* const name : {torchrun_local_size, deepspeed_local_size, open_mpi_local_size,
+                                 mpich_local_size, "WORLD_SIZE"}) {
+    if (const auto ranks = read_number(call, name, 1, INT32_MAX)) return *ranks;
+  }
+  return 1;
+}
+
+}  // namespace lockstep::detail

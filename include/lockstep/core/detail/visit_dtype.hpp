@@ -1,0 +1,39 @@
+// From a run-time `dtype` to its C++ type.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/core/dtype.hpp"
+
+namespace lockstep::detail {
+
+/// The types that the math reads: each widens to float exactly.
+LOCKSTEP_PORTABLE constexpr bool is_real(dtype type) noexcept {
+  return type == dtype::f32 || type == dtype::bf16 || type == dtype::f16;
+}
+
+/// Calls `visitor(T{})` for the `T` of a type that `is_real`.
+template <class Visitor>
+LOCKSTEP_INLINE decltype(auto) visit_real(dtype type, Visitor&& visitor) {
+  if (type == dtype::bf16) return visitor(bf16{});
+  if (type == dtype::f16) return visitor(f16{});
+  return visitor(float{});
+}
+
+/// Calls `visitor(T{})` for the `T` of any type.
+template <class Visitor>
+decltype(auto) visit_dtype(dtype type, Visitor&& visitor) {
+  if (type == dtype::boolean) return visitor(bool{});
+  if (type == dtype::u8) return visitor(std::uint8_t{});
+  if (type == dtype::u16) return visitor(std::uint16_t{});
+  if (type == dtype::u32) return visitor(std::uint32_t{});
+  if (type == dtype::u64) return visitor(std::uint64_t{});
+  if (type == dtype::i8) return visitor(std::int8_t{});
+  if (type == dtype::i16) return visitor(std::int16_t{});
+  if (type == dtype::i32) return visitor(std::int32_t{});
+  if (type == dtype::i64) return visitor(std::int64_t{});
+  if (type == dtype::f64) return visitor(double{});
+  return visit_real(type, visitor);
+}
+
+}  // namespace lockstep::detail
