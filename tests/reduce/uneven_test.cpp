@@ -160,8 +160,8 @@ TEST_CASE("ranks that agree on an early stop all stop, or all go on") {
 }
 
 TEST_CASE("a value that must be equal is shown for each rank") {
-  const auto check_differ = [](const ls::detail::comparable& usual,
-                               const ls::detail::comparable& odd, const char* words) {
+  const auto check_differ = [](const ls::comparable_value& usual, const ls::comparable_value& odd,
+                               const char* words) {
     check_on_ranks(3, [&](ls::communicator& comm) {
       ls::require_equal(comm, {.name = "zero", .value = comm.rank() == 0 ? 0.0 : -0.0});
       EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] {

@@ -1,6 +1,6 @@
+// Grouping a list of tensors into buckets, so that many small ones share a collective.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -9,12 +9,13 @@
 
 namespace lockstep {
 
+/// 25 MiB, as in PyTorch's DistributedDataParallel.
 inline constexpr std::int64_t default_bucket_bytes = std::int64_t{25} << 20;
 
-/// Tensors of one dtype that travel together.
+/// Tensors of one dtype that are sent in one message.
 struct bucket {
   dtype type;
-  std::vector<std::size_t> members;  ///< Places in the list of tensors, ascending.
+  std::vector<std::size_t> members;  ///< Indices into the list of tensors, ascending.
   pack_layout layout;                ///< One slot for each member.
 };
 
@@ -30,37 +31,10 @@ struct bucket_options {
 LOCKSTEP_LAZY
 [[nodiscard]] std::vector<bucket> plan_buckets(const tensor_list& tensors,
                                                const bucket_options& options = {},
-                                               call_site site = call_site::here()) {
-  const detail::call_info call{"plan_buckets", site};
-  const std::int64_t limit =
-      detail::require_at_least(call, "bucket_bytes", options.bucket_bytes, 0);
-  detail::require_at_least(call, "world_size", options.world_size, 1);
-  struct open_bucket {
-    dtype type;
-    std::vector<std::size_t> members = {};
-    std::vector<slot> slots = {};
-    std::int64_t bytes = 0;
-  };
-  std::vector<open_bucket> open;
-  std::vector<bucket> sent;
-  const auto send = [&](open_bucket& full) {
-    sent.push_back({full.type,
-                    std::move(full.members),
-                    {std::move(full.slots), {.world_size = options.world_size}, site}});
-    full = {full.type};
-  };
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const any_view& next = tensors[i];
-    auto ours = std::find_if(open.begin(), open.end(),
-                             [&](const open_bucket& each) { return each.type == next.type(); });
-    if (ours == open.end()) ours = open.insert(ours, open_bucket{next.type()});
-    if (limit > 0 && ours->bytes > 0 && next.size_bytes() > limit - ours->bytes) send(*ours);
-    ours->members.push_back(i);
-    ours->slots.push_back({next.type(), next.size()});
-    ours->bytes = detail::checked_add(call, ours->bytes, next.size_bytes());
-  }
-  for (open_bucket& rest : open) send(rest);
-  return sent;
-}
+                                               call_site site = call_site::here());
 
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/pack/detail/buckets/impl.hpp"
+#endif

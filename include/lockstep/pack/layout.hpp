@@ -5,11 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
-#include <utility>
 #include <vector>
 
-#include "lockstep/core/detail/checked_size.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/tensor/tensor_list.hpp"
 
@@ -18,7 +15,7 @@ namespace lockstep {
 /// Every slot starts at a multiple of this many bytes, and so must a packed buffer.
 inline constexpr std::int64_t slot_alignment = 16;
 
-/// One tensor's place in a packed buffer.
+/// One tensor's position in a packed buffer.
 struct slot {
   dtype type = dtype::f32;
   std::int64_t count = 0;   ///< Elements.
@@ -41,24 +38,9 @@ struct layout_options {
 template <class Slots>
 class basic_layout {
  public:
+  /// Sets the offsets of `slots`. It throws as `make_layout` does.
   constexpr basic_layout(Slots slots, const layout_options& options,
-                         call_site site = call_site::here())
-      : slots_(std::move(slots)) {
-    const detail::call_info call{"make_layout", site};
-    detail::require_at_least(call, "world_size", options.world_size, 1);
-    if (options.store_reals_as && !detail::is_real(*options.store_reals_as)) {
-      call.refuse("store_reals_as", name_of(*options.store_reals_as), "give f32, bf16 or f16");
-    }
-    for (slot& next : slots_) {
-      detail::require_at_least(call, "a slot's count", next.count, 0);
-      if (detail::is_real(next.type)) next.type = options.store_reals_as.value_or(next.type);
-      next.offset = detail::checked_round_up(call, bytes_, slot_alignment);
-      bytes_ = detail::checked_add(call, next.offset,
-                                   detail::checked_multiply(call, next.count, size_of(next.type)));
-    }
-    bytes_ = detail::checked_round_up(
-        call, bytes_, detail::checked_multiply(call, options.world_size, slot_alignment));
-  }
+                         call_site site = call_site::here());
 
   [[nodiscard]] constexpr const Slots& slots() const noexcept { return slots_; }
 
@@ -87,24 +69,12 @@ template <std::size_t Count>
 LOCKSTEP_LAZY
 [[nodiscard]] pack_layout make_layout(const tensor_list& tensors,
                                       const layout_options& options = {},
-                                      call_site site = call_site::here()) {
-  std::vector<slot> slots;
-  slots.reserve(tensors.size());
-  for (const any_view& values : tensors) slots.push_back({values.type(), values.size()});
-  return {std::move(slots), options, site};
-}
+                                      call_site site = call_site::here());
 
-namespace detail {
-
-/// Either kind of layout, borrowed.
-struct layout_field {
-  template <class Slots>
-  layout_field(const basic_layout<Slots>& layout) noexcept
-      : slots(layout.slots()), bytes(layout.bytes()) {}
-
-  std::span<const slot> slots;
-  std::int64_t bytes;
-};
-
-}  // namespace detail
 }  // namespace lockstep
+
+#include "lockstep/pack/detail/layout/forward.hpp"
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/pack/detail/layout/impl.hpp"
+#endif

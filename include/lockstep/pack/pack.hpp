@@ -1,90 +1,24 @@
 // Copying tensors into one aligned buffer, and back.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/pack/detail/pack/cpu.hpp"
+#include "lockstep/pack/detail/pack/types.hpp"
+#include "lockstep/pack/layout.hpp"
 #include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
 
+/// Takes any layout from `make_layout`, which must outlive the call.
+using layout_input = detail::layout_field;
+
 template <class Space = host>
 struct pack_args {
-  detail::layout_field layout;
+  layout_input layout;
   /// Contiguous, of any dtype, 16-byte aligned, and at least `layout.bytes()` long.
   any_output<Space> buffer;
 };
 
-template <class Space = host>
-struct unpack_args {
-  detail::layout_field layout;
-  any_input<Space> buffer;  ///< As in `pack_args`.
-};
-
-namespace detail {
-
-LOCKSTEP_LAZY
-void require_packed_buffer(const call_info& call, const any_view& buffer, std::int64_t bytes) {
-  if (!buffer.is_contiguous() || buffer.size_bytes() < bytes) {
-    call.refuse_shape(
-        "buffer", text(buffer.size_bytes(), buffer.is_contiguous() ? "" : " strided", " bytes"),
-        "the layout needs", text(bytes, " contiguous bytes"), "size it by layout.bytes()");
-  }
-  const auto past = reinterpret_cast<std::uintptr_t>(buffer.data()) % slot_alignment;
-  if (past != 0 && bytes > 0) {
-    call.refuse("buffer", text("misaligned by ", past),
-                "give an address that is a multiple of 16, such as a lockstep::tensor's");
-  }
-}
-
-__attribute__((noinline)) inline void require_fits_slot(const call_info& call, std::size_t index,
-                                                        const any_view& values, const slot& place,
-                                                        const any_view& buffer, demands demanded) {
-  const auto name = [&] { return text("tensors[", index, "]"); };
-  if (!is_usable(values, demanded)) require_usable(call, name(), values, demanded);
-  if (values.size() != place.count) {
-    call.refuse_shape(name(), values.shape_text(), "its slot holds", text(place.count, " elements"),
-                      "make the layout from this list");
-  }
-  if (values.type() != place.type && !(is_real(values.type()) && is_real(place.type))) {
-    call.refuse(
-        name(), name_of(values.type()),
-        text("its slot holds ", name_of(place.type), ", and only f32, bf16 and f16 convert"));
-  }
-  if (overlap(values, buffer)) refuse_overlap(call, name(), "buffer");
-}
-
-LOCKSTEP_LAZY
-void require_packable(const call_info& call, view_span tensors, layout_field layout,
-                      const any_view& buffer, use usage) {
-  require_packed_buffer(call, buffer, layout.bytes);
-  if (tensors.size() != layout.slots.size()) {
-    call.refuse_shape("tensors", text("a list of ", tensors.size()), "the layout has",
-                      text(layout.slots.size(), " slots"), "make the layout from this list");
-  }
-  const address_range taken = bounds_of(buffer);
-  const memory_space space = buffer.space();
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const any_view& values = tensors[i];
-    const slot& place = layout.slots[i];
-    const auto begin = reinterpret_cast<std::uintptr_t>(values.data());
-    // Lists are long and their tensors small, so the usual case must cost no call.
-    const bool plainly_fits =
-        values.is_contiguous() && values.space() == space && values.size() == place.count &&
-        (values.is_writable() || usage == use::read) &&
-        (values.type() == place.type || (is_real(values.type()) && is_real(place.type))) &&
-        (begin >= taken.end || begin + to_size(values.size_bytes()) <= taken.begin);
-    if (plainly_fits) continue;
-    require_fits_slot(call, i, values, place, buffer,
-                      {space, holds::anything, per::anything, usage});
-  }
-}
-
-}  // namespace detail
-
-inline namespace LOCKSTEP_BUILD {
+inline namespace LOCKSTEP_ABI {
 
 /// Copies each tensor, in row-major order, to its slot in `buffer`, and zeroes the gaps and the
 /// tail.
@@ -93,25 +27,27 @@ inline namespace LOCKSTEP_BUILD {
 /// real tensor is rounded if its slot has another real type. Throws before writing anything if a
 /// tensor does not fit its slot or overlaps the buffer.
 template <executor Exec>
-void pack(Exec& exec, const tensor_list& tensors, const pack_args<detail::space_of<Exec>>& args,
-          call_site site = call_site::here()) {
-  using namespace detail;
-  const call_info call{"pack", site};
-  const any_view& buffer = usable(call, "buffer", args.buffer);
-  require_packable(call, tensors, args.layout, buffer, use::read);
-  move_slots<direction::to_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
-}
+void pack(Exec& exec, const tensor_list& tensors, const pack_args<typename Exec::space>& args,
+          call_site site = call_site::here());
+
+}  // namespace LOCKSTEP_ABI
+
+template <class Space = host>
+struct unpack_args {
+  layout_input layout;
+  any_input<Space> buffer;  ///< As in `pack_args`.
+};
+
+inline namespace LOCKSTEP_ABI {
 
 /// The reverse of `pack`. Where tensors overlap each other, the later one's values stay.
 template <executor Exec>
-void unpack(Exec& exec, const tensor_list& tensors, const unpack_args<detail::space_of<Exec>>& args,
-            call_site site = call_site::here()) {
-  using namespace detail;
-  const call_info call{"unpack", site};
-  const any_view& buffer = usable(call, "buffer", args.buffer);
-  require_packable(call, tensors, args.layout, buffer, use::write);
-  move_slots<direction::from_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
-}
+void unpack(Exec& exec, const tensor_list& tensors, const unpack_args<typename Exec::space>& args,
+            call_site site = call_site::here());
 
-}  // namespace LOCKSTEP_BUILD
+}  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/pack/detail/pack/impl.hpp"
+#endif

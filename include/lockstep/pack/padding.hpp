@@ -1,125 +1,52 @@
-// From padded rows to packed ones, and back. Each is the other's gradient.
+// Converting padded rows to packed (variable-length) ones, and back. Each is the other's gradient.
 #pragma once
 
-#include <bit>
-#include <cstdint>
-
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/pack/detail/padding/cpu.hpp"
-#include "lockstep/tensor/detail/row_checker.hpp"
+#include "lockstep/tensor/operands.hpp"
 #include "lockstep/tensor/padding_value.hpp"
 
 namespace lockstep {
-namespace detail {
 
-template <class Space, use Use>
-using tokens_field = field<Space, holds::anything, per::token_or_feature, Use>;
-
-}  // namespace detail
+/// Int32 or int64, with any axes.
+template <class Space>
+using offsets_output =
+    detail::field<Space, detail::holds::indices, detail::per::anything, detail::use::write>;
 
 template <class Space = host>
 struct row_offsets_args {
   mask_input<Space> mask;
   /// One axis, one longer than the batch. Its last element is the number of live tokens.
-  detail::field<Space, detail::holds::indices, detail::per::anything, detail::use::write>
-      cu_seqlens;
+  offsets_output<Space> cu_seqlens;
 };
 
-template <class Space = host>
-struct remove_padding_args {
-  mask_input<Space> mask;
-  detail::tokens_field<Space, detail::use::write> out;  ///< Packed, by the mask's `row_offsets`.
-};
-
-template <class Space = host>
-struct restore_padding_args {
-  /// Where the tokens go. Without it they lie at one end of each row.
-  optional_operand<mask_input<Space>> mask = {};
-  detail::tokens_field<Space, detail::use::write> out;
-  element_value pad_value = 0;
-  lockstep::side side = lockstep::side::right;  ///< Where the padding goes, without a mask.
-};
-
-namespace detail::inline LOCKSTEP_BUILD {
-
-template <class Engine, class Padded, class Packed, class Mask>
-void convert_rows(const call_info& call, Engine& engine, const Padded& padded, const Packed& packed,
-                  const Mask& mask, padding_params params) {
-  const bool packs = params.way == direction::to_flat;
-  const char* const padded_name = packs ? "values" : "out";
-  const char* const packed_name = packs ? "out" : "values";
-  if (padded.cu_seqlens) call.refuse(padded_name, "packed", "give padded rows");
-  if (!packed.cu_seqlens) call.refuse(packed_name, "padded", "give packed(values, cu_seqlens)");
-  row_checker check(call, engine.probe());
-  row_checker check_packed(call, engine.probe());
-  params.padded = check.take(padded_name, padded);
-  params.mask = check.take("mask", mask);
-  params.packed = check_packed.take(packed_name, packed);
-  params.packed_rows = check_packed.rows();
-  check.keep_apart(packed_name, packed.values, Packed::demanded.usage);
-  check.keep_apart("cu_seqlens", *packed.cu_seqlens, use::read);
-  if (!packs && overlap(padded.values, mask.values)) refuse_overlap(call, "out", "mask");
-  const row_layout& rows = check.rows();
-  if (params.padded.type != params.packed.type) {
-    call.refuse(
-        "out", name_of(packs ? params.packed.type : params.padded.type),
-        text("give it the values' ", name_of(packs ? params.padded.type : params.packed.type)));
-  }
-  if (params.packed_rows.count != rows.count || params.packed.inner != params.padded.inner) {
-    call.refuse_shape(
-        packed_name,
-        text(packed.values.shape_text(), " packed in ", params.packed_rows.count, " rows"),
-        text(padded_name, " is"), padded.values.shape_text(),
-        "give both the same rows and features");
-  }
-  require_offsets(call, engine, params.packed_rows);
-  auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
-  const bool counts = packs || params.mask.present;
-  if (counts) measure_rows(call, engine, rows, length_params{{params.mask}, lengths});
-  require_each(call, engine, rows.count,
-               packed_length_test{params.packed_rows, lengths, counts ? -1 : rows.longest});
-  if (params.padded.inner > 0) move_tokens(call, engine, rows, params);
-  engine.conclude(call);
-}
-
-}  // namespace detail::inline LOCKSTEP_BUILD
-
-inline namespace LOCKSTEP_BUILD {
+inline namespace LOCKSTEP_ABI {
 
 /// The offsets that a mask's live tokens have as packed rows.
 ///
 ///   mask (batch, seq) -> cu_seqlens (batch + 1)
 template <executor Exec>
-void row_offsets(Exec& exec, const row_offsets_args<detail::space_of<Exec>>& args,
-                 call_site site = call_site::here()) {
-  using namespace detail;
-  const call_info call{"row_offsets", site};
-  auto& engine = engine_of(exec);
-  if (!args.mask.present) call.refuse("mask", "no_mask", "only a mask can be counted");
-  row_checker check(call, engine.probe());
-  const token_array mask = check.take("mask", args.mask);
-  const row_layout& rows = check.rows();
-  const any_view& out = usable(call, "cu_seqlens", args.cu_seqlens);
-  engine.probe()(call, "cu_seqlens", out);
-  check.keep_apart("cu_seqlens", out, use::write);
-  if (out.rank() != 1 || out.size() != rows.count + 1) {
-    call.refuse_shape("cu_seqlens", out.shape_text(), "must be", text("(", rows.count + 1, ")"),
-                      "give it one element more than there are rows");
-  }
-  if (out.type() == dtype::i32 && rows.tokens > INT32_MAX) {
-    call.refuse("cu_seqlens", "int32",
-                text("it may have to hold ", rows.tokens, ", so give int64"));
-  }
-  auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
-  measure_rows(call, engine, rows, length_params{{mask}, lengths});
-  const token_array offsets{
-      .data = bytes_of(out),
-      .row_step = rows.count == 0 ? 0 : out.strides()[0] * size_of(out.type()),
-      .type = out.type(),
-      .present = true};
-  for_each_index(call, engine, 1, write_offsets{lengths, rows.count, offsets});
-  engine.conclude(call);
-}
+void row_offsets(Exec& exec, const row_offsets_args<typename Exec::space>& args,
+                 call_site site = call_site::here());
+
+}  // namespace LOCKSTEP_ABI
+
+/// Any element type, with axes (batch, seq[, feature]), or packed rows of (token[, feature]).
+template <class Space>
+using token_or_feature_input =
+    detail::field<Space, detail::holds::anything, detail::per::token_or_feature, detail::use::read>;
+
+/// The types and axes of `token_or_feature_input`.
+template <class Space>
+using token_or_feature_output = detail::field<Space, detail::holds::anything,
+                                              detail::per::token_or_feature, detail::use::write>;
+
+template <class Space = host>
+struct remove_padding_args {
+  mask_input<Space> mask;
+  token_or_feature_output<Space> out;  ///< Packed, by the mask's `row_offsets`.
+};
+
+inline namespace LOCKSTEP_ABI {
 
 /// Copies the live tokens of padded rows, of any dtype, into packed ones.
 ///
@@ -128,30 +55,34 @@ void row_offsets(Exec& exec, const row_offsets_args<detail::space_of<Exec>>& arg
 /// Throws `shape_error`, before writing anything, if a packed row is not as long as the mask says.
 /// On a device that row is cut or filled with zeros, and the executor throws the error later.
 template <executor Exec>
-void remove_padding(Exec& exec,
-                    const detail::tokens_field<detail::space_of<Exec>, detail::use::read>& values,
-                    const remove_padding_args<detail::space_of<Exec>>& args,
-                    call_site site = call_site::here()) {
-  using namespace detail;
-  convert_rows({"remove_padding", site}, engine_of(exec), values, args.out, args.mask,
-               {{}, {}, {}, {}, direction::to_flat});
-}
+void remove_padding(Exec& exec, const token_or_feature_input<typename Exec::space>& values,
+                    const remove_padding_args<typename Exec::space>& args,
+                    call_site site = call_site::here());
+
+}  // namespace LOCKSTEP_ABI
+
+template <class Space = host>
+struct restore_padding_args {
+  /// Where the tokens go. Without it they lie at one end of each row.
+  optional_operand<mask_input<Space>> mask = {};
+  token_or_feature_output<Space> out;
+  element_value pad_value = 0;
+  lockstep::side side = lockstep::side::right;  ///< Where the padding goes, without a mask.
+};
+
+inline namespace LOCKSTEP_ABI {
 
 /// Copies packed rows, of any dtype, into padded ones. It throws as `remove_padding` does.
 ///
 ///   values (token[, feature]), mask (batch, seq) -> out (batch, seq[, feature])
 template <executor Exec>
-void restore_padding(Exec& exec,
-                     const detail::tokens_field<detail::space_of<Exec>, detail::use::read>& values,
-                     const restore_padding_args<detail::space_of<Exec>>& args,
-                     call_site site = call_site::here()) {
-  using namespace detail;
-  const call_info call{"restore_padding", site};
-  const auto pad_bits =
-      std::bit_cast<std::uint64_t>(args.pad_value.as(call, "pad_value", args.out.values.type()));
-  convert_rows(call, engine_of(exec), args.out, values, args.mask,
-               {{}, {}, {}, {}, direction::from_flat, args.side == side::left, pad_bits});
-}
+void restore_padding(Exec& exec, const token_or_feature_input<typename Exec::space>& values,
+                     const restore_padding_args<typename Exec::space>& args,
+                     call_site site = call_site::here());
 
-}  // namespace LOCKSTEP_BUILD
+}  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/pack/detail/padding/impl.hpp"
+#endif

@@ -13,6 +13,8 @@
 #include "lockstep/core/detail/event_count.hpp"
 #include "lockstep/reduce/coalesced.hpp"
 #include "lockstep/reduce/collectives.hpp"
+#include "lockstep/reduce/detail/coalesced/impl.hpp"
+#include "lockstep/reduce/detail/collectives/impl.hpp"
 
 namespace lockstep {
 namespace detail {

@@ -1,11 +1,12 @@
-// Joining the ranks' operands into an output that the caller has made.
+// All-gather and gather: joining the ranks' operands into an output that the caller has made.
 #pragma once
 
 #include <string_view>
 
+#include "lockstep/comm/communicator.hpp"
+#include "lockstep/core/arguments.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
-#include "lockstep/reduce/detail/parts.hpp"
+#include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
 
@@ -19,6 +20,16 @@ struct all_gather_args {
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
+inline namespace LOCKSTEP_ABI {
+
+/// Writes every rank's `values` to `out`, in rank order. `gather_rows` finds the counts by itself.
+template <executor Exec>
+void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+                const all_gather_args<typename Exec::space>& args,
+                call_site site = call_site::here());
+
+}  // namespace LOCKSTEP_ABI
+
 template <class Space = host>
 struct gather_args {
   /// As in `all_gather_args`. Only the root needs it, and the others' is not looked at.
@@ -28,53 +39,16 @@ struct gather_args {
   std::string_view label = {};  ///< Rooted calls match from any line, if their labels are equal.
 };
 
-inline namespace LOCKSTEP_BUILD {
-
-/// Writes every rank's `values` to `out`, in rank order. `gather_rows` finds the counts by itself.
-template <executor Exec>
-void all_gather(Exec& exec, communicator& comm, const any_input<detail::space_of<Exec>>& values,
-                const all_gather_args<detail::space_of<Exec>>& args,
-                call_site site = call_site::here()) {
-  using namespace detail;
-  run_collective({"all_gather", site}, comm, [&](const collective_call& coll) {
-    auto& engine = engine_of(exec);
-    const any_view& ours = usable(coll.call(), "values", values);
-    const any_view& out = usable(coll.call(), "out", args.out);
-    const division parts = begin_with_parts(coll, call_terms{.label = args.label},
-                                            {"values", &ours}, {"out", &out}, args.counts);
-    const flattened from(coll.call(), engine, engine.scratch, ours);
-    const flattened to(coll.call(), engine, engine.staging, out);
-    from.read();
-    all_gather_bytes(coll, engine, from.data(), parts.of(to.data()));
-    to.write_back();
-  });
-}
+inline namespace LOCKSTEP_ABI {
 
 /// Writes every rank's `values` to the root's `out`, in rank order.
 template <executor Exec>
-void gather(Exec& exec, communicator& comm, const any_input<detail::space_of<Exec>>& values,
-            const gather_args<detail::space_of<Exec>>& args, call_site site = call_site::here()) {
-  using namespace detail;
-  run_collective({"gather", site}, comm, [&](const collective_call& coll) {
-    auto& engine = engine_of(exec);
-    const any_view& ours = usable(coll.call(), "values", values);
-    const int root = require_rank(coll, "root", args.root);
-    const bool is_root = root == coll.rank();
-    if (is_root && !args.out.present) coll.call().refuse("out", "missing", "give it on the root");
-    const any_view out = is_root ? usable(coll.call(), "out", args.out) : any_view();
-    const division parts =
-        begin_with_parts(coll, rooted(call_terms{.label = args.label}, root), {"values", &ours},
-                         {"out", is_root ? &out : nullptr}, args.counts);
-    const flattened from(coll.call(), engine, engine.scratch, ours);
-    const flattened to(coll.call(), engine, engine.staging, out);
-    from.read();
-    all_to_all_bytes(
-        coll, engine, [&](int rank) { return rank == root ? from.bytes() : region{}; },
-        [&](int rank) { return is_root ? parts.part(to.data(), rank) : region{}; },
-        parts.longest());
-    to.write_back();
-  });
-}
+void gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+            const gather_args<typename Exec::space>& args, call_site site = call_site::here());
 
-}  // namespace LOCKSTEP_BUILD
+}  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/reduce/detail/gather/impl.hpp"
+#endif

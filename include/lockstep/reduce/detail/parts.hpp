@@ -2,9 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
+#include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <iterator>
 #include <string>
 #include <string_view>
@@ -12,7 +11,7 @@
 
 #include "lockstep/comm/detail/collective_call.hpp"
 #include "lockstep/core/arguments.hpp"
-#include "lockstep/tensor/operands.hpp"
+#include "lockstep/exec/detail/operation.hpp"
 
 namespace lockstep::detail {
 
@@ -82,6 +81,7 @@ class division {
   explicit division(std::int64_t part_bytes) noexcept : longest_(part_bytes) {}
 
   /// Rank r has `counts[r]` rows.
+  LOCKSTEP_LAZY
   division(const collective_call& coll, const char* name, const std::vector<std::int64_t>& counts,
            std::int64_t row_bytes) {
     const call_info& call = coll.call();
@@ -120,7 +120,7 @@ class division {
 /// A shape for a signature, in which the ranks may have different numbers of rows.
 struct any_rows_shape {
   explicit any_rows_shape(const any_view& values) noexcept : rank(values.extents().size()) {
-    std::ranges::copy(values.extents(), extents);
+    for (std::size_t i = 1; i < rank; ++i) extents[i] = values.extents()[i];
     extents[0] = any_extent;
   }
 
@@ -181,12 +181,15 @@ inline call_terms rooted(call_terms terms, int root) noexcept {
   return terms;
 }
 
-inline std::string_view checked_name(const call_info& call, op how) {
+LOCKSTEP_LAZY
+std::string_view checked_name(const call_info& call, op how) {
   if (how > op::logical_or) call.refuse("op", text(static_cast<int>(how)), "give a lockstep::op");
   return name_of(how);
 }
 
-inline call_terms reducing(const call_info& call, call_terms terms, op how) {
+/// Adds the reduction to `terms`.
+LOCKSTEP_LAZY
+call_terms reducing(const call_info& call, call_terms terms, op how) {
   terms.reduction = checked_name(call, how);
   return terms;
 }

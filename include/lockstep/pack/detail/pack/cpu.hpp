@@ -7,7 +7,7 @@
 
 #include "lockstep/exec/detail/cpu/copy.hpp"
 #include "lockstep/exec/detail/cpu/engine.hpp"
-#include "lockstep/pack/layout.hpp"
+#include "lockstep/pack/detail/pack/types.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 

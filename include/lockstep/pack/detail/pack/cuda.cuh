@@ -8,7 +8,7 @@
 
 #include "lockstep/exec/detail/cuda/copy.cuh"
 #include "lockstep/exec/detail/cuda/engine.cuh"
-#include "lockstep/pack/layout.hpp"
+#include "lockstep/pack/detail/pack/types.hpp"
 
 namespace lockstep::detail {
 

@@ -52,8 +52,9 @@ void make_truth_values(const call_info& /*call*/, cpu_engine& engine, region val
 }
 
 /// Memory for a result that the caller will own.
-inline std::shared_ptr<std::byte> allocate_result(const call_info& call, cpu_engine& /*engine*/,
-                                                  std::int64_t bytes) {
+LOCKSTEP_LAZY
+std::shared_ptr<std::byte> allocate_result(const call_info& call, cpu_engine& /*engine*/,
+                                           std::int64_t bytes) {
   const auto memory = std::make_shared<aligned_memory>(call, bytes);
   return {memory, memory->data()};
 }

@@ -33,8 +33,8 @@ void move_flat(const call_info& call, Engine& engine, const any_view& values, di
   launcher.finish(0, 0);
 }
 
-inline void copy_bytes(const call_info& call, cuda_engine& engine, region to,
-                       const std::byte* from) {
+template <on_cuda Engine>
+void copy_bytes(const call_info& call, Engine& engine, region to, const std::byte* from) {
   engine.queue.copy(call, to.data, from, to_size(to.bytes));
 }
 
@@ -52,8 +52,9 @@ void make_truth_values(const call_info& call, Engine& engine, region values, dty
          values.bytes / size_of(type));
 }
 
-inline std::shared_ptr<std::byte> allocate_result(const call_info& call, cuda_engine& engine,
-                                                  std::int64_t bytes) {
+template <on_cuda Engine>
+std::shared_ptr<std::byte> allocate_result(const call_info& call, Engine& engine,
+                                           std::int64_t bytes) {
   return allocate_on(call, engine.queue, std::max<std::int64_t>(bytes, 1));
 }
 

@@ -1,0 +1,21 @@
+// The type behind `layout_input`.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "lockstep/pack/layout.hpp"
+
+namespace lockstep::detail {
+
+/// A `basic_layout` with any container of slots. It borrows the slots.
+struct layout_field {
+  template <class Slots>
+  layout_field(const basic_layout<Slots>& layout) noexcept
+      : slots(layout.slots()), bytes(layout.bytes()) {}
+
+  std::span<const slot> slots;
+  std::int64_t bytes;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,57 @@
+// The definitions of reduce/gather.hpp.
+#pragma once
+
+#include "lockstep/comm/detail/run_collective.hpp"
+#include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/parts.hpp"
+#include "lockstep/reduce/gather.hpp"
+
+namespace lockstep {
+inline namespace LOCKSTEP_ABI {
+
+template <executor Exec>
+void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+                const all_gather_args<typename Exec::space>& args, call_site site) {
+  using namespace detail;
+  run_collective({"all_gather", site}, comm, [&](const collective_call& coll) {
+    auto& engine = engine_of(exec);
+    const any_view& ours = usable(coll.call(), "values", values);
+    const any_view& out = usable(coll.call(), "out", args.out);
+    const division parts = begin_with_parts(coll, call_terms{.label = args.label},
+                                            {"values", &ours}, {"out", &out}, args.counts);
+    const flattened from(coll.call(), engine, engine.scratch, ours);
+    const flattened to(coll.call(), engine, engine.staging, out);
+    from.read();
+    all_gather_bytes(coll, engine, from.data(), parts.of(to.data()));
+    to.write_back();
+  });
+}
+
+template <executor Exec>
+void gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+            const gather_args<typename Exec::space>& args, call_site site) {
+  using namespace detail;
+  run_collective({"gather", site}, comm, [&](const collective_call& coll) {
+    auto& engine = engine_of(exec);
+    const any_view& ours = usable(coll.call(), "values", values);
+    const int root = require_rank(coll, "root", args.root);
+    const bool is_root = root == coll.rank();
+    if (is_root && !args.out.present) coll.call().refuse("out", "missing", "give it on the root");
+    const any_view out = is_root ? usable(coll.call(), "out", args.out) : any_view();
+    const division parts =
+        begin_with_parts(coll, rooted(call_terms{.label = args.label}, root), {"values", &ours},
+                         {"out", is_root ? &out : nullptr}, args.counts);
+    const flattened from(coll.call(), engine, engine.scratch, ours);
+    const flattened to(coll.call(), engine, engine.staging, out);
+    from.read();
+    all_to_all_bytes(
+        coll, engine, [&](int rank) { return rank == root ? from.bytes() : region{}; },
+        [&](int rank) { return is_root ? parts.part(to.data(), rank) : region{}; },
+        parts.longest());
+    to.write_back();
+  });
+}
+
+}  // namespace LOCKSTEP_ABI
+}  // namespace lockstep
