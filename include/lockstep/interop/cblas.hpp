@@ -3,6 +3,7 @@
 
 #include <cblas.h>
 
+#include "lockstep/rl/detail/matrix_product/blas.hpp"
 #include "lockstep/rl/matrix_product.hpp"
 
 namespace lockstep {

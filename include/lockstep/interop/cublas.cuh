@@ -4,6 +4,7 @@
 #include <cublas_v2.h>
 
 #include "lockstep/exec/detail/cuda/status.cuh"
+#include "lockstep/rl/detail/matrix_product/blas.hpp"
 #include "lockstep/rl/matrix_product.hpp"
 
 namespace lockstep {

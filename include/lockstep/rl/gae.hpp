@@ -8,10 +8,10 @@
 
 namespace lockstep {
 
-/// What masked steps between live ones, such as a tool's output, do to the recursion.
+/// How the recursion treats holes: masked steps between live ones, such as a tool's output.
 enum class hole_rule : bool {
-  skip,  ///< "Next" is the next live step. A hole neither discounts nor pays.
-  zero,  ///< A hole is a step with reward 0 and value 0.
+  skip,  ///< "Next" is the next live step. A masked step has no discount and no reward.
+  zero,  ///< A masked step has reward 0 and value 0.
 };
 
 template <class Space = host>
@@ -28,7 +28,7 @@ struct gae_args {
   optional_operand<row_input<Space>> bootstrap = {};
   /// One for each row, in the place of `lambda`.
   optional_operand<row_input<Space>> row_lambdas = {};
-  /// Gives `returns` a lambda of their own. They then cannot be an input's memory.
+  /// A separate lambda for `returns`, which then cannot share memory with an input.
   std::optional<real> returns_lambda = {};
 };
 
@@ -52,7 +52,7 @@ template <class Space = host>
 struct discounted_returns_args {
   token_input<Space> rewards;
   mask_input<Space> mask;
-  optional_operand<token_output<Space>> advantages = {};  ///< Less the baseline.
+  optional_operand<token_output<Space>> advantages = {};  ///< The returns minus the baseline.
   optional_operand<token_output<Space>> returns = {};
   /// One for each row, such as ReMax's score of the greedy answer.
   optional_operand<row_input<Space>> baselines = {};
@@ -62,7 +62,7 @@ struct discounted_returns_args {
 
 inline namespace LOCKSTEP_ABI {
 
-/// The returns of REINFORCE++ and ReMax, G_t = r_t + gamma * G_next, and G_t less a row's baseline.
+/// The returns of REINFORCE++ and ReMax, G_t = r_t + gamma * G_next, and G_t - baseline.
 ///
 ///   rewards, mask (batch, seq), baselines (batch) -> returns, advantages (batch, seq)
 ///

@@ -1,32 +1,12 @@
+// Controllers of beta, the weight of the KL penalty.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-
+#include "lockstep/core/error.hpp"
 #include "lockstep/core/scalar.hpp"
+#include "lockstep/rl/detail/kl_controller/types.hpp"
 #include "lockstep/rl/saved_state.hpp"
 
 namespace lockstep {
-namespace detail {
-
-template <state_kind Kind>
-struct controller_state {
-  static constexpr state_kind kind = Kind;
-  double beta;
-  double target = 0;
-  double horizon = 0;
-
-  [[nodiscard]] state_record::numbers numbers() const noexcept { return {beta, target, horizon}; }
-  void assign(const state_record::numbers& saved) noexcept {
-    *this = {saved[0], saved[1], saved[2]};
-  }
-  static bool suits(const state_record::numbers& saved) noexcept {
-    const bool is_fixed = Kind == state_kind::fixed_kl_controller;
-    return saved[0] >= 0 && saved[0] < infinity && (is_fixed || (saved[1] > 0 && saved[2] > 0));
-  }
-};
-
-}  // namespace detail
 
 struct adaptive_kl_options {
   real beta;             ///< The starting weight of the KL penalty.
@@ -38,11 +18,11 @@ struct adaptive_kl_options {
 /// numbers, such as those of `reduce_stats`, and all hold the same beta.
 class adaptive_kl_controller {
  public:
+  /// Throws `argument_error` unless each option is finite and above 0.
   explicit adaptive_kl_controller(const adaptive_kl_options& options,
                                   call_site site = call_site::here())
-      : internals_{detail::require_positive({name, site}, "beta", options.beta),
-                   detail::require_positive({name, site}, "target", options.target),
-                   detail::require_positive({name, site}, "horizon", options.horizon)} {}
+      : internals_(detail::start_adaptive_kl(options.beta, options.target, options.horizon, site)) {
+  }
 
   [[nodiscard]] double beta() const noexcept { return internals_.beta; }
 
@@ -50,32 +30,20 @@ class adaptive_kl_controller {
   /// Throws `argument_error`, and changes nothing, if `kl` is not finite, or if `sequences` reaches
   /// five horizons, where beta could turn negative.
   double update(real kl, integer sequences, call_site site = call_site::here()) {
-    constexpr double largest_error = 0.2;
-    const detail::call_info call{name, site};
-    const double error = detail::require_finite(call, "kl", kl) / internals_.target - 1;
-    const std::int64_t count = detail::require_at_least(call, "sequences", sequences, 0);
-    const double share = static_cast<double>(count) / internals_.horizon;
-    if (share * largest_error >= 1) {
-      call.refuse("sequences", detail::text(count),
-                  detail::text("keep it below five times the horizon of ", internals_.horizon,
-                               ", or raise that"));
-    }
-    internals_.beta *= 1 + std::clamp(error, -largest_error, largest_error) * share;
-    return internals_.beta;
+    return detail::update_adaptive_kl(internals_, kl, sequences, site);
   }
 
  private:
   friend struct detail::access;
-  static constexpr const char* name = "adaptive_kl_controller";
-
-  detail::controller_state<detail::state_kind::adaptive_kl_controller> internals_;
+  detail::adaptive_kl_state internals_;
 };
 
 /// The same calls for a weight that never changes, so that one trainer serves both.
 class fixed_kl_controller {
  public:
+  /// Throws `argument_error` unless `beta` is finite, and 0 or more.
   explicit fixed_kl_controller(real beta, call_site site = call_site::here())
-      : internals_{detail::require_non_negative({"fixed_kl_controller", site}, "beta", beta)} {}
+      : internals_(detail::start_fixed_kl(beta, site)) {}
 
   [[nodiscard]] double beta() const noexcept { return internals_.beta; }
   // NOLINTNEXTLINE(*-use-nodiscard): it is called as the adaptive one's is.
@@ -86,7 +54,11 @@ class fixed_kl_controller {
 
  private:
   friend struct detail::access;
-  detail::controller_state<detail::state_kind::fixed_kl_controller> internals_;
+  detail::fixed_kl_state internals_;
 };
 
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/rl/detail/kl_controller/impl.hpp"
+#endif

@@ -15,89 +15,38 @@ namespace lockstep {
 /// trainer's convention in each option that was left at its default. To have the default itself,
 /// set it on the result. For a device, name the space: `presets::verl.gae<device>({...})`.
 struct preset {
-  hole_rule holes = hole_rule::skip;
-  score_placement placement = score_placement::last_token;
+  hole_rule holes = hole_rule::skip;                        ///< For `gae` and `discounted_returns`.
+  score_placement placement = score_placement::last_token;  ///< For `kl_rewards`.
   std::optional<real> score_clip = {};
   std::optional<real> kl_clamp = {};
-  bool clamps_only_k3 = false;
+  bool clamps_only_k3 = false;  ///< Leave `kl_clamp` out with the other estimators.
   std::optional<real> kl_log_ratio_clamp = {};
   std::optional<real> log_ratio_clamp = {};  ///< In the policy loss, at the level of tokens.
   std::optional<real> dual_clip = {};
-  ratio_level sequence_ratio = ratio_level::sequence;
+  ratio_level sequence_ratio = ratio_level::sequence;  ///< Replaces `ratio_level::sequence`.
   std::optional<real> sequence_log_ratio_clamp = {};
   real whiten_eps = 1e-8;
-  real variance_floor = 0;
+  real variance_floor = 0;  ///< This and the next are for `whiten`.
   bool unbiased = true;
   real group_eps = 1e-6;
   bool keep_lone_scores = false;
 
   template <class Space = host>
-  [[nodiscard]] token_kl_args<Space> token_kl(token_kl_args<Space> args) const {
-    set_kl_clamps(args, args.log_ratio_clamp);
-    return args;
-  }
-
+  [[nodiscard]] token_kl_args<Space> token_kl(token_kl_args<Space> args) const;
   template <class Space = host>
-  [[nodiscard]] kl_rewards_args<Space> kl_rewards(kl_rewards_args<Space> args) const {
-    set_kl_clamps(args, args.log_ratio_clamp);
-    if (args.placement == score_placement::last_token) args.placement = placement;
-    if (!args.score_clip) args.score_clip = score_clip;
-    return args;
-  }
-
+  [[nodiscard]] kl_rewards_args<Space> kl_rewards(kl_rewards_args<Space> args) const;
   template <class Space = host>
-  [[nodiscard]] gae_args<Space> gae(gae_args<Space> args) const {
-    if (args.holes == hole_rule::skip) args.holes = holes;
-    return args;
-  }
-
+  [[nodiscard]] gae_args<Space> gae(gae_args<Space> args) const;
   template <class Space = host>
   [[nodiscard]] discounted_returns_args<Space> discounted_returns(
-      discounted_returns_args<Space> args) const {
-    if (args.holes == hole_rule::skip) args.holes = holes;
-    return args;
-  }
-
+      discounted_returns_args<Space> args) const;
   template <class Space = host>
-  [[nodiscard]] whiten_args<Space> whiten(whiten_args<Space> args) const {
-    if (args.eps == preset{}.whiten_eps) args.eps = whiten_eps;
-    if (args.variance_floor == 0) args.variance_floor = variance_floor;
-    if (args.unbiased) args.unbiased = unbiased;
-    return args;
-  }
-
+  [[nodiscard]] whiten_args<Space> whiten(whiten_args<Space> args) const;
   template <class Space = host>
   [[nodiscard]] group_advantages_args<Space> group_advantages(
-      group_advantages_args<Space> args) const {
-    if (args.eps == preset{}.group_eps) args.eps = group_eps;
-    if (!args.keep_lone_scores) args.keep_lone_scores = keep_lone_scores;
-    return args;
-  }
-
+      group_advantages_args<Space> args) const;
   template <class Space = host>
-  [[nodiscard]] policy_loss_args<Space> policy_loss(policy_loss_args<Space> args) const {
-    const bool by_token = args.ratio == ratio_level::token;
-    if (args.ratio == ratio_level::sequence) args.ratio = sequence_ratio;
-    if (is_default_clamp(args.log_ratio_clamp))
-      args.log_ratio_clamp = by_token ? log_ratio_clamp : sequence_log_ratio_clamp;
-    if (by_token && args.objective == policy_objective::clipped && !args.dual_clip)
-      args.dual_clip = dual_clip;
-    set_kl_clamps(args, args.kl_log_ratio_clamp);
-    return args;
-  }
-
- private:
-  static bool is_default_clamp(const std::optional<real>& clamp) noexcept {
-    return clamp && *clamp == 20;
-  }
-
-  template <class Args>
-  void set_kl_clamps(Args& args, std::optional<real>& of_log_ratio) const noexcept {
-    const bool is_k3 =
-        args.estimator == kl_estimator::k3 || args.estimator == kl_estimator::k3_with_k2_gradient;
-    if (!args.kl_clamp && (is_k3 || !clamps_only_k3)) args.kl_clamp = kl_clamp;
-    if (is_default_clamp(of_log_ratio)) of_log_ratio = kl_log_ratio_clamp;
-  }
+  [[nodiscard]] policy_loss_args<Space> policy_loss(policy_loss_args<Space> args) const;
 };
 
 /// docs/trainers.md says what else each trainer does, and where its results are wrong.
@@ -133,3 +82,5 @@ inline constexpr preset deepspeed_chat = {.placement = score_placement::after_la
 
 }  // namespace presets
 }  // namespace lockstep
+
+#include "lockstep/rl/detail/presets/forward.hpp"

@@ -5,64 +5,12 @@
 #include <optional>
 #include <string_view>
 
+#include "lockstep/comm/communicator.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/exec/detail/skeletons/rows.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/rl/detail/stats/types.hpp"
+#include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
-
-/// Where a token was given.
-struct token_origin {
-  int rank = 0;
-  std::int64_t call = 0;  ///< From 0, among that rank's calls with these statistics. At most 16383.
-  std::int64_t row = 0;   ///< In that call's operands. This and the column are at most 2^24 - 1.
-  std::int64_t column = 0;
-
-  bool operator==(const token_origin&) const = default;
-};
-
-/// What every summary counts, over all ranks and micro-batches.
-struct batch_counts {
-  std::int64_t tokens = 0;      ///< Live ones.
-  std::int64_t rows = 0;        ///< With a live token.
-  std::int64_t non_finite = 0;  ///< Live tokens with an input that is NaN or infinite.
-  std::optional<token_origin> first_non_finite = {};
-};
-
-namespace detail {
-
-/// Every statistic's sums start with these as `counts`, and its peaks with the `first_place` called
-/// `non_finite`.
-struct count_sums {
-  std::int64_t tokens = 0;
-  std::int64_t rows = 0;
-  std::int64_t non_finite = 0;
-
-  [[nodiscard]] batch_counts summary() const noexcept { return {tokens, rows, non_finite}; }
-};
-
-template <class Accumulator, class Row>
-LOCKSTEP_PORTABLE void count_row(Accumulator& all, const Row& row,
-                                 const flagged_tokens& non_finite) noexcept {
-  all.sums.counts.tokens += row.live();
-  all.sums.counts.rows += 1;
-  if (non_finite.count == 0) return;
-  all.sums.counts.non_finite += non_finite.count;
-  all.peaks.non_finite.include(row.place().index, row.span().first + non_finite.first);
-}
-
-/// The lowest rank's that has one.
-LOCKSTEP_LAZY
-std::optional<token_origin> first_of_ranks(const collective_call& coll, const first_place& own) {
-  int rank = 0;
-  for (const first_place& place : coll.share(own)) {
-    if (place.exists()) return token_origin{rank, place.call(), place.row(), place.column()};
-    ++rank;
-  }
-  return std::nullopt;
-}
-
-}  // namespace detail
 
 /// Running sums that an operation adds to, call after call. Use it by its names, such as
 /// `policy_stats` or `loss_stats`: make or `reset` one each step, and read it by `reduce_stats`.
@@ -70,10 +18,14 @@ std::optional<token_origin> first_of_ranks(const collective_call& coll, const fi
 template <class Accumulator>
 class basic_stats {
  public:
-  template <executor Exec>
-  explicit basic_stats(Exec& exec, call_site site = call_site::here())
-      : internals_({Accumulator::name, site}, detail::engine_of(exec)) {}
+  /// What `reduce_stats` returns, such as `policy_summary`.
+  using summary_type = typename Accumulator::summary_type;
 
+  /// Starts at zero, in the memory of `exec`.
+  template <executor Exec>
+  explicit basic_stats(Exec& exec, call_site site = call_site::here());
+
+  /// Sets all sums to zero.
   void reset(call_site site = call_site::here()) { internals_.clear({"reset", site}); }
 
   /// Adds what `other` holds, exactly as if its calls had added here.
@@ -90,48 +42,7 @@ struct reduce_stats_args {
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
-namespace detail {
-
-/// Statistics to add to, if any.
-template <class Accumulator>
-class stats_field {
- public:
-  stats_field() = default;
-  stats_field(basic_stats<Accumulator>& stats) noexcept { borrow(stats); }
-  stats_field(basic_stats<Accumulator>* stats) noexcept {
-    if (stats != nullptr) borrow(*stats);
-  }
-
-  /// Whether all of `Accumulator` is wanted.
-  [[nodiscard]] bool is_whole() const noexcept {
-    return target_.layout.bytes == sizeof(Accumulator);
-  }
-
-  /// Once for each call, which it counts.
-  template <class Engine>
-  [[nodiscard]] accumulator_target target(const call_info& call, const Engine& engine) const {
-    if (target_.words == nullptr) return {};
-    require_owner(call, "stats", owner_, engine.identity());
-    return {target_.words, target_.layout, (*calls_)++};
-  }
-
- protected:
-  template <class Kept>
-  void borrow(basic_stats<Kept>& stats) noexcept {
-    target_ = access::internals(stats).target();
-    owner_ = access::internals(stats).owner();
-    calls_ = &access::internals(stats).calls();
-  }
-
- private:
-  accumulator_target target_;
-  const void* owner_ = nullptr;
-  std::int64_t* calls_ = nullptr;
-};
-
-}  // namespace detail
-
-inline namespace LOCKSTEP_BUILD {
+inline namespace LOCKSTEP_ABI {
 
 /// The summary of what all ranks have added to their `stats`, which stay as they are.
 ///
@@ -139,29 +50,48 @@ inline namespace LOCKSTEP_BUILD {
 /// bits on every rank, however the rows were ordered, padded, or split over ranks and
 /// micro-batches. It waits for a device, and throws the first fault that a kernel noted.
 template <executor Exec, class Accumulator>
-[[nodiscard]] auto reduce_stats(Exec& exec, communicator& comm,
-                                const basic_stats<Accumulator>& stats,
-                                const reduce_stats_args& args = {},
-                                call_site site = call_site::here()) {
-  using namespace detail;
-  return run_collective({"reduce_stats", site}, comm, [&](const collective_call& coll) {
-    require_owner(coll.call(), "stats", access::internals(stats).owner(),
-                  engine_of(exec).identity());
-    exec.synchronize(site);
-    Accumulator all = access::internals(stats).read(coll.call());
-    coll.begin(call_terms{.label = args.label, .reduction = Accumulator::name});
-    const first_place own = all.peaks.non_finite;
-    // A place alone is not worth a round, since the ranks share theirs if any has one.
-    if constexpr (sizeof all.peaks == sizeof own) {
-      all_reduce_words(coll, &all, sizeof all.sums, op::sum);
-    } else {
-      all_reduce_accumulator(coll, all);
-    }
-    auto summary = all.summary();
-    if (summary.non_finite > 0) summary.first_non_finite = first_of_ranks(coll, own);
-    return summary;
-  });
-}
+[[nodiscard]] typename basic_stats<Accumulator>::summary_type reduce_stats(
+    Exec& exec, communicator& comm, const basic_stats<Accumulator>& stats,
+    const reduce_stats_args& args = {}, call_site site = call_site::here());
 
-}  // namespace LOCKSTEP_BUILD
+}  // namespace LOCKSTEP_ABI
+
+/// Where a token was given.
+struct token_origin {
+  int rank = 0;
+  std::int64_t call = 0;  ///< From 0, among that rank's calls with these statistics. At most 16383.
+  std::int64_t row = 0;   ///< In that call's operands. This and the column are at most 2^24 - 1.
+  std::int64_t column = 0;
+
+  bool operator==(const token_origin&) const = default;
+};
+
+/// What every summary counts, over all ranks and micro-batches.
+struct batch_counts {
+  std::int64_t tokens = 0;      ///< Live tokens.
+  std::int64_t rows = 0;        ///< Rows with a live token.
+  std::int64_t non_finite = 0;  ///< Live tokens with an input that is NaN or infinite.
+  std::optional<token_origin> first_non_finite = {};
+};
+
+/// What `reduce_stats` makes of `loss_stats`.
+struct loss_summary : batch_counts {
+  double loss = 0;
+};
+
+/// The loss and the counts alone. Every loss takes it, and then spends no time on other statistics.
+using loss_stats = basic_stats<detail::loss_accumulator>;
+
+/// The type of a `.stats` field. It takes the `Stats` to add to, or a pointer that may be null.
+template <class Stats>
+using stats_output = detail::stats_field<Stats>;
+
+/// A `stats_output` of a loss, which also takes `loss_stats`.
+template <class Stats>
+using loss_stats_output = detail::loss_stats_field<Stats>;
+
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/rl/detail/stats/impl.hpp"
+#endif

@@ -5,42 +5,28 @@
 
 namespace lockstep {
 
+/// One float, with any axes.
+template <class Space>
+using scalar_output =
+    detail::field<Space, detail::holds::floats, detail::per::anything, detail::use::write>;
+
 template <class Space = host>
 struct write_loss_args {
-  /// One float, of any shape.
-  detail::field<Space, detail::holds::floats, detail::per::anything, detail::use::write> out;
+  scalar_output<Space> out;
 };
 
-namespace detail {
-
-struct rounded_loss {
-  LOCKSTEP_PORTABLE float operator()(const loss_accumulator& accumulator) const noexcept {
-    return static_cast<float>(accumulator.sums.loss.value());
-  }
-};
-
-}  // namespace detail
-
-inline namespace LOCKSTEP_BUILD {
+inline namespace LOCKSTEP_ABI {
 
 /// Writes the loss that this rank has added to `stats`. It neither communicates nor waits.
 template <executor Exec, class Accumulator>
   requires requires(Accumulator accumulator) { accumulator.sums.loss; }
 void write_loss(Exec& exec, const basic_stats<Accumulator>& stats,
-                const write_loss_args<detail::space_of<Exec>>& args,
-                call_site site = call_site::here()) {
-  using namespace detail;
-  const call_info call{"write_loss", site};
-  auto& engine = engine_of(exec);
-  const any_view& out = usable(call, "out", args.out);
-  engine.probe()(call, "out", out);
-  if (out.size() != 1)
-    call.refuse_shape("out", out.shape_text(), "must hold", "1 element", "slice it");
-  require_owner(call, "stats", access::internals(stats).owner(), engine.identity());
-  derive_into<loss_accumulator>(call, engine, access::internals(stats).words(), rounded_loss{},
-                                static_cast<float*>(out.data()));
-  engine.conclude(call);
-}
+                const write_loss_args<typename Exec::space>& args,
+                call_site site = call_site::here());
 
-}  // namespace LOCKSTEP_BUILD
+}  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/rl/detail/write_loss/impl.hpp"
+#endif

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "lockstep/exec/detail/cuda/rows.cuh"
-#include "lockstep/rl/aggregation.hpp"
+#include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/rl/detail/aggregation/formula.hpp"
 
 namespace lockstep::detail {
 
@@ -17,35 +18,43 @@ struct zeros_formula : token_formula {
 template <class Program>
 struct cuda_weighted_program {
   using accumulator = typename Program::accumulator;
-  weighted_program<Program> loss;
-  const count_accumulator* counted;  ///< Null if the weights hold the divisor already.
+  Program program;
+  loss_weights given;
+  const count_accumulator* counted;  ///< Null if the weights already hold the divisor.
   fault_sink zero_divisor;
 
   LOCKSTEP_DEVICE void operator()(cuda_row& row, accumulator& sums) const {
-    loss_weights weights = loss.weights;
-    if (counted != nullptr) weights.divisor = divisor_of(*counted, weights.mode);
-    if (weights.divisor != 0) return loss.program(row, weights, sums);
+    loss_weights weights = given;
+    if (counted != nullptr)
+      weights.divisor = counted->divisor(weights.mode == aggregation::token_mean);
+    if (weights.divisor != 0) return program(row, weights, sums);
     if (row.is_leader()) zero_divisor.note(0, {});
     row.map(zeros_formula{});
   }
 };
 
-template <class Program>
-void run_weighted(const call_info& call, cuda_engine& engine, const row_params& params,
-                  const normalizer& by, weighted_program<Program> loss, accumulator_target target) {
-  const count_accumulator* counted = nullptr;
+template <on_cuda Engine>
+void resolve_normalizer(const call_info& call, Engine& engine, const row_params& /*params*/,
+                        const normalizer& by, loss_params& loss) {
   if (const auto& on_device = access::internals(by)) {
     require_owner(call, "normalizer", on_device->owner(), engine.identity());
-    counted = static_cast<const count_accumulator*>(on_device->target().words);
+    loss.device_count = static_cast<const count_accumulator*>(on_device->target().words);
   } else {
     loss.weights.divisor = require_non_negative(call, "normalizer", by.divisor(loss.weights.mode));
   }
+}
+
+template <class Program>
+void run_loss(const call_info& call, cuda_engine& engine, const row_params& params,
+              const loss_params& loss, const Program& program) {
   const fault_sink zero_divisor = engine.faults.sink(
       call, fault_stage::values, [](const call_info& at, const fault_source&, const fault_facts&) {
         refuse_zero_normalizer(at);
       });
-  for_each_row(call, engine, params, cuda_weighted_program<Program>{loss, counted, zero_divisor},
-               target);
+  for_each_row(
+      call, engine, params,
+      cuda_weighted_program<Program>{program, loss.weights, loss.device_count, zero_divisor},
+      loss.target);
 }
 
 }  // namespace lockstep::detail

@@ -1,4 +1,4 @@
-// The number that a user's loss computes on: lanes of values, each with its derivative.
+// Dual numbers: the forward-mode automatic differentiation of a user's loss.
 #pragma once
 
 #include <type_traits>
@@ -8,8 +8,8 @@
 
 namespace lockstep::detail {
 
-/// docs/custom-loss.md lists what it offers. All is found by argument-dependent lookup, and any
-/// built-in number converts to it.
+/// Lanes of values, each with its derivative. docs/custom-loss.md lists the operations, which are
+/// found by argument-dependent lookup. Any built-in number converts to a dual.
 template <class V>
 struct dual {
   /// One truth value a lane, so it cannot steer an `if`: use `select`.
@@ -18,28 +18,29 @@ struct dual {
   };
 
   V value;
-  V slope;
+  V tangent;
 
-  LOCKSTEP_FORMULA dual(const V& of, const V& derivative) noexcept : value(of), slope(derivative) {}
+  LOCKSTEP_FORMULA dual(const V& of, const V& derivative) noexcept
+      : value(of), tangent(derivative) {}
 
   template <class Number>
     requires std::is_arithmetic_v<Number>
   LOCKSTEP_FORMULA dual(Number constant) noexcept
-      : value(static_cast<float>(constant)), slope(0.0F) {}
+      : value(static_cast<float>(constant)), tangent(0.0F) {}
 
-  friend LOCKSTEP_FORMULA dual operator-(const dual& x) noexcept { return {-x.value, -x.slope}; }
+  friend LOCKSTEP_FORMULA dual operator-(const dual& x) noexcept { return {-x.value, -x.tangent}; }
   friend LOCKSTEP_FORMULA dual operator+(const dual& a, const dual& b) noexcept {
-    return {a.value + b.value, a.slope + b.slope};
+    return {a.value + b.value, a.tangent + b.tangent};
   }
   friend LOCKSTEP_FORMULA dual operator-(const dual& a, const dual& b) noexcept {
-    return {a.value - b.value, a.slope - b.slope};
+    return {a.value - b.value, a.tangent - b.tangent};
   }
   friend LOCKSTEP_FORMULA dual operator*(const dual& a, const dual& b) noexcept {
-    return {a.value * b.value, fma(a.slope, b.value, a.value * b.slope)};
+    return {a.value * b.value, fma(a.tangent, b.value, a.value * b.tangent)};
   }
   friend LOCKSTEP_FORMULA dual operator/(const dual& a, const dual& b) noexcept {
     const V quotient = a.value / b.value;
-    return {quotient, fma(-quotient, b.slope, a.slope) / b.value};
+    return {quotient, fma(-quotient, b.tangent, a.tangent) / b.value};
   }
 
   friend LOCKSTEP_FORMULA condition operator<(const dual& a, const dual& b) noexcept {
@@ -64,14 +65,14 @@ struct dual {
     return {max(a.holds, b.holds)};
   }
 
-  /// What is not chosen leaves no trace, even if it is NaN.
+  /// The operand that is not chosen has no effect, even if it is NaN.
   friend LOCKSTEP_FORMULA dual select(const condition& where, const dual& yes,
                                       const dual& no) noexcept {
     const auto chosen = where.holds != 0.0F;
-    return {select(chosen, yes.value, no.value), select(chosen, yes.slope, no.slope)};
+    return {select(chosen, yes.value, no.value), select(chosen, yes.tangent, no.tangent)};
   }
 
-  // At a tie these follow their first argument, and so they do if either is NaN.
+  // These return their first argument at a tie, and if either argument is NaN.
   friend LOCKSTEP_FORMULA dual min(const dual& a, const dual& b) noexcept {
     return select(b < a, b, a);
   }
@@ -84,32 +85,31 @@ struct dual {
 
   friend LOCKSTEP_FORMULA dual stop_gradient(const dual& x) noexcept { return {x.value, 0.0F}; }
   friend LOCKSTEP_FORMULA dual abs(const dual& x) noexcept {
-    return x.through(abs(x.value),
-                     select(x.value < 0.0F, -1.0F, select(x.value > 0.0F, 1.0F, 0.0F)));
+    return x.chain(abs(x.value), select(x.value < 0.0F, -1.0F, select(x.value > 0.0F, 1.0F, 0.0F)));
   }
   friend LOCKSTEP_FORMULA dual exp(const dual& x) noexcept {
     const V power = exp_of(x.value);
-    return x.through(power, power);
+    return x.chain(power, power);
   }
   friend LOCKSTEP_FORMULA dual log(const dual& x) noexcept {
-    return x.through(log_of(x.value), V(1.0F) / x.value);
+    return x.chain(log_of(x.value), V(1.0F) / x.value);
   }
   friend LOCKSTEP_FORMULA dual sigmoid(const dual& x) noexcept {
     const logistic_terms<V> terms = logistic_of(x.value);
-    return x.through(terms.value, terms.value * terms.complement);
+    return x.chain(terms.value, terms.value * terms.complement);
   }
   friend LOCKSTEP_FORMULA dual softplus(const dual& x) noexcept {
     const logistic_terms<V> terms = logistic_of(x.value);
-    return x.through(softplus_of(x.value, terms.tail), terms.value);
+    return x.chain(softplus_of(x.value, terms.tail), terms.value);
   }
   friend LOCKSTEP_FORMULA dual tanh(const dual& x) noexcept {
     const V result = tanh_of(x.value);
-    return x.through(result, fma(-result, result, 1.0F));
+    return x.chain(result, fma(-result, result, 1.0F));
   }
 
-  /// The chain rule. A constant stays one, even where the function's derivative is infinite.
-  [[nodiscard]] LOCKSTEP_FORMULA dual through(const V& result, const V& derivative) const noexcept {
-    return {result, select(slope != 0.0F, slope * derivative, 0.0F)};
+  /// The chain rule. A constant keeps a derivative of 0, even where the function's is infinite.
+  [[nodiscard]] LOCKSTEP_FORMULA dual chain(const V& result, const V& derivative) const noexcept {
+    return {result, select(tangent != 0.0F, tangent * derivative, 0.0F)};
   }
 };
 

@@ -22,8 +22,8 @@ struct gae_factors {
   float decay[5] = {};  ///< (gamma * lambda) to the powers 1, 2, 4, 8 and 16.
 };
 
-/// One stretch of steps with no holes. Outputs may be inputs.
-struct gae_stretch {
+/// Consecutive steps with no holes. Outputs may alias inputs.
+struct gae_segment {
   const float* rewards;
   const float* values;
   float* advantages;
@@ -33,26 +33,26 @@ struct gae_stretch {
   float baseline;
 };
 
-/// Four doublings turn the errors into their discounted sums w over the next 16 steps. Then
-/// A[t] = w[t] + (gamma * lambda)^16 * A[t + 16], which is one operation for 16 steps.
+/// A Hillis-Steele scan of four stages turns the TD errors into their discounted sums w over the
+/// next 16 steps. Then A[t] = w[t] + (gamma * lambda)^16 * A[t + 16], one operation for 16 steps.
 struct gae_kernel {
   template <class V>
-  static LOCKSTEP_INLINE void run(const gae_stretch steps, const gae_factors factors) {
+  static LOCKSTEP_INLINE void run(const gae_segment steps, const gae_factors factors) {
     V later_values = 0.0F;
-    V later[5] = {0.0F, 0.0F, 0.0F, 0.0F, 0.0F};  // What each stage held, 16 steps on.
+    V later[5] = {0.0F, 0.0F, 0.0F, 0.0F, 0.0F};  // Each stage's input 16 steps later.
     const auto advantages_from = [&](V sum) LOCKSTEP_INLINE_LAMBDA {
-      const auto double_window = [&]<int Stage>() LOCKSTEP_INLINE_LAMBDA {
+      const auto scan_stage = [&]<int Stage>() LOCKSTEP_INLINE_LAMBDA {
         const V shifted = sum.template followed_by<1 << Stage>(later[Stage]);
         later[Stage] = sum;
         sum = fma(shifted, factors.decay[Stage], sum);
       };
-      double_window.template operator()<0>();
-      double_window.template operator()<1>();
-      double_window.template operator()<2>();
-      double_window.template operator()<3>();
+      scan_stage.template operator()<0>();
+      scan_stage.template operator()<1>();
+      scan_stage.template operator()<2>();
+      scan_stage.template operator()<3>();
       return later[4] = fma(later[4], factors.decay[4], sum);
     };
-    const auto errors_from = [&](const V& rewards, const V& values) LOCKSTEP_INLINE_LAMBDA {
+    const auto td_errors_from = [&](const V& rewards, const V& values) LOCKSTEP_INLINE_LAMBDA {
       const V next = values.template followed_by<1>(later_values);
       later_values = values;
       return fma(next, factors.gamma, rewards) - values;
@@ -62,26 +62,27 @@ struct gae_kernel {
     const std::int64_t rest = steps.length % lane_count;
     std::int64_t at = steps.length - rest;
     const V last_values = load_first<V>(steps.values + at, rest, steps.bootstrap);
-    const V last_errors = errors_from(load_first<V>(steps.rewards + at, rest, 0.0F), last_values);
-    const V last = advantages_from(select(V::lanes_of(first_lanes(rest)), last_errors, 0.0F));
+    const V last_td_errors =
+        td_errors_from(load_first<V>(steps.rewards + at, rest, 0.0F), last_values);
+    const V last = advantages_from(select(V::lanes_of(first_lanes(rest)), last_td_errors, 0.0F));
     store_first(last - steps.baseline, steps.advantages + at, rest);
     store_first(last + last_values, steps.returns + at, rest);
     while ((at -= lane_count) >= 0) {
       const V values = V::load(steps.values + at);
-      const V advantages = advantages_from(errors_from(V::load(steps.rewards + at), values));
+      const V advantages = advantages_from(td_errors_from(V::load(steps.rewards + at), values));
       (advantages - steps.baseline).store(steps.advantages + at);
       (advantages + values).store(steps.returns + at);
     }
   }
 };
 
-/// A row with holes goes through a copy: its live steps alone if holes are skipped, else all its
-/// steps, with zeros in the holes.
+/// A row with holes is first copied: only its live steps if holes are skipped, else all its steps,
+/// with zeros in the holes.
 template <class Row>
 void estimate_row(const Row& row, const gae_factors& factors,
                   const gae_settings& settings) noexcept {
   const dense_row& dense = row.dense();
-  gae_stretch steps{dense.inputs[0],
+  gae_segment steps{dense.inputs[0],
                     dense.inputs[1],
                     dense.outputs[0],
                     dense.outputs[1],
@@ -111,7 +112,7 @@ void estimate_row(const Row& row, const gae_factors& factors,
   });
   run_kernel<gae_kernel>(
       row.level(),
-      gae_stretch{first, second, first, second, length, steps.bootstrap, steps.baseline}, factors);
+      gae_segment{first, second, first, second, length, steps.bootstrap, steps.baseline}, factors);
   for_each_step([&](std::int64_t at, std::int64_t kept, bool live) {
     steps.advantages[at] = live ? first[kept] : 0;
     steps.returns[at] = live ? second[kept] : 0;

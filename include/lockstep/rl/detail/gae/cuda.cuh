@@ -1,7 +1,7 @@
 // Generalised advantage estimation on CUDA, as a scan from each row's end.
 //
-// A step hands C = gamma * (V + lambda * A) to the one before it, whose A is r - V + C. So each
-// step is an affine map of C, and maps compose in any grouping.
+// Each step carries C = gamma * (V + lambda * A) to the one before it, whose A is r - V + C. So
+// each step is an affine map of C, and the composition of maps is associative.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +32,7 @@ struct gae_scan_program {
     };
     const double decay = settings.gamma * settings.lambda_of(row.place());
     const double baseline = settings.baselines.real_at(row.place(), 0);
-    double handed = settings.gamma * settings.bootstrap.real_at(row.place(), 0);
+    double carry = settings.gamma * settings.bootstrap.real_at(row.place(), 0);
     for (std::int64_t end = row.span().length; end > 0; end -= row_threads) {
       const std::int64_t at = end - 1 - threadIdx.x;
       const bool live = at >= 0 && row.is_live(at);
@@ -44,8 +44,8 @@ struct gae_scan_program {
               : affine_map{1, 0};
       affine_map later = {};
       affine_map whole = {};
-      scan(storage).ExclusiveScan(own, later, affine_map{0, handed}, compose, whole);
-      handed = whole(handed);
+      scan(storage).ExclusiveScan(own, later, affine_map{0, carry}, compose, whole);
+      carry = whole(carry);
       if (live) {
         row_totals<token_formula> nothing;
         row.token(at, nothing)

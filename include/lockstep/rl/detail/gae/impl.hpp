@@ -1,4 +1,4 @@
-// The definitions of rl/gae.hpp: they validate, and call the executor's kernel.
+// The definitions of rl/gae.hpp: validation, and the launch of the kernels.
 #pragma once
 
 #include <bit>
@@ -12,7 +12,8 @@
 namespace lockstep {
 namespace detail {
 
-/// A row with no live token may hold anything, as a lambda made from its length does.
+/// Checks that each row's lambda is in [0, 1]. A row with no live token is exempt, since a lambda
+/// computed from its length of 0 may be anything.
 struct lambda_test {
   token_array lambdas;
   row_layout rows;

@@ -1,5 +1,5 @@
-// Group advantages on CUDA. A warp looks through all ranks' rows for the group of one of its own,
-// which takes no table and no sort.
+// Group advantages on CUDA. Each of this rank's rows has a warp, which scans all ranks' rows for
+// the same group. That takes no hash table and no sort.
 #pragma once
 
 #include <cstdint>
@@ -19,8 +19,8 @@ LOCKSTEP_DEVICE group_sums sums_by_warp(const groups_params& params, std::int64_
       if (takes_all || params.all[at].group == group) sums.add(pass, params.all[at].score);
     }
 #pragma unroll 1
-    for (int apart = warp_lanes / 2; apart > 0; apart /= 2) {
-      sums.merge(pass, from_lane(lane_index() ^ apart, sums));
+    for (int stride = warp_lanes / 2; stride > 0; stride /= 2) {
+      sums.merge(pass, from_lane(lane_index() ^ stride, sums));
     }
     sums.finish(pass);
   }
@@ -39,7 +39,7 @@ __global__ __launch_bounds__(block_threads,
 }
 
 template <on_cuda Engine>
-void compare_in_groups(const call_info& call, Engine& engine, const groups_params& params) {
+void compute_group_advantages(const call_info& call, Engine& engine, const groups_params& params) {
   engine.launch(call, groups_kernel<Engine>, blocks_for_warps(params.count), block_threads, params);
   engine.conclude(call);
 }

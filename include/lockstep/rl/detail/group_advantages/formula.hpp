@@ -4,37 +4,27 @@
 #include <cmath>
 #include <cstdint>
 
+#include "lockstep/rl/group_baseline.hpp"
 #include "lockstep/tensor/detail/rows.hpp"
 
-namespace lockstep {
-
-/// What a score is compared with.
-enum class group_baseline : bool {
-  mean,           ///< Its group's mean: GRPO, Dr. GRPO.
-  leave_one_out,  ///< The mean of the others in its group: RLOO.
-};
-
-/// Whose unbiased standard deviation, plus `eps`, divides the difference.
-enum class group_scale : std::uint8_t { group, batch, none };
-
-namespace detail {
+namespace lockstep::detail {
 
 struct scored_row {
   std::int64_t group;
   double score;
 };
 
-/// The moments of some scores, from three passes whose sums are integers, so that no order of the
-/// rows changes a bit. The unit is as fine as 61 bits allow. A NaN is passed over.
+/// The moments of some scores, from three passes: range, sum, and squared deviations. The sums are
+/// in 61-bit fixed point, so that the order of the rows cannot change a bit. NaN is skipped.
 struct group_sums {
   std::int64_t count = 0;
   double low = infinity;
   double high = -infinity;
   std::int64_t sum = 0;      ///< Of the distances from `low`.
-  std::int64_t squares = 0;  ///< Of those from the mean.
-  double scale = 0;          ///< Units in a distance of 1.
+  std::int64_t squares = 0;  ///< Of the squared distances from the mean.
+  double scale = 0;          ///< The fixed-point units in a distance of 1.
   double square_scale = 0;
-  double offset = 0;  ///< The mean less `low`.
+  double offset = 0;  ///< The mean minus `low`.
 
   static constexpr int passes = 3;
 
@@ -51,7 +41,7 @@ struct group_sums {
     }
   }
 
-  /// Takes in what `other` has added in this pass.
+  /// Merges what `other` has added in this pass.
   LOCKSTEP_FORMULA void merge(int pass, const group_sums& other) noexcept {
     if (pass > 0) return pass == 1 ? void(sum += other.sum) : void(squares += other.squares);
     count += other.count;
@@ -85,7 +75,7 @@ struct group_sums {
 struct groups_params {
   const scored_row* all;  ///< Every rank's rows.
   std::int64_t total;
-  std::int64_t first;  ///< This rank's, among them.
+  std::int64_t first;  ///< This rank's first row in `all`.
   std::int64_t count;
   group_baseline baseline;
   group_scale scale;
@@ -94,7 +84,7 @@ struct groups_params {
   token_array advantages;
   token_array flat;
 
-  /// `batch` matters only if it gives the scale.
+  /// Writes the outputs of one of this rank's rows. `batch` is read only for `group_scale::batch`.
   LOCKSTEP_FORMULA void write(std::int64_t row, const group_sums& group,
                               const group_sums& batch) const noexcept {
     const double score = all[first + row].score;
@@ -114,13 +104,13 @@ struct groups_params {
   }
 };
 
-/// Writes this rank's records.
-struct list_scores {
+/// Writes this rank's part of the table that the ranks all-gather.
+struct write_scored_row {
   scored_row* own;
   token_array scores;
   token_array groups;
   std::int64_t first;
-  std::int64_t group_size;  ///< Without `groups`.
+  std::int64_t group_size;  ///< Used if `groups` is absent.
 
   LOCKSTEP_FORMULA void operator()(std::int64_t row) const noexcept {
     own[row] = {groups.present ? groups.index_at(whole_row(row), 0) : (first + row) / group_size,
@@ -128,5 +118,4 @@ struct list_scores {
   }
 };
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

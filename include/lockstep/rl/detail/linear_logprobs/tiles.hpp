@@ -1,4 +1,5 @@
-// The walk of linear log-probs over blocks of tokens and tiles of their logits.
+// The tiled loops of linear log-probs: over blocks of live tokens, and over tiles of the
+// vocabulary.
 #pragma once
 
 #include <algorithm>
@@ -6,27 +7,27 @@
 #include <optional>
 
 #include "lockstep/rl/detail/linear_logprobs/tokens.hpp"
-#include "lockstep/rl/detail/log_softmax/parts.hpp"
-#include "lockstep/rl/detail/logprobs/cpu.hpp"
+#include "lockstep/rl/detail/log_softmax/partials.hpp"
+#include "lockstep/rl/detail/logprobs/impl.hpp"
+#include "lockstep/rl/detail/soft_cap/impl.hpp"
 #include "lockstep/rl/matrix_product.hpp"
-#include "lockstep/rl/soft_cap.hpp"
 
 namespace lockstep::detail {
 
-/// What both directions have checked.
+/// The checked arguments that the forward and backward passes share.
 struct linear_params {
-  logprobs_params scores;  ///< Without logits.
+  logprobs_params logprobs;  ///< Its logits are absent.
   token_array hidden;
   const any_view& weight;
   vocab_window window;
   const product_function& product;
-  double cap;  ///< 0 for none.
+  double cap;  ///< The soft cap, or 0 for none.
   std::int64_t workspace_bytes;
   std::optional<std::int64_t> most_live_tokens;
 };
 
 struct linear_gradients {
-  gradient_params incoming;
+  gradient_params upstream;
   token_array hidden;
   const any_view* weight;
   bool accumulates;
@@ -34,68 +35,74 @@ struct linear_gradients {
 
 inline namespace LOCKSTEP_BUILD {
 
-/// `T` is the type of the hidden states, the weight and the logits.
-template <class T, class Engine>
-class linear_walk {
+/// One forward or backward pass. The hidden states, the weight and the logits have one dtype.
+template <class Engine>
+class linear_pass {
  public:
-  /// Lists the live tokens. `ranks` is 0 for the gradient.
-  linear_walk(const call_info& call, Engine& engine, const linear_params& params, int ranks,
+  /// Compacts the live tokens. `ranks` is 0 for the backward pass.
+  linear_pass(const call_info& call, Engine& engine, const linear_params& params, int ranks,
               const linear_gradients& gradients)
       : call_(call),
         engine_(engine),
         params_(params),
         gradients_(gradients),
         features_(params.hidden.inner) {
-    const live_indices& all = params.scores.tokens;
+    const live_indices& all = params.logprobs.tokens;
     const std::int64_t tokens = all.rows.tokens;
     slots_ = std::min(tokens, params.most_live_tokens.value_or(tokens));
-    const linear_needs needs{
-        tokens,    slots_, params.window.count,      features_,
-        sizeof(T), ranks,  gradients.hidden.present, ranks == 0 && params.cap != 0 ? 2 : 1};
-    room_ = linear_workspace::plan(call, needs, engine.held.reserve(call, params.workspace_bytes),
-                                   params.workspace_bytes);
-    check_indices(call, engine, all, params.scores.limit);
-    for_each_index(call, engine, slots_, clear_slot{room_.listed});
+    const linear_needs needs{tokens,
+                             slots_,
+                             params.window.count,
+                             features_,
+                             size_of(params.hidden.type),
+                             ranks,
+                             gradients.hidden.present,
+                             ranks == 0 && params.cap != 0 ? 2 : 1};
+    buffers_ = linear_workspace::plan(
+        call, needs, engine.held.reserve(call, params.workspace_bytes), params.workspace_bytes);
+    check_indices(call, engine, all, params.logprobs.limit);
+    for_each_index(call, engine, slots_, clear_slot{buffers_.compacted});
     for_each_counted(call, engine, row_layout{1, tokens, tokens},
-                     token_lister{all, params.window.vocabulary, gradients.incoming, slots_,
-                                  room_.live_count, room_.slot_of, room_.listed});
+                     compact_tokens{all, params.window.vocabulary, gradients.upstream, slots_,
+                                    buffers_.live_count, buffers_.slot_of, buffers_.compacted});
     if (params.most_live_tokens)
-      require_each(call, engine, 1, live_count_test{room_.live_count, slots_});
-    // A device is waited for only where that saves work, and the caller has given no bound.
+      require_each(call, engine, 1, live_count_test{buffers_.live_count, slots_});
+    // The host waits for a device's count only if that may save work, and the caller gave no bound.
     if (on_cpu<Engine> || (!params.most_live_tokens && (all.mask.present || all.ignored))) {
-      slots_ = read_back(call, engine, room_.live_count);
+      slots_ = read_back(call, engine, buffers_.live_count);
     }
   }
 
   [[nodiscard]] std::int64_t slots() const noexcept { return slots_; }
 
-  /// Returns the table in which this rank's parts are filled.
-  part_table score(int rank, int ranks) {
-    const part_table table{room_.parts, slots_, ranks, room_.slot_of};
-    for_each_index(call_, engine_, slots_, clear_part{table.of_rank(rank)});
+  /// The forward pass. Returns the table of partial sums, with this rank's filled in.
+  partial_table forward(forward_kernel<Engine> kernel, int rank, int ranks) {
+    const partial_table table{buffers_.parts, slots_, ranks, buffers_.slot_of};
+    for_each_index(call_, engine_, slots_, clear_partial{table.of_rank(rank)});
     for_each_block([&](const block& rows) {
       for_each_tile(rows, [&](logprobs_params tile) {
-        tile.vocab_parts = table.of_rank(rank) + rows.first;
-        score_tokens<T>(call_, engine_, tile, false);
+        tile.partials = table.of_rank(rank) + rows.first;
+        kernel(call_, engine_, tile, false);
       });
     });
     return table;
   }
 
-  void differentiate() {
-    const row_layout& all = params_.scores.tokens.rows;
+  void backward(backward_kernel<Engine> kernel) {
+    const row_layout& all = params_.logprobs.tokens.rows;
     const bool has_work = slots_ > 0 && params_.window.count > 0;
     if (has_work)
       for_each_block([&](const block& rows) {
-        for_each_tile(rows, [&](const logprobs_params& tile) { differentiate_tile(rows, tile); });
+        for_each_tile(rows,
+                      [&](const logprobs_params& tile) { backward_tile(kernel, rows, tile); });
         if (!gradients_.hidden.present) return;
         move_vectors(call_, engine_, rows.count, features_,
-                     move_listed{all, gradients_.hidden, rows.listed, run_of(room_.hidden_gradient),
-                                 direction::from_flat});
+                     move_compacted{all, gradients_.hidden, rows.compacted,
+                                    run_of(buffers_.hidden_gradient), direction::from_flat});
       });
     if (gradients_.hidden.present) {
       move_vectors(call_, engine_, all.tokens, features_,
-                   clear_unlisted{all, gradients_.hidden, has_work ? room_.slot_of : nullptr});
+                   clear_skipped{all, gradients_.hidden, has_work ? buffers_.slot_of : nullptr});
     }
     if (gradients_.weight != nullptr && !gradients_.accumulates)
       clear_weight_gradient(has_work ? params_.window.count : 0);
@@ -106,68 +113,70 @@ class linear_walk {
   struct block {
     std::int64_t first;
     std::int64_t count;
-    listed_token* listed;
+    compacted_token* compacted;
     row_layout rows;
 
     template <class Field>
-    [[nodiscard]] token_array each(Field listed_token::* field) const noexcept {
-      return token_array::over(&(listed->*field), sizeof(listed_token), rows);
+    [[nodiscard]] token_array each(Field compacted_token::* field) const noexcept {
+      return token_array::over(&(compacted->*field), sizeof(compacted_token), rows);
     }
   };
 
   template <class Visit>
   void for_each_block(const Visit& visit) {
     const std::int64_t most =
-        slots_ == 0 ? 1 : linear_workspace::even_share(slots_, room_.block_rows);
+        slots_ == 0 ? 1 : linear_workspace::even_share(slots_, buffers_.block_rows);
     for (std::int64_t first = 0; first < slots_; first += most) {
       const std::int64_t count = std::min(most, slots_ - first);
-      const block rows{first, count, room_.listed + first, {1, count, count}};
+      const block rows{first, count, buffers_.compacted + first, {1, count, count}};
       move_vectors(call_, engine_, count, features_,
-                   move_listed{params_.scores.tokens.rows,
-                               params_.hidden,
-                               rows.listed,
-                               {room_.hidden, dtype_of<T>},
-                               direction::to_flat});
+                   move_compacted{params_.logprobs.tokens.rows,
+                                  params_.hidden,
+                                  rows.compacted,
+                                  {buffers_.hidden, params_.hidden.type},
+                                  direction::to_flat});
       visit(rows);
     }
   }
 
-  /// Computes each tile of a block's logits. A shard that is all padding has one, with no columns.
+  /// Computes each tile of a block's logits. A shard that is all padding has one tile, of no
+  /// columns.
   template <class Visit>
   void for_each_tile(const block& rows, const Visit& visit) {
     for (std::int64_t first = 0; first == 0 || first < params_.window.count;
-         first += room_.tile_columns) {
-      const std::int64_t columns = std::min(room_.tile_columns, params_.window.count - first);
-      const token_array logits = tile_at(room_.logits, columns);
+         first += buffers_.tile_columns) {
+      const std::int64_t columns = std::min(buffers_.tile_columns, params_.window.count - first);
+      const token_array logits = tile_at(buffers_.logits, columns);
       if (columns > 0) {
         multiply(hidden_block(rows), transposed(rows_of(params_.weight, first, columns)),
                  matrix_of(rows, logits), false);
         if (params_.cap != 0)
           cap_logits(call_, engine_, {rows.rows, {}, {logits}, logits}, params_.cap);
       }
-      logprobs_params tile{{rows.rows, rows.each(&listed_token::token), {}, {true, -1}},
-                           params_.scores.limit,
+      logprobs_params tile{{rows.rows, rows.each(&compacted_token::token), {}, {true, -1}},
+                           params_.logprobs.limit,
                            logits,
-                           params_.scores.scale};
+                           params_.logprobs.scale};
       tile.limit.is_known_to_hold = true;
       tile.first_column = params_.window.first + first;
       visit(tile);
     }
   }
 
-  void differentiate_tile(const block& rows, const logprobs_params& tile) {
+  void backward_tile(backward_kernel<Engine> kernel, const block& rows,
+                     const logprobs_params& tile) {
     const std::int64_t first = tile.first_column - params_.window.first;
     const std::int64_t columns = tile.logits.inner;
-    const token_array grad = tile_at(room_.spare_logits, columns);
-    differentiate_tokens<T>(
+    const token_array grad = tile_at(buffers_.spare_logits, columns);
+    kernel(
         call_, engine_, tile,
-        {rows.each(&listed_token::grad_logprob), rows.each(&listed_token::grad_entropy),
-         rows.each(&listed_token::logsumexp), rows.each(&listed_token::entropy), grad, true});
+        {rows.each(&compacted_token::grad_logprob), rows.each(&compacted_token::grad_entropy),
+         rows.each(&compacted_token::logsumexp), rows.each(&compacted_token::entropy), grad, true});
     if (params_.cap != 0)
-      differentiate_cap(call_, engine_, {rows.rows, {}, {tile.logits, grad}, grad}, params_.cap);
+      cap_logits_grad(call_, engine_, {rows.rows, {}, {tile.logits, grad}, grad}, params_.cap);
     if (gradients_.hidden.present) {
       multiply(matrix_of(rows, grad), rows_of(params_.weight, first, columns),
-               matrix(room_.hidden_gradient, dtype::f32, rows.count, features_, features_, 1),
+               matrix(buffers_.hidden_gradient, dtype::f32, rows.count, features_, features_, 1),
                first > 0);
     }
     if (gradients_.weight != nullptr) {
@@ -187,7 +196,7 @@ class linear_walk {
         .inner_stride = rest.strides()[1],
         .type = rest.type()};
     move_vectors(call_, engine_, count, features_,
-                 clear_unlisted{{1, count, count}, vectors, nullptr});
+                 clear_skipped{{1, count, count}, vectors, nullptr});
   }
 
   void multiply(const any_view& left, const any_view& right, const any_view& out,
@@ -203,9 +212,9 @@ class linear_walk {
 
   [[nodiscard]] token_array tile_at(std::byte* data, std::int64_t columns) const noexcept {
     return {.data = data,
-            .token_step = room_.tile_columns * std::int64_t{sizeof(T)},
+            .token_step = buffers_.tile_columns * size_of(params_.hidden.type),
             .inner = columns,
-            .type = dtype_of<T>,
+            .type = params_.hidden.type,
             .present = true};
   }
 
@@ -217,10 +226,10 @@ class linear_walk {
     return any_view({data, type, extents, strides, params_.weight.space(), writable}, call_.site);
   }
   [[nodiscard]] any_view matrix_of(const block& rows, const token_array& tile) const {
-    return matrix(tile.data, tile.type, rows.count, tile.inner, room_.tile_columns, 1);
+    return matrix(tile.data, tile.type, rows.count, tile.inner, buffers_.tile_columns, 1);
   }
   [[nodiscard]] any_view hidden_block(const block& rows) const {
-    return matrix(room_.hidden, dtype_of<T>, rows.count, features_, features_, 1);
+    return matrix(buffers_.hidden, params_.hidden.type, rows.count, features_, features_, 1);
   }
   [[nodiscard]] any_view rows_of(const any_view& table, std::int64_t first,
                                  std::int64_t count) const {
@@ -239,7 +248,7 @@ class linear_walk {
   const linear_gradients& gradients_;
   std::int64_t features_;
   std::int64_t slots_ = 0;
-  linear_workspace room_ = {};
+  linear_workspace buffers_ = {};
 };
 
 }  // namespace LOCKSTEP_BUILD

@@ -1,4 +1,5 @@
-// Listing the tokens that linear log-probs must work on, and moving their hidden states.
+// Stream compaction of the live tokens of linear log-probs, and the gather and scatter of their
+// hidden states.
 #pragma once
 
 #include <cstdint>
@@ -11,33 +12,33 @@
 namespace lockstep::detail {
 
 struct clear_slot {
-  listed_token* listed;
+  compacted_token* compacted;
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t slot) const noexcept { listed[slot] = {}; }
+  LOCKSTEP_FORMULA void operator()(std::int64_t slot) const noexcept { compacted[slot] = {}; }
 };
 
-/// A job for `for_each_counted`, over one row of all the tokens.
-struct token_lister {
+/// The compaction, as a body of `for_each_counted` over one row of all the tokens.
+struct compact_tokens {
   live_indices tokens;
   std::int64_t vocabulary;
-  gradient_params incoming;  ///< With it, a token whose gradients are 0 is left out too.
+  gradient_params upstream;  ///< If present, tokens whose gradients are 0 are left out too.
   std::int64_t slots;
   std::int64_t* live_count;
   std::int64_t* slot_of;
-  listed_token* listed;
+  compacted_token* compacted;
 
-  [[nodiscard]] LOCKSTEP_FORMULA listed_token record_of(std::int64_t number) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA compacted_token record_of(std::int64_t number) const noexcept {
     const live_index token = tokens.within(number, vocabulary);
     if (!token) return {};
-    if (!incoming.saved_logsumexp.present) return {number, token.value};
+    if (!upstream.saved_logsumexp.present) return {number, token.value};
     const auto [row, column] = tokens.rows.address_of(number);
-    const float g = incoming.grad_logprobs.real_at(row, column);
-    const float h = incoming.grad_entropy.real_at(row, column);
+    const float g = upstream.grad_logprobs.real_at(row, column);
+    const float h = upstream.grad_entropy.real_at(row, column);
     if (g == 0 && h == 0) return {};
     return {number,
             token.value,
-            *incoming.saved_logsumexp.at<double>(row, column),
-            incoming.saved_entropy.real_at(row, column),
+            *upstream.saved_logsumexp.at<double>(row, column),
+            upstream.saved_entropy.real_at(row, column),
             g,
             h};
   }
@@ -49,7 +50,7 @@ struct token_lister {
   LOCKSTEP_FORMULA void visit(const row_span& /*all*/, std::int64_t number, bool live,
                               std::int64_t seen) const noexcept {
     slot_of[number] = live && seen <= slots ? seen - 1 : -1;
-    if (slot_of[number] >= 0) listed[seen - 1] = record_of(number);
+    if (slot_of[number] >= 0) compacted[seen - 1] = record_of(number);
   }
   LOCKSTEP_FORMULA void finish(const row_span& /*all*/, std::int64_t seen) const noexcept {
     *live_count = seen;
@@ -69,17 +70,17 @@ struct live_count_test {
   }
 };
 
-/// Between the listed tokens' vectors and the rows of a block.
-struct move_listed {
+/// Gathers the live tokens' vectors into the rows of a block, or scatters them back.
+struct move_compacted {
   row_layout rows;
   token_array vectors;
-  const listed_token* listed;
+  const compacted_token* compacted;
   element_run block;
   direction way;
 
   LOCKSTEP_FORMULA vector_move operator()(std::int64_t slot) const noexcept {
     const element_run own{block.at(slot * vectors.inner), block.type};
-    const std::int64_t number = listed[slot].number;
+    const std::int64_t number = compacted[slot].number;
     if (number < 0)
       return way == direction::to_flat ? vector_move::of_zeros(own) : vector_move::none();
     const element_run theirs = vector_of(vectors, rows.address_of(number));
@@ -87,8 +88,8 @@ struct move_listed {
   }
 };
 
-/// Gives zeros to the vectors of the tokens that are not listed; with no list, to all.
-struct clear_unlisted {
+/// Zeroes the vectors of the tokens that have no slot, or of all tokens if `slot_of` is null.
+struct clear_skipped {
   row_layout rows;
   token_array vectors;
   const std::int64_t* slot_of;

@@ -21,7 +21,7 @@ struct softmax_scale {
 
   double inverse;
   float to_base_two;
-  /// A logit this far below the top has a probability under 2e-28. Stopping there handles -inf,
+  /// A logit this far below the maximum has a probability under 2e-28. Clamping there handles -inf,
   /// and keeps every product a normal number.
   float cutoff;
 };
@@ -37,50 +37,51 @@ softmax_scale require_temperature(const call_info& call, double temperature, con
 
 template <class V>
 struct softmax_term {
-  V distance;  ///< z - top, no lower than the cutoff.
-  V weight;    ///< exp(distance / temperature)
+  V shifted;  ///< z - max_logit, no lower than the cutoff.
+  V weight;   ///< exp(shifted / temperature)
 };
 
 template <class V>
-LOCKSTEP_FORMULA V distance_of(const V& logit, float top, const softmax_scale& scale) noexcept {
-  return max(scale.cutoff, logit - top);
+LOCKSTEP_FORMULA V shifted_logit(const V& logit, float max_logit,
+                                 const softmax_scale& scale) noexcept {
+  return max(scale.cutoff, logit - max_logit);
 }
 
 template <class V>
-LOCKSTEP_FORMULA softmax_term<V> term_of(const V& logit, float top,
+LOCKSTEP_FORMULA softmax_term<V> term_of(const V& logit, float max_logit,
                                          const softmax_scale& scale) noexcept {
-  const V distance = distance_of(logit, top, scale);
-  return {distance, exp2_of_product(distance, V(scale.to_base_two))};
+  const V shifted = shifted_logit(logit, max_logit, scale);
+  return {shifted, exp2_of_product(shifted, V(scale.to_base_two))};
 }
 
-/// The log-softmax of any part of a row. Parts merge, whether they are lanes, blocks or shards.
+/// The state of an online softmax over any part of a row. Lanes, blocks and shards all use `merge`.
 struct softmax_sums {
   /// The largest logit. It starts finite, so that a part that is all -inf gives no NaN.
-  float top = static_cast<float>(-largest_float);
+  float max_logit = static_cast<float>(-largest_float);
   double total = 0;     ///< The sum of the terms' weights.
-  double weighted = 0;  ///< The sum of weight * distance.
+  double weighted = 0;  ///< The sum of weight * shifted, for the entropy.
 
   LOCKSTEP_PORTABLE void merge(softmax_sums other, const softmax_scale& scale) noexcept {
-    if (other.top > top) {
+    if (other.max_logit > max_logit) {
       const softmax_sums lower = *this;
       *this = other;
       other = lower;
     }
     if (other.total == 0) return;
-    const double gap = static_cast<double>(other.top) - static_cast<double>(top);
-    const double shrink = gap == 0 ? 1 : std::exp(gap * scale.inverse);
-    total += shrink * other.total;
-    weighted += shrink * (other.weighted + gap * other.total);
+    const double gap = static_cast<double>(other.max_logit) - static_cast<double>(max_logit);
+    const double rescale = gap == 0 ? 1 : std::exp(gap * scale.inverse);
+    total += rescale * other.total;
+    weighted += rescale * (other.weighted + gap * other.total);
   }
 };
 
-/// What some columns of a token's logits contribute to its scores.
-struct softmax_part {
+/// What a range of a token's logits contributes to its log-prob and entropy.
+struct softmax_partial {
   softmax_sums sums;
-  float target_logit = 0;   ///< 0 if the token's own column is not among them.
-  std::int32_t token = -1;  ///< Its low 31 bits, or -1 if it is masked.
+  float target_logit = 0;   ///< 0 if the target's column is outside the range.
+  std::int32_t token = -1;  ///< The target's low 31 bits, or -1 if it is masked.
 
-  LOCKSTEP_PORTABLE void merge(const softmax_part& other, const softmax_scale& scale) noexcept {
+  LOCKSTEP_PORTABLE void merge(const softmax_partial& other, const softmax_scale& scale) noexcept {
     sums.merge(other.sums, scale);
     target_logit += other.target_logit;
     token = other.token;
@@ -96,11 +97,12 @@ struct row_distribution {
 
   LOCKSTEP_PORTABLE static row_distribution from_sums(const softmax_sums& sums,
                                                       const softmax_scale& scale) noexcept {
-    // The top's own weight is 1, so a smaller total means that no logit was finite.
+    // The largest logit has weight 1, so a smaller total means that no logit was finite.
     const double log_total = sums.total > 0.5 ? std::log(sums.total) : not_a_number;
     const double entropy = log_total - scale.inverse * sums.weighted / sums.total;
     constexpr double left_by_cutoff = 1e-18;
-    return {sums.top, log_total, entropy < left_by_cutoff ? 0.0F : static_cast<float>(entropy)};
+    return {sums.max_logit, log_total,
+            entropy < left_by_cutoff ? 0.0F : static_cast<float>(entropy)};
   }
 
   /// Whether a saved log-sum-exp still holds the digits that `from_saved` needs.
@@ -141,16 +143,16 @@ class logits_gradient {
     at_target_ = static_cast<float>((-g * std::expm1(logprob) - from_entropy) * scale.inverse);
   }
 
-  /// At every logit but the target's.
+  /// The gradient at any logit but the target's.
   template <class V>
-  LOCKSTEP_FORMULA V elsewhere(const V& logit) const noexcept {
+  LOCKSTEP_FORMULA V non_target(const V& logit) const noexcept {
     const softmax_term<V> term = term_of(logit, pivot_, scale_);
-    return weigh(term.distance, term.weight);
+    return weigh(term.shifted, term.weight);
   }
 
-  /// For `elsewhere` with the weights that were found below `top`, in place of new exponentials.
-  [[nodiscard]] logits_gradient with_weights_below(float top) const noexcept {
-    const double gap = static_cast<double>(top) - static_cast<double>(pivot_);
+  /// The same gradient, rescaled for cached weights that are relative to `max_logit`.
+  [[nodiscard]] logits_gradient for_weights_relative_to(float max_logit) const noexcept {
+    const double gap = static_cast<double>(max_logit) - static_cast<double>(pivot_);
     const double factor = gap < scale_.cutoff ? 0 : std::exp(gap * scale_.inverse);
     logits_gradient scaled = *this;
     scaled.constant_ = coefficient(factor * constant_);
@@ -158,20 +160,21 @@ class logits_gradient {
     return scaled;
   }
 
+  /// With a cached weight in the place of a new exponential.
   template <class V>
-  LOCKSTEP_FORMULA V elsewhere(const V& logit, const V& weight) const noexcept {
-    return weigh(distance_of(logit, pivot_, scale_), weight);
+  LOCKSTEP_FORMULA V non_target(const V& logit, const V& weight) const noexcept {
+    return weigh(shifted_logit(logit, pivot_, scale_), weight);
   }
 
   [[nodiscard]] LOCKSTEP_PORTABLE float at_target() const noexcept { return at_target_; }
 
  private:
   template <class V>
-  LOCKSTEP_FORMULA V weigh(const V& distance, const V& weight) const noexcept {
-    return select(distance != scale_.cutoff, weight, 0.0F) * fma(distance, slope_, constant_);
+  LOCKSTEP_FORMULA V weigh(const V& shifted, const V& weight) const noexcept {
+    return select(shifted != scale_.cutoff, weight, 0.0F) * fma(shifted, slope_, constant_);
   }
 
-  /// A NaN loses its payload, which rounding the result to bf16 could carry into the sign.
+  /// Drops a NaN's payload, which rounding the result to bf16 could carry into the sign.
   LOCKSTEP_PORTABLE static float coefficient(double value) noexcept {
     return static_cast<float>(std::isnan(value) ? not_a_number : value);
   }

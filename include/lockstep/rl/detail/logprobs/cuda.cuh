@@ -1,5 +1,5 @@
-// Settling each token on CUDA: its scores, and if a gradient is wanted, the plan for that. Its
-// logits are read only if their distribution is needed.
+// Log-probs and entropy on CUDA. For the backward pass, the same kernel also writes each token's
+// gradient coefficients. It reads a row of logits only if it needs their softmax.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +11,9 @@
 
 namespace lockstep::detail {
 
-/// A row as parts that warps sum alone. The parts depend only on the row's length and type, so it
-/// changes no bit whether one block takes them all, or several share them to fill the device.
+/// Splits a row into parts, each summed by one warp. The split depends only on the row's length and
+/// type, so the bits are the same whether one block takes a row, or several share it to fill the
+/// device.
 struct row_parts {
   static constexpr int most = 256;
 
@@ -32,36 +33,37 @@ struct row_parts {
   std::int64_t tiles;
   std::int64_t tiles_each;
   int count;
-  unsigned blocks;                 ///< For each row.
-  int* arrivals;                   ///< For each row, if blocks share it.
-  softmax_sums* shared = nullptr;  ///< Likewise `count` parts.
+  unsigned blocks;                 ///< The blocks that share a row.
+  int* arrivals;                   ///< A counter for each row, if blocks share it.
+  softmax_sums* shared = nullptr;  ///< `count` partial sums for each row, if blocks share it.
 };
 
+/// What the gradient kernel needs for one token.
 struct gradient_plan {
   std::int64_t target;  ///< Negative for a row of zeros.
   logits_gradient gradient;
 };
 
-struct scoring_params : logprobs_params {
+struct logprobs_launch : logprobs_params {
   index_watch watch;
   row_parts parts;
-  fault_sink broken_logits = {};
-  gradient_params more = {};
+  fault_sink non_finite_logits = {};
+  gradient_params backward = {};
   gradient_plan* plans = nullptr;  ///< Null without a gradient.
 };
 
-/// What a block's first thread finds out about its token.
-struct token_order {
-  std::int64_t target;  ///< Negative if the logits must stay unread.
+/// What a block's first thread reads about its token, for the whole block.
+struct token_task {
+  std::int64_t target;  ///< Negative if the logits must not be read.
   gradient_inputs inputs;
   bool needs_distribution;
 };
 
-LOCKSTEP_DEVICE token_order read_order(const scoring_params& params, const token_place& place) {
+LOCKSTEP_DEVICE token_task read_task(const logprobs_launch& params, const token_place& place) {
   const live_index target = params.watch.read(params.tokens, place);
   if (!target) return {-1, {}, false};
   if (params.plans == nullptr) return {target.value, {}, true};
-  const gradient_inputs inputs = params.more.inputs_at(params, place.row, place.column);
+  const gradient_inputs inputs = params.backward.inputs_at(params, place.row, place.column);
   if (!inputs.needs_logits) return {-1, {}, false};
   return {target.value, inputs, inputs.needs_distribution()};
 }
@@ -70,38 +72,39 @@ LOCKSTEP_DEVICE element_span span_at(const token_array& logits, const token_plac
   return {logits.at(place.row, place.column), logits.inner, logits.inner_stride};
 }
 
+/// One thread turns a row's sums into the token's outputs and its gradient plan.
 template <class T>
-LOCKSTEP_DEVICE void settle(const scoring_params& params, const token_place& place,
-                            const token_order& order, const softmax_sums& sums) {
-  token_scores scores;
-  gradient_plan plan = {order.target, {}};
-  if (order.target >= 0) {
-    plan.target = params.column_of(order.target);
+LOCKSTEP_DEVICE void finalize_token(const logprobs_launch& params, const token_place& place,
+                                    const token_task& task, const softmax_sums& sums) {
+  token_outputs outputs;
+  gradient_plan plan = {task.target, {}};
+  if (task.target >= 0) {
+    plan.target = params.column_of(task.target);
     const float logit =
         plan.target == params.logits.inner
             ? 0.0F
             : float{params.logits.at<T>(place.row,
                                         place.column)[plan.target * params.logits.inner_stride]};
-    if (params.vocab_parts != nullptr)
-      return params.add_part(place.number, order.target, sums, logit);
+    if (params.partials != nullptr)
+      return params.add_partial(place.number, task.target, sums, logit);
     row_distribution found = {};
-    if (order.needs_distribution) {
+    if (task.needs_distribution) {
       found = row_distribution::from_sums(sums, params.scale);
-      scores = params.scores_of(found, logit);
+      outputs = params.outputs_of(found, logit);
     }
-    if (params.plans != nullptr) plan.gradient = order.inputs.gradient(found, params.scale, logit);
+    if (params.plans != nullptr) plan.gradient = task.inputs.gradient(found, params.scale, logit);
   }
-  if (params.broken_logits.record != nullptr && std::isnan(scores.logsumexp)) {
-    place.report(params.broken_logits, params.tokens.rows);
-    scores = {};
+  if (params.non_finite_logits.record != nullptr && std::isnan(outputs.logsumexp)) {
+    place.report(params.non_finite_logits, params.tokens.rows);
+    outputs = {};
   }
-  params.write(place.row, place.column, scores);
+  params.write(place.row, place.column, outputs);
   if (params.plans != nullptr) params.plans[place.number] = plan;
 }
 
-/// A warp writes `sums[part]`.
+/// One warp sums a part of a row into `sums[part]`.
 template <class T>
-LOCKSTEP_DEVICE void sum_part(const scoring_params& params, const element_span& row, int part,
+LOCKSTEP_DEVICE void sum_part(const logprobs_launch& params, const element_span& row, int part,
                               softmax_sums* sums) {
   const std::int64_t first = part * params.parts.tiles_each;
   for (std::int64_t at = first; at < lesser(first + params.parts.tiles_each, params.parts.tiles);
@@ -113,7 +116,7 @@ LOCKSTEP_DEVICE void sum_part(const scoring_params& params, const element_span& 
   }
 }
 
-/// Whether this block is the last of its row to arrive. If so, it sees the others' parts.
+/// Whether this block is the last of its row to finish. If so, it sees the other blocks' sums.
 LOCKSTEP_DEVICE bool arrives_last(const row_parts& parts, std::int64_t token) {
   const bool is_last = once_for_warp([&] {
     const device_atomic<int> arrived(parts.arrivals[token]);
@@ -126,19 +129,19 @@ LOCKSTEP_DEVICE bool arrives_last(const row_parts& parts, std::int64_t token) {
 }
 
 template <class T>
-__global__ __launch_bounds__(block_threads,
-                             6) void score_kernel(const __grid_constant__ scoring_params params) {
-  __shared__ token_order order;
+__global__ __launch_bounds__(block_threads, 6) void logprobs_kernel(
+    const __grid_constant__ logprobs_launch params) {
+  __shared__ token_task task;
   __shared__ cub::Uninitialized<softmax_sums[row_parts::most]> own_parts;
   const row_parts& parts = params.parts;
   params.watch.check_offsets(params.tokens);
   const token_place place(params.tokens.rows, blockIdx.x / parts.blocks);
   const auto share = static_cast<int>(blockIdx.x % parts.blocks);
-  if (threadIdx.x == 0) order = read_order(params, place);
+  if (threadIdx.x == 0) task = read_task(params, place);
   __syncthreads();
 
   softmax_sums whole;
-  if (order.needs_distribution) {
+  if (task.needs_distribution) {
     softmax_sums* const sums =
         parts.blocks == 1 ? own_parts.Alias() : parts.shared + place.number * parts.count;
     const element_span row = span_at(params.logits, place);
@@ -152,41 +155,41 @@ __global__ __launch_bounds__(block_threads,
   } else if (share != 0) {
     return;
   }
-  if (threadIdx.x == 0) settle<T>(params, place, order, whole);
+  if (threadIdx.x == 0) finalize_token<T>(params, place, task, whole);
 }
 
 template <class T>
-scoring_params plan_scoring(const call_info& call, cuda_engine& engine,
-                            const logprobs_params& params, const gradient_params* more) {
+logprobs_launch plan_launch(const call_info& call, cuda_engine& engine,
+                            const logprobs_params& params, const gradient_params* backward) {
   const std::int64_t tokens = params.tokens.rows.tokens;
-  scoring_params planned{params, index_watch(call, engine, params.tokens.rows, params.limit),
-                         row_parts::of<T>(engine, params)};
+  logprobs_launch planned{params, index_watch(call, engine, params.tokens.rows, params.limit),
+                          row_parts::of<T>(engine, params)};
   // Room for shared parts even if this call has none, so that a smaller batch needs no more.
   const std::int64_t part_bytes = std::min(tokens, engine.filling_blocks()) * planned.parts.count *
                                   std::int64_t{sizeof(softmax_sums)};
   const std::int64_t plan_bytes =
-      more == nullptr ? 0 : tokens * std::int64_t{sizeof(gradient_plan)};
+      backward == nullptr ? 0 : tokens * std::int64_t{sizeof(gradient_plan)};
   std::byte* const memory = engine.scratch.reserve(call, part_bytes + plan_bytes);
   planned.parts.shared = reinterpret_cast<softmax_sums*>(memory);
-  if (more == nullptr) return planned;
-  planned.more = *more;
+  if (backward == nullptr) return planned;
+  planned.backward = *backward;
   planned.plans = reinterpret_cast<gradient_plan*>(memory + part_bytes);
   return planned;
 }
 
 template <class T>
-void score_tokens(const call_info& call, cuda_engine& engine, const logprobs_params& params,
-                  bool refuse_non_finite) {
+void compute_logprobs(const call_info& call, cuda_engine& engine, const logprobs_params& params,
+                      bool refuse_non_finite) {
   if (params.tokens.rows.tokens == 0) return;
-  scoring_params planned = plan_scoring<T>(call, engine, params, nullptr);
+  logprobs_launch planned = plan_launch<T>(call, engine, params, nullptr);
   if (refuse_non_finite) {
-    planned.broken_logits =
+    planned.non_finite_logits =
         engine.faults.sink(call, fault_stage::values,
                            [](const call_info& at, const fault_source&, const fault_facts& facts) {
-                             refuse_broken_logits(at, facts.row, facts.column);
+                             refuse_non_finite_logits(at, facts.row, facts.column);
                            });
   }
-  engine.launch(call, score_kernel<T>, params.tokens.rows.tokens * planned.parts.blocks,
+  engine.launch(call, logprobs_kernel<T>, params.tokens.rows.tokens * planned.parts.blocks,
                 block_threads, planned);
   engine.conclude(call);
 }

@@ -8,7 +8,7 @@
 
 namespace lockstep::detail {
 
-struct token_scores {
+struct token_outputs {
   float logprob = 0;
   float entropy = 0;
   double logsumexp = 0;
@@ -22,61 +22,61 @@ struct logprobs_params {
   token_array logprobs = {};  ///< This and the next two are outputs, each optional.
   token_array entropy = {};
   token_array logsumexp = {};
-  std::int64_t first_column = 0;  ///< Where the logits start, if they are part of a vocabulary.
-  softmax_part* vocab_parts =
-      nullptr;  ///< By token. If given, they take in the sums, and that is all.
+  std::int64_t first_column = 0;  ///< The first logit's token id, for a shard or a tile.
+  /// One for each token. If set, the kernel merges its sums into these and writes no other output.
+  softmax_partial* partials = nullptr;
 
-  /// A token's place among these logits, or their count if it is not among them.
+  /// The column of a token id in these logits, or their count if it is not among them.
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t column_of(std::int64_t token) const noexcept {
     return token >= first_column ? lesser(token - first_column, logits.inner) : logits.inner;
   }
 
-  LOCKSTEP_FORMULA void add_part(std::int64_t number, std::int64_t token, const softmax_sums& sums,
-                                 float target_logit) const noexcept {
-    vocab_parts[number].merge({sums, target_logit, static_cast<std::int32_t>(token & INT32_MAX)},
-                              scale);
+  LOCKSTEP_FORMULA void add_partial(std::int64_t number, std::int64_t token,
+                                    const softmax_sums& sums, float target_logit) const noexcept {
+    partials[number].merge({sums, target_logit, static_cast<std::int32_t>(token & INT32_MAX)},
+                           scale);
   }
 
   LOCKSTEP_FORMULA void write(const row_span& row, std::int64_t column,
-                              const token_scores& scores) const noexcept {
-    if (logprobs.present) *logprobs.at<float>(row, column) = scores.logprob;
-    if (entropy.present) *entropy.at<float>(row, column) = scores.entropy;
-    if (logsumexp.present) *logsumexp.at<double>(row, column) = scores.logsumexp;
+                              const token_outputs& outputs) const noexcept {
+    if (logprobs.present) *logprobs.at<float>(row, column) = outputs.logprob;
+    if (entropy.present) *entropy.at<float>(row, column) = outputs.entropy;
+    if (logsumexp.present) *logsumexp.at<double>(row, column) = outputs.logsumexp;
   }
 
-  [[nodiscard]] LOCKSTEP_FORMULA token_scores scores_of(const row_distribution& row,
-                                                        float target) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA token_outputs outputs_of(const row_distribution& row,
+                                                          float target) const noexcept {
     return {static_cast<float>(row.logprob(target, scale)), row.entropy, row.logsumexp(scale)};
   }
 };
 
-[[noreturn]] LOCKSTEP_COLD void refuse_broken_logits(const call_info& call, std::int64_t row,
-                                                     std::int64_t column) {
+[[noreturn]] LOCKSTEP_COLD void refuse_non_finite_logits(const call_info& call, std::int64_t row,
+                                                         std::int64_t column) {
   call.refuse("logits", text("NaN, +inf or all -inf at batch row ", row, ", column ", column),
               "look for an overflow in the model, or mask that position out");
 }
 
-/// All that a live token's gradient takes, besides its logits.
+/// What a live token's gradient needs besides its logits.
 struct gradient_inputs {
   float of_logprob;
   float of_entropy;
   double logsumexp;  ///< NaN if none was saved.
   float entropy;
   bool needs_logits;
-  bool is_part;  ///< Of a vocabulary, so that only what was saved can give the distribution.
+  bool is_partial;  ///< For a shard or a tile, whose distribution must come from what was saved.
 
-  /// If so, the distribution must be found from the logits before the gradient can be.
+  /// Whether the softmax must be recomputed from the logits.
   [[nodiscard]] LOCKSTEP_FORMULA bool needs_distribution() const noexcept {
-    return !is_part && !row_distribution::can_restore(logsumexp);
+    return !is_partial && !row_distribution::can_restore(logsumexp);
   }
 
-  /// `found` matters only if it was needed.
+  /// `found` is read only if `needs_distribution()`.
   [[nodiscard]] LOCKSTEP_FORMULA logits_gradient gradient(row_distribution found,
                                                           const softmax_scale& scale,
                                                           float target_logit) const noexcept {
     const double total = needs_distribution() ? found.logsumexp(scale) : logsumexp;
-    // Both ways go through the saved form, so that saving changes no bits.
-    if (is_part || row_distribution::can_restore(total)) {
+    // A recomputed softmax goes through the saved form too, so that saving changes no bits.
+    if (is_partial || row_distribution::can_restore(total)) {
       found = row_distribution::from_saved(total, needs_distribution() ? found.entropy : entropy,
                                            scale);
     }
@@ -84,13 +84,14 @@ struct gradient_inputs {
   }
 };
 
+/// The operands of the backward pass.
 struct gradient_params {
   token_array grad_logprobs;
   token_array grad_entropy;
   token_array saved_logsumexp;
   token_array saved_entropy;
   token_array grad;
-  bool is_part = false;
+  bool is_partial = false;
 
   [[nodiscard]] LOCKSTEP_FORMULA gradient_inputs inputs_at(const logprobs_params& params,
                                                            const row_span& row,
@@ -102,7 +103,7 @@ struct gradient_params {
             saved_logsumexp.present ? *saved_logsumexp.at<double>(row, column) : not_a_number,
             saved_entropy.real_at(row, column),
             g != 0 || h != 0 || params.logprobs.present || params.entropy.present,
-            is_part};
+            is_partial};
   }
 };
 

@@ -1,4 +1,5 @@
-// The gradient of log-probs on CUDA: one kernel plans each token, and one streams the plans.
+// The gradient of log-probs on CUDA. One kernel writes each token's coefficients (its plan), and a
+// second streams over the logits.
 #pragma once
 
 #include <algorithm>
@@ -8,19 +9,19 @@
 
 namespace lockstep::detail {
 
-/// Plans from saved results, with a thread for each token and one warp to a block. Where what was
-/// saved cannot be restored, the warp sums that token's row again.
+/// Writes the plans from saved results, with a thread for each token and one warp to a block. If a
+/// saved log-sum-exp has too few digits, the warp sums that token's row again.
 template <class T>
-__global__ __launch_bounds__(warp_lanes,
-                             1) void restore_kernel(const __grid_constant__ scoring_params params) {
+__global__ __launch_bounds__(warp_lanes, 1) void plan_from_saved_kernel(
+    const __grid_constant__ logprobs_launch params) {
   __shared__ cub::Uninitialized<softmax_sums[row_parts::most]> parts;
   params.watch.check_offsets(params.tokens);
   const std::int64_t first = std::int64_t{blockIdx.x} * warp_lanes;
   const token_place place(params.tokens.rows, first + lane_index());
   const bool exists = place.number < params.tokens.rows.tokens;
-  const token_order order = exists ? read_order(params, place) : token_order{};
+  const token_task task = exists ? read_task(params, place) : token_task{};
   softmax_sums own;
-  for (unsigned left = __ballot_sync(all_lanes, order.needs_distribution); left != 0;
+  for (unsigned left = __ballot_sync(all_lanes, task.needs_distribution); left != 0;
        left &= left - 1) {
     const int owner = __ffs(static_cast<int>(left)) - 1;
     const element_span row = span_at(params.logits, {params.tokens.rows, first + owner});
@@ -31,7 +32,7 @@ __global__ __launch_bounds__(warp_lanes,
     if (lane_index() == owner) own = whole;
     __syncwarp();
   }
-  if (exists) settle<T>(params, place, order, own);
+  if (exists) finalize_token<T>(params, place, task, own);
 }
 
 /// The tiles of a gradient's rows, which start on the 128-byte lines that they write.
@@ -42,8 +43,8 @@ struct gradient_tiles {
   token_array logits;
   token_array grad;
   const gradient_plan* plans;
-  std::int64_t tiles_each;  ///< For each warp.
-  std::int64_t warps;       ///< For each row.
+  std::int64_t tiles_each;  ///< The tiles of each warp.
+  std::int64_t warps;       ///< The warps of each row.
 };
 
 template <class T>
@@ -73,24 +74,25 @@ __global__ __launch_bounds__(block_threads, 7) void gradient_stream_kernel(
 }
 
 template <class T>
-void differentiate_tokens(const call_info& call, cuda_engine& engine, const logprobs_params& params,
-                          const gradient_params& more) {
+void compute_logits_grad(const call_info& call, cuda_engine& engine, const logprobs_params& params,
+                         const gradient_params& backward) {
   const std::int64_t tokens = params.tokens.rows.tokens;
   if (tokens == 0) return;
-  const scoring_params planned = plan_scoring<T>(call, engine, params, &more);
-  if (more.saved_logsumexp.present) {
-    engine.launch(call, restore_kernel<T>, ceil_div(tokens, warp_lanes), warp_lanes, planned);
+  const logprobs_launch planned = plan_launch<T>(call, engine, params, &backward);
+  if (backward.saved_logsumexp.present) {
+    engine.launch(call, plan_from_saved_kernel<T>, ceil_div(tokens, warp_lanes), warp_lanes,
+                  planned);
   } else {
-    engine.launch(call, score_kernel<T>, tokens * planned.parts.blocks, block_threads, planned);
+    engine.launch(call, logprobs_kernel<T>, tokens * planned.parts.blocks, block_threads, planned);
   }
 
   constexpr std::int64_t longest_head = gradient_tiles::line_bytes / sizeof(T) - 1;
   const std::int64_t tiles =
       ceil_div(params.logits.inner + longest_head, gradient_tile<T>::elements);
-  // Longer runs spread the wait for the plan, but only while there are warps to spare.
+  // More tiles a warp amortise the load of the plan, but only while there are warps to spare.
   const std::int64_t spare = tokens * tiles / (4 * block_warps * engine.filling_blocks());
   const std::int64_t tiles_each = std::clamp<std::int64_t>(spare, 1, 8);
-  const gradient_tiles streamed{params.tokens.rows, params.logits, more.grad,
+  const gradient_tiles streamed{params.tokens.rows, params.logits, backward.grad,
                                 planned.plans,      tiles_each,    ceil_div(tiles, tiles_each)};
   engine.launch(call, gradient_stream_kernel<T>, blocks_for_warps(tokens * streamed.warps),
                 block_threads, streamed);

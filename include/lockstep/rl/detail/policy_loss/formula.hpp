@@ -1,35 +1,18 @@
-// The mathematics of the policy losses. A token's *gain* is minus its loss.
+// The mathematics of the policy losses. A token's *surrogate* objective is minus its loss.
 #pragma once
 
 #include <cmath>
-#include <cstdint>
 
 #include "lockstep/exec/detail/math/elementary.hpp"
-#include "lockstep/rl/aggregation.hpp"
-#include "lockstep/rl/kl.hpp"
-#include "lockstep/rl/policy_stats.hpp"
+#include "lockstep/rl/detail/aggregation/formula.hpp"
+#include "lockstep/rl/detail/kl/formula.hpp"
+#include "lockstep/rl/detail/policy_loss/types.hpp"
+#include "lockstep/rl/policy_objective.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
-/// A token's loss, with A its advantage and r held to [1 - clip_low, 1 + clip_high] as c.
-enum class policy_objective : std::uint8_t {
-  clipped,    ///< PPO's and GRPO's max(-A r, -A c).
-  cispo,      ///< -A c logprob, with no gradient through c.
-  sapo,       ///< -A (4 / k) sigmoid(k (r - 1)), where k depends on the sign of A.
-  reinforce,  ///< -A logprob
-};
-
-/// What the ratio r compares.
-enum class ratio_level : std::uint8_t {
-  token,     ///< r = exp(logprob - old_logprob)
-  sequence,  ///< GSPO: one r for a row, from its mean log-ratio, and differentiated through the
-             ///< mean.
-  sequence_token,  ///< The same r, but each token is differentiated as if r were its own.
-};
-
-namespace detail {
-
-/// A bound on the ratio. Tokens are judged by its logarithm, which need not wait for exp.
+/// A bound on the ratio. Tokens are compared with its logarithm, so that the comparison need not
+/// wait for exp.
 struct ratio_bound {
   LOCKSTEP_PORTABLE ratio_bound(double bound) noexcept
       : ratio(static_cast<float>(bound)),
@@ -47,7 +30,7 @@ struct policy_settings {
   ratio_bound dual_clip;
   float log_ratio_clamp;
   bool has_weights;
-  bool logs;
+  bool wants_stats;  ///< False if only the loss and the counts are wanted.
 
   policy_objective objective;
   ratio_level level;
@@ -71,27 +54,37 @@ struct policy_settings {
   }
 };
 
-/// A gain, and its derivatives by log r and, with r held, by the token's log-prob.
+/// The surrogate objective, and its derivatives by log r and, with r fixed, by the token's
+/// log-prob.
 template <class V>
 struct policy_terms {
-  V gain;
-  V by_ratio;
-  V by_logprob;
+  V surrogate;
+  V d_log_ratio;
+  V d_logprob;
 };
 
 /// `Plain` compiles PPO's own loss without the branches of all the others.
 template <bool Plain>
 struct policy_formula : token_formula, policy_settings {
-  enum summed { gain, log_ratio, log_ratio_squared, excess, own_ratio, slope, kl, entropy };
-  enum counted { low, high, other, counts };  ///< `other` is the dual clip's, or CISPO's.
-  static constexpr int sums = Plain ? slope : entropy + 1;
+  enum summed {
+    surrogate,
+    log_ratio,
+    log_ratio_squared,
+    excess,
+    token_ratio,
+    ratio_grad,
+    kl,
+    entropy
+  };
+  enum counted { low, high, other, counts };  ///< `other` counts the dual clip or CISPO's.
+  static constexpr int sums = Plain ? ratio_grad : entropy + 1;
   static constexpr int ranges = 1;
   static constexpr bool flags = true;
 
   float grad_weight = 0;
-  ratio_bound of_row = 1;
-  bool row_is_bounded = false;  ///< By `log_ratio_clamp`.
-  float row_slope = 0;          ///< The mean of `by_ratio`, once that is known.
+  ratio_bound row_ratio = 1;
+  bool row_is_clamped = false;  ///< Whether `log_ratio_clamp` changed the row's ratio.
+  float mean_ratio_grad = 0;    ///< The row's mean of `d_log_ratio`, from a first pass.
   bool writes = true;
 
   template <class Token>
@@ -99,59 +92,62 @@ struct policy_formula : token_formula, policy_settings {
     using V = typename Token::lanes;
     const bool by_row = !Plain && level != ratio_level::token;
     const V logprob = token.read(logprobs);
-    const V unbounded = logprob - token.read(old_logprobs);
+    const V unclamped = logprob - token.read(old_logprobs);
     const V advantage = token.read(advantages);
     const V weighted = has_weights ? advantage * token.read(weights) : advantage;
-    const V ref_gap = !Plain && has_reference ? logprob - token.read(ref_logprobs) : V(0.0F);
-    const V own_entropy = !Plain && has_entropy ? token.read(entropies) : V(0.0F);
-    const V x = clamp<V>(unbounded, -log_ratio_clamp, log_ratio_clamp);
-    token.flag(Plain ? any_non_finite(unbounded, weighted)
-                     : any_non_finite(unbounded, weighted, ref_gap, own_entropy));
+    const V ref_log_ratio = !Plain && has_reference ? logprob - token.read(ref_logprobs) : V(0.0F);
+    const V token_entropy = !Plain && has_entropy ? token.read(entropies) : V(0.0F);
+    const V x = clamp<V>(unclamped, -log_ratio_clamp, log_ratio_clamp);
+    token.flag(Plain ? any_non_finite(unclamped, weighted)
+                     : any_non_finite(unclamped, weighted, ref_log_ratio, token_entropy));
 
     // max(-A r, -A clamp(r)) is -A times r held within bounds that depend on the sign of A.
-    const V judged = by_row ? V(of_row.log) : x;
-    const auto disfavoured = advantage < 0.0F;
-    const auto too_low = disfavoured & (judged < lowest.log);
-    const auto too_high = (advantage > 0.0F) & (judged > highest.log);
-    const auto past_dual = disfavoured & (judged > dual_clip.log);
+    const V compared = by_row ? V(row_ratio.log) : x;
+    const auto is_negative = advantage < 0.0F;
+    const auto too_low = is_negative & (compared < lowest.log);
+    const auto too_high = (advantage > 0.0F) & (compared > highest.log);
+    const auto past_dual = is_negative & (compared > dual_clip.log);
     const auto clipped = too_low | too_high | past_dual;
     const V bound =
         select(too_low, lowest.ratio, select(past_dual, dual_clip.ratio, highest.ratio));
-    if (logs) {
+    if (wants_stats) {
       const bool is_cispo = !Plain && objective == policy_objective::cispo;
       token.add(log_ratio, x);
       token.add(log_ratio_squared, x * x);
       token.count(low, too_low);
       token.count(high, too_high);
-      token.count(other, is_cispo ? (judged < lowest.log) | (judged > highest.log) : past_dual);
+      token.count(other, is_cispo ? (compared < lowest.log) | (compared > highest.log) : past_dual);
     }
 
     const exp_terms<V> own = exp_with_excess(x);
-    const V ratio = by_row ? V(of_row.ratio) : own.value;
+    const V ratio = by_row ? V(row_ratio.ratio) : own.value;
     policy_terms<V> terms{weighted * select(clipped, bound, ratio),
                           select(clipped, 0.0F, weighted) * ratio, 0.0F};
     if constexpr (!Plain) {
       if (objective != policy_objective::clipped)
         terms = unclipped(advantage, weighted, ratio, logprob);
-      if (has_reference) token.add(kl, charge_kl(terms, ref_gap, own.value, abs(unbounded)));
-      terms.gain = fma(own_entropy, entropy_weight, terms.gain);
-      token.add(entropy, own_entropy);
+      if (has_reference)
+        token.add(kl, subtract_kl(terms, ref_log_ratio, own.value, abs(unclamped)));
+      terms.surrogate = fma(token_entropy, entropy_weight, terms.surrogate);
+      token.add(entropy, token_entropy);
     }
-    const V distance = by_row ? V(row_is_bounded ? 2 * largest_exponent : 0) : abs(unbounded);
-    V derivative = select(distance > log_ratio_clamp, 0.0F, terms.by_ratio);
+    const V magnitude = by_row ? V(row_is_clamped ? 2 * largest_exponent : 0) : abs(unclamped);
+    V derivative = select(magnitude > log_ratio_clamp, 0.0F, terms.d_log_ratio);
     if constexpr (!Plain) {
-      token.add(slope, derivative);
-      derivative = (level == ratio_level::sequence ? V(row_slope) : derivative) + terms.by_logprob;
+      token.add(ratio_grad, derivative);
+      derivative =
+          (level == ratio_level::sequence ? V(mean_ratio_grad) : derivative) + terms.d_logprob;
       if (writes && has_entropy) token.write(1, entropy_weight * -grad_weight);
     }
     if (Plain || writes) token.write(0, fma(derivative, -grad_weight, 0.0F));
-    token.add(gain, terms.gain);
-    if (!logs) return;
+    token.add(surrogate, terms.surrogate);
+    if (!wants_stats) return;
     token.add(excess, own.excess);
-    token.add(own_ratio, own.value);
+    token.add(token_ratio, own.value);
     token.range(0, own.value);
   }
 
+  /// The objectives other than `clipped`.
   template <class V>
   LOCKSTEP_FORMULA policy_terms<V> unclipped(const V& advantage, const V& weighted, const V& ratio,
                                              const V& logprob) const noexcept {
@@ -167,17 +163,18 @@ struct policy_formula : token_formula, policy_settings {
     return {factor * logprob, 0.0F, factor};
   }
 
-  /// Returns the KL term before its weight. The ratio is the token's own, at any level.
+  /// Subtracts the weighted KL penalty from `terms`, and returns it unweighted. `ratio` is the
+  /// token's own, at any `ratio_level`.
   template <class V>
-  LOCKSTEP_FORMULA V charge_kl(policy_terms<V>& terms, const V& ref_gap, const V& ratio,
-                               const V& distance) const noexcept {
-    kl_term<V> term = estimate(ref_gap);
+  LOCKSTEP_FORMULA V subtract_kl(policy_terms<V>& terms, const V& ref_log_ratio, const V& ratio,
+                                 const V& magnitude) const noexcept {
+    kl_term<V> term = estimate(ref_log_ratio);
     if (kl_times_ratio) {
       term = {term.value * ratio,
-              (term.derivative + select(distance > log_ratio_clamp, 0.0F, term.value)) * ratio};
+              (term.derivative + select(magnitude > log_ratio_clamp, 0.0F, term.value)) * ratio};
     }
-    terms.gain = fma(term.value, -kl_weight, terms.gain);
-    terms.by_logprob = fma(term.derivative, -kl_weight, terms.by_logprob);
+    terms.surrogate = fma(term.value, -kl_weight, terms.surrogate);
+    terms.d_logprob = fma(term.derivative, -kl_weight, terms.d_logprob);
     return term.value;
   }
 };
@@ -195,8 +192,8 @@ struct policy_program {
     if (!row.is_leader()) return;
     auto& sums = all.sums;
     count_row(all, row, totals.flagged);
-    sums.loss.add(weights.share(-totals.sum[formula::gain], row.live()));
-    if (!settings.logs) return;
+    sums.loss.add(weights.share(-totals.sum[formula::surrogate], row.live()));
+    if (!settings.wants_stats) return;
     sums.clipped_low += totals.count[formula::low];
     sums.clipped_high += totals.count[formula::high];
     sums.rows_clipped_low += totals.count[formula::low] > 0 ? 1 : 0;
@@ -206,7 +203,7 @@ struct policy_program {
     sums.log_ratio.add(totals.sum[formula::log_ratio]);
     sums.log_ratio_squared.add(totals.sum[formula::log_ratio_squared]);
     sums.excess.add(totals.sum[formula::excess]);
-    sums.ratio.add(totals.sum[formula::own_ratio]);
+    sums.ratio.add(totals.sum[formula::token_ratio]);
     all.peaks.ratio.include(totals.low[0], totals.high[0]);
     if constexpr (!Plain) {
       sums.kl.add(totals.sum[formula::kl]);
@@ -214,6 +211,7 @@ struct policy_program {
     }
   }
 
+  /// Runs the formula on a row, after the passes that a sequence-level ratio needs.
   template <class Row>
   LOCKSTEP_PORTABLE static row_totals<formula> map(Row& row, formula own) noexcept {
     if constexpr (Plain) {
@@ -222,21 +220,21 @@ struct policy_program {
       if (own.level != ratio_level::token) {
         const double limit = own.log_ratio_clamp;
         const double mean = mean_of(row.map(difference_formula{}).sum[0], row.live());
-        own.of_row = std::exp(held_within(mean, -limit, limit));
-        own.row_is_bounded = std::abs(mean) > limit;
+        own.row_ratio = std::exp(held_within(mean, -limit, limit));
+        own.row_is_clamped = std::abs(mean) > limit;
       }
       // Through the mean, each token's gradient needs the whole row's sum first.
       for (own.writes = own.level != ratio_level::sequence;; own.writes = true) {
         const auto totals = row.map(own);
         if (own.writes) return totals;
-        own.row_slope = static_cast<float>(mean_of(totals.sum[formula::slope], row.live()));
+        own.mean_ratio_grad =
+            static_cast<float>(mean_of(totals.sum[formula::ratio_grad], row.live()));
         if (!own.depends_on_ratio_alone()) continue;
-        row.map(constant_formula{{}, 0 - own.row_slope * own.grad_weight});
+        row.map(constant_formula{{}, 0 - own.mean_ratio_grad * own.grad_weight});
         return totals;
       }
     }
   }
 };
 
-}  // namespace detail
-}  // namespace lockstep
+}  // namespace lockstep::detail

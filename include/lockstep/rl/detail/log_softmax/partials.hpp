@@ -1,4 +1,4 @@
-// Scores from parts of the vocabulary, whether those are chunks of a product or ranks' shards.
+// Log-probs from partial softmax sums: those of a product's tiles, or of tensor-parallel shards.
 #pragma once
 
 #include <cstdint>
@@ -13,30 +13,31 @@
 
 namespace lockstep::detail {
 
-/// Each rank's parts, one after another.
-struct part_table {
-  softmax_part* parts;
-  std::int64_t slots;  ///< For each rank.
+/// The partial sums of all ranks, in rank order.
+struct partial_table {
+  softmax_partial* parts;
+  std::int64_t slots;  ///< The number that each rank has.
   int ranks;
-  const std::int64_t* slot_of =
-      nullptr;  ///< By token, and negative for none. Null if they are alike.
+  /// Each token's slot, negative if it has none. Null if a token's slot is its own number.
+  const std::int64_t* slot_of = nullptr;
 
-  [[nodiscard]] softmax_part* of_rank(int rank) const noexcept { return parts + rank * slots; }
+  [[nodiscard]] softmax_partial* of_rank(int rank) const noexcept { return parts + rank * slots; }
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t slot(std::int64_t number) const noexcept {
     return slot_of == nullptr ? number : slot_of[number];
   }
 };
 
-struct clear_part {
-  softmax_part* parts;
+struct clear_partial {
+  softmax_partial* parts;
 
   LOCKSTEP_FORMULA void operator()(std::int64_t slot) const noexcept { parts[slot] = {}; }
 };
 
+/// Checks that all ranks had the same target token in a slot.
 struct same_token_test {
   static constexpr const char* remedy =
       "give all the ranks of shard.group the same tokens and mask";
-  part_table table;
+  partial_table table;
 
   LOCKSTEP_FORMULA finding operator()(std::int64_t slot) const noexcept {
     for (int rank = 1; rank < table.ranks; ++rank) {
@@ -55,8 +56,8 @@ struct same_token_test {
   }
 };
 
-/// Where the parts are those of a list of live tokens, and `mark_place` has been through them.
-struct same_listing_test : same_token_test {
+/// `same_token_test` for compacted tokens, into which `mix_in_position` has mixed their positions.
+struct same_compacted_token_test : same_token_test {
   [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
     call.refuse("tokens",
                 text("different in value or place on the group's ranks 0 and ", facts.column,
@@ -65,10 +66,11 @@ struct same_listing_test : same_token_test {
   }
 };
 
-/// Mixes a token's place into what the ranks compare, since a slot does not say where it lies.
-struct mark_place {
-  part_table table;
-  softmax_part* own;
+/// Mixes a token's position into the id that the ranks compare, since a compacted slot does not
+/// tell it.
+struct mix_in_position {
+  partial_table table;
+  softmax_partial* own;
 
   LOCKSTEP_FORMULA void operator()(std::int64_t number) const noexcept {
     const std::int64_t slot = table.slot(number);
@@ -78,28 +80,30 @@ struct mark_place {
   }
 };
 
-struct score_from_parts {
+/// Merges a token's partial sums, and writes its outputs.
+struct finalize_partials {
   logprobs_params params;
-  part_table table;
+  partial_table table;
 
   LOCKSTEP_FORMULA void operator()(std::int64_t number) const noexcept {
     const std::int64_t slot = table.slot(number);
-    softmax_part whole;
+    softmax_partial whole;
     for (int rank = 0; slot >= 0 && rank < table.ranks; ++rank)
       whole.merge(table.parts[rank * table.slots + slot], params.scale);
-    token_scores scores;
+    token_outputs outputs;
     if (whole.token >= 0)
-      scores = params.scores_of(row_distribution::from_sums(whole.sums, params.scale),
-                                whole.target_logit);
+      outputs = params.outputs_of(row_distribution::from_sums(whole.sums, params.scale),
+                                  whole.target_logit);
     const token_address token = params.tokens.rows.address_of(number);
-    params.write(token.row, token.column, scores);
+    params.write(token.row, token.column, outputs);
   }
 };
 
+/// Starts the collective, and checks that the shards cover the vocabulary.
 LOCKSTEP_LAZY
-void begin_scoring(const collective_call& coll, std::string_view label,
-                   const logprobs_params& params, std::int64_t slots, const vocab_window& window,
-                   double cap = 0) {
+void begin_sharded_call(const collective_call& coll, std::string_view label,
+                        const logprobs_params& params, std::int64_t slots,
+                        const vocab_window& window, double cap = 0) {
   const std::string remark =
       text("temperature=", 1 / params.scale.inverse, cap == 0 ? "" : text(", soft_cap=", cap));
   coll.begin(
@@ -109,21 +113,23 @@ void begin_scoring(const collective_call& coll, std::string_view label,
   require_tiling(coll, window);
 }
 
-/// Merges all ranks' parts in rank order, so that all write the same bits.
+/// All-gathers the partial sums and merges them in rank order, so that all ranks write the same
+/// bits.
 template <class Engine>
-void finish_scoring(const collective_call& coll, Engine& engine, const logprobs_params& params,
-                    const part_table& table) {
+void merge_partials(const collective_call& coll, Engine& engine, const logprobs_params& params,
+                    const partial_table& table) {
   if (table.ranks > 1) {
-    const bool is_listed = table.slot_of != nullptr;
-    if (is_listed)
+    const bool is_compacted = table.slot_of != nullptr;
+    if (is_compacted)
       for_each_index(coll.call(), engine, params.tokens.rows.tokens,
-                     mark_place{table, table.of_rank(coll.rank())});
+                     mix_in_position{table, table.of_rank(coll.rank())});
     share_records(coll, engine, table.parts,
                   std::vector<std::int64_t>(to_size(table.ranks), table.slots));
-    is_listed ? require_each(coll.call(), engine, table.slots, same_listing_test{{table}})
-              : require_each(coll.call(), engine, table.slots, same_token_test{table});
+    is_compacted
+        ? require_each(coll.call(), engine, table.slots, same_compacted_token_test{{table}})
+        : require_each(coll.call(), engine, table.slots, same_token_test{table});
   }
-  for_each_index(coll.call(), engine, params.tokens.rows.tokens, score_from_parts{params, table});
+  for_each_index(coll.call(), engine, params.tokens.rows.tokens, finalize_partials{params, table});
   engine.conclude(coll.call());
 }
 

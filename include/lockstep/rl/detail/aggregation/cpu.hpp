@@ -1,0 +1,54 @@
+// The launch of a loss program: the checks for any executor, and the CPU's overloads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lockstep/exec/detail/cpu/rows.hpp"
+#include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/rl/detail/aggregation/formula.hpp"
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
+
+template <on_cpu Engine>
+void resolve_normalizer(const call_info& call, Engine& /*engine*/, const row_params& params,
+                        const normalizer& by, loss_params& loss) {
+  loss.weights.divisor = require_non_negative(call, "normalizer", by.divisor(loss.weights.mode));
+  if (loss.weights.divisor != 0) return;
+  params.rows.for_each_token(0, params.rows.tokens,
+                             [&](const row_span& row, std::int64_t column, auto) {
+                               if (params.mask.is_live(row, column)) refuse_zero_normalizer(call);
+                             });
+}
+
+template <class Program>
+struct weighted_program {
+  using accumulator = typename Program::accumulator;
+  const Program& program;
+  loss_weights weights;
+
+  template <class Row>
+  void operator()(Row& row, accumulator& sums) const noexcept {
+    program(row, weights, sums);
+  }
+};
+
+template <class Program>
+void run_loss(const call_info& call, cpu_engine& engine, const row_params& params,
+              const loss_params& loss, const Program& program) {
+  using accumulator = typename Program::accumulator;
+  static_assert(offsetof(accumulator, sums.loss) == offsetof(loss_accumulator, sums.loss));
+  for_each_row(call, engine, params, weighted_program<Program>{program, loss.weights}, loss.target);
+}
+
+/// `args` has the fields `normalizer`, `stats`, `aggregation` and `grad_scale`.
+template <class Engine, class Args>
+loss_params check_loss(const call_info& call, Engine& engine, const row_params& params,
+                       const Args& args) {
+  loss_params loss{{args.aggregation, require_finite(call, "grad_scale", args.grad_scale)},
+                   args.stats.target(call, engine)};
+  resolve_normalizer(call, engine, params, args.normalizer, loss);
+  return loss;
+}
+
+}  // namespace lockstep::detail::inline LOCKSTEP_BUILD

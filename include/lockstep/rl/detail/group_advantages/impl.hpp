@@ -1,0 +1,63 @@
+// The definitions of rl/group_advantages.hpp: validation, and the launch of the kernels.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lockstep/comm/detail/run_collective.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/reduce/detail/shared_records.hpp"
+#include "lockstep/rl/detail/group_advantages/cpu.hpp"
+#include "lockstep/rl/group_advantages.hpp"
+
+namespace lockstep {
+inline namespace LOCKSTEP_ABI {
+
+template <executor Exec>
+void group_advantages(Exec& exec, communicator& comm,
+                      const group_advantages_args<typename Exec::space>& args, call_site site) {
+  using namespace detail;
+  run_collective({"group_advantages", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
+    auto& engine = engine_of(exec);
+    if (args.groups.present == args.group_size.has_value()) {
+      call.refuse("groups", args.groups.present ? "given beside group_size" : "missing",
+                  "give either each row's group, or a group_size");
+    }
+    const std::int64_t size =
+        args.group_size ? require_at_least(call, "group_size", *args.group_size, 1) : 0;
+    const double eps = require_non_negative(call, "eps", args.eps);
+    row_checker check(call, engine.probe());
+    const token_array scores = check.take("scores", args.scores);
+    const token_array groups = check.take("groups", args.groups);
+    const token_array advantages = check.take("advantages", args.advantages);
+    const token_array flat = check.take("flat", args.flat);
+
+    constexpr const char* scales[] = {"group", "batch", "none"};
+    const std::string remark = text(args.baseline == group_baseline::mean ? "" : "leave_one_out, ",
+                                    "scale=", scales[static_cast<int>(args.scale)], ", eps=", eps,
+                                    args.keep_lone_scores ? ", keep_lone_scores" : "");
+    coll.begin(call_terms{
+        .label = args.label, .settings = {setting{"group_size", size}}, .remark = remark});
+    const std::int64_t count = check.rows().count;
+    const std::vector<std::int64_t> counts = coll.share(count);
+    const std::int64_t first = count_before(counts, coll.rank());
+    const std::int64_t total = count_before(counts, coll.size());
+    if (size > 0 && total % size != 0) {
+      call.refuse("group_size", text(size),
+                  text("the ranks have ", total,
+                       " rows in all, so give a size that divides that, or each row's group"));
+    }
+    auto* const all = engine.held.template reserve<scored_row>(call, total);
+    for_each_index(call, engine, count, write_scored_row{all + first, scores, groups, first, size});
+    share_records(coll, engine, all, counts);
+    compute_group_advantages(call, engine,
+                             groups_params{all, total, first, count, args.baseline, args.scale, eps,
+                                           args.keep_lone_scores, advantages, flat});
+  });
+}
+
+}  // namespace LOCKSTEP_ABI
+}  // namespace lockstep

@@ -1,0 +1,64 @@
+// The mathematics of per-token rewards: the KL penalty, and the placing of a row's score.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "lockstep/rl/detail/kl/formula.hpp"
+#include "lockstep/rl/detail/kl_rewards/types.hpp"
+#include "lockstep/rl/detail/stats/formula.hpp"
+
+namespace lockstep::detail {
+
+struct reward_formula : token_formula {
+  enum input { logprobs, ref_logprobs, token_scores };
+  enum summed { kl, score, sums };
+  static constexpr bool flags = true;
+
+  kl_estimate estimate;
+  float beta;
+  bool has_token_scores;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    using V = typename Token::lanes;
+    const V d = token.read(logprobs) - token.read(ref_logprobs);
+    const V dense_score = has_token_scores ? token.read(token_scores) : V(0.0F);
+    const V penalty = estimate(d).value;
+    token.write(0, fma(penalty, -beta, dense_score));
+    token.add(kl, penalty);
+    token.add(score, dense_score);
+    token.flag(any_non_finite(d, dense_score));
+  }
+};
+
+struct reward_program {
+  using accumulator = reward_accumulator;
+  reward_formula formula;
+  token_array scores;
+  float score_clip;
+  bool scores_after_last_token;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
+    const auto totals = row.map(formula);
+    const float raw_score = scores.real_at(row.place(), 0);
+    const float score = held_within(raw_score, -score_clip, score_clip);
+    const std::int64_t end = row.span().first + row.span().length;
+    const bool goes_after = scores_after_last_token && end < row.place().length;
+    row.add_to_output(0, goes_after ? end : end - 1, score);
+    if (!row.is_leader()) return;
+
+    flagged_tokens non_finite = totals.flagged;
+    if (!std::isfinite(raw_score)) {  // A non-finite score counts as the last token's.
+      non_finite = {lesser(row.live(), non_finite.count + 1),
+                    lesser(non_finite.first, row.span().length - 1)};
+    }
+    count_row(all, row, non_finite);
+    all.sums.kl.add(totals.sum[reward_formula::kl]);
+    all.sums.row_mean_kl.add(mean_of(totals.sum[reward_formula::kl], row.live()));
+    all.sums.score.add(totals.sum[reward_formula::score] + static_cast<double>(score));
+  }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,43 @@
+// The response mask as a running count of end tokens, which is how a device computes it.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/tensor/detail/rows.hpp"
+
+namespace lockstep::detail {
+
+struct response_params {
+  static constexpr int most_ends = 16;
+
+  token_array tokens;
+  token_array mask;
+  token_array lengths;
+  token_array ended;
+  fixed_array<std::int64_t, most_ends> ends = {};
+  int end_count = 0;
+
+  [[nodiscard]] LOCKSTEP_FORMULA bool is_end(std::int64_t token) const noexcept {
+    for (int at = 0; at < end_count; ++at) {
+      if (token == ends[at]) return true;
+    }
+    return false;
+  }
+
+  // For `for_each_counted`.
+  [[nodiscard]] LOCKSTEP_FORMULA bool counts(const row_span& row,
+                                             std::int64_t column) const noexcept {
+    return is_end(tokens.index_at(row, column));
+  }
+  LOCKSTEP_FORMULA void visit(const row_span& row, std::int64_t column, bool is_an_end,
+                              std::int64_t seen) const noexcept {
+    mask.set_whole(row, column, seen == (is_an_end ? 1 : 0) ? 1 : 0);
+    if (is_an_end && seen == 1) lengths.set_whole(whole_row(row.index), 0, column + 1);
+  }
+  LOCKSTEP_FORMULA void finish(const row_span& row, std::int64_t seen) const noexcept {
+    if (seen == 0) lengths.set_whole(whole_row(row.index), 0, row.length);
+    ended.set_whole(whole_row(row.index), 0, seen > 0 ? 1 : 0);
+  }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,52 @@
+// The sum over a row's tokens, and the broadcast of a row's value to its tokens.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/core/detail/accumulator.hpp"
+#include "lockstep/exec/detail/skeletons/rows.hpp"
+
+namespace lockstep::detail {
+
+struct sum_formula : token_formula {
+  static constexpr int sums = 1;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.add(0, token.read(0));
+  }
+};
+
+struct clear_rows {
+  token_array out;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t row) const noexcept {
+    out.set_real(whole_row(row), 0, 0);
+  }
+};
+
+struct sum_tokens_program {
+  using accumulator = no_accumulator;
+  token_array out;
+  bool mean;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
+    const double sum = row.map(sum_formula{}).sum[0];
+    if (row.is_leader()) out.set_real(row.place(), 0, mean_of(sum, mean ? row.live() : 1));
+  }
+};
+
+struct spread_program {
+  using accumulator = no_accumulator;
+  token_array values;
+  bool mean;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
+    const double value = values.real_at(row.place(), 0);
+    row.map(constant_formula{{}, static_cast<float>(mean_of(value, mean ? row.live() : 1))});
+  }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,99 @@
+// The definitions of rl/sample_tokens.hpp: validation, and the launch of the kernels.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "lockstep/exec/detail/cpu/logits.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
+#include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/rl/detail/sample_tokens/formula.hpp"
+#include "lockstep/rl/sample_tokens.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// Checks that each live row had a distribution to sample from.
+struct valid_logits_test {
+  const sampled_token* sampled;
+  token_array mask;
+
+  LOCKSTEP_FORMULA finding operator()(std::int64_t row) const noexcept {
+    return {mask.is_live(whole_row(row), 0) && sampled[row].kept_mass == 0, {row, 0, 0, 0}};
+  }
+  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+    call.refuse("logits", text("NaN, +inf or all -inf at batch row ", facts.row),
+                "look for an overflow in the model, or mask that row out");
+  }
+};
+
+struct write_samples {
+  const sampled_token* sampled;
+  token_array mask;
+  token_array tokens;
+  token_array logprobs;
+  token_array filtered_logprobs;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t index) const noexcept {
+    const row_span row = whole_row(index);
+    const bool is_live = mask.is_live(row, 0);
+    tokens.set_whole(row, 0, is_live ? sampled[index].token : 0);
+    logprobs.set_real(row, 0, is_live ? sampled[index].logprob : 0);
+    filtered_logprobs.set_real(row, 0, is_live ? sampled[index].filtered_logprob : 0);
+  }
+};
+
+}  // namespace detail
+
+inline namespace LOCKSTEP_ABI {
+
+template <executor Exec>
+void sample_tokens(Exec& exec, const next_logits_input<typename Exec::space>& logits,
+                   const sample_tokens_args<typename Exec::space>& args, call_site site) {
+  using namespace detail;
+  const call_info call{"sample_tokens", site};
+  auto& engine = engine_of(exec);
+  if (!args.row_ids.present && !args.greedy) {
+    call.refuse("row_ids", "missing", "give each sequence a number of its own, or set greedy");
+  }
+  row_checker check(call, engine.probe());
+  const token_array own = check.take("logits", logits);
+  logits_params params{check.rows(), check.take("mask", args.mask), {own}};
+  if (own.inner == 0 && params.rows.count > 0) {
+    call.refuse("logits", logits.values.shape_text(), "give each row at least one entry");
+  }
+  const softmax_scale scale =
+      require_temperature(call, args.temperature,
+                          args.greedy ? "with greedy it only scales the log-probs, so leave it out"
+                                      : "for the likeliest token, set greedy");
+  sampling_program program{scale,
+                           args.top_k ? require_at_least(call, "top_k", *args.top_k, 1) : own.inner,
+                           require_fraction(call, "top_p", args.top_p),
+                           std::log(require_fraction(call, "min_p", args.min_p)) / scale.inverse,
+                           args.greedy,
+                           args.seed.bits,
+                           args.step,
+                           check.take("row_ids", args.row_ids),
+                           check.take("steps", args.steps)};
+  write_samples results{nullptr, params.mask, check.take("tokens", args.tokens),
+                        check.take("logprobs", args.logprobs),
+                        check.take("filtered_logprobs", args.filtered_logprobs)};
+  const token_array probabilities = check.take("probabilities", args.probabilities);
+  require_same_vocabulary(call, "probabilities", probabilities, "logits", own);
+  if (results.tokens.type == dtype::i32 && own.inner > INT32_MAX) {
+    call.refuse("tokens", "int32", text("it must hold ", own.inner - 1, ", so give int64"));
+  }
+
+  results.sampled = program.sampled =
+      engine.held.template reserve<sampled_token>(call, params.rows.count);
+  for_each_logits(call, engine, params, program);
+  require_each(call, engine, params.rows.count, valid_logits_test{program.sampled, params.mask});
+  params.output = probabilities;
+  if (params.output.present)
+    for_each_logits(call, engine, params, probabilities_program{scale, program.sampled});
+  for_each_index(call, engine, params.rows.count, results);
+  engine.conclude(call);
+}
+
+}  // namespace LOCKSTEP_ABI
+}  // namespace lockstep

@@ -1,0 +1,117 @@
+// The mathematics of the token filters: the mean of weights, stale rows, and the passes of a
+// quantile search.
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/core/detail/accumulator.hpp"
+#include "lockstep/exec/detail/math/threshold_search.hpp"
+#include "lockstep/rl/detail/row_values/formula.hpp"
+
+namespace lockstep::detail {
+
+struct mean_accumulator {
+  struct {
+    exact_sum sum;
+    std::int64_t count = 0;
+  } sums;
+};
+
+struct mean_program {
+  using accumulator = mean_accumulator;
+  bool mean_of_rows;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
+    const double sum = row.map(sum_formula{}).sum[0];
+    if (!row.is_leader()) return;
+    all.sums.sum.add(mean_of(sum, mean_of_rows ? row.live() : 1));
+    all.sums.count += mean_of_rows ? 1 : row.live();
+  }
+};
+
+struct inverse_mean {
+  LOCKSTEP_PORTABLE float operator()(const mean_accumulator& all) const noexcept {
+    const double mean = mean_of(all.sums.sum.value(), all.sums.count);
+    return mean == 0 ? 1.0F : static_cast<float>(1 / mean);
+  }
+};
+
+/// A factor times a token's weight, or 0 where input 0 is below `least`.
+struct reweigh_formula : token_formula {
+  int weights;  ///< The input slot of the weights, or negative for weights of 1.
+  float factor = 1;
+  float least = static_cast<float>(-infinity);
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    using V = typename Token::lanes;
+    const V weight = weights < 0 || factor == 0 ? V(factor) : token.read(weights) * factor;
+    token.write(0, select(token.read(0) < least, 0.0F, weight));
+  }
+};
+
+struct rescale_program {
+  using accumulator = no_accumulator;
+  const float* factor;  ///< In the engine's memory.
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
+    row.map(reweigh_formula{{}, 0, *factor});
+  }
+};
+
+struct stale_rows_program {
+  using accumulator = no_accumulator;
+  token_array advantages;
+  int weights;
+  double limit;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
+    const double drift = mean_of(row.map(difference_formula{}).sum[0], row.live());
+    const bool is_stale = advantages.real_at(row.place(), 0) < 0 && drift > limit;
+    row.map(reweigh_formula{{}, weights, is_stale ? 0.0F : 1.0F});
+  }
+};
+
+struct pivot_accumulator {
+  struct {
+    std::int64_t above = 0;
+  } sums;
+  struct {
+    float_range above;
+    float_range rest;
+  } peaks;
+};
+
+/// Counts the finite values above `pivot`, and finds the range on each side of it.
+struct pivot_formula : token_formula {
+  static constexpr int counts = 1;
+  static constexpr int ranges = 2;
+  float pivot;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    const auto raw = token.read(0);
+    const auto value = select(any_non_finite(raw), static_cast<float>(not_a_number), raw);
+    token.count(0, value > pivot);
+    note_sides(token, value, pivot);
+  }
+};
+
+struct pivot_program {
+  using accumulator = pivot_accumulator;
+  float pivot;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
+    const auto totals = row.map(pivot_formula{{}, pivot});
+    if (!row.is_leader()) return;
+    all.sums.above += totals.count[0];
+    all.peaks.above.include(totals.low[0], totals.high[0]);
+    all.peaks.rest.include(totals.low[1], totals.high[1]);
+  }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,106 @@
+// The definitions of rl/token_filters.hpp: validation, and the launch of the kernels.
+#pragma once
+
+#include <cmath>
+#include <string>
+
+#include "lockstep/comm/detail/run_collective.hpp"
+#include "lockstep/exec/detail/cpu/rows.hpp"
+#include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/reduce/detail/global_accumulator.hpp"
+#include "lockstep/rl/detail/token_filters/formula.hpp"
+#include "lockstep/rl/token_filters.hpp"
+
+namespace lockstep {
+inline namespace LOCKSTEP_ABI {
+
+template <executor Exec>
+void normalize_weights(Exec& exec, communicator& comm,
+                       const normalize_weights_args<typename Exec::space>& args, call_site site) {
+  using namespace detail;
+  run_collective({"normalize_weights", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
+    auto& engine = engine_of(exec);
+    row_checker check(call, engine.probe());
+    const token_array weights = check.take("weights", args.weights);
+    const row_params params{check.rows(),
+                            check.take("mask", args.mask),
+                            {weights},
+                            {check.take("out", args.out)},
+                            span_memo::reuse};
+    coll.begin(
+        call_terms{.label = args.label, .reduction = args.mean_of_rows ? "mean_of_rows" : ""});
+    stored_accumulator<mean_accumulator> sums(call, engine);
+    for_each_row(call, engine, {params.rows, params.mask, params.inputs, {}, span_memo::keep},
+                 mean_program{args.mean_of_rows}, sums.target());
+    all_reduce_kept(coll, engine, sums);
+    auto* const factor = engine.template spare<float>();
+    derive_into<mean_accumulator>(call, engine, sums.words(), inverse_mean{}, factor);
+    for_each_row(call, engine, params, rescale_program{factor});
+  });
+}
+
+template <executor Exec>
+void drop_stale_rows(Exec& exec, const drop_stale_rows_args<typename Exec::space>& args,
+                     call_site site) {
+  using namespace detail;
+  const call_info call{"drop_stale_rows", site};
+  row_checker check(call, engine_of(exec).probe());
+  const token_array logprobs = check.take("logprobs", args.logprobs);
+  const row_params params{check.rows(),
+                          check.take("mask", args.mask),
+                          {check.take("rollout_logprobs", args.rollout_logprobs), logprobs,
+                           check.take("weights", args.weights)},
+                          {check.take("out", args.out)}};
+  for_each_row(
+      call, engine_of(exec), params,
+      stale_rows_program{check.take("advantages", args.advantages), args.weights.present ? 2 : -1,
+                         require_finite(call, "limit", args.limit)});
+}
+
+template <executor Exec>
+double keep_above_quantile(Exec& exec, communicator& comm,
+                           const keep_above_quantile_args<typename Exec::space>& args,
+                           call_site site) {
+  using namespace detail;
+  return run_collective({"keep_above_quantile", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
+    auto& engine = engine_of(exec);
+    const double quantile = require_fraction(call, "quantile", args.quantile);
+    row_checker check(call, engine.probe());
+    const token_array values = check.take("values", args.values);
+    const row_params params{check.rows(),
+                            check.take("mask", args.mask),
+                            {values, check.take("weights", args.weights)},
+                            {check.take("out", args.out)}};
+    const std::string remark = text("quantile=", quantile);
+    coll.begin(call_terms{.label = args.label, .remark = remark});
+    const auto accumulator_at = [&](float pivot) {
+      stored_accumulator<pivot_accumulator> own(call, engine);
+      for_each_row(call, engine, {params.rows, params.mask, {values}}, pivot_program{pivot},
+                   own.target());
+      pivot_accumulator all = own.read(call);
+      all_reduce_accumulator(coll, all);
+      return all;
+    };
+    const pivot_accumulator whole = accumulator_at(static_cast<float>(-infinity));
+    // A quantile between two values keeps the upper one. `place` counts from the least value.
+    const auto count = static_cast<double>(whole.sums.above);
+    const double place = std::ceil(quantile * (count - 1) * (1 - 1e-15));
+    threshold_search search{static_cast<float>(whole.peaks.above.low()),
+                            static_cast<float>(whole.peaks.above.high()), count - place};
+    while (search.is_open()) {
+      const pivot_accumulator sides = accumulator_at(search.pivot());
+      search.narrow({static_cast<double>(sides.sums.above),
+                     static_cast<float>(sides.peaks.above.low()),
+                     static_cast<float>(sides.peaks.rest.high())});
+    }
+    const float least = search.value;
+    for_each_row(call, engine, params,
+                 map_program<reweigh_formula>{{{}, args.weights.present ? 1 : -1, 1, least}});
+    return double{least};
+  });
+}
+
+}  // namespace LOCKSTEP_ABI
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+// The mathematics of whitening: an affine map that is computed from the moments.
+#pragma once
+
+#include <cmath>
+
+#include "lockstep/exec/detail/skeletons/rows.hpp"
+#include "lockstep/reduce/detail/moments/formula.hpp"
+
+namespace lockstep::detail {
+
+struct whiten_formula : token_formula {
+  float centre;
+  float scale;
+  float shift;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.write(0, fma(token.read(0) - centre, scale, shift));
+  }
+};
+
+struct whiten_settings {
+  double eps;
+  double variance_floor;
+  bool unbiased;
+  bool keep_mean;
+
+  /// The affine map that whitens values with these moments.
+  LOCKSTEP_PORTABLE whiten_formula operator()(const moments& of) const noexcept {
+    const double spread =
+        greater(unbiased ? of.unbiased_variance : of.variance, variance_floor) + eps;
+    const double scale = spread == 0 ? 0 : 1 / std::sqrt(spread);
+    // A large mean has more digits than a float holds, so the remainder goes into the shift.
+    const auto centre = static_cast<float>(of.mean);
+    const double shift =
+        (static_cast<double>(centre) - of.mean) * scale + (keep_mean ? of.mean : 0);
+    return {{}, centre, static_cast<float>(scale), static_cast<float>(shift)};
+  }
+
+  LOCKSTEP_PORTABLE whiten_formula operator()(moments_accumulator& all) const noexcept {
+    return (*this)(all.sums.values.use_up(all.sums.count));
+  }
+};
+
+struct whiten_rows_program {
+  using accumulator = no_accumulator;
+  whiten_settings settings;
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
+    row.map(settings(shifted_sums_of(row).own_moments()));
+  }
+};
+
+struct whiten_global_program {
+  using accumulator = no_accumulator;
+  const whiten_formula* formula;  ///< In the engine's memory.
+
+  template <class Row>
+  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
+    row.map(whiten_formula(*formula));
+  }
+};
+
+}  // namespace lockstep::detail
