@@ -36,7 +36,7 @@ class owned {
  public:
   using element_type = T;
 
-  explicit owned(lockstep::detail::integer_for<Axes>... lengths) : owned(shape{lengths...}) {}
+  explicit owned(lockstep::integer_for<Axes>... lengths) : owned(shape{lengths...}) {}
   explicit owned(const shape& lengths)
       : extents_(lengths), bytes_(static_cast<std::size_t>(size()) * sizeof(T)) {}
 
@@ -59,7 +59,7 @@ class owned {
     return view().slice(axis, from, to);
   }
 
-  T& operator()(lockstep::detail::integer_for<Axes>... indices) const {
+  T& operator()(lockstep::integer_for<Axes>... indices) const {
     return as<lockstep::view<T, Axes...>>()(indices...);
   }
 

@@ -13,6 +13,7 @@
 #include "lockstep/pack/detail/instances.inl"
 #include "lockstep/reduce/detail/instances.inl"
 #include "lockstep/rl/detail/instances.inl"
+#include "lockstep/tensor/detail/instances.inl"
 
 #undef LOCKSTEP_INSTANTIATE
 #undef LOCKSTEP_EXECUTOR

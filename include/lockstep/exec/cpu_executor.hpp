@@ -1,30 +1,16 @@
+// The executor that runs operations on the CPU, and the concept of an executor.
 #pragma once
 
-#include <sched.h>
-
-#include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <thread>
 
 #include "lockstep/core/detail/access.hpp"
-#include "lockstep/core/detail/local_ranks.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/exec/detail/cpu/engine.hpp"
-#include "lockstep/tensor/axis.hpp"
+#include "lockstep/exec/simd_level.hpp"
+#include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
-namespace detail {
-
-inline int default_thread_count(const call_info& call) {
-  cpu_set_t allowed;
-  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(1, cores / local_rank_count(call));
-}
-
-}  // namespace detail
 
 struct cpu_options {
   /// Threads that work, the caller's included. 0 is the allowed cores over this machine's ranks.
@@ -42,7 +28,7 @@ class cpu_executor {
 
   /// Throws `argument_error` for a bad option, and `launch_error` for a bad environment variable.
   explicit cpu_executor(const cpu_options& options = {}, call_site site = call_site::here())
-      : internals_(make_engine({"cpu_executor", site}, options)) {}
+      : internals_(make_engine(options, site)) {}
 
   [[nodiscard]] int threads() const noexcept { return internals_.threads(); }
   [[nodiscard]] simd_level simd() const noexcept { return internals_.level(); }
@@ -58,14 +44,8 @@ class cpu_executor {
  private:
   friend struct detail::access;
 
-  static detail::cpu_engine make_engine(const detail::call_info& call, const cpu_options& options) {
-    const std::int64_t asked = options.threads;
-    if (asked < 0 || asked > 4096) {
-      call.refuse("threads", detail::text(asked), "give 1 to 4096, or 0 for this rank's cores");
-    }
-    return {detail::choose_simd_level(call, options.simd),
-            asked == 0 ? detail::default_thread_count(call) : static_cast<int>(asked)};
-  }
+  LOCKSTEP_LAZY
+  static detail::cpu_engine make_engine(const cpu_options& options, call_site site);
 
   detail::cpu_engine internals_;
 };
@@ -78,15 +58,8 @@ concept executor = requires(Exec& exec) {
   exec.synchronize();
 };
 
-namespace detail {
-
-template <executor Exec>
-using space_of = typename Exec::space;
-
-template <executor Exec>
-auto& engine_of(Exec& exec) noexcept {
-  return access::internals(exec);
-}
-
-}  // namespace detail
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/exec/detail/cpu/impl.hpp"
+#endif

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "lockstep/core/config.hpp"
 
@@ -47,6 +46,7 @@ struct fixed {};
 
 }  // namespace axis
 
+/// `host` and `device` as run-time values.
 enum class memory_space : std::uint8_t { host, device };
 
 /// Memory that the CPU reads.
@@ -61,45 +61,7 @@ struct device {
 /// The static extent of an axis whose extent is known only at run time.
 inline constexpr std::int64_t dynamic_extent = -1;
 
-namespace detail {
+/// The most axes that a view can have.
+inline constexpr int max_rank = 8;
 
-template <class Axis>
-struct axis_traits {
-  static_assert(std::is_empty_v<Axis>, "lockstep: an axis is an empty struct, such as axis::batch");
-  using tag = Axis;
-  static constexpr std::int64_t extent = dynamic_extent;
-  static constexpr const char* name = [] {
-    if constexpr (requires { static_cast<const char*>(Axis::name); }) {
-      return Axis::name;
-    } else {
-      return "";
-    }
-  }();
-};
-
-template <class Axis, std::int64_t Extent>
-struct axis_traits<axis::fixed<Axis, Extent>> : axis_traits<Axis> {
-  static constexpr std::int64_t extent = Extent;
-};
-
-template <class Axis>
-using tag_of = typename axis_traits<Axis>::tag;
-
-/// A view's axes without their static extents.
-template <class... Tags>
-struct axis_list {
-  static constexpr const char* names[] = {axis_traits<Tags>::name..., ""};
-
-  /// The place of the one axis with this tag.
-  template <class Tag>
-  static constexpr int index_of() noexcept {
-    static_assert((0 + ... + int{std::is_same_v<Tag, Tags>}) == 1,
-                  "lockstep: the view must have this axis exactly once");
-    int index = 0;
-    static_cast<void>(((std::is_same_v<Tag, Tags> || (++index, false)) || ...));
-    return index < int{sizeof...(Tags)} ? index : 0;
-  }
-};
-
-}  // namespace detail
 }  // namespace lockstep

@@ -1,8 +1,7 @@
+// Rows of different lengths, stored end to end with their offsets (cu_seqlens).
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <type_traits>
 
 #include "lockstep/tensor/any_view.hpp"
 
@@ -23,15 +22,6 @@ struct any_rows {
   std::optional<any_view> cu_seqlens = {};  ///< Given for packed rows.
   bool present = true;
 };
-
-namespace detail {
-
-template <class Source>
-inline constexpr bool is_packed_rows = false;
-template <class Values>
-inline constexpr bool is_packed_rows<packed_rows<Values>> = true;
-
-}  // namespace detail
 
 /// Pairs per-token values with their rows' offsets, with no copy. `cu_seqlens` has one axis of
 /// int32 or int64 that starts at 0, never falls, and ends at the number of tokens; the call that

@@ -1,51 +1,12 @@
 // How callers say what pads a row, and where.
 #pragma once
 
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <cstring>
-#include <limits>
-#include <type_traits>
-
-#include "lockstep/core/scalar.hpp"
+#include "lockstep/tensor/detail/element_field.hpp"
 
 namespace lockstep {
 
 /// Where padding goes.
 enum class side : bool { right, left };
-
-namespace detail {
-
-/// A number for an element whose type is known only later. It keeps every int64 and double.
-class element_field {
- public:
-  template <element Number>
-  element_field(Number number) noexcept : value_(static_cast<long double>(number)) {}
-
-  /// The element's bytes.
-  [[nodiscard]] std::array<std::byte, 8> as(const call_info& call, const char* name,
-                                            dtype type) const {
-    std::array<std::byte, 8> bytes = {};
-    visit_dtype(type, [&]<class T>(T) {
-      if constexpr (std::is_integral_v<T>) {
-        using limits = std::numeric_limits<T>;
-        if (!(value_ >= limits::min() && value_ <= limits::max() && value_ == std::trunc(value_))) {
-          call.refuse(name, text(static_cast<double>(value_)),
-                      text("give a value that ", name_of(type), " can hold"));
-        }
-      }
-      const auto element = static_cast<T>(value_);
-      std::memcpy(bytes.data(), &element, sizeof element);
-    });
-    return bytes;
-  }
-
- private:
-  long double value_;
-};
-
-}  // namespace detail
 
 /// Any number, to become an element of the operand's type. It keeps every int64 and double. The
 /// call refuses one that an integer type cannot hold.

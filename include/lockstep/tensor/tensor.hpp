@@ -1,10 +1,11 @@
+// Host memory that owns its elements, and lends views of them.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include "lockstep/core/detail/aligned_memory.hpp"
@@ -29,7 +30,7 @@ class tensor {
   tensor() : tensor(view_type::complete_extents({}), detail::nowhere) {}
 
   /// From one extent for each axis.
-  explicit tensor(detail::integer_for<Axes>... extents, call_site site = call_site::here())
+  explicit tensor(integer_for<Axes>... extents, call_site site = call_site::here())
     requires(rank > 0)
       : tensor(numbers{extents...}, site) {}
 
@@ -53,20 +54,16 @@ class tensor {
   /// With the extents of another view or tensor: `tensor<float, batch, seq>(mask.extents())`.
   explicit tensor(const std::array<std::int64_t, sizeof...(Axes)>& extents,
                   call_site site = call_site::here())
-      : view_(typename view_type::trusted{}, nullptr, extents, {}) {
-    const detail::call_info call{"tensor", site};
-    const std::int64_t count = detail::row_major_strides(call, extents, view_.strides_.data());
-    memory_ = {call, detail::checked_multiply(call, count, std::int64_t{sizeof(T)})};
-    view_.data_ = reinterpret_cast<T*>(memory_.data());
-    view_.validate(call);
+      : view_(typename view_type::unchecked{}, nullptr, extents, {}) {
+    allocate({"tensor", site});
   }
 
   tensor(const tensor& other) : tensor(other.extents(), detail::nowhere) {
-    std::copy_n(other.data(), size(), data());
+    if (!empty()) std::memcpy(memory_.data(), other.data(), detail::to_size(size()) * sizeof(T));
   }
   tensor(tensor&& other) noexcept
       : memory_(std::move(other.memory_)),
-        view_(std::exchange(other.view_, {typename view_type::trusted{}, nullptr, {}, {}})) {}
+        view_(std::exchange(other.view_, {typename view_type::unchecked{}, nullptr, {}, {}})) {}
   tensor& operator=(tensor other) noexcept {
     std::swap(memory_, other.memory_);
     std::swap(view_, other.view_);
@@ -99,11 +96,10 @@ class tensor {
   }
 
   /// One element. Throws `index_error` outside the extents.
-  T& operator()(detail::integer_for<Axes>... indices, call_site site = call_site::here()) {
+  T& operator()(integer_for<Axes>... indices, call_site site = call_site::here()) {
     return view_(indices..., site);
   }
-  const T& operator()(detail::integer_for<Axes>... indices,
-                      call_site site = call_site::here()) const {
+  const T& operator()(integer_for<Axes>... indices, call_site site = call_site::here()) const {
     return view_(indices..., site);
   }
 
@@ -141,6 +137,14 @@ class tensor {
     numbers all = {};
     for (std::size_t i = 0; i < Count; ++i) all[i] = integer(extents[i]);
     return all;
+  }
+
+  void allocate(const detail::call_info& call) {
+    const std::int64_t count =
+        detail::row_major_strides(call, view_.extent_list(), view_.strides_.data());
+    memory_ = {call, detail::checked_multiply(call, count, std::int64_t{sizeof(T)})};
+    view_.data_ = reinterpret_cast<T*>(memory_.data());
+    view_.validate(call);
   }
 
   detail::aligned_memory memory_;

@@ -1,8 +1,8 @@
+// A list of tensors as one argument.
 #pragma once
 
 #include <cstddef>
 #include <initializer_list>
-#include <iterator>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -10,12 +10,6 @@
 #include "lockstep/tensor/any_view.hpp"
 
 namespace lockstep {
-
-namespace detail {
-
-using view_span = std::span<const any_view>;
-
-}  // namespace detail
 
 /// A list of tensors as an argument: `{a, b, c}`, or a range of `any_view`, views or tensors.
 /// It borrows a named array or vector of `any_view`, and keeps its own views of any other list.
@@ -26,16 +20,7 @@ class tensor_list {
     requires(!std::is_base_of_v<tensor_list, std::remove_cvref_t<Range>>) &&
             requires(Range& tensors) { any_view(*std::begin(tensors)); }
   tensor_list(Range&& tensors) {
-    using plain = std::remove_cvref_t<Range>;
-    if constexpr (!std::is_lvalue_reference_v<Range> && !std::ranges::enable_view<plain>) {
-      detail::require_lasting<std::remove_cvref_t<decltype(*std::begin(tensors))>>();
-    }
-    if constexpr (std::is_lvalue_reference_v<Range> &&
-                  std::is_constructible_v<detail::view_span, Range&>) {
-      all_ = detail::view_span(tensors);
-    } else {
-      keep(tensors);
-    }
+    take<Range>(tensors);
   }
 
   // Without it, nvcc takes a field's `= {}` for a list of one empty view.
@@ -52,20 +37,23 @@ class tensor_list {
   const any_view& operator[](std::size_t at) const noexcept { return all_[at]; }
 
  private:
+  /// `Range` is as a forwarding reference deduced it.
   template <class Range>
-  void keep(Range& tensors) {
-    std::size_t count = 0;
-    for (auto&& each : tensors) {
-      if (count == std::size(few_)) many_.assign(std::begin(few_), std::end(few_));
-      (count < std::size(few_) ? few_[count] : many_.emplace_back()) = any_view(each);
-      ++count;
-    }
-    all_ = {many_.empty() ? few_ : many_.data(), count};
-  }
+  void take(Range& tensors);
+  template <class Range>
+  void keep(Range& tensors);
+  /// Makes room for one view after the first `count`, once `few_` is full.
+  LOCKSTEP_LAZY
+  any_view& spill(std::size_t count);
 
-  detail::view_span all_;
+  std::span<const any_view> all_;
   any_view few_[8];
   std::vector<any_view> many_;
 };
 
 }  // namespace lockstep
+
+#include "lockstep/tensor/detail/tensor_list_members.hpp"
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/tensor/detail/tensor_list_impl.hpp"
+#endif

@@ -4,13 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
-#include <utility>
 
 #include "lockstep/core/detail/checked_size.hpp"
+#include "lockstep/core/detail/unique_pointer.hpp"
 
 namespace lockstep::detail {
 
-/// It owns its block. It has no `std::unique_ptr`, since <memory> is slow to compile.
 class aligned_memory {
  public:
   static constexpr std::int64_t alignment = 256;
@@ -20,16 +19,13 @@ class aligned_memory {
   /// Throws `shape_error` if the system refuses, since a wild extent is the usual cause.
   aligned_memory(const call_info& call, std::int64_t bytes) : block_(allocate(call, bytes)) {}
 
-  aligned_memory(aligned_memory&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
-  aligned_memory& operator=(aligned_memory&& other) noexcept {
-    std::free(std::exchange(block_, std::exchange(other.block_, nullptr)));
-    return *this;
-  }
-  ~aligned_memory() { std::free(block_); }
-
-  [[nodiscard]] std::byte* data() const noexcept { return next_multiple(block_, alignment); }
+  [[nodiscard]] std::byte* data() const noexcept { return next_multiple(block_.get(), alignment); }
 
  private:
+  struct release {
+    void operator()(void* block) const noexcept { std::free(block); }
+  };
+
   LOCKSTEP_LAZY
   static void* allocate(const call_info& call, std::int64_t bytes);
 
@@ -38,7 +34,7 @@ class aligned_memory {
     return static_cast<std::byte*>(block) + (multiple - address % multiple) % multiple;
   }
 
-  void* block_ = nullptr;
+  unique_pointer<void, release> block_;
 };
 
 }  // namespace lockstep::detail

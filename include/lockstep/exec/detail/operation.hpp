@@ -5,4 +5,5 @@
 #include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/exec/detail/cpu/engine.hpp"
+#include "lockstep/exec/detail/stored_accumulator.hpp"
 #include "lockstep/tensor/detail/row_checker.hpp"

@@ -1,5 +1,5 @@
-// What stands behind the types of tensor/operands.hpp. A field checks what it can at compile time
-// and then forgets the type, so that one kernel serves every mixture of dtypes and layouts.
+// The class behind the types of tensor/operands.hpp. A field checks what it can at compile time and
+// then erases the type, so that one kernel serves every mixture of dtypes and layouts.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,6 @@
 #include <string_view>
 #include <type_traits>
 
-#include "lockstep/tensor/detail/overlap.hpp"
 #include "lockstep/tensor/packed_rows.hpp"
 
 namespace lockstep {
@@ -48,12 +47,10 @@ constexpr bool allows(holds kind, dtype type) noexcept {
   }
 }
 
-constexpr std::string_view allowed_types(holds kind) noexcept {
-  constexpr std::string_view names[] = {
-      "any type",      "f32, bf16 or f16", "f32", "f64", "bool, uint8, int32, int64 or f32",
-      "int32 or int64"};
-  return names[static_cast<int>(kind)];
-}
+template <class Source>
+inline constexpr bool is_packed_rows = false;
+template <class Values>
+inline constexpr bool is_packed_rows<packed_rows<Values>> = true;
 
 template <class Axes>
 inline constexpr bool is_table = false;
@@ -188,34 +185,6 @@ class optional_field : public Field {
       : optional_field(source ? optional_field(*source) : optional_field()) {}
 };
 
-/// The run-time half of a field's checks on its elements.
-LOCKSTEP_LAZY
-void require_usable(const call_info& call, std::string_view name, const any_view& values,
-                    demands demanded) {
-  if (values.space() != demanded.space) {
-    const bool on_host = values.space() == memory_space::host;
-    call.refuse(name, on_host ? "in host memory" : "in device memory",
-                on_host ? "this executor needs device memory" : "this executor needs host memory");
-  }
-  if (!allows(demanded.kind, values.type())) {
-    call.refuse(name, name_of(values.type()), text("convert it to ", allowed_types(demanded.kind)));
-  }
-  if (demanded.usage == use::read) return;
-  if (!values.is_writable() && values.size() > 0) {
-    call.refuse(name, "read-only", "it is written, so pass memory that can be");
-  }
-  if (repeats_elements(values)) {
-    call.refuse(name, text("a view with strides ", describe_shape(values.strides())),
-                "it is written, so no two of its elements may share memory");
-  }
-}
-
-/// Whether `require_usable` would pass, for callers that must first build a name.
-inline bool is_usable(const any_view& values, demands demanded) {
-  return values.space() == demanded.space && allows(demanded.kind, values.type()) &&
-         (demanded.usage == use::read || (values.is_writable() && !repeats_elements(values)));
-}
-
 /// How an executor checks that memory is where a view says. The CPU's has nothing to check.
 struct memory_probe {
   void (*require_on)(int device, const call_info&, std::string_view name,
@@ -226,18 +195,6 @@ struct memory_probe {
     if (require_on != nullptr) require_on(device, call, name, values);
   }
 };
-
-/// Checks one operand that has any shape, and returns it.
-template <class Field>
-const any_view& usable(const call_info& call, const char* name, const Field& argument) {
-  require_usable(call, name, argument.values, Field::demanded);
-  return argument.values;
-}
-
-[[noreturn]] LOCKSTEP_COLD void refuse_overlap(const call_info& call, std::string_view written,
-                                               std::string_view other) {
-  call.refuse(written, text("in memory that overlaps ", other), "give it memory of its own");
-}
 
 /// Calls `visitor(T{})` for the element type of a leading operand of reals. Only an `any_view`
 /// compiles the kernel for all three.

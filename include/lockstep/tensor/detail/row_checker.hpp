@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "lockstep/tensor/detail/operand_checks.hpp"
 #include "lockstep/tensor/detail/rows.hpp"
 #include "lockstep/tensor/operands.hpp"
 

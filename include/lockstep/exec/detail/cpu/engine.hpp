@@ -1,21 +1,21 @@
 // What CPU kernels run on: an instruction set, threads and a workspace.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 #include <new>
 #include <type_traits>
 
 #include "lockstep/core/detail/aligned_memory.hpp"
-#include "lockstep/exec/detail/cpu/thread_pool.hpp"
-#include "lockstep/exec/detail/stored_accumulator.hpp"
+#include "lockstep/core/detail/unique_pointer.hpp"
 #include "lockstep/exec/simd_level.hpp"
 #include "lockstep/tensor/operands.hpp"
 
 namespace lockstep::detail {
+
+struct accumulator_layout;
+class thread_pool;
 
 /// Memory that is kept from call to call, so that the steady state allocates nothing.
 class workspace {
@@ -57,6 +57,7 @@ class worker_blocks {
   std::byte* first_;
 };
 
+/// The state of a `cpu_executor`. Its members that need threads are defined in impl.hpp.
 class cpu_engine {
  public:
   cpu_engine(simd_level level, int threads) noexcept : level_(level), threads_(threads) {}
@@ -68,8 +69,8 @@ class cpu_engine {
   [[nodiscard]] static memory_probe probe() noexcept { return {}; }
   static void conclude(const call_info& /*call*/) noexcept {}
   [[nodiscard]] static const void* identity() noexcept { return nullptr; }
-  [[nodiscard]] static std::shared_ptr<device_accumulator> new_accumulator(
-      const call_info& /*call*/, accumulator_layout /*layout*/) noexcept {
+  [[nodiscard]] static std::nullptr_t new_accumulator(
+      const call_info& /*call*/, const accumulator_layout& /*layout*/) noexcept {
     return nullptr;
   }
 
@@ -87,7 +88,7 @@ class cpu_engine {
                         int worker) noexcept {
       (*static_cast<const Body*>(erased))(begin, end, worker);
     };
-    share_out(items, workers, run, &body);
+    run_ranges(items, workers, run, &body);
   }
 
   /// Room for one small result that a call's kernels pass on.
@@ -102,43 +103,25 @@ class cpu_engine {
   workspace held;     ///< For what a call keeps while it runs others, which use the two above.
 
  private:
-  struct destroy_unless_inherited {
-    void operator()(thread_pool* pool) const noexcept {
-      if (!pool->is_inherited()) delete pool;
-    }
+  LOCKSTEP_LAZY
+  static void destroy_unless_inherited(thread_pool* pool) noexcept;
+  struct release {
+    void operator()(thread_pool* pool) const noexcept { destroy_unless_inherited(pool); }
   };
+  using pool_pointer = unique_pointer<thread_pool, release>;
 
   using range_function = void (*)(const void* body, std::int64_t begin, std::int64_t end,
                                   int worker) noexcept;
 
   /// Not inlined, so that each body is compiled once.
-  __attribute__((noinline)) void share_out(std::int64_t items, int workers, range_function run,
-                                           const void* body) {
-    if (workers == 1) return items > 0 ? run(body, 0, items, 0) : void();
-    struct params {
-      range_function run;
-      const void* body;
-      std::int64_t items;
-      std::int64_t step;
-    };
-    // Several chunks a thread even out rows of unequal cost.
-    const params shared{run, body, items, ceil_div(items, std::int64_t{8} * workers)};
-    const auto run_chunk = [](const void* erased, std::int64_t chunk, int worker) noexcept {
-      const params& mine = *static_cast<const params*>(erased);
-      mine.run(mine.body, chunk * mine.step, std::min(mine.items, (chunk + 1) * mine.step), worker);
-    };
-    pool().run(ceil_div(items, shared.step), run_chunk, &shared);
-  }
-
-  thread_pool& pool() {
-    if (!pool_ || pool_->is_inherited()) pool_.reset(new thread_pool(threads_ - 1));
-    return *pool_;
-  }
+  LOCKSTEP_LAZY
+  [[gnu::noinline]] void run_ranges(std::int64_t items, int workers, range_function run,
+                                    const void* body);
 
   alignas(std::max_align_t) std::byte spare_[64] = {};
   simd_level level_;
   int threads_;
-  std::unique_ptr<thread_pool, destroy_unless_inherited> pool_;
+  pool_pointer pool_;
 };
 
 /// Makes a kernel's caller a template, so that it is compiled only where it is used.

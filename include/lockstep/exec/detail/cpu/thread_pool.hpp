@@ -1,11 +1,11 @@
+// The worker threads of a `cpu_executor`.
 #pragma once
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <chrono>
-#include <csignal>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <thread>
@@ -13,6 +13,7 @@
 
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/detail/event_count.hpp"
+#include "lockstep/core/detail/start_thread.hpp"
 
 namespace lockstep::detail {
 
@@ -34,13 +35,14 @@ class thread_pool {
   /// Workers are numbered from 1; the caller is 0. If the system refuses a thread, fewer do the
   /// work.
   explicit thread_pool(int workers) {
-    // Workers inherit a full mask, so that the program's signals reach its own threads.
-    sigset_t every_signal;
-    sigset_t previous;
-    sigfillset(&every_signal);
-    pthread_sigmask(SIG_SETMASK, &every_signal, &previous);
-    for (int worker = 1; worker <= workers && start(worker);) ++worker;
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    try {
+      // Growing later could throw while a running thread is in no vector.
+      threads_.reserve(static_cast<std::size_t>(workers));
+      for (int worker = 1; worker <= workers; ++worker) {
+        threads_.push_back(start_thread([this, worker] { serve(worker); }));
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see above.
+    }
   }
 
   thread_pool(const thread_pool&) = delete;
@@ -48,7 +50,7 @@ class thread_pool {
 
   ~thread_pool() {
     stopping_.store(true);
-    announcements_.advance();
+    runs_started_.advance();
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -61,7 +63,7 @@ class thread_pool {
     chunks_ = chunks;
     unfinished_.store(chunks, std::memory_order_relaxed);
     unclaimed_.store(chunks, std::memory_order_release);  // Publishes the four above.
-    announcements_.advance();
+    runs_started_.advance();
     work(0);
     for (int spins = 0; unfinished_.load(std::memory_order_acquire) != 0; ++spins) {
       spins < 2000 ? relax() : std::this_thread::yield();
@@ -69,16 +71,8 @@ class thread_pool {
   }
 
  private:
-  bool start(int worker) noexcept {
-    try {
-      threads_.emplace_back([this, worker] { serve(worker); });
-      return true;
-    } catch (const std::exception&) {
-      return false;
-    }
-  }
-
-  /// The job is read only after a claim, when the caller cannot have moved on to the next.
+  /// The function and its parameters are read only after claiming a chunk, when the caller cannot
+  /// have replaced them with the next ones.
   void work(int worker) noexcept {
     std::int64_t left = unclaimed_.load(std::memory_order_relaxed);
     while (left > 0) {
@@ -91,13 +85,13 @@ class thread_pool {
 
   void serve(int worker) noexcept {
     for (;;) {
-      const std::uint32_t seen = announcements_.load();
+      const std::uint32_t seen = runs_started_.load();
       if (stopping_.load()) return;
       work(worker);
       // Calls come in bursts, and waking from sleep takes about as long as this spin.
       const auto give_up = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-      while (announcements_.load() == seen && std::chrono::steady_clock::now() < give_up) relax();
-      announcements_.wait_past(seen);
+      while (runs_started_.load() == seen && std::chrono::steady_clock::now() < give_up) relax();
+      runs_started_.wait_past(seen);
     }
   }
 
@@ -106,7 +100,7 @@ class thread_pool {
   chunk_function function_ = nullptr;
   const void* params_ = nullptr;
   std::int64_t chunks_ = 0;
-  alignas(64) event_count announcements_;
+  alignas(64) event_count runs_started_;
   std::atomic<bool> stopping_ = false;
   pid_t owner_ = ::getpid();
   std::vector<std::thread> threads_;

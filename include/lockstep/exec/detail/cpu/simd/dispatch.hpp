@@ -1,38 +1,29 @@
-// Runs one kernel source at the instruction set chosen at run time.
+// `run_kernel<Kernel>(level, args...)` runs one kernel source at the instruction set chosen at run
+// time.
 //
 // A kernel is a struct with `template <class V> static LOCKSTEP_INLINE R run(...)`, where V is
 // 16 float lanes (lanes.inl). Whatever it calls with a V is LOCKSTEP_INLINE too. Scalar products
 // belong outside kernels: inside, the compiler may fuse them with sums on some levels only.
 #pragma once
 
-#include "lockstep/exec/detail/cpu/simd/avx2.hpp"
-#include "lockstep/exec/detail/cpu/simd/avx512.hpp"
-#include "lockstep/exec/detail/cpu/simd/baseline.hpp"
-#include "lockstep/exec/detail/cpu/simd/neon.hpp"
+#include "lockstep/exec/detail/cpu/simd/common.hpp"
 #include "lockstep/exec/simd_level.hpp"
 
-namespace lockstep::detail::inline LOCKSTEP_BUILD {
-
-template <class Kernel, class... Args>
-auto run_kernel([[maybe_unused]] simd_level level, const Args&... args) noexcept
-    -> decltype(Kernel::template run<baseline::floats>(args...)) {
-  if constexpr (compiling_for_host) {
-#if defined(__x86_64__)
-    if (level == simd_level::avx512) return avx512::run<Kernel>(args...);
-    if (level == simd_level::avx2) return avx2::run<Kernel>(args...);
-#elif defined(__aarch64__)
-    if (level == simd_level::neon) return neon::run<Kernel>(args...);
+// nvcc does not see the instruction sets where it has no use for them: in its pass for the GPU,
+// and in a file that compiles only device code. Before 12.8 it cannot parse them at all.
+#if defined(__CUDA_ARCH__) || (defined(__CUDACC__) && defined(LOCKSTEP_DEVICE_ONLY)) || \
+    (defined(__NVCC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1208)
+#include "lockstep/exec/detail/cpu/simd/no_levels.hpp"
+#else
+#include "lockstep/exec/detail/cpu/simd/all_levels.hpp"
 #endif
-    return baseline::run<Kernel>(args...);
-  } else {
-    __builtin_unreachable();
-  }
-}
+
+namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
 /// Orders this thread's streaming stores before its later stores.
 inline void finish_streaming() noexcept {
 #if defined(__x86_64__)
-  _mm_sfence();
+  __asm__ volatile("sfence" ::: "memory");
 #endif
 }
 

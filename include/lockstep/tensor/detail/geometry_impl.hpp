@@ -1,25 +1,14 @@
-// Checks and descriptions of extents and strides, shared by typed and type-erased views.
+// The definitions of tensor/detail/geometry.hpp.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <string>
+#include <utility>
 
-#include "lockstep/core/detail/checked_size.hpp"
-#include "lockstep/core/dtype.hpp"
+#include "lockstep/tensor/detail/geometry.hpp"
 
-namespace lockstep {
+namespace lockstep::detail {
 
-/// The most axes that a view can have.
-inline constexpr int max_rank = 8;
-
-namespace detail {
-
-using extent_span = std::span<const std::int64_t>;
-
-/// "(batch=8, seq=512)", or "(8, 512)" without names.
-LOCKSTEP_COLD std::string describe_shape(extent_span extents, const char* const* names = nullptr) {
+LOCKSTEP_LAZY_DEFINITION
+std::string describe_shape(extent_span extents, const char* const* names) {
   std::string out = "(";
   for (std::size_t i = 0; i < extents.size(); ++i) {
     if (i > 0) out += ", ";
@@ -29,8 +18,7 @@ LOCKSTEP_COLD std::string describe_shape(extent_span extents, const char* const*
   return out + ")";
 }
 
-/// Writes row-major strides and returns the number of elements.
-LOCKSTEP_LAZY
+LOCKSTEP_LAZY_DEFINITION
 std::int64_t row_major_strides(const call_info& call, extent_span extents, std::int64_t* strides) {
   std::int64_t step = 1;
   bool empty = false;
@@ -46,8 +34,7 @@ std::int64_t row_major_strides(const call_info& call, extent_span extents, std::
   return empty ? 0 : step;
 }
 
-/// After this, every count, offset and byte size of the view fits 64 bits.
-LOCKSTEP_LAZY
+LOCKSTEP_LAZY_DEFINITION
 void require_addressable(const call_info& call, const void* data, dtype type, extent_span extents,
                          const std::int64_t* strides) {
   std::int64_t row_major[max_rank];
@@ -74,26 +61,31 @@ void require_addressable(const call_info& call, const void* data, dtype type, ex
   }
 }
 
-constexpr bool is_row_major(extent_span extents, const std::int64_t* strides) noexcept {
-  std::int64_t step = 1;
-  bool matches = true;
-  for (std::size_t i = extents.size(); i-- > 0;) {
-    if (extents[i] == 0) return true;
-    matches = matches && (extents[i] == 1 || strides[i] == step);
-    step *= extents[i];
-  }
-  return matches;
-}
-
-[[noreturn]] LOCKSTEP_COLD void refuse_coordinate(const call_info& call, const char* axis_name,
-                                                  std::int64_t value, std::int64_t bound) {
-  auto made = call.make<index_error>(text("index ", value, " is outside axis '", axis_name,
-                                          "' of extent ", bound, "; give one in [0, ", bound, ")"));
+LOCKSTEP_LAZY_DEFINITION
+void refuse_coordinate(call_site site, const char* axis_name, std::int64_t value,
+                       std::int64_t bound) {
+  auto made = call_info{"view", site}.make<index_error>(text("index ", value, " is outside axis '",
+                                                             axis_name, "' of extent ", bound,
+                                                             "; give one in [0, ", bound, ")"));
   made.table = axis_name;
   made.value = value;
   made.bound = bound;
   throw std::move(made);
 }
 
-}  // namespace detail
-}  // namespace lockstep
+LOCKSTEP_LAZY_DEFINITION
+void refuse_slice(call_site site, const char* axis_name, std::int64_t begin, std::int64_t end,
+                  std::int64_t extent) {
+  call_info{"slice", site}.refuse_shape(
+      "the range", text("[", begin, ", ", end, ")"), text("axis '", axis_name, "' spans"),
+      text("[0, ", extent, ")"), "give a begin and an end within it");
+}
+
+LOCKSTEP_LAZY_DEFINITION
+void refuse_fixed_extent(const call_info& call, const char* axis_name, std::int64_t given,
+                         std::int64_t fixed) {
+  call.refuse_shape(text("the extent of axis '", axis_name, "'"), text(given),
+                    "its type fixes it at", text(fixed), "use the axis without axis::fixed");
+}
+
+}  // namespace lockstep::detail
