@@ -30,16 +30,48 @@ endforeach()
 add_compat_test(flight_trace ${CMAKE_COMMAND} -DTRACE=${CMAKE_CURRENT_LIST_DIR}/saved/flight_trace.v1.json
                 -P ${CMAKE_CURRENT_SOURCE_DIR}/comm/check_trace.cmake)
 
+set(compat_nccl_problem "${cuda_problem}")
+if(NOT cuda_problem)
+  lockstep_find_component(nccl compat_nccl_problem)
+endif()
+
+# add_compat_check(<file> <problem> [<flag>...]) runs only the compiler's front end, as a test.
+# The test is skipped if <problem> is not empty. The front end for a device checks the host's code too.
+function(add_compat_check file problem)
+  cmake_path(GET file STEM name)
+  if(problem)
+    add_skipped_test(compat.${name} compat "${problem}")
+    return()
+  elseif(file MATCHES "\\.cu$")
+    set(compiler ${CMAKE_CUDA_COMPILER} -arch=sm_80 -ptx -fdevice-syntax-only -o compat_${name}.ptx)
+    if(CMAKE_CUDA_HOST_COMPILER)
+      list(APPEND compiler -ccbin ${CMAKE_CUDA_HOST_COMPILER})
+    endif()
+  else()
+    set(compiler ${CMAKE_CXX_COMPILER} -fsyntax-only)
+  endif()
+  add_compat_test(${name} ${compiler} -std=c++20 -I${PROJECT_SOURCE_DIR}/include ${ARGN}
+                  ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${file})
+endfunction()
+
+add_compat_check(host.cpp "")
+add_compat_check(conformance.cpp "")
+set(compat_mpi_flags "")
+if(NOT mpi_problem)
+  get_target_property(compat_mpi_flags MPI::MPI_CXX INTERFACE_INCLUDE_DIRECTORIES)
+  list(FILTER compat_mpi_flags EXCLUDE REGEX "^$|-NOTFOUND$")
+  list(TRANSFORM compat_mpi_flags PREPEND -I)
+endif()
+add_compat_check(mpi.cpp "${mpi_problem}" ${compat_mpi_flags})
+add_compat_check(cuda.cu "${cuda_problem}")
+add_compat_check(nccl.cu "${compat_nccl_problem}" -I${LOCKSTEP_NCCL_INCLUDE_DIR})
+
 # The released headers. Compiling each alone takes minutes, so the tests take a few, and the target
 # `compat_headers` takes all whose dependencies are found.
 include(${CMAKE_CURRENT_LIST_DIR}/header_checks.cmake)
 add_compat_test(header_paths ${CMAKE_COMMAND} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
                 -P ${CMAKE_CURRENT_LIST_DIR}/header_checks.cmake)
 
-set(compat_nccl_problem "${cuda_problem}")
-if(NOT cuda_problem)
-  lockstep_find_component(nccl compat_nccl_problem)
-endif()
 find_path(LOCKSTEP_DLPACK_INCLUDE dlpack/dlpack.h)
 find_path(LOCKSTEP_CBLAS_INCLUDE cblas.h PATH_SUFFIXES openblas)
 
