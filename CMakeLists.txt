@@ -19,6 +19,7 @@ target_compile_options(lockstep INTERFACE
   $<$<AND:$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>,$<NOT:$<STREQUAL:$<TARGET_PROPERTY:CUDA_STANDARD>,23>>>:-std=c++20>)
 target_link_options(lockstep INTERFACE $<HOST_LINK:-pthread>)
 
+option(LOCKSTEP_SEPARATE_COMPILATION "Compile lockstep once, in this build, and not in each file" OFF)
 option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep's examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_TESTS "Build lockstep's tests" OFF)
 option(LOCKSTEP_BUILD_BENCHMARKS "Build lockstep's benchmarks, which need Google Benchmark" OFF)
@@ -26,6 +27,7 @@ option(LOCKSTEP_INSTALL "Install lockstep's headers and CMake package" ${PROJECT
 set(LOCKSTEP_COMPONENTS "" CACHE STRING "The optional targets to define, such as cuda")
 
 include(cmake/components.cmake)
+lockstep_link_implementation(lockstep lockstep)
 set(lockstep_target_scope GLOBAL)
 foreach(component IN LISTS LOCKSTEP_COMPONENTS)
   lockstep_find_component(${component} problem)

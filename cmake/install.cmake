@@ -8,7 +8,7 @@ install(TARGETS lockstep EXPORT lockstep)
 install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstepTargets.cmake DESTINATION ${package_dir})
 install(FILES cmake/lockstepConfig.cmake ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
         DESTINATION ${package_dir})
-install(FILES cmake/components.cmake DESTINATION ${package_dir})
+install(FILES cmake/compile_once.cmake cmake/components.cmake DESTINATION ${package_dir})
 install(DIRECTORY cmake/components DESTINATION ${package_dir})
 install(DIRECTORY include/lockstep TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/lockstep)

@@ -1,6 +1,8 @@
 include("${CMAKE_CURRENT_LIST_DIR}/lockstepTargets.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/components.cmake")
 
+lockstep_link_implementation(lockstep::lockstep lockstep)
+
 foreach(lockstep_component IN LISTS lockstep_FIND_COMPONENTS)
   lockstep_find_component(${lockstep_component} lockstep_problem)
   string(COMPARE EQUAL "${lockstep_problem}" "" lockstep_${lockstep_component}_FOUND)

@@ -11,9 +11,18 @@ target_compile_options(lockstep_program INTERFACE
   # With no build type, plain -O2: the kernels choose their instruction set at run time.
   $<$<CONFIG:>:-O2>)
 
+# With the tests there are dozens of programs, which share one compilation of the library.
+add_library(lockstep_shared_program INTERFACE)
+target_link_libraries(lockstep_shared_program INTERFACE lockstep_program)
+if(LOCKSTEP_BUILD_TESTS)
+  lockstep_add_implementation(lockstep)
+  target_compile_options(${implementation} PRIVATE $<TARGET_PROPERTY:lockstep_program,INTERFACE_COMPILE_OPTIONS>)
+  target_link_libraries(lockstep_shared_program INTERFACE ${implementation})
+endif()
+
 # lockstep_add_program(<target> <source>...)
 function(lockstep_add_program target)
   add_executable(${target} ${ARGN})
-  target_link_libraries(${target} PRIVATE lockstep_program)
+  target_link_libraries(${target} PRIVATE lockstep_shared_program)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
 endfunction()

@@ -4,20 +4,21 @@ function(add_skipped_test name label reason)
 endfunction()
 
 lockstep_find_component(mpi mpi_problem)
-include(join.cmake)
 add_subdirectory(compile_fail)
 add_subdirectory(examples)
 
-# Each header compiles alone, under the project's warnings. `.ci/full` builds this.
+# Each header compiles alone in both modes, under the project's warnings. `.ci/full` builds this.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
      ${PROJECT_SOURCE_DIR}/include/*.hpp)
-list(FILTER headers EXCLUDE REGEX "/mpi[./]|/conformance/|/interop/(cblas|dlpack|torch)")  # Built elsewhere.
+list(FILTER headers EXCLUDE REGEX "/mpi[./]|/implementation|/interop/(cblas|dlpack|torch)")  # Built elsewhere.
 add_library(headers_alone OBJECT EXCLUDE_FROM_ALL)
 target_link_libraries(headers_alone PRIVATE lockstep_program)
 target_compile_options(headers_alone PRIVATE -Werror -O0)
 foreach(header IN LISTS headers)
-  file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
-  target_sources(headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/alone/${header})
+  file(CONFIGURE OUTPUT ${source}.cpp CONTENT "#include <${header}>\n")
+  file(CONFIGURE OUTPUT ${source}.separate.cpp CONTENT "#define LOCKSTEP_SEPARATE_COMPILATION\n#include <${header}>\n")
+  target_sources(headers_alone PRIVATE ${source}.cpp ${source}.separate.cpp)
 endforeach()
 
 include(compat/tests.cmake)
@@ -41,11 +42,13 @@ else()
 endif()
 
 add_library(lockstep_test_support OBJECT support/main.cpp support/arrays.cpp)
-target_link_libraries(lockstep_test_support PUBLIC lockstep_program)
+target_link_libraries(lockstep_test_support PUBLIC lockstep_shared_program)
 target_include_directories(lockstep_test_support PUBLIC .)
 target_include_directories(lockstep_test_support SYSTEM PUBLIC ${doctest_include})
 target_compile_definitions(lockstep_test_support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS LOCKSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+# The kernels are in the optimised implementation. The tests' own code builds sooner without.
+target_compile_options(lockstep_test_support INTERFACE $<$<CONFIG:>:-O0>)
 lockstep_add_program(lockstep_tests vectors/vectors.cpp)
 target_link_libraries(lockstep_tests PRIVATE lockstep_test_support)
 
@@ -59,7 +62,7 @@ endfunction()
 # add_plain_tests(<folder/name>...) adds each <folder/name>_test.cpp, to run once.
 function(add_plain_tests)
   foreach(file IN LISTS ARGN)
-    set_property(DIRECTORY APPEND PROPERTY test_files ${file}_test.cpp)
+    target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
     string(REPLACE / . name ${file})
     add_file_test(${name} ${file})
   endforeach()
@@ -68,7 +71,7 @@ endfunction()
 # The same for code with kernels, to run at each SIMD level.
 function(add_kernel_tests)
   foreach(file IN LISTS ARGN)
-    set_property(DIRECTORY APPEND PROPERTY test_files ${file}_test.cpp)
+    target_sources(lockstep_tests PRIVATE ${file}_test.cpp)
     string(REPLACE / . name ${file})
     foreach(level IN LISTS levels)
       add_file_test(${name}.${level} ${file} LOCKSTEP_SIMD=${level})
@@ -86,14 +89,6 @@ add_kernel_tests(exec/lanes vectors/collectives ${shared_bodies})
 include(comm/tests.cmake)
 include(launch/tests.cmake)
 
-get_property(math_files DIRECTORY PROPERTY test_files)
-set(rank_files ${math_files})
-set(about_ranks "^(comm|launch|reduce)/|collectives")
-list(FILTER math_files EXCLUDE REGEX ${about_ranks})
-list(FILTER rank_files INCLUDE REGEX ${about_ranks})
-add_joined_source(lockstep_tests joined/math.cpp FILES ${math_files})
-add_joined_source(lockstep_tests joined/ranks.cpp FILES ${rank_files})
-
-include(cuda/tests.cmake)
+add_subdirectory(cuda)
 include(interop/tests.cmake)
 include(nccl/tests.cmake)

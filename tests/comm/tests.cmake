@@ -5,7 +5,7 @@ target_sources(lockstep_tests PRIVATE support/allocations.cpp)
 # The conformance suite and the seeded programs, compiled once for every transport.
 add_library(lockstep_scenarios OBJECT comm/scenario.cpp)
 target_include_directories(lockstep_scenarios PUBLIC .)
-target_link_libraries(lockstep_scenarios PRIVATE lockstep_program)
+target_link_libraries(lockstep_scenarios PRIVATE lockstep_shared_program)
 target_link_libraries(lockstep_tests PRIVATE lockstep_scenarios)
 
 # CMake's own parser reads the trace that comm.record leaves.

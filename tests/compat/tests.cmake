@@ -30,11 +30,6 @@ endforeach()
 add_compat_test(flight_trace ${CMAKE_COMMAND} -DTRACE=${CMAKE_CURRENT_LIST_DIR}/saved/flight_trace.v1.json
                 -P ${CMAKE_CURRENT_SOURCE_DIR}/comm/check_trace.cmake)
 
-set(compat_nccl_problem "${cuda_problem}")
-if(NOT cuda_problem)
-  lockstep_find_component(nccl compat_nccl_problem)
-endif()
-
 # add_compat_check(<file> <problem> [<flag>...]) runs only the compiler's front end, as a test.
 # The test is skipped if <problem> is not empty. The front end for a device checks the host's code too.
 function(add_compat_check file problem)
@@ -64,7 +59,7 @@ if(NOT mpi_problem)
 endif()
 add_compat_check(mpi.cpp "${mpi_problem}" ${compat_mpi_flags})
 add_compat_check(cuda.cu "${cuda_problem}")
-add_compat_check(nccl.cu "${compat_nccl_problem}" -I${LOCKSTEP_NCCL_INCLUDE_DIR})
+add_compat_check(nccl.cu "${nccl_problem}" -I${LOCKSTEP_NCCL_INCLUDE_DIR})
 
 # The released headers. Compiling each alone takes minutes, so the tests take a few, and the target
 # `compat_headers` takes all whose dependencies are found.
@@ -83,7 +78,7 @@ block()
   else()
     target_link_libraries(compat_headers PRIVATE lockstep_cuda_program)
   endif()
-  if(compat_nccl_problem)
+  if(nccl_problem)
     list(REMOVE_ITEM headers nccl.cuh)
   else()
     target_link_libraries(compat_headers PRIVATE lockstep::nccl)

@@ -5,7 +5,7 @@ target_link_libraries(compile_fail_control PRIVATE lockstep_program)
 # The variable `cases` names the file that has the macro.
 function(expect_compile_error macro message)
   add_test(NAME compile_fail.${macro}
-           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -D${macro}
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -D${macro} -DLOCKSTEP_SEPARATE_COMPILATION
                    -I${PROJECT_SOURCE_DIR}/include ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${cases})
   set_tests_properties(compile_fail.${macro} PROPERTIES
     PASS_REGULAR_EXPRESSION "error[^\n]*${message}" ENVIRONMENT LC_ALL=C LABELS compile_fail)
@@ -34,6 +34,16 @@ else()
   expect_compile_error(PARTLY_FAST_MATH "(need IEEE arithmetic|precise is disabled)" -funsafe-math-optimizations)
 endif()
 expect_compile_error(FAST_MATH "need IEEE arithmetic" -ffast-math)
+
+# A missing language feature gives one error, and no more.
+function(expect_one_error name flag message)
+  add_test(NAME compile_fail.${name}
+           COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAG=${flag} "-DMESSAGE=${message}"
+                   -DINCLUDE=${PROJECT_SOURCE_DIR}/include -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/one_error.cmake)
+  set_tests_properties(compile_fail.${name} PROPERTIES ENVIRONMENT LC_ALL=C LABELS compile_fail)
+endfunction()
+expect_one_error(CXX17 -std=c++17 "lockstep needs C[+][+]20")
+expect_one_error(NO_EXCEPTIONS -fno-exceptions "without -fno-exceptions")
 
 # Those that need a dependency are added in interop/tests.cmake.
 set(cases adapters.cpp)

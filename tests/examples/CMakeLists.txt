@@ -12,6 +12,7 @@ foreach(program IN ITEMS misaligned_all_reduce mismatched_collectives disturbed_
 endforeach()
 
 add_example_test(custom_loss custom_loss finds_its_optimum)
+add_example_test(cxx17 cxx17_trainer calls_through_one_file)
 
 foreach(case IN ITEMS learns_by_default learns_chinese_on_one_rank learns_arabic_on_three_ranks
                       learns_from_a_tiny_file runs_on_many_ranks repeats_with_a_seed

@@ -1,11 +1,9 @@
-# add_adapter_tests(<target> <prefix> <name>...) builds each interop/<name>_test.cpp, unoptimised.
+# add_adapter_tests(<target> <prefix> <name>...) builds each interop/<name>_test.cpp.
 function(add_adapter_tests target prefix)
   lockstep_add_program(${target})
   target_link_libraries(${target} PRIVATE lockstep_test_support)
   list(TRANSFORM ARGN REPLACE ".+" "interop/\\0_test.cpp" OUTPUT_VARIABLE files)
-  add_joined_source(${target} joined/${target}.cpp FILES ${files})
-  set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/joined/${target}.cpp
-                              PROPERTIES COMPILE_OPTIONS -O0)
+  target_sources(${target} PRIVATE ${files})
   foreach(name IN LISTS ARGN)
     add_test(NAME ${prefix}.${name} COMMAND ${target} --source-file=*/${name}_test.cpp)
     set_tests_properties(${prefix}.${name} PROPERTIES LABELS interop

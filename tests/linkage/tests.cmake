@@ -9,10 +9,23 @@ endforeach()
 file(CONFIGURE OUTPUT linkage.map CONTENT "{ global: this_side; local: *; };\n")
 target_link_options(linkage_second PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/linkage.map)
 
-lockstep_add_program(linkage linkage/main.cpp $<TARGET_OBJECTS:linkage_side>)
-add_dependencies(linkage linkage_first linkage_second)
-set_target_properties(linkage PROPERTIES ENABLE_EXPORTS ON)
-target_link_libraries(linkage PRIVATE ${CMAKE_DL_LIBS})
 set_source_files_properties(linkage/main.cpp linkage/side.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:>:-O0>)
-add_test(NAME linkage COMMAND linkage $<TARGET_FILE:linkage_first> $<TARGET_FILE:linkage_second>)
-set_tests_properties(linkage PROPERTIES LABELS linkage TIMEOUT 120)
+
+# add_linkage_test(<name> <mode's target> <side>): the program always loads the header-only libraries.
+function(add_linkage_test name mode side)
+  add_executable(${name} linkage/main.cpp ${side})
+  add_dependencies(${name} linkage_first linkage_second)
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
+  target_link_libraries(${name} PRIVATE ${mode} ${CMAKE_DL_LIBS})
+  add_test(NAME ${name} COMMAND ${name} $<TARGET_FILE:linkage_first> $<TARGET_FILE:linkage_second>)
+  set_tests_properties(${name} PROPERTIES LABELS linkage TIMEOUT 120)
+endfunction()
+
+add_linkage_test(linkage lockstep_program $<TARGET_OBJECTS:linkage_side>)
+# One file of this program is header-only, and the other calls the implementation.
+add_linkage_test(linkage_mixed lockstep_shared_program $<TARGET_OBJECTS:linkage_side>)
+# Its files are built for another -march than the implementation.
+add_linkage_test(linkage_separate lockstep_shared_program linkage/side.cpp)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
+  target_compile_options(linkage_separate PRIVATE -march=native)
+endif()

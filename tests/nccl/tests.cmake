@@ -1,14 +1,11 @@
-set(nccl_problem "${cuda_problem}")
-if(NOT nccl_problem)
-  lockstep_find_component(nccl nccl_problem)
-endif()
-
 # add_nccl_test(<suite> <GPUs> [simulator])
 function(add_nccl_test suite)
-  if(nccl_problem)
-    add_skipped_test(nccl.${suite} nccl "${nccl_problem}")
-    return()
-  endif()
+  foreach(problem IN ITEMS nccl_problem gpu_problem)
+    if(${problem})
+      add_skipped_test(nccl.${suite} nccl "${${problem}}")
+      return()
+    endif()
+  endforeach()
   add_test(NAME nccl.${suite} COMMAND ${LOCKSTEP_CUDA_TEST_LAUNCHER} $<TARGET_FILE:lockstep_nccl_tests>
                                       --test-suite=${suite} ${ARGN})
   set_tests_properties(nccl.${suite} PROPERTIES LABELS nccl SKIP_RETURN_CODE 77

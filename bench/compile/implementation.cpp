@@ -1,0 +1,2 @@
+// The one file of a program that is compiled once.
+#include <lockstep/implementation.hpp>

@@ -1,0 +1,2 @@
+// What including NCCL costs a file that calls nothing.
+#include <lockstep/nccl.cuh>
