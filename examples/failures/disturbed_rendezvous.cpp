@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
+#include <lockstep/comm/detail/bootstrap/unix_rendezvous.hpp>
 #include <lockstep/lockstep.hpp>
 #include <string>
 #include <thread>
@@ -44,24 +45,23 @@ void expect_success(pid_t rank) {
 }
 
 /// Sends `bytes` to this job's rank 0. Only a stranger needs lockstep's internals, for the address.
-void be_a_stranger(std::string bytes) {
+void be_a_stranger(const std::string& bytes) {
   namespace detail = ls::detail;
   const detail::call_info call{"stranger", {}};
-  const detail::local_address address(
-      detail::rendezvous<>::name_for(detail::local_world(call, ls::describe_world())));
+  const detail::unix_address address(
+      detail::unix_rendezvous::socket_name(detail::describe_local_job(call, ls::describe_world())));
   detail::descriptor socket;
-  for (int attempt = 0; attempt < 3000 && !(socket = address.dial(call)); ++attempt) {
+  for (int attempt = 0; attempt < 3000 && !(socket = address.connect(call)); ++attempt) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  expect(detail::frame_message(bytes.data(), bytes.size()).send(socket), "rank 0 to listen");
+  expect(detail::send_packet(socket, bytes), "rank 0 to listen");
   char reply = 0;
-  pollfd watched{socket.get(), POLLIN, 0};
-  expect(detail::wait_readable(&watched, 1, 30) && ::read(socket.get(), &reply, 1) == 0,
+  expect(detail::wait_for_socket(socket, 30) && ::read(socket.get(), &reply, 1) == 0,
          "rank 0 to hang up without a reply");
   std::cout << "A stranger sent " << bytes.size() << " bytes, and was dropped.\n";
 }
 
-void meet_despite_strangers() {
+void connect_despite_strangers() {
   describe_job(2);
   const auto add_up = [] {
     ls::communicator comm = ls::connect({.timeout = 60});
@@ -96,7 +96,7 @@ void miss_a_rank() {
 
 int main() {
   return exit_status_of([] {
-    meet_despite_strangers();
+    connect_despite_strangers();
     miss_a_rank();
   });
 }

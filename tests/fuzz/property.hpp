@@ -1,3 +1,4 @@
+// The assertion that the fuzz targets use.
 #pragma once
 
 #include <lockstep/core/error.hpp>

@@ -1,3 +1,4 @@
+// Replaces the environment for the length of a test.
 #pragma once
 
 #include <unistd.h>

@@ -1,3 +1,4 @@
+// The list of fuzz targets, for libFuzzer and for the seeded test.
 #pragma once
 
 #include "frame_properties.hpp"

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <lockstep/launch/deepspeed_world.hpp>
+#include <lockstep/launch/detail/deepspeed_world/impl.hpp>
+#include <lockstep/launch/detail/devices/impl.hpp>
 #include <lockstep/launch/devices.hpp>
 #include <lockstep/launch/hostfile.hpp>
 #include <string>
@@ -57,7 +59,7 @@ inline bool hostfile(std::string_view input) {
 inline bool world_info(std::string_view input) {
   ls::host_pool pool;
   const bool accepted = accepts([&] { pool = ls::decode_world_info(input); }) || accepts([&] {
-                          pool = ls::detail::world_info_parser<>({"fuzz", {}}, input).parse();
+                          pool = ls::detail::world_info_parser({"fuzz", {}}, input).parse();
                         });
   if (accepted) check_pool(pool);
   return accepted;

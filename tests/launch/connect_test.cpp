@@ -2,6 +2,7 @@
 #include <csignal>
 #include <deque>
 #include <lockstep/comm/connect.hpp>
+#include <lockstep/comm/detail/bootstrap/unix_rendezvous.hpp>
 #include <lockstep/reduce/collectives.hpp>
 
 #include "support/transports.hpp"
@@ -44,27 +45,43 @@ struct launcher {
     });
   }
 
-  static local_address address() {
-    return local_address(rendezvous<>::name_for(local_world(test, ls::describe_world())));
+  static unix_address address() {
+    return unix_address(
+        unix_rendezvous::socket_name(describe_local_job(test, ls::describe_world())));
   }
 
-  static descriptor dial() {
+  static descriptor connect_to_rank_0() {
     descriptor socket;
-    while (!(socket = address().dial(test))) std::this_thread::yield();
+    while (!(socket = address().connect(test))) std::this_thread::yield();
     return socket;
   }
 };
 
-void await(const descriptor& socket) {
-  pollfd watched{socket.get(), POLLIN, 0};
-  EXPECT(wait_readable(&watched, 1, 120));
-}
+void await(const descriptor& socket) { EXPECT(wait_for_socket(socket, 120)); }
 
 void sum_ranks(ls::communicator& comm) {
   ls::cpu_executor exec;
   auto total = flat_of({static_cast<double>(comm.rank())});
   ls::all_reduce(exec, comm, total);
   EXPECT(2 * total(0) == static_cast<float>(comm.size() * (comm.size() - 1)));
+}
+
+/// Rank `rank` of 2 asks for the shared memory.
+std::string request_of(int rank) {
+  std::string packet;
+  append_frame(packet, describe_local_job(test, ls::describe_world()).id, frame_kind::shm_request,
+               body_writer().add(rank).add(2).add_seconds(60).add_seconds(60));
+  return packet;
+}
+
+/// A packet of lockstep 0.1.0: the magic, the version in 4 bytes, and fields of which the first is
+/// a request's rank or a reply's verdict.
+std::string version_1_packet(int first_field, std::size_t bytes) {
+  std::string packet = "lockstep";
+  append_little_endian(packet, 1, 4);
+  append_little_endian(packet, to_size(first_field), 4);
+  packet.resize(bytes);
+  return packet;
 }
 
 void connect_within(double seconds) { static_cast<void>(ls::connect({.timeout = seconds})); }
@@ -141,16 +158,14 @@ TEST_CASE_FIXTURE(launcher, "strangers and another job's ranks are dropped, and 
   CHECK_NOTHROW(start(2, {0, 1}, [](int place, auto&) {
     std::vector<descriptor> silent;
     if (place == 1) {
-      for (int i = 0; i < 100; ++i) silent.push_back(dial());
-      hello_frame future{{.version = 99}, 1, 2, 60};
-      hello_frame wild{{}, 1 << 30, 2, 60};
-      const auto bytes = [](const hello_frame& frame) {
-        return std::string(reinterpret_cast<const char*>(&frame), sizeof frame);
-      };
-      for (std::string frame : {std::string("GET / HTTP/1.1\r\n"), std::string(9999, '\xff'),
-                                bytes(future), bytes(wild)}) {
-        const descriptor stranger = dial();
-        EXPECT(frame_message(frame.data(), frame.size()).send(stranger));
+      for (int i = 0; i < 100; ++i) silent.push_back(connect_to_rank_0());
+      std::string future = request_of(1);
+      future[8] = 99;
+      for (const std::string& packet :
+           {std::string("GET / HTTP/1.1\r\n"), std::string(9999, '\xff'), future,
+            request_of(1 << 30), request_of(1) + "more"}) {
+        const descriptor stranger = connect_to_rank_0();
+        EXPECT(send_packet(stranger, packet));
         await(stranger);
       }
       const scoped_variable other("WORLD_SIZE", "3");
@@ -158,6 +173,37 @@ TEST_CASE_FIXTURE(launcher, "strangers and another job's ranks are dropped, and 
                   "WORLD_SIZE 3 but rank 0 has 2");
     }
     ls::run(sum_ranks, test_options());
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher, "a rank of lockstep 0.1.0 is refused, and named at the deadline") {
+  CHECK_NOTHROW(start(2, {0, 1}, [](int place, ls::communicator& script) {
+    ls::barrier(script);
+    if (place == 0) {
+      EXPECT_SAYS(thrown_by<ls::timeout_error>([] { connect_within(1.5); }),
+                  "another version of lockstep");
+      return;
+    }
+    for (const int rank : {1, 8}) {  // As a frame, rank 8's has the right length.
+      const descriptor socket = connect_to_rank_0();
+      EXPECT(send_packet(socket, version_1_packet(rank, 32)));
+      await(socket);
+      EXPECT(receive_packet(socket, 4096).find("another version") != std::string::npos);
+    }
+  }));
+}
+
+TEST_CASE_FIXTURE(launcher, "a rank 0 of lockstep 0.1.0 gives a version error") {
+  CHECK_NOTHROW(start(2, {0, 1}, [](int place, ls::communicator& script) {
+    if (place == 1) {
+      EXPECT_SAYS(thrown_by<ls::launch_error>([] { connect_within(120); }),
+                  "is not this version of lockstep", "lockstep\\x01");
+      return ls::barrier(script);
+    }
+    const descriptor listener = address().listen(test);
+    await(listener);
+    send_packet(descriptor(::accept(listener.get(), nullptr, nullptr)), version_1_packet(1, 1176));
+    ls::barrier(script);
   }));
 }
 
@@ -171,9 +217,7 @@ TEST_CASE_FIXTURE(launcher, "a listener that is some other service is quoted, or
     }
     const descriptor listener = address().listen(test);
     await(listener);
-    std::string banner = "SSH-2.0-OpenSSH\r\n";
-    frame_message(banner.data(), banner.size())
-        .send(descriptor(::accept(listener.get(), nullptr, nullptr)));
+    send_packet(descriptor(::accept(listener.get(), nullptr, nullptr)), "SSH-2.0-OpenSSH\r\n");
     ls::barrier(script);
   }));
 }

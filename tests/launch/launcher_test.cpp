@@ -1,4 +1,5 @@
 // The variables are those that each launcher was seen to set, or that its manual lists.
+#include <lockstep/launch/detail/devices/impl.hpp>
 #include <lockstep/launch/devices.hpp>
 #include <lockstep/launch/hostfile.hpp>
 #include <lockstep/launch/hostfile_world.hpp>

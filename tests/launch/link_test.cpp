@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <lockstep/comm/detail/run/outcome.hpp>
 #include <lockstep/comm/split.hpp>
 #include <lockstep/reduce/async.hpp>
 #include <lockstep/reduce/collectives.hpp>

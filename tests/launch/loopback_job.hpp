@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lockstep/comm/connect.hpp>
+#include <lockstep/comm/detail/bootstrap/tcp_socket.hpp>
 #include <lockstep/reduce/send.hpp>
 #include <string>
 

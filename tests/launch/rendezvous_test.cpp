@@ -1,4 +1,7 @@
 // The rendezvous over TCP, between forked processes on loopback.
+#include <array>
+#include <lockstep/comm/detail/bootstrap/messages.hpp>
+#include <lockstep/comm/detail/bootstrap/torch_store.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <thread>
 
@@ -26,14 +29,13 @@ Error error_of(const ls::world_description& world, double timeout = 120) {
 }
 
 void await(const descriptor& socket, short what = POLLIN) {
-  pollfd watched{socket.get(), what, 0};
-  EXPECT(wait_readable(&watched, 1, 120));
+  EXPECT(wait_for_socket(socket, 120, what));
 }
 
-/// Waits until rank 0 listens, and says `bytes`.
-descriptor call(int port, std::string_view bytes) {
+/// Waits until rank 0 listens, and sends `bytes`.
+descriptor connect_and_send(int port, std::string_view bytes) {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
-    descriptor socket = loopback_job::address().dial(port);
+    descriptor socket = loopback_job::address().connect(port);
     if (!socket) continue;
     await(socket, POLLOUT);
     if (::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0) return socket;
@@ -58,15 +60,17 @@ std::string framed(std::int64_t job, frame_kind kind, std::string_view body) {
 /// Each stranger is told what it did.
 void send_strangers(const loopback_job& job) {
   const int port = job.port();
-  EXPECT_SAYS(answer_on(call(port, "GET /metrics HTTP/1.1\r\n\r\n")), "HTTP/1.0 400",
+  EXPECT_SAYS(answer_on(connect_and_send(port, "GET /metrics HTTP/1.1\r\n\r\n")), "HTTP/1.0 400",
               "a lockstep rendezvous", "GET /metrics");
-  EXPECT_SAYS(answer_on(call(port, store_request(1, 0))), "\\x00\\xce\\xf7\\x85<", "MASTER_PORT");
+  EXPECT_SAYS(answer_on(connect_and_send(port, store_request(1, 0))), "\\x00\\xce\\xf7\\x85<",
+              "MASTER_PORT");
   std::string frame = framed(port, frame_kind::hello, "");
   frame.replace(12, 4, "\xff\xff\xff\x7f");
-  EXPECT_SAYS(answer_on(call(port, frame)), "a length of 2147483647, above 1024");
+  EXPECT_SAYS(answer_on(connect_and_send(port, frame)), "a length of 2147483647, above 1024");
   frame[8] = 99;
-  EXPECT_SAYS(answer_on(call(port, frame)), "version 99", "the same lockstep");
-  EXPECT_SAYS(answer_on(call(port, framed(port, frame_kind::failure, ""))), "out of turn");
+  EXPECT_SAYS(answer_on(connect_and_send(port, frame)), "version 99", "the same lockstep");
+  EXPECT_SAYS(answer_on(connect_and_send(port, framed(port, frame_kind::failure, ""))),
+              "out of turn");
 }
 
 /// Each process that claims a place which is not its own gets a `launch_error`.
@@ -116,7 +120,8 @@ TEST_CASE_FIXTURE(loopback_job, "strangers and impostors get a reason, before an
       const int rank = script.rank();
       std::vector<descriptor> silent;
       if (rank == 4) {
-        for (int i = 0; i < 300; ++i) silent.push_back(call(port(), i % 2 == 0 ? "" : "lock"));
+        for (int i = 0; i < 300; ++i)
+          silent.push_back(connect_and_send(port(), i % 2 == 0 ? "" : "lock"));
         EXPECT_SAYS(answer_on(silent.front()), "said nothing");
         send_strangers(*this);
         send_impostors(*this);
@@ -143,8 +148,8 @@ TEST_CASE_FIXTURE(loopback_job, "strangers and impostors get a reason, before an
 TEST_CASE_FIXTURE(loopback_job, "a caller that is silent or slow is dismissed after 10 s") {
   CHECK_NOTHROW(over_processes::run(2, [&](ls::communicator& script) {
     if (script.rank() == 1) {
-      const descriptor silent = call(port(), "");
-      EXPECT_SAYS(answer_on(call(port(), "lock")), "did not greet it within 10 s");
+      const descriptor silent = connect_and_send(port(), "");
+      EXPECT_SAYS(answer_on(connect_and_send(port(), "lock")), "did not greet it within 10 s");
       EXPECT_SAYS(answer_on(silent), "did not greet it within 10 s");
     }
     join_and_sum(world(script.rank(), 2, 1));
@@ -166,6 +171,17 @@ TEST_CASE_FIXTURE(loopback_job, "at the deadline, every rank that came learns wh
     EXPECT_SAYS(late, "ranks 2, 4-5 of 7 did not join within 2 s", "resolves to loopback");
     EXPECT_SAYS(std::runtime_error(warning), "waits for ranks 2, 4-5 to join");
   }));
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a timeout lists every missing rank, however scattered they are") {
+  join_status sent{{}, "cause", true, 2};
+  for (int rank = 1; rank < most_ranks; rank += 2) sent.missing.push_back(rank);
+  const body_writer body = body_writer().add_record(sent);
+  body_reader reader(body);
+  const auto late = thrown_by<ls::timeout_error>(
+      [&] { join_status::read(reader, most_ranks).throw_timeout({"test", {}}, most_ranks); });
+  CHECK(late.missing == sent.missing);
+  CHECK(late.seconds == 2);
 }
 
 TEST_CASE_FIXTURE(loopback_job, "a rank that leaves before the others have come can come again") {

@@ -3,7 +3,7 @@
 #if LOCKSTEP_HOST_INSTANCES
 
 // Joining a job.
-// CONNECT INCLUDES
+#include "lockstep/comm/detail/connect/impl.hpp"
 
 // Communicators, their groups, and the run functions.
 #include "lockstep/comm/detail/communicator/impl.hpp"
@@ -11,7 +11,9 @@
 namespace lockstep {
 
 // Joining a job.
-// CONNECT INSTANCES
+LOCKSTEP_INSTANTIATE(connect<>);
+LOCKSTEP_INSTANTIATE(connect_as<>);
+LOCKSTEP_INSTANTIATE(detail::run_connected<>);
 
 // Communicators, their groups, and the run functions.
 LOCKSTEP_INSTANTIATE(barrier<>);

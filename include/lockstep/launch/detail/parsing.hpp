@@ -1,7 +1,6 @@
-// What the parsers of launchers' text share, and the limits that they all enforce.
+// String helpers for the parsers of hostfiles and launcher variables, and the limits on a job.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -23,7 +22,8 @@ bool contains(std::string_view whole, char character) noexcept {
 
 /// Removes and returns what comes before the first separator, which stays.
 LOCKSTEP_LAZY
-std::string_view take_until(std::string_view& rest, std::string_view separators) noexcept {
+LOCKSTEP_COLD std::string_view take_until(std::string_view& rest,
+                                          std::string_view separators) noexcept {
   const std::string_view taken = rest.substr(0, rest.find_first_of(separators));
   rest.remove_prefix(taken.size());
   return taken;
@@ -38,7 +38,7 @@ bool skip(std::string_view& rest, std::string_view prefix) noexcept {
 }
 
 LOCKSTEP_LAZY
-std::string lower_case(std::string_view original) {
+LOCKSTEP_COLD std::string lower_case(std::string_view original) {
   std::string lowered(original);
   for (char& character : lowered) {
     if (character >= 'A' && character <= 'Z') character = static_cast<char>(character - 'A' + 'a');
@@ -48,14 +48,12 @@ std::string lower_case(std::string_view original) {
 
 /// Whether it could be a host's name or its IPv4 or IPv6 address.
 LOCKSTEP_LAZY
-bool is_host_name(std::string_view name) {
-  const auto allowed = [](char character) {
-    return (character >= 'a' && character <= 'z') || (character >= 'A' && character <= 'Z') ||
-           (character >= '0' && character <= '9') || contains("-._:%", character);
-  };
-  return !name.empty() && name.size() <= longest_host_name && name.front() != '-' &&
-         std::count(name.begin(), name.end(), ':') != 1 &&
-         std::all_of(name.begin(), name.end(), allowed);
+LOCKSTEP_COLD bool is_host_name(std::string_view name) {
+  constexpr std::string_view allowed =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._:%";
+  const bool has_port = contains(name, ':') && name.find(':') == name.rfind(':');
+  return !name.empty() && name.size() <= longest_host_name && name.front() != '-' && !has_port &&
+         name.find_first_not_of(allowed) == std::string_view::npos;
 }
 
 }  // namespace lockstep::detail

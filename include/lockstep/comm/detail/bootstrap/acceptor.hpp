@@ -1,167 +1,174 @@
-// The master's port. It lets in the machines that prove the token, and tells all others why not.
+// The master's side of the TCP handshake. It admits the relays that prove the token, and tells
+// every other client why not.
 #pragma once
 
 #include <cstddef>
-#include <deque>
-#include <map>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "lockstep/comm/detail/bootstrap/event_loop.hpp"
-#include "lockstep/comm/detail/bootstrap/meeting.hpp"
+#include "lockstep/comm/detail/bootstrap/tcp_config.hpp"
 
 namespace lockstep::detail {
 
 LOCKSTEP_LAZY
-class acceptor : public event_loop<> {
+class basic_acceptor : public event_loop {
  public:
-  acceptor(const call_info& call, meeting_terms terms, descriptor listener)
-      : event_loop(call, terms.world.job, std::move(listener)), terms_(std::move(terms)) {}
+  LOCKSTEP_COLD basic_acceptor(const call_info& call, const tcp_config& config, descriptor listener)
+      : event_loop(call, config.world.job, std::move(listener)), config_(config) {}
 
-  void greet(descriptor socket) final {
+  LOCKSTEP_COLD void on_accept(descriptor socket) final {
     const ip_address address(socket, ::getpeername);
-    const line_id id = add_line(std::move(socket), true);
-    callers_[id].address = address.numeric();
-    callers_[id].is_loopback = address.is_loopback();
-    unknown_.push_back(id);
-    if (unknown_.size() > most_unknown) evict_oldest();
+    const connection_id id = add_connection(std::move(socket), true);
+    handshake& client = handshakes_[id];
+    client.address = address.numeric();
+    client.is_loopback = address.is_loopback();
+    evictable_[id];
+    if (evictable_.size() > most_evictable) evict_oldest();
   }
 
  protected:
-  [[nodiscard]] const meeting_terms& terms() const noexcept { return terms_; }
-  /// The last thing that went wrong for a caller that was lockstep. It may explain an absence.
-  [[nodiscard]] std::string& last_trouble() noexcept { return last_trouble_; }
+  [[nodiscard]] const tcp_config& config() const noexcept { return config_; }
+  /// The last thing that went wrong for a lockstep client. It may explain a missing rank.
+  [[nodiscard]] std::string& last_problem() noexcept { return last_problem_; }
 
-  [[nodiscard]] std::string likely_cause() const {
-    if (!last_trouble_.empty()) return "meanwhile, " + last_trouble_;
-    if (!only_loopback_ || terms_.is_one_machine()) {
-      return "check that every rank started, with the same MASTER_ADDR and MASTER_PORT, and see "
-             "their output";
+  [[nodiscard]] LOCKSTEP_COLD std::string likely_cause() const {
+    if (!last_problem_.empty()) return text("meanwhile, ", last_problem_);
+    if (!only_loopback_ || config_.is_one_machine()) {
+      return text(
+          "check that every rank started, with the same MASTER_ADDR and MASTER_PORT, and see "
+          "their output");
     }
-    return text("check that every rank started; and MASTER_ADDR, ", terms_.world.master_address,
+    return text("check that every rank started; and MASTER_ADDR, ", config_.world.master_address,
                 ", resolves to loopback on rank 0's machine, so any other machine needs its real "
                 "address");
   }
 
-  void refuse(line_id id, std::string_view setting, const std::string& reason) {
-    send(id, frame_kind::refusal, body_writer().add(setting).add(reason));
-    hang_up(id);
-    last_trouble_ = reason;
-  }
-
-  void dismiss_slow_callers() {
-    while (!callers_.empty() && now() > callers_.begin()->second.since + time_to_greet) {
-      turn_away(callers_.begin()->first, text("did not greet it within ", time_to_greet, " s"));
+  LOCKSTEP_COLD void expire_handshakes() {
+    while (!handshakes_.empty()) {
+      const auto [id, oldest] = *handshakes_.begin();
+      if (now() <= oldest.since + handshake_timeout) return;
+      refuse_with_http(id, text("did not greet it within ", handshake_timeout, " s"));
     }
   }
 
  private:
   /// `name` is the machine's host name and address.
-  virtual void on_admitted(line_id id, std::string name) = 0;
-  virtual void on_machine_frame(line_id id, frame_kind kind, body_reader& body) = 0;
-  virtual void on_machine_end(line_id id, const bad_frame* guilty) = 0;
+  virtual void on_admitted(connection_id id, const std::string& name) = 0;
+  virtual void on_machine_frame(connection_id id, frame_kind kind, body_reader& body) = 0;
+  virtual void on_machine_end(connection_id id, const bad_frame* violation) = 0;
 
-  static constexpr double time_to_greet = 10;
+  static constexpr double handshake_timeout = 10;
   /// Past this many connections that are not known to be of this job, the oldest is closed.
-  static constexpr std::size_t most_unknown = 256;
+  static constexpr std::size_t most_evictable = 256;
 
-  struct caller {
+  struct handshake {
     double since = now();
     std::string address;
     bool is_loopback = false;
     std::string name;
     std::string nonces;  ///< Empty until its hello.
-    std::int64_t size = 0;
+    std::int64_t world_size = 0;
   };
 
-  void on_frame(line_id id, frame_kind kind, body_reader& body) final {
-    const auto found = callers_.find(id);
-    if (found == callers_.end()) return on_machine_frame(id, kind, body);
-    caller& guest = found->second;
-    if (kind != (guest.nonces.empty() ? frame_kind::hello : frame_kind::proof)) {
+  void on_frame(connection_id id, frame_kind kind, body_reader& body) final {
+    handshake* const client = handshakes_.find(id);
+    if (client == nullptr) return on_machine_frame(id, kind, body);
+    if (kind != (client->nonces.empty() ? frame_kind::hello : frame_kind::proof)) {
       reject_frame("a frame out of turn");
     }
-    kind == frame_kind::hello ? challenge(id, guest, body) : judge(id, guest, body);
+    kind == frame_kind::hello ? send_challenge(id, *client, body) : check_proof(id, *client, body);
   }
 
-  void challenge(line_id id, caller& guest, body_reader& hello) {
-    guest.size = hello.number();
-    guest.name = text(host_label(hello.bytes()), " (", guest.address, ")");
+  LOCKSTEP_COLD void send_challenge(connection_id id, handshake& client, body_reader& hello) {
+    client.world_size = hello.number();
+    client.name = text(printable_host(hello.bytes()), " (", client.address, ")");
     const std::string nonce = make_nonce();
-    guest.nonces = std::string(hello.bytes()) + nonce;
+    client.nonces = text(hello.bytes(), nonce);
     send(id, frame_kind::challenge, body_writer().add(nonce));
-    if (callers_.size() <= most_unknown + static_cast<std::size_t>(terms_.world.size)) {
-      std::erase(unknown_, id);
+    if (handshakes_.size() <= most_evictable + static_cast<std::size_t>(config_.world.size)) {
+      evictable_.erase(id);
     }
   }
 
-  void judge(line_id id, const caller& guest, body_reader& proof) {
-    if (!same_secret(proof.bytes(), terms_.proof("relay", guest.nonces))) {
+  LOCKSTEP_COLD void check_proof(connection_id id, const handshake& client, body_reader& proof) {
+    if (!same_secret(proof.bytes(), config_.proof("relay", client.nonces))) {
       refuse(id, "LOCKSTEP_TOKEN",
-             text("LOCKSTEP_TOKEN on ", guest.name,
+             text("LOCKSTEP_TOKEN on ", client.name,
                   " is not rank 0's; give every rank the same, or none of them one"));
-    } else if (guest.size != terms_.world.size) {
-      refuse(id, "WORLD_SIZE",
-             text("a rank on ", guest.name, " has WORLD_SIZE ", guest.size, " but rank 0 has ",
-                  terms_.world.size, "; give every rank the same, and each job its own port"));
+    } else if (client.world_size != config_.world.size) {
+      refuse(
+          id, "WORLD_SIZE",
+          text("a rank on ", client.name, " has WORLD_SIZE ", client.world_size, " but rank 0 has ",
+               config_.world.size, "; give every rank the same, and each job its own port"));
     } else {
-      at(id).trust();
-      only_loopback_ = only_loopback_ && guest.is_loopback;
-      std::erase(unknown_, id);
+      at(id).allow_long_frames();
+      only_loopback_ = only_loopback_ && client.is_loopback;
+      evictable_.erase(id);
       send(id, frame_kind::admitted,
-           body_writer().add(terms_.proof("master", guest.nonces)).add(terms_.host));
-      on_admitted(id, guest.name);
+           body_writer().add(config_.proof("master", client.nonces)).add(config_.host));
+      on_admitted(id, client.name);
     }
-    callers_.erase(id);
+    handshakes_.erase(id);
   }
 
-  void on_end(line_id id, const bad_frame* guilty) final {
-    const auto found = callers_.find(id);
-    if (found == callers_.end()) return on_machine_end(id, guilty);
-    if (guilty != nullptr) {
-      const std::string who = text("a process on ", found->second.address, " ", guilty->what());
-      if (guilty->kind == bad_frame::fault::other_version) {
-        refuse(id, "", who + "; build every rank from the same lockstep");
-      } else if (guilty->kind == bad_frame::fault::other_job) {
+  LOCKSTEP_COLD void on_end(connection_id id, const bad_frame* violation) final {
+    const handshake* const client = handshakes_.find(id);
+    if (client == nullptr) return on_machine_end(id, violation);
+    if (violation != nullptr) {
+      const std::string who = text("a process on ", client->address, " ", violation->what());
+      if (violation->kind == bad_frame::cause::other_version) {
+        refuse(id, "", text(who, "; build every rank from the same lockstep"));
+      } else if (violation->kind == bad_frame::cause::other_job) {
         refuse(id, "LOCKSTEP_PORT",
-               who +
-                   " than the rank 0 at this port; give each job its own LOCKSTEP_PORT, and all "
-                   "ranks of one the same MASTER_PORT and LOCKSTEP_JOB");
+               text(who,
+                    " than the rank 0 at this port; give each job its own LOCKSTEP_PORT, and all "
+                    "ranks of one the same MASTER_PORT and LOCKSTEP_JOB"));
       } else {
-        turn_away(id, guilty->what());
+        refuse_with_http(id, violation->what());
       }
     }
-    callers_.erase(id);
+    handshakes_.erase(id);
   }
 
-  /// As an HTTP response, which browsers and probes show, and which anybody else can read.
-  void turn_away(line_id id, std::string_view deed) {
+  LOCKSTEP_COLD void refuse(connection_id id, std::string_view setting, const std::string& reason) {
+    send(id, frame_kind::refusal, body_writer().add(setting).add(reason));
+    close_gracefully(id);
+    last_problem_ = reason;
+  }
+
+  /// For a client that is not lockstep. Browsers and probes show HTTP, and any other can print it.
+  LOCKSTEP_COLD void refuse_with_http(connection_id id, std::string_view what_it_did) {
     at(id).send_unframed(text("HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n",
-                              "This port is a lockstep rendezvous, and you ", deed,
+                              "This port is a lockstep rendezvous, and you ", what_it_did,
                               ". PyTorch's store belongs at MASTER_PORT, and LOCKSTEP_PORT must ",
                               "be another.\n"));
-    hang_up(id);
-    callers_.erase(id);
+    close_gracefully(id);
+    handshakes_.erase(id);
   }
 
-  void evict_oldest() {
-    const line_id oldest = unknown_.front();
-    unknown_.pop_front();
-    if (callers_.contains(oldest)) turn_away(oldest, "said nothing while others waited");
-    drop(oldest);
+  LOCKSTEP_COLD void evict_oldest() {
+    const connection_id oldest = (*evictable_.begin()).id;
+    evictable_.erase(oldest);
+    if (handshakes_.find(oldest) != nullptr) {
+      refuse_with_http(oldest, "said nothing while others waited");
+    }
+    close_now(oldest);
   }
 
-  void on_no_descriptor() final {
-    if (unknown_.empty()) last_trouble_ = "rank 0 ran out of open files; raise its ulimit -n";
-    while (!unknown_.empty()) evict_oldest();
+  LOCKSTEP_COLD void on_no_descriptor() final {
+    if (evictable_.empty()) last_problem_ = "rank 0 ran out of open files; raise its ulimit -n";
+    while (!evictable_.empty()) evict_oldest();
   }
 
-  meeting_terms terms_;
-  std::map<line_id, caller> callers_;  // Not yet judged. Oldest first.
-  std::deque<line_id> unknown_;
-  std::string last_trouble_;
+  tcp_config config_;
+  id_map<handshake> handshakes_;    // Those in progress, oldest first.
+  id_map<std::int64_t> evictable_;  // Used as a set.
+  std::string last_problem_;
   bool only_loopback_ = true;
 };
+using acceptor = basic_acceptor<>;
 
 }  // namespace lockstep::detail

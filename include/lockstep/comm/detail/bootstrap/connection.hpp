@@ -1,4 +1,4 @@
-// A stream socket that carries frames, and never blocks.
+// A non-blocking stream socket that carries frames.
 #pragma once
 
 #include <linux/sockios.h>
@@ -9,7 +9,7 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <optional>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,23 +20,30 @@
 
 namespace lockstep::detail {
 
-class line {
+enum class read_result { some, nothing, end };
+
+LOCKSTEP_LAZY
+class basic_connection {
  public:
-  line(descriptor socket, std::int64_t job)
+  LOCKSTEP_COLD basic_connection(descriptor socket, std::int64_t job)
       : socket_(std::move(socket)), job_(job), decoder_(job) {}
 
   [[nodiscard]] const descriptor& socket() const noexcept { return socket_; }
   [[nodiscard]] bool has_unsent() const noexcept { return !unsent_.empty(); }
   [[nodiscard]] bool was_connected() const noexcept { return was_connected_; }
   /// The `errno` that broke it, or 0.
-  [[nodiscard]] int fault() const noexcept { return fault_; }
-  [[nodiscard]] double heard_at() const noexcept { return heard_at_; }
-  [[nodiscard]] double wrote_at() const noexcept { return wrote_at_; }
+  [[nodiscard]] int error_code() const noexcept { return error_code_; }
+  /// Whether its end, once read, was the peer's doing and not the network's.
+  [[nodiscard]] bool was_closed_by_peer() const noexcept {
+    return error_code_ == 0 || error_code_ == ECONNRESET || error_code_ == EPIPE;
+  }
+  [[nodiscard]] double received_at() const noexcept { return received_at_; }
+  [[nodiscard]] double sent_at() const noexcept { return sent_at_; }
 
-  void trust() noexcept { decoder_.trust(); }
+  void allow_long_frames() noexcept { decoder_.allow_long_frames(); }
 
-  /// What the socket cannot take waits for `flush`. A broken line shows only when it is read.
-  void send(frame_kind kind, std::string_view body = {}) {
+  /// What the socket cannot take waits for `flush`. An error shows only at the next `read`.
+  [[gnu::noinline]] void send(frame_kind kind, std::string_view body = {}) {
     append_frame(unsent_, job_, kind, body);
     flush();
   }
@@ -46,59 +53,58 @@ class line {
     flush();
   }
 
-  void flush() noexcept {
+  [[gnu::noinline]] void flush() noexcept {
     while (sent_ < unsent_.size()) {
       const ssize_t length = ::send(socket_.get(), unsent_.data() + sent_, unsent_.size() - sent_,
                                     MSG_NOSIGNAL | MSG_DONTWAIT);
       if (length < 0 && (errno == EAGAIN || errno == EINTR)) return;
       if (length < 0) {
-        if (fault_ == 0) fault_ = errno;
+        if (error_code_ == 0) error_code_ = errno;
         break;
       }
       sent_ += static_cast<std::size_t>(length);
       was_connected_ = true;
-      wrote_at_ = now();
+      sent_at_ = now();
     }
     unsent_.clear();
     sent_ = 0;
   }
 
-  enum class reading { some, nothing, end };
-
   /// Reads once. Unless `keep` is set, the bytes are thrown away.
-  reading read(bool keep = true) {
+  [[gnu::noinline]] read_result read(bool keep = true) {
     char bytes[32768];
     const ssize_t length = ::recv(socket_.get(), bytes, sizeof bytes, MSG_DONTWAIT);
-    if (length < 0 && (errno == EAGAIN || errno == EINTR)) return reading::nothing;
-    if (length < 0 && fault_ == 0) fault_ = errno;
-    if (length <= 0) return reading::end;
-    heard_at_ = now();
+    if (length < 0 && (errno == EAGAIN || errno == EINTR)) return read_result::nothing;
+    if (length < 0 && error_code_ == 0) error_code_ = errno;
+    if (length <= 0) return read_result::end;
+    received_at_ = now();
     if (keep) decoder_.feed({bytes, static_cast<std::size_t>(length)});
-    return reading::some;
+    return read_result::some;
   }
 
-  /// The next whole frame, which lives until the next `read`.
-  std::optional<frame> next() { return decoder_.next(); }
+  /// The next whole frame, which is valid until the next `read`.
+  frame next() { return decoder_.next(); }
 
   /// For how long the other machine has neither sent nor acknowledged anything. The kernel of a
-  /// stopped process still acknowledges, so that is not silence.
-  double silence() noexcept {
+  /// stopped process still acknowledges, so that does not count.
+  LOCKSTEP_COLD double seconds_silent() noexcept {
     int unacknowledged = 0;
     if (::ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0) {
       acknowledged_at_ = now();
     }
-    return now() - std::max(heard_at_, acknowledged_at_);
+    return now() - (received_at_ > acknowledged_at_ ? received_at_ : acknowledged_at_);
   }
 
-  /// For a Unix socket. A process's forked helpers keep its sockets open after it has died.
-  void watch_process() noexcept {
+  /// For a Unix socket. A process's forked helpers keep its sockets open after it has died, so
+  /// `check_process` looks at the peer's process itself.
+  LOCKSTEP_COLD void watch_process() noexcept {
     const pid_t peer = credentials_of_peer(socket_.get()).pid;
     if (peer > 0 && peer != ::getpid()) {
       process_ = descriptor(static_cast<int>(::syscall(SYS_pidfd_open, peer, 0)));
     }
   }
 
-  /// If the watched process has died, reading ends after what it had sent.
+  /// If the watched process has died, `read` reports the end after what it had sent.
   void check_process() const noexcept {
     pollfd ended{process_.get(), POLLIN, 0};
     if (process_ && ::poll(&ended, 1, 0) > 0) ::shutdown(socket_.get(), SHUT_RD);
@@ -111,11 +117,12 @@ class line {
   frame_decoder decoder_;
   std::string unsent_;
   std::size_t sent_ = 0;
-  int fault_ = 0;
+  int error_code_ = 0;
   bool was_connected_ = false;
-  double heard_at_ = now();
-  double wrote_at_ = now();
+  double received_at_ = now();
+  double sent_at_ = received_at_;
   double acknowledged_at_ = 0;
 };
+using connection = basic_connection<>;
 
 }  // namespace lockstep::detail

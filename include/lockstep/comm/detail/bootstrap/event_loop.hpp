@@ -1,70 +1,172 @@
-// The loop that serves many lines, and the thread that runs it. The relay and the master are each
-// one event_loop.
+// An epoll loop that serves many connections on a thread of its own. The relay and the master
+// derive from it.
 #pragma once
 
-#include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <cstdint>
-#include <map>
-#include <memory>
-#include <string>
 #include <string_view>
+#include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "lockstep/comm/detail/bootstrap/connection.hpp"
+#include "lockstep/comm/detail/bootstrap/id_map.hpp"
+#include "lockstep/core/detail/start_thread.hpp"
 
 namespace lockstep::detail {
 
-using line_id = std::int64_t;
-inline constexpr line_id no_line = -1;
+/// An event loop numbers its connections from 0, and never uses a number again.
+using connection_id = std::int64_t;
+inline constexpr connection_id no_connection = -1;
+
+/// Adds `id` to the ascending `ids`, unless it is there already.
+LOCKSTEP_LAZY
+[[gnu::noinline]] void insert_id(std::vector<connection_id>& ids, connection_id id) {
+  const auto place = std::lower_bound(ids.begin(), ids.end(), id);
+  if (place == ids.end() || *place != id) ids.insert(place, id);
+}
 
 LOCKSTEP_LAZY
-class event_loop {
+class basic_event_loop {
  public:
-  event_loop(const call_info& call, std::int64_t job, descriptor listener)
+  LOCKSTEP_COLD basic_event_loop(const call_info& call, std::int64_t job, descriptor listener)
       : job_(job),
         listener_(std::move(listener)),
-        events_(::epoll_create1(EPOLL_CLOEXEC)),
-        alarm_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-    if (!events_ || !alarm_) call.refuse_system("watch the other ranks' sockets", errno);
-    waiter(EPOLL_CTL_ADD, alarm_, alarm_id, EPOLLIN | EPOLLET);
-    if (listener_) waiter(EPOLL_CTL_ADD, listener_, listener_id, EPOLLIN);
+        epoll_(::epoll_create1(EPOLL_CLOEXEC)),
+        wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (!epoll_ || !wake_) call.refuse_system("watch the other ranks' sockets", errno);
+    set_events(EPOLL_CTL_ADD, wake_, wake_id, EPOLLIN | EPOLLET);
+    if (listener_) set_events(EPOLL_CTL_ADD, listener_, listener_id, EPOLLIN);
   }
-  event_loop(const event_loop&) = delete;
-  event_loop& operator=(const event_loop&) = delete;
-  virtual ~event_loop() = default;
+  basic_event_loop(const basic_event_loop&) = delete;
+  basic_event_loop& operator=(const basic_event_loop&) = delete;
+  virtual ~basic_event_loop() = default;
 
-  /// Takes a connection as if the listener had.
-  virtual void greet(descriptor socket) = 0;
+  /// Takes a socket that the listener has accepted, or one that stands for such a socket.
+  virtual void on_accept(descriptor socket) = 0;
 
-  /// Serves what is ready within `seconds`, and says whether anything was.
-  bool step(double seconds) {
+  /// Serves what is ready within `seconds`.
+  [[gnu::noinline]] void step(double seconds) {
     epoll_event ready[64];
-    const int count = ::epoll_wait(events_.get(), ready, 64, static_cast<int>(seconds * 1000));
+    const int count = ::epoll_wait(epoll_.get(), ready, 64, static_cast<int>(seconds * 1000));
     for (int i = 0; i < count; ++i) {
-      const auto id = static_cast<line_id>(ready[i].data.u64);
+      const auto id = static_cast<connection_id>(ready[i].data.u64);
       id == listener_id ? accept_some() : serve(id);
     }
-    if (now() >= next_tick_) {
-      next_tick_ = now() + tick;
-      if (std::exchange(is_paused_, false) && listener_) {
-        waiter(EPOLL_CTL_MOD, listener_, listener_id, EPOLLIN);
-      }
-      for (auto& [id, each] : lines_) {
-        if (each.is_closing && now() > std::max(each.closed_at, each.wrote_at()) + linger) drop(id);
-      }
-      if (!has_stopped_) on_tick();
-    }
-    for (const line_id id : std::exchange(dropped_, {})) lines_.erase(id);
-    return count > 0;
+    if (now() >= next_tick_) run_tick();
+    for (const connection_id id : closed_) connections_.erase(id);
+    closed_.clear();
   }
 
-  /// Serves until `request_stop`, and then lets what it has sent arrive.
+  /// From then on, other threads may call only `stop`.
+  LOCKSTEP_COLD void start(const call_info& call) {
+    try {
+      thread_ = start_thread([this] { run(); });
+    } catch (const std::system_error& refused) {
+      call.refuse_system("start the control link's thread", refused.code().value());
+    }
+  }
+
+  /// Ends the thread. Ranks that still need this loop have `grace_period` seconds to finish.
+  LOCKSTEP_COLD void stop(double grace_period) noexcept {
+    stop_by_ = now() + grace_period;
+    is_stopping_.store(true);  // Publishes `stop_by_`.
+    ::eventfd_write(wake_.get(), 1);
+    if (thread_.joinable()) thread_.join();
+  }
+
+ protected:
+  static constexpr double tick = 0.025;
+
+  [[nodiscard]] bool is_stopping() const noexcept { return is_stopping_.load(); }
+  [[nodiscard]] connection& at(connection_id id) { return connections_.at(id); }
+
+  LOCKSTEP_COLD connection_id add_connection(descriptor socket, bool is_tcp) {
+    const connection_id id = next_id_++;
+    set_events(EPOLL_CTL_ADD, socket, id, EPOLLIN);
+    connections_.emplace(id, std::move(socket), job_).is_tcp = is_tcp;
+    return id;
+  }
+
+  /// Does nothing if the connection is closing or gone.
+  [[gnu::noinline]] void send(connection_id id, frame_kind kind, std::string_view body = {}) {
+    served_connection* const peer = connections_.find(id);
+    if (peer == nullptr || peer->is_closing) return;
+    peer->send(kind, body);
+    after_write(id, *peer);
+  }
+
+  /// For a frame that will be repeated, so that copies do not pile up for a stopped peer.
+  LOCKSTEP_COLD void send_if_idle(connection_id id, frame_kind kind, std::string_view body = {}) {
+    const served_connection* const peer = connections_.find(id);
+    if (peer != nullptr && !peer->has_unsent()) send(id, kind, body);
+  }
+
+  /// Ignores its further frames, and closes it once what was sent has left.
+  LOCKSTEP_COLD void close_gracefully(connection_id id) {
+    served_connection* const peer = connections_.find(id);
+    if (peer == nullptr || std::exchange(peer->is_closing, true)) return;
+    peer->closing_since = now();
+    after_write(id, *peer);
+  }
+
+  LOCKSTEP_COLD void close_now(connection_id id) {
+    served_connection* const peer = connections_.find(id);
+    if (peer == nullptr || std::exchange(peer->is_closed, true)) return;
+    peer->is_closing = true;
+    shut_down(peer->socket());
+    closed_.push_back(id);
+  }
+
+  LOCKSTEP_COLD void stop_listening() noexcept {
+    if (listener_) shut_down(listener_);
+    listener_ = {};
+  }
+
+  /// Sends a heartbeat if one is due, and says whether the machine has been silent for `limit`.
+  LOCKSTEP_COLD bool has_gone_silent(connection_id id, double limit) {
+    connection& remote = at(id);
+    const double interval = std::min(1.0, limit / 4);
+    if (now() - remote.received_at() > interval && remote.seconds_silent() > limit) return true;
+    if (now() - remote.sent_at() > interval) send_if_idle(id, frame_kind::heartbeat);
+    return false;
+  }
+
+ private:
+  /// May throw `bad_frame`.
+  virtual void on_frame(connection_id id, frame_kind kind, body_reader& body) = 0;
+  /// The connection has ended, or its peer has sent a `violation`. It is closed after the call.
+  virtual void on_end(connection_id id, const bad_frame* violation) = 0;
+  virtual void on_tick() = 0;
+  virtual void on_stop() = 0;
+  /// Whether the job is under way, and some rank that this loop serves has not left.
+  [[nodiscard]] virtual bool is_needed() const = 0;
+  /// Whether the next tick has nothing urgent to do.
+  [[nodiscard]] virtual bool is_idle() const = 0;
+  /// The process has no descriptor left with which to accept a connection.
+  virtual void on_no_descriptor() = 0;
+
+  static constexpr connection_id listener_id = -2;
+  static constexpr connection_id wake_id = -3;
+  static constexpr double linger = 1;
+  static constexpr double idle_tick = 0.2;
+
+  struct served_connection : connection {
+    served_connection(descriptor socket, std::int64_t job) : connection(std::move(socket), job) {}
+
+    bool is_tcp = false;
+    bool awaits_writable = false;
+    bool is_closing = false;
+    bool is_closed = false;
+    double closing_since = 0;
+  };
+
+  /// Serves until `stop`, and then lets what it has sent arrive.
   void run() noexcept {
     try {
       step(0);
@@ -74,220 +176,137 @@ class event_loop {
       stop_listening();
       on_stop();
       has_stopped_ = true;
-      for (const auto& [id, each] : lines_) hang_up(id);
-      while (!lines_.empty()) step(dropped_.empty() ? tick : 0);
-    } catch (...) {  // Out of memory. Every peer learns of it as a hang-up.
+      for (const auto [id, peer] : connections_) close_gracefully(id);
+      while (!connections_.empty()) step(closed_.empty() ? tick : 0);
+    } catch (...) {  // Out of memory. Every peer sees its connection end.
       stop_listening();
-      for (const auto& [id, each] : lines_) ::shutdown(each.socket().get(), SHUT_RDWR);
+      for (const auto [id, peer] : connections_) ::shutdown(peer.socket().get(), SHUT_RDWR);
     }
   }
 
-  /// The only call that another thread may make, once. Ranks that still need this event_loop have
-  /// `timeouts` seconds to finish.
-  void request_stop(double timeouts) noexcept {
-    stop_by_ = now() + timeouts;
-    is_stopping_.store(true);  // Publishes `stop_by_`.
-    ::eventfd_write(alarm_.get(), 1);
+  [[gnu::noinline]] void run_tick() {
+    next_tick_ = now() + tick;
+    if (std::exchange(is_accept_paused_, false) && listener_) {
+      set_events(EPOLL_CTL_MOD, listener_, listener_id, EPOLLIN);
+    }
+    for (const auto [id, peer] : connections_) {
+      if (peer.is_closing && now() > std::max(peer.closing_since, peer.sent_at()) + linger) {
+        close_now(id);
+      }
+    }
+    if (!has_stopped_) on_tick();
   }
 
- protected:
-  static constexpr double tick = 0.025;
-
-  [[nodiscard]] bool is_stopping() const noexcept { return is_stopping_.load(); }
-  [[nodiscard]] line& at(line_id id) { return lines_.at(id); }
-
-  line_id add_line(descriptor socket, bool is_remote) {
-    const line_id id = next_id_++;
-    waiter(EPOLL_CTL_ADD, socket, id, EPOLLIN);
-    lines_.try_emplace(id, std::move(socket), job_, is_remote);
-    return id;
-  }
-
-  /// Does nothing if the line has gone.
-  void send(line_id id, frame_kind kind, std::string_view body = {}) {
-    const auto found = lines_.find(id);
-    if (found == lines_.end() || found->second.is_closing) return;
-    found->second.send(kind, body);
-    settle(id, found->second);
-  }
-
-  /// For news that will be repeated, so that it does not pile up before a peer that is stopped.
-  void send_if_idle(line_id id, frame_kind kind, std::string_view body = {}) {
-    if (lines_.contains(id) && !at(id).has_unsent()) send(id, kind, body);
-  }
-
-  /// Hears no more from it, and closes it once what was sent has left.
-  void hang_up(line_id id) {
-    const auto found = lines_.find(id);
-    if (found == lines_.end() || std::exchange(found->second.is_closing, true)) return;
-    found->second.closed_at = now();
-    settle(id, found->second);
-  }
-
-  /// Closes it at once.
-  void drop(line_id id) {
-    const auto found = lines_.find(id);
-    if (found == lines_.end() || std::exchange(found->second.is_dropped, true)) return;
-    found->second.is_closing = true;
-    close_for_all(found->second.socket());
-    dropped_.push_back(id);
-  }
-
-  void stop_listening() noexcept {
-    if (listener_) close_for_all(listener_);
-    listener_ = {};
-  }
-
-  /// Sends a heartbeat if one is due, and says whether the machine has been silent for `limit`.
-  bool has_gone_silent(line_id id, double limit) {
-    line& remote = at(id);
-    const double pace = std::min(1.0, limit / 4);
-    if (now() - remote.heard_at() > pace && remote.silence() > limit) return true;
-    if (now() - remote.wrote_at() > pace) send_if_idle(id, frame_kind::heartbeat);
-    return false;
-  }
-
- private:
-  /// May throw `bad_frame`.
-  virtual void on_frame(line_id id, frame_kind kind, body_reader& body) = 0;
-  /// The line has ended, or its peer is `guilty`. It is hung up after the call.
-  virtual void on_end(line_id id, const bad_frame* guilty) = 0;
-  virtual void on_tick() = 0;
-  virtual void on_stop() = 0;
-  /// Whether the job is under way, and some rank that it serves has not left.
-  [[nodiscard]] virtual bool is_needed() const = 0;
-  /// Whether the next tick has nothing urgent to do.
-  [[nodiscard]] virtual bool is_idle() const = 0;
-  /// No descriptor is left for a caller.
-  virtual void on_no_descriptor() = 0;
-
-  static constexpr line_id listener_id = -2;
-  static constexpr line_id alarm_id = -3;
-  static constexpr double linger = 1;
-  static constexpr double idle_tick = 0.2;
-
-  struct served_line : line {
-    served_line(descriptor socket, std::int64_t job, bool remote)
-        : line(std::move(socket), job), is_remote(remote) {}
-
-    bool is_remote;
-    bool awaits_room = false;
-    bool is_closing = false;
-    bool is_dropped = false;
-    double closed_at = 0;
-  };
-
-  void waiter(int change, const descriptor& file, line_id id, std::uint32_t what) const noexcept {
+  void set_events(int operation, const descriptor& file, connection_id id,
+                  std::uint32_t events) const noexcept {
     epoll_event event = {};
-    event.events = what;
+    event.events = events;
     event.data.u64 = static_cast<std::uint64_t>(id);
-    ::epoll_ctl(events_.get(), change, file.get(), &event);
+    ::epoll_ctl(epoll_.get(), operation, file.get(), &event);
   }
 
-  /// Closing alone would leave it open in the process's forked helpers.
-  void close_for_all(const descriptor& socket) const noexcept {
-    waiter(EPOLL_CTL_DEL, socket, 0, 0);
+  /// `close` alone would leave the socket open in the process's forked helpers.
+  void shut_down(const descriptor& socket) const noexcept {
+    set_events(EPOLL_CTL_DEL, socket, 0, 0);
     ::shutdown(socket.get(), SHUT_RDWR);
   }
 
-  void settle(line_id id, served_line& each) {
-    if (std::exchange(each.awaits_room, each.has_unsent()) != each.has_unsent()) {
-      waiter(EPOLL_CTL_MOD, each.socket(), id, each.has_unsent() ? EPOLLIN | EPOLLOUT : EPOLLIN);
+  /// Asks for EPOLLOUT while bytes are unsent, and completes a graceful close once none are.
+  [[gnu::noinline]] void after_write(connection_id id, served_connection& peer) {
+    const bool has_unsent = peer.has_unsent();
+    if (std::exchange(peer.awaits_writable, has_unsent) != has_unsent) {
+      set_events(EPOLL_CTL_MOD, peer.socket(), id, has_unsent ? EPOLLIN | EPOLLOUT : EPOLLIN);
     }
-    if (!each.is_closing || each.has_unsent()) return;
+    if (!peer.is_closing || has_unsent) return;
     // TCP answers bytes that come after a close with a reset, which can overtake our last frames.
-    each.is_remote ? static_cast<void>(::shutdown(each.socket().get(), SHUT_WR)) : drop(id);
+    peer.is_tcp ? static_cast<void>(::shutdown(peer.socket().get(), SHUT_WR)) : close_now(id);
   }
 
-  void accept_some() {
+  LOCKSTEP_COLD void accept_some() {
     for (int taken = 0; taken < 32 && listener_; ++taken) {
-      descriptor caller(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-      if (caller) {
-        greet(std::move(caller));
+      descriptor client(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+      if (client) {
+        on_accept(std::move(client));
         continue;
       }
       if (errno != EMFILE && errno != ENFILE) return;
-      waiter(EPOLL_CTL_MOD, listener_, listener_id, 0);
-      is_paused_ = true;
+      set_events(EPOLL_CTL_MOD, listener_, listener_id, 0);
+      is_accept_paused_ = true;
       return on_no_descriptor();
     }
   }
 
-  void serve(line_id id) {
-    const auto found = lines_.find(id);
-    if (found == lines_.end() || found->second.is_dropped) return;
-    served_line& each = found->second;
-    if (each.awaits_room) {
-      each.flush();
-      settle(id, each);
+  void serve(connection_id id) {
+    served_connection* const peer = connections_.find(id);
+    if (peer == nullptr || peer->is_closed) return;
+    if (peer->awaits_writable) {
+      peer->flush();
+      after_write(id, *peer);
     }
-    if (each.read(!each.is_closing) == line::reading::end) {
-      if (!each.is_closing) on_end(id, nullptr);
-      return drop(id);
+    if (peer->read(!peer->is_closing) == read_result::end) {
+      if (!peer->is_closing) on_end(id, nullptr);
+      return close_now(id);
     }
     try {
-      for (std::optional<frame> next; !each.is_closing && (next = each.next());) {
-        body_reader body(next->body);
-        on_frame(id, next->kind, body);
+      for (frame next; !peer->is_closing && (next = peer->next());) {
+        body_reader body(next.body);
+        on_frame(id, next.kind, body);
       }
-    } catch (const bad_frame& guilt) {
-      on_end(id, &guilt);
-      hang_up(id);
+    } catch (const bad_frame& violation) {
+      on_end(id, &violation);
+      close_gracefully(id);
     }
   }
 
   std::int64_t job_;
   descriptor listener_;
-  descriptor events_;
-  descriptor alarm_;
-  std::map<line_id, served_line> lines_;
-  std::vector<line_id> dropped_;
-  line_id next_id_ = 0;
+  descriptor epoll_;
+  descriptor wake_;
+  id_map<served_connection> connections_;
+  std::vector<connection_id> closed_;  // They are erased at the end of the step.
+  connection_id next_id_ = 0;
   double next_tick_ = 0;
   double stop_by_ = 0;
-  bool is_paused_ = false;
+  bool is_accept_paused_ = false;
   bool has_stopped_ = false;
   std::atomic<bool> is_stopping_ = false;
+  std::thread thread_;
 };
+using event_loop = basic_event_loop<>;
 
-/// Runs an event_loop on a thread of its own, which takes no signals.
+/// Owns a running event loop, if it has been given one.
 LOCKSTEP_LAZY
-class event_loop_thread {
+class basic_event_loop_owner {
  public:
-  event_loop_thread(const call_info& call, std::unique_ptr<event_loop<>> served)
-      : served_(std::move(served)) {
-    sigset_t all;
-    sigset_t before;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before);
-    const auto run = [](void* shm_segment) -> void* {
-      static_cast<event_loop<>*>(shm_segment)->run();
-      return nullptr;
-    };
-    const int code = ::pthread_create(&thread_, nullptr, run, served_.get());
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (code != 0) call.refuse_system("start the control link's thread", code);
-  }
-  event_loop_thread(const event_loop_thread&) = delete;
-  event_loop_thread& operator=(const event_loop_thread&) = delete;
+  basic_event_loop_owner() = default;
+  basic_event_loop_owner(const basic_event_loop_owner&) = delete;
+  basic_event_loop_owner& operator=(const basic_event_loop_owner&) = delete;
+  ~basic_event_loop_owner() { reset(); }
 
-  ~event_loop_thread() {
-    if (::getpid() == owner_) {
-      served_->request_stop(patience_);
-      ::pthread_join(thread_, nullptr);
-    } else {  // A fork has no such thread, and may have copied the state halfway through a change.
-      [[maybe_unused]] const event_loop<>* const abandoned = served_.release();
-    }
+  explicit operator bool() const noexcept { return loop_ != nullptr; }
+
+  /// `loop` comes from `new`.
+  void start(const call_info& call, event_loop* loop) {
+    loop_ = loop;
+    loop_->start(call);
   }
 
-  /// How long the destructor waits for ranks that are still at work. At first it does not.
-  void set_patience(double seconds) noexcept { patience_ = seconds; }
+  /// How long `reset` waits for ranks that are still at work. At first it does not.
+  void set_grace_period(double seconds) noexcept { grace_period_ = seconds; }
+
+  LOCKSTEP_COLD void reset() noexcept {
+    event_loop* const loop = std::exchange(loop_, nullptr);
+    // A forked child leaks it: it has no such thread, and may have copied a half-made change.
+    if (loop == nullptr || ::getpid() != process_) return;
+    loop->stop(grace_period_);
+    delete loop;
+  }
 
  private:
-  double patience_ = 0;
-  std::unique_ptr<event_loop<>> served_;
-  pthread_t thread_ = {};
-  pid_t owner_ = ::getpid();
+  event_loop* loop_ = nullptr;
+  double grace_period_ = 0;
+  pid_t process_ = ::getpid();
 };
+using event_loop_owner = basic_event_loop_owner<>;
 
 }  // namespace lockstep::detail

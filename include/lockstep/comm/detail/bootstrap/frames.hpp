@@ -1,13 +1,11 @@
-// The bytes on the control link. Nothing here touches a socket.
+// The frame format of the Unix rendezvous and of the TCP control link. Nothing here uses a socket.
 //
 // A frame is "lockstep", a version (2 bytes), a kind (2), the body's length (4), the job's identity
 // (8) and the body, all little-endian. The header and the refusal stay the same in every version.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,49 +16,55 @@
 namespace lockstep::detail {
 
 inline constexpr std::string_view frame_magic = "lockstep";
-/// Raise it whenever a frame changes, or the layout of a `signature` or a `wait_note`.
-inline constexpr std::uint64_t link_version = 1;
+/// Raise it whenever a frame changes, or the layout of the shared memory, a `signature` or a
+/// `wait_note`.
+inline constexpr std::uint64_t protocol_version = 2;
 inline constexpr std::size_t frame_header_bytes = 24;
 /// The longest body from a peer that has not yet proved the token, and from one that has.
-inline constexpr std::size_t longest_greeting = 1024;
+inline constexpr std::size_t longest_handshake_frame = 1024;
 inline constexpr std::size_t longest_frame = std::size_t{64} << 20;
 
 /// "Up" is from a rank to its machine's relay and on to the master, and "down" is back.
 enum class frame_kind : std::uint16_t {
-  refusal,    ///< Down: the variable at fault, and the reason.
-  hello,      ///< Up: world size, host name, nonce.
-  challenge,  ///< Down: nonce.
-  proof,      ///< Up: the HMAC of both nonces.
-  admitted,   ///< Down: the master's HMAC, and its host name.
-  claims,     ///< Up: `seat_claim`s.
-  withdrawn,  ///< Up: the ticket of a rank that left before the job began.
-  denied,     ///< Down: a ticket and a refusal. An empty reason means "try again".
-  welcome,    ///< Down: the number of machines, and who is seated on this one.
-  roll_call,  ///< Up: a ticket, and the asker's timeout if it has run out.
-  absentees,  ///< Down: a `roll_answer`.
+  refusal,         ///< Down: the variable at fault, and the reason.
+  hello,           ///< Up: world size, host name, nonce.
+  challenge,       ///< Down: nonce.
+  proof,           ///< Up: the HMAC of both nonces.
+  admitted,        ///< Down: the master's HMAC, and its host name.
+  claims,          ///< Up: `rank_claim`s.
+  withdrawn,       ///< Up: the client id of a rank that left before the job began.
+  denied,          ///< Down: a client id and a refusal. An empty reason means "try again".
+  welcome,         ///< Down: the number of machines, and the ranks on this one.
+  status_request,  ///< Up: a client id, and that rank's timeout if it has run out.
+  status,          ///< Down: a `join_status`.
+  join_timeout,    ///< Down: the `join_status` with which the rendezvous has failed.
   heartbeat,
-  post,       ///< Up: a `round_part`.
-  result,     ///< Down: a whole round.
-  partial,    ///< Down: the calls so far of a round that takes long, and who seems to be stopped.
-  letter,     ///< From rank to rank: the receiver, the sender, a round and the contents.
-  note,       ///< From a rank to all: its number, and what holds it up or nothing.
-  departure,  ///< Both ways: `departure`s.
-  failure,    ///< Both ways: a `link_failure`.
+  post,         ///< Up: a `round_part`.
+  result,       ///< Down: a whole round.
+  partial,      ///< Down: who seems to be stopped, and the signatures so far of a slow round.
+  p2p_message,  ///< From rank to rank: the receiver, the sender, a round and the contents.
+  wait_note,    ///< From a rank to all: its number, and its `wait_note` or nothing.
+  departure,    ///< Both ways: `departure`s.
+  failure,      ///< Both ways: a `failure_notice`.
+  shm_request,  ///< To rank 0 on a Unix socket: rank, world size, seconds left, and timeout.
+  shm_grant,    ///< From rank 0: no body, but the shared memory's descriptor.
 };
 
 /// A peer has broken the protocol. It ends that connection, and never reaches the user as it is.
+/// `what()` continues a sentence whose subject is the peer.
 struct bad_frame : std::runtime_error {
-  enum class fault { stranger, other_version, other_job, malformed };
-  bad_frame(fault its_kind, const std::string& what) : runtime_error(what), kind(its_kind) {}
-  fault kind;
+  enum class cause { not_lockstep, other_version, other_job, malformed };
+  bad_frame(cause its_kind, const std::string& what) : runtime_error(what), kind(its_kind) {}
+  cause kind;
 };
 
+LOCKSTEP_LAZY
 [[noreturn]] LOCKSTEP_COLD void reject_frame(std::string_view what) {
-  throw bad_frame(bad_frame::fault::malformed, text("sent ", what));
+  throw bad_frame(bad_frame::cause::malformed, text("sent ", what));
 }
 
 LOCKSTEP_LAZY
-void append_little_endian(std::string& out, std::uint64_t value, int bytes) {
+[[gnu::noinline]] void append_little_endian(std::string& out, std::uint64_t value, int bytes) {
   for (int i = 0; i < bytes; ++i) out += static_cast<char>(value >> (8 * i));
 }
 
@@ -76,79 +80,98 @@ std::uint64_t little_endian(std::string_view bytes) noexcept {
 LOCKSTEP_LAZY
 void append_frame(std::string& out, std::int64_t job, frame_kind kind, std::string_view body) {
   out += frame_magic;
-  append_little_endian(out, link_version, 2);
+  append_little_endian(out, protocol_version, 2);
   append_little_endian(out, static_cast<std::uint64_t>(kind), 2);
   append_little_endian(out, body.size(), 4);
   append_little_endian(out, static_cast<std::uint64_t>(job), 8);
   out += body;
 }
 
+/// It converts to false if more bytes are needed.
 struct frame {
-  frame_kind kind;
-  std::string_view body;
+  frame_kind kind = frame_kind::heartbeat;
+  std::string_view body = {};
+  std::uint64_t version = 0;  ///< Only a refusal can have another than ours.
+  std::size_t bytes = 0;      ///< With the header.
+
+  explicit operator bool() const noexcept { return bytes > 0; }
 };
 
-/// Cuts a stream into frames. Its memory follows the bytes that have come, and never a length.
-class frame_decoder {
+/// The frame with which `bytes` starts. Throws `bad_frame` as soon as they cannot begin a frame of
+/// this job with a body of at most `longest` bytes.
+LOCKSTEP_LAZY
+[[gnu::noinline]] frame parse_frame(std::string_view bytes, std::int64_t job, std::size_t longest) {
+  using cause = bad_frame::cause;
+  if (!frame_magic.starts_with(bytes.substr(0, frame_magic.size()))) {
+    throw bad_frame(cause::not_lockstep, text("sent ", quoted(bytes)));
+  }
+  if (bytes.size() < frame_header_bytes) return {};
+  const std::uint64_t version = little_endian(bytes.substr(8, 2));
+  const auto kind = static_cast<frame_kind>(little_endian(bytes.substr(10, 2)));
+  const std::size_t length = little_endian(bytes.substr(12, 4));
+  if (kind != frame_kind::refusal && version != protocol_version) {
+    throw bad_frame(cause::other_version, text("speaks version ", version,
+                                               " of lockstep's protocol, not ", protocol_version));
+  }
+  if (kind != frame_kind::refusal &&
+      little_endian(bytes.substr(16, 8)) != static_cast<std::uint64_t>(job)) {
+    throw bad_frame(cause::other_job, "belongs to another job");
+  }
+  if (length > longest) reject_frame(text("a length of ", length, ", above ", longest));
+  if (bytes.size() < frame_header_bytes + length) return {};
+  return {kind, bytes.substr(frame_header_bytes, length), version, frame_header_bytes + length};
+}
+
+/// Cuts a stream into frames. Its buffer grows with the bytes received, never with a length field.
+LOCKSTEP_LAZY
+class basic_frame_decoder {
  public:
-  explicit frame_decoder(std::int64_t job) noexcept : job_(job) {}
+  explicit basic_frame_decoder(std::int64_t job) noexcept : job_(job) {}
 
-  void trust() noexcept { longest_ = longest_frame; }
+  void allow_long_frames() noexcept { longest_ = longest_frame; }
 
-  /// Ends the life of the frames that `next` has returned.
+  /// Invalidates the frames that `next` has returned.
   void feed(std::string_view bytes) {
     buffer_.erase(0, used_).append(bytes);
     used_ = 0;
   }
 
-  /// Throws `bad_frame` as soon as the bytes so far cannot begin a frame.
-  std::optional<frame> next() {
-    using enum bad_frame::fault;
-    const std::string_view rest = std::string_view(buffer_).substr(used_);
-    if (!frame_magic.starts_with(rest.substr(0, frame_magic.size()))) {
-      throw bad_frame(stranger, text("sent ", quoted(rest)));
-    }
-    if (rest.size() < frame_header_bytes) return std::nullopt;
-    const std::uint64_t version = little_endian(rest.substr(8, 2));
-    const auto kind = static_cast<frame_kind>(little_endian(rest.substr(10, 2)));
-    const std::size_t length = little_endian(rest.substr(12, 4));
-    if (kind != frame_kind::refusal && version != link_version) {
-      throw bad_frame(other_version, text("speaks version ", version,
-                                          " of lockstep's protocol, not ", link_version));
-    }
-    if (kind != frame_kind::refusal &&
-        little_endian(rest.substr(16, 8)) != static_cast<std::uint64_t>(job_)) {
-      throw bad_frame(other_job, "belongs to another job");
-    }
-    if (length > longest_) reject_frame(text("a length of ", length, ", above ", longest_));
-    if (rest.size() < frame_header_bytes + length) return std::nullopt;
-    used_ += frame_header_bytes + length;
-    return frame{kind, rest.substr(frame_header_bytes, length)};
+  frame next() {
+    const frame found =
+        parse_frame({buffer_.data() + used_, buffer_.size() - used_}, job_, longest_);
+    used_ += found.bytes;
+    return found;
   }
 
  private:
   std::int64_t job_;
-  std::size_t longest_ = longest_greeting;
+  std::size_t longest_ = longest_handshake_frame;
   std::string buffer_;
   std::size_t used_ = 0;
 };
+using frame_decoder = basic_frame_decoder<>;
 
-/// Builds a body. Numbers take 7 bits a byte, and ascending ranks travel as runs.
-class body_writer {
+/// Builds a body. Numbers take 7 bits a byte, and ascending ranks are written as runs.
+LOCKSTEP_LAZY
+class basic_body_writer {
  public:
-  body_writer& add(std::int64_t number) {
+  [[gnu::noinline]] basic_body_writer& add(std::int64_t number) {
     auto rest = static_cast<std::uint64_t>(number);
     for (; rest >= 0x80; rest >>= 7) bytes_ += static_cast<char>(rest | 0x80);
     bytes_ += static_cast<char>(rest);
     return *this;
   }
 
-  body_writer& add(std::string_view bytes) {
-    add(std::ssize(bytes)).bytes_ += bytes;
+  basic_body_writer& add_seconds(double seconds) {
+    return add(__builtin_bit_cast(std::int64_t, seconds));
+  }
+
+  [[gnu::noinline]] basic_body_writer& add(std::string_view bytes) {
+    add(static_cast<std::int64_t>(bytes.size())).bytes_ += bytes;
     return *this;
   }
 
-  body_writer& add(const std::vector<int>& ranks) {
+  [[gnu::noinline]] basic_body_writer& add(const std::vector<int>& ranks) {
     for (std::size_t first = 0, end = 0; first < ranks.size(); first = end) {
       for (++end; end < ranks.size() && ranks[end] == ranks[end - 1] + 1;) ++end;
       add(static_cast<std::int64_t>(end - first)).add(ranks[first]);
@@ -156,21 +179,30 @@ class body_writer {
     return add(0);
   }
 
+  /// Adds a record of messages.hpp.
+  template <class Record>
+  basic_body_writer& add_record(Record&& record) {
+    record.write(*this);
+    return *this;
+  }
+
   operator std::string_view() const noexcept { return bytes_; }
 
  private:
   std::string bytes_;
 };
+using body_writer = basic_body_writer<>;
 
 /// Reads a body, and throws `bad_frame` rather than pass its end or a limit.
-class body_reader {
+LOCKSTEP_LAZY
+class basic_body_reader {
  public:
-  explicit body_reader(std::string_view body) noexcept : rest_(body) {}
+  explicit basic_body_reader(std::string_view body) noexcept : rest_(body) {}
 
   [[nodiscard]] bool at_end() const noexcept { return rest_.empty(); }
   [[nodiscard]] std::string_view rest() const noexcept { return rest_; }
 
-  std::int64_t number() {
+  [[gnu::noinline]] std::int64_t number() {
     std::uint64_t value = 0;
     for (int shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
       const auto byte = static_cast<unsigned char>(rest_.front());
@@ -181,7 +213,7 @@ class body_reader {
     reject_frame("a frame that ends within a number");
   }
 
-  int between(std::int64_t low, std::int64_t high) {
+  [[gnu::noinline]] int between(std::int64_t low, std::int64_t high) {
     const std::int64_t value = number();
     if (value < low || value > high) {
       reject_frame(text(value, " where ", low, " to ", high, " should be"));
@@ -190,8 +222,9 @@ class body_reader {
   }
 
   bool flag() { return between(0, 1) == 1; }
+  double seconds() { return __builtin_bit_cast(double, number()); }
 
-  std::string_view bytes() {
+  [[gnu::noinline]] std::string_view bytes() {
     const auto length = static_cast<std::size_t>(between(0, longest_frame));
     if (length > rest_.size()) reject_frame("a frame that ends within a text");
     const std::string_view taken = rest_.substr(0, length);
@@ -200,7 +233,7 @@ class body_reader {
   }
 
   /// A text that will be printed, with no control character but the line break.
-  std::string message() {
+  LOCKSTEP_COLD std::string message() {
     std::string printable(bytes());
     for (char& character : printable) {
       if (static_cast<unsigned char>(character) < ' ' && character != '\n') character = '?';
@@ -208,8 +241,8 @@ class body_reader {
     return printable;
   }
 
-  /// Ascending, and below our own world size.
-  std::vector<int> ranks(int size) {
+  /// Ascending, and below the world's `size`.
+  [[gnu::noinline]] std::vector<int> ranks(int size) {
     std::vector<int> list;
     while (const int count = between(0, size)) {
       const int first = between(list.empty() ? 0 : list.back() + 1, size - count);
@@ -221,5 +254,6 @@ class body_reader {
  private:
   std::string_view rest_;
 };
+using body_reader = basic_body_reader<>;
 
 }  // namespace lockstep::detail

@@ -1,26 +1,28 @@
-// Finding rank 0's port, attempt after attempt, and saying why the last one failed.
+// Finds the master's address and port, with retries and backoff, and records why the last attempt
+// failed.
 #pragma once
 
 #include <algorithm>
-#include <chrono>
+#include <atomic>
 #include <cstddef>
-#include <future>
 #include <memory>
 #include <string>
 #include <string_view>
-#include <thread>
+#include <system_error>
+#include <utility>
 #include <vector>
 
-#include "lockstep/comm/detail/bootstrap/meeting.hpp"
+#include "lockstep/comm/detail/bootstrap/tcp_config.hpp"
 #include "lockstep/comm/detail/bootstrap/torch_store.hpp"
+#include "lockstep/core/detail/start_thread.hpp"
 
 namespace lockstep::detail {
 
 /// Its calls block up to 20 ms for the resolver, and up to 2 s for torchrun's store.
 LOCKSTEP_LAZY
-class master_finder {
+class basic_master_finder {
  public:
-  explicit master_finder(const meeting_terms& terms) : terms_(terms) {}
+  explicit basic_master_finder(const tcp_config& config) : config_(config) {}
 
   [[nodiscard]] bool is_due() const noexcept { return now() >= next_attempt_; }
   [[nodiscard]] const std::string& cause() const noexcept { return cause_; }
@@ -28,40 +30,42 @@ class master_finder {
   [[nodiscard]] bool is_hopeless() const noexcept { return is_hopeless_; }
 
   /// Such as "port 20417 of node0 (10.0.0.1)".
-  [[nodiscard]] std::string place() const { return text("port ", port_, " of ", host_); }
+  [[nodiscard]] LOCKSTEP_COLD std::string endpoint() const {
+    return text("port ", port_, " of ", host_);
+  }
 
   /// A socket that is connecting, or none.
-  descriptor dial() {
+  LOCKSTEP_COLD descriptor connect() {
     const ip_address* const address = next_address();
     if (address == nullptr) return {};
     // The store is read for each attempt, since a restarted job first finds its old port there.
-    port_ = terms_.port != 0 ? terms_.port : use_store(*address, 0);
+    port_ = config_.port != 0 ? config_.port : use_store(*address, 0);
     if (port_ == 0) return {};
-    descriptor socket = address->dial(port_);
+    descriptor socket = address->connect(port_);
     if (!socket) could_not_connect(system_message(errno));
     return socket;
   }
 
   /// As rank 0: says whether `port` is now in torchrun's store.
-  bool publish(int port) {
+  LOCKSTEP_COLD bool publish(int port) {
     const ip_address* const address = next_address();
     return address != nullptr && use_store(*address, port) == port;
   }
 
-  void could_not_connect(std::string_view why) {
-    const bool all_loopback =
-        std::all_of(addresses_.begin(), addresses_.end(),
-                    [](const ip_address& each) { return each.is_loopback(); });
-    failed(text("cannot connect to ", place(), ": ", why),
-           all_loopback && !terms_.is_one_machine()
-               ? text("MASTER_ADDR resolves to loopback on ", terms_.host,
+  LOCKSTEP_COLD void could_not_connect(std::string_view why) {
+    bool all_loopback = true;
+    for (const ip_address& each : addresses_) all_loopback = all_loopback && each.is_loopback();
+    failed(text("cannot connect to ", endpoint(), ": ", why),
+           all_loopback && !config_.is_one_machine()
+               ? text("MASTER_ADDR resolves to loopback on ", config_.host,
                       ", which reaches no other machine, so unless rank 0 is on this one, give "
                       "its real address or correct /etc/hosts")
-               : "check that rank 0 started, that MASTER_ADDR names its machine, and that no "
-                 "firewall blocks the port");
+               : text("check that rank 0 started, that MASTER_ADDR names its machine, and that no "
+                      "firewall blocks the port"));
   }
 
-  void failed(std::string_view what, std::string_view remedy) {
+  /// Records the cause. Once every address has been tried, it schedules the next attempt.
+  LOCKSTEP_COLD void failed(std::string_view what, std::string_view remedy) {
     cause_ = text(what, "; ", remedy);
     if (next_ < addresses_.size()) return;
     next_attempt_ = now() + pause_;
@@ -69,21 +73,38 @@ class master_finder {
   }
 
  private:
-  /// Asks on a thread of its own, since a silent name server can outlast the deadline.
-  bool has_answer(const std::string& name) {
-    if (!lookup_.valid()) {
-      const auto task =
-          std::make_shared<std::packaged_task<resolution()>>([name] { return resolve(name); });
-      lookup_ = task->get_future();
+  struct lookup {
+    std::string name;
+    resolution result;
+    std::atomic<bool> is_done = false;  ///< Publishes `result`.
+
+    LOCKSTEP_COLD void run() noexcept {
       try {
-        names_loopback(name) ? (*task)() : std::thread([task] { (*task)(); }).detach();
+        result = resolve(name.c_str());
+      } catch (...) {  // Out of memory. It counts as a name that does not resolve.
+        result.addresses.clear();
+      }
+      is_done.store(true);
+    }
+  };
+
+  /// Resolves on a detached thread, since a silent name server can outlast the deadline.
+  LOCKSTEP_COLD bool has_answer(const std::string& name) {
+    if (!lookup_) {
+      lookup_ = std::make_shared<lookup>();
+      lookup_->name = name;
+      try {
+        names_loopback(name) ? lookup_->run()
+                             : start_thread([task = lookup_] { task->run(); }).detach();
       } catch (const std::system_error&) {
-        (*task)();  // The system has no thread to give.
+        lookup_->run();  // The system has no thread to give.
       }
     }
-    if (lookup_.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready) return true;
+    const double until = now() + 0.02;
+    while (!lookup_->is_done.load() && now() < until) wait_for_socket({}, 0);  // Sleeps 1 ms.
+    if (lookup_->is_done.load()) return true;
     if (addresses_.empty() && cause_.empty()) {
-      failed(text("MASTER_ADDR is ", name, ", and the name server of ", terms_.host,
+      failed(text("MASTER_ADDR is ", name, ", and the name server of ", config_.host,
                   " has not answered"),
              "give rank 0's address, or check /etc/resolv.conf");
     }
@@ -91,44 +112,46 @@ class master_finder {
   }
 
   /// A name that does not resolve is tried again: a cluster's DNS can lag behind its machines.
-  const ip_address* next_address() {
-    const std::string& name = terms_.world.master_address;
+  LOCKSTEP_COLD const ip_address* next_address() {
+    const std::string& name = config_.world.master_address;
     if (next_ == addresses_.size()) next_ = 0;
     if (next_ == 0 && now() >= next_lookup_ && has_answer(name)) {
-      resolution found = lookup_.get();
+      resolution found = std::move(lookup_->result);
+      lookup_.reset();
       addresses_ = std::move(found.addresses);
       next_lookup_ = now() + 1;
       if (addresses_.empty()) {
-        failed(text("MASTER_ADDR is ", name, ", which does not resolve on ", terms_.host, ": ",
-                    found.fault),
+        failed(text("MASTER_ADDR is ", name, ", which does not resolve on ", config_.host, ": ",
+                    found.error),
                "give rank 0's address, or a name that every machine knows");
       }
     }
     if (addresses_.empty()) return nullptr;
     const ip_address& address = addresses_[next_++];
-    host_ = address.numeric() == name ? name : text(name, " (", address.numeric(), ")");
+    const std::string numeric = address.numeric();
+    host_ = numeric == name ? name : text(name, " (", numeric, ")");
     return &address;
   }
 
-  int use_store(const ip_address& address, int new_port) {
-    const int store_port = *terms_.world.master_port;
-    const store_answer answer = ask_store(address, store_port, terms_.world.job, new_port, 2);
+  LOCKSTEP_COLD int use_store(const ip_address& address, int new_port) {
+    const int store_port = *config_.world.master_port;
+    const store_answer answer = ask_store(address, store_port, config_.world.job, new_port, 2);
     const std::string store = text("torchrun's store at port ", store_port, " of ", host_);
     is_hopeless_ = answer.is_other_server;
     if (is_hopeless_) {
-      failed(text("what should be ", store, " is some other server: ", answer.fault),
+      failed(text("what should be ", store, " is some other server: ", answer.error),
              "check MASTER_ADDR and MASTER_PORT");
-    } else if (!answer.fault.empty()) {
-      failed(text("cannot use ", store, ": ", answer.fault), "set LOCKSTEP_PORT to do without it");
+    } else if (!answer.error.empty()) {
+      failed(text("cannot use ", store, ": ", answer.error), "set LOCKSTEP_PORT to do without it");
     } else if (answer.port == 0) {
       failed(text("rank 0 has not put its port in ", store), "check that it started");
     }
     return answer.port;
   }
 
-  const meeting_terms& terms_;
+  const tcp_config& config_;
   std::vector<ip_address> addresses_;
-  std::future<resolution> lookup_;
+  std::shared_ptr<lookup> lookup_;  // While one is in progress.
   std::size_t next_ = 0;
   std::string host_;
   int port_ = 0;
@@ -138,5 +161,6 @@ class master_finder {
   double next_attempt_ = 0;
   double pause_ = 0.01;
 };
+using master_finder = basic_master_finder<>;
 
 }  // namespace lockstep::detail

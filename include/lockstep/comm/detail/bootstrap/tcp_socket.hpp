@@ -8,47 +8,48 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdint>
+#include <cstddef>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <vector>
 
-#include "lockstep/comm/detail/bootstrap/unix_socket.hpp"
+#include "lockstep/comm/detail/bootstrap/descriptor.hpp"
 #include "lockstep/launch/detail/parsing.hpp"
 
 namespace lockstep::detail {
 
 LOCKSTEP_LAZY
-std::string system_message(int code) { return std::generic_category().message(code); }
+LOCKSTEP_COLD std::string system_message(int code) { return std::generic_category().message(code); }
 
 LOCKSTEP_LAZY
-std::string this_host() {
+LOCKSTEP_COLD std::string this_host() {
   char name[longest_host_name + 1] = {};
   return ::gethostname(name, longest_host_name) == 0 ? name : "";
 }
 
-class ip_address {
+LOCKSTEP_LAZY
+class basic_ip_address {
  public:
-  ip_address(const sockaddr* address, socklen_t length) noexcept : length_(length) {
+  basic_ip_address(const sockaddr* address, socklen_t length) noexcept : length_(length) {
     std::memcpy(&storage_, address, length);
   }
 
   /// `ask` is `getpeername` or `getsockname`.
-  template <class Ask>
-  ip_address(const descriptor& socket, Ask ask) noexcept {
+  basic_ip_address(const descriptor& socket, int (*ask)(int, sockaddr*, socklen_t*)) noexcept {
     ask(socket.get(), reinterpret_cast<sockaddr*>(&storage_), &length_);
   }
 
-  [[nodiscard]] std::string numeric() const {
+  [[nodiscard]] LOCKSTEP_COLD std::string numeric() const {
     char digits[NI_MAXHOST] = {};
     ::getnameinfo(generic(), length_, digits, sizeof digits, nullptr, 0, NI_NUMERICHOST);
     std::string_view written = digits;
     if (contains(written, '.')) skip(written, "::ffff:");
-    return std::string(written);
+    return text(written);
   }
 
-  [[nodiscard]] bool is_loopback() const {
+  [[nodiscard]] LOCKSTEP_COLD bool is_loopback() const {
     const std::string written = numeric();
     return written.starts_with("127.") || written == "::1";
   }
@@ -60,7 +61,7 @@ class ip_address {
 
   /// A socket that is connecting to `port`; a later failure shows when it is read.
   /// Empty, with `errno` set, if it has failed already.
-  [[nodiscard]] descriptor dial(int port) const noexcept {
+  [[nodiscard]] LOCKSTEP_COLD descriptor connect(int port) const noexcept {
     descriptor socket = open();
     if (socket && ::connect(socket.get(), at(port).generic(), length_) != 0 &&
         errno != EINPROGRESS) {
@@ -70,7 +71,7 @@ class ip_address {
   }
 
   /// Empty, with `errno` set, if it cannot. "::" takes IPv4 too.
-  [[nodiscard]] descriptor listen(int port) const noexcept {
+  [[nodiscard]] LOCKSTEP_COLD descriptor listen(int port) const noexcept {
     descriptor socket = open();
     if (!socket) return socket;
     if (storage_.ss_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
@@ -96,9 +97,9 @@ class ip_address {
     return {};
   }
 
-  /// Accepted sockets inherit both options. A dialler allows reuse because it can happen to be
+  /// Accepted sockets inherit both options. A client allows reuse because it can happen to be
   /// given the very port that rank 0 is about to take.
-  [[nodiscard]] descriptor open() const noexcept {
+  [[nodiscard]] LOCKSTEP_COLD descriptor open() const noexcept {
     descriptor socket(::socket(storage_.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (!socket) return socket;
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -106,8 +107,8 @@ class ip_address {
     return socket;
   }
 
-  [[nodiscard]] ip_address at(int port) const noexcept {
-    ip_address changed = *this;
+  [[nodiscard]] basic_ip_address at(int port) const noexcept {
+    basic_ip_address changed = *this;
     auto* const bytes = reinterpret_cast<unsigned char*>(&changed.storage_) + port_offset;
     bytes[0] = static_cast<unsigned char>(port >> 8);
     bytes[1] = static_cast<unsigned char>(port);
@@ -121,22 +122,26 @@ class ip_address {
   sockaddr_storage storage_ = {};
   socklen_t length_ = sizeof storage_;
 };
+using ip_address = basic_ip_address<>;
 
 struct resolution {
   std::vector<ip_address> addresses;
-  std::string fault;  ///< Why there are none.
+  std::string error;  ///< Why there are none.
 };
 
 /// With AI_NUMERICHOST it asks no name server. Otherwise it waits as long as the resolver does.
 LOCKSTEP_LAZY
-resolution resolve(const std::string& name, int flags = 0) {
+LOCKSTEP_COLD resolution resolve(const char* name, int flags = 0) {
   addrinfo wanted = {};
   wanted.ai_flags = flags;
   wanted.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  const int code = ::getaddrinfo(name.c_str(), nullptr, &wanted, &found);
-  if (code != 0) return {{}, ::gai_strerror(code)};
+  const int code = ::getaddrinfo(name, nullptr, &wanted, &found);
   resolution result;
+  if (code != 0) {
+    result.error = ::gai_strerror(code);
+    return result;
+  }
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
     result.addresses.emplace_back(each->ai_addr, each->ai_addrlen);
   }
@@ -144,22 +149,25 @@ resolution resolve(const std::string& name, int flags = 0) {
   return result;
 }
 
-/// Whether it says "this machine" in so many words. It looks nothing up.
 LOCKSTEP_LAZY
-bool names_loopback(const std::string& name) {
-  const resolution literal = resolve(name, AI_NUMERICHOST);
-  return lower_case(name) == "localhost" ||
+LOCKSTEP_COLD bool is_localhost(std::string_view name) { return lower_case(name) == "localhost"; }
+
+/// Whether it is "localhost" or a numeric loopback address. It looks nothing up.
+LOCKSTEP_LAZY
+LOCKSTEP_COLD bool names_loopback(const std::string& name) {
+  const resolution literal = resolve(name.c_str(), AI_NUMERICHOST);
+  return is_localhost(name) ||
          (!literal.addresses.empty() && literal.addresses.front().is_loopback());
 }
 
 /// Listens on all of this machine's addresses. Empty, with `errno` set, if it cannot.
 LOCKSTEP_LAZY
-descriptor listen_everywhere(int port) {
+LOCKSTEP_COLD descriptor listen_everywhere(int port) {
   const resolution both = resolve("::", AI_NUMERICHOST);
-  const resolution old = resolve("0.0.0.0", AI_NUMERICHOST);
+  const resolution ipv4 = resolve("0.0.0.0", AI_NUMERICHOST);
   descriptor listener = both.addresses.at(0).listen(port);
   if (listener || errno == EADDRINUSE) return listener;
-  return old.addresses.at(0).listen(port);  // This kernel has no IPv6.
+  return ipv4.addresses.at(0).listen(port);  // This kernel has no IPv6.
 }
 
 }  // namespace lockstep::detail

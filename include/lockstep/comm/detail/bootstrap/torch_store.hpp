@@ -1,7 +1,7 @@
-// One number in torchrun's store, which is how its ranks learn a port that rank 0 was free to pick.
+// A minimal client of torchrun's TCPStore, in which rank 0 publishes the port that it has picked.
 //
 // The protocol is private to PyTorch, and as of its version 2.2. The number is read by adding 0 to
-// it, whose answer is always 8 bytes, so there is no length to believe.
+// it, whose answer is always 8 bytes, so there is no length field to trust.
 #pragma once
 
 #include <cstdint>
@@ -16,20 +16,20 @@ namespace lockstep::detail {
 
 struct store_answer {
   int port = 0;       ///< 0 if none has been published.
-  std::string fault;  ///< Empty if the store answered.
+  std::string error;  ///< Empty if the store answered.
   bool is_other_server = false;
 };
 
 LOCKSTEP_LAZY
-std::string store_request(std::int64_t job, int new_port) {
+LOCKSTEP_COLD std::string store_request(std::int64_t job, int new_port) {
   constexpr char validate = 0;
   constexpr char set = 1;
   constexpr char add = 4;
   std::string request(1, validate);
   append_little_endian(request, 0x3C85F7CE, 4);
-  const auto append_text = [&](const std::string& words) {
-    append_little_endian(request, words.size(), 8);
-    request += words;
+  const auto append_text = [&](const std::string& value) {
+    append_little_endian(request, value.size(), 8);
+    request += value;
   };
   const std::string key = text("/lockstep/", job, "/port");
   if (new_port != 0) {
@@ -44,29 +44,28 @@ std::string store_request(std::int64_t job, int new_port) {
 }
 
 LOCKSTEP_LAZY
-store_answer read_store_reply(std::string_view reply) {
+LOCKSTEP_COLD store_answer read_store_reply(std::string_view reply) {
   if (reply.size() != 8 || little_endian(reply) > 65535) {
     return {0, text("it sent ", quoted(reply)), true};
   }
-  return {static_cast<int>(little_endian(reply)), ""};
+  return {static_cast<int>(little_endian(reply)), {}};
 }
 
 /// Publishes `new_port` unless that is 0, and reads the port back. It waits up to `seconds`.
 LOCKSTEP_LAZY
-store_answer ask_store(const ip_address& address, int store_port, std::int64_t job, int new_port,
-                       double seconds) {
+LOCKSTEP_COLD store_answer ask_store(const ip_address& address, int store_port, std::int64_t job,
+                                     int new_port, double seconds) {
   const double deadline = now() + seconds;
-  const descriptor socket = address.dial(store_port);
+  const descriptor socket = address.connect(store_port);
   if (!socket) return {0, system_message(errno)};
   const auto becomes = [&](short ready) {
-    pollfd watched{socket.get(), ready, 0};
-    while (!wait_readable(&watched, 1, nap_until(deadline))) {
+    while (!wait_for_socket(socket, nap_until(deadline), ready)) {
       if (now() >= deadline) return false;
     }
     return true;
   };
   const std::string request = store_request(job, new_port);
-  if (!becomes(POLLOUT)) return {0, "no answer"};
+  if (!becomes(POLLOUT)) return {0, text("no answer")};
   if (::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) {
     return {0, system_message(errno)};
   }
@@ -77,7 +76,7 @@ store_answer ask_store(const ip_address& address, int store_port, std::int64_t j
     if (length <= 0) break;
     reply.append(bytes, static_cast<std::size_t>(length));
   }
-  return reply.empty() ? store_answer{0, "it said nothing"} : read_store_reply(reply);
+  return reply.empty() ? store_answer{0, text("it said nothing")} : read_store_reply(reply);
 }
 
 }  // namespace lockstep::detail

@@ -1,7 +1,6 @@
 // Abstract Unix sockets. They open no port and leave no file behind.
 #pragma once
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -9,45 +8,27 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstring>
+#include <string>
 #include <string_view>
-#include <utility>
 
+#include "lockstep/comm/detail/bootstrap/descriptor.hpp"
 #include "lockstep/core/error.hpp"
 
 namespace lockstep::detail {
 
-/// Owns a file descriptor.
-class descriptor {
+/// Opens sockets at one name. None of them blocks, or survives an exec.
+LOCKSTEP_LAZY
+class basic_unix_address {
  public:
-  descriptor() = default;
-  explicit descriptor(int number) noexcept : number_(number) {}
-  descriptor(descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  descriptor& operator=(descriptor&& other) noexcept {
-    const descriptor replaced(std::exchange(number_, std::exchange(other.number_, -1)));
-    return *this;
-  }
-  ~descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-
-  [[nodiscard]] int get() const noexcept { return number_; }
-  explicit operator bool() const noexcept { return number_ >= 0; }
-
- private:
-  int number_ = -1;
-};
-
-/// Sockets at one name. None of them blocks, or survives an exec.
-class local_address {
- public:
-  explicit local_address(std::string_view name, int type = SOCK_SEQPACKET) noexcept : type_(type) {
+  explicit basic_unix_address(std::string_view name, int type = SOCK_SEQPACKET) noexcept
+      : type_(type) {
     address_.sun_family = AF_UNIX;
     const std::size_t kept = name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1);
     length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + kept);
   }
 
   /// Empty if another process holds the name.
-  [[nodiscard]] descriptor listen(const call_info& call) const {
+  [[nodiscard]] LOCKSTEP_COLD descriptor listen(const call_info& call) const {
     descriptor socket = open(call);
     if (::bind(socket.get(), generic(), length_) == 0 && ::listen(socket.get(), SOMAXCONN) == 0) {
       return socket;
@@ -57,7 +38,7 @@ class local_address {
   }
 
   /// Empty if nobody is listening yet.
-  [[nodiscard]] descriptor dial(const call_info& call) const {
+  [[nodiscard]] LOCKSTEP_COLD descriptor connect(const call_info& call) const {
     descriptor socket = open(call);
     if (::connect(socket.get(), generic(), length_) == 0) return socket;
     if (errno != ECONNREFUSED && errno != EAGAIN) call.refuse_system("reach rank 0", errno);
@@ -79,6 +60,7 @@ class local_address {
   sockaddr_un address_ = {};
   socklen_t length_;
 };
+using unix_address = basic_unix_address<>;
 
 /// Process 0 of no user, if the kernel does not say.
 LOCKSTEP_LAZY
@@ -95,57 +77,55 @@ bool peer_is_this_user(const descriptor& socket) noexcept {
   return credentials_of_peer(socket.get()).uid == ::geteuid();
 }
 
-/// A message of one buffer and at most one descriptor.
-class frame_message {
- public:
-  frame_message(void* bytes, std::size_t size) noexcept : buffer_{bytes, size} {
-    header_.msg_iov = &buffer_;
-    header_.msg_iovlen = 1;
+/// The `msghdr` of a packet with one buffer, and room for one descriptor if `has_descriptor`.
+struct packet_header : msghdr {
+  packet_header(const char* bytes, std::size_t size, bool has_descriptor) noexcept
+      : msghdr(), buffer{const_cast<char*>(bytes), size} {
+    msg_iov = &buffer;
+    msg_iovlen = 1;
+    msg_control = has_descriptor ? control : nullptr;
+    msg_controllen = has_descriptor ? CMSG_LEN(sizeof(int)) : 0;
   }
-  frame_message(const frame_message&) = delete;
-  frame_message& operator=(const frame_message&) = delete;
+  packet_header(const packet_header&) = delete;
+  packet_header& operator=(const packet_header&) = delete;
 
-  bool send(const descriptor& socket, int attached = -1) noexcept {
-    if (attached >= 0) {
-      cmsghdr* const control = with_control();
-      control->cmsg_level = SOL_SOCKET;
-      control->cmsg_type = SCM_RIGHTS;
-      control->cmsg_len = CMSG_LEN(sizeof attached);
-      std::memcpy(CMSG_DATA(control), &attached, sizeof attached);
-    }
-    return ::sendmsg(socket.get(), &header_, MSG_NOSIGNAL) >= 0;
-  }
-
-  /// The frame's true length, of which only what fits is kept; 0 or less if the peer has gone.
-  /// Descriptors that were not asked for are discarded.
-  ssize_t receive(const descriptor& socket, descriptor* attached = nullptr) noexcept {
-    if (attached != nullptr) with_control();
-    const ssize_t length = ::recvmsg(socket.get(), &header_, MSG_TRUNC | MSG_CMSG_CLOEXEC);
-    cmsghdr* const control = length > 0 ? CMSG_FIRSTHDR(&header_) : nullptr;
-    if (attached != nullptr && control != nullptr && control->cmsg_type == SCM_RIGHTS) {
-      int number = -1;
-      std::memcpy(&number, CMSG_DATA(control), sizeof number);
-      *attached = descriptor(number);
-    }
-    return length;
-  }
-
- private:
-  cmsghdr* with_control() noexcept {
-    header_.msg_control = control_;
-    header_.msg_controllen = CMSG_LEN(sizeof(int));
-    return reinterpret_cast<cmsghdr*>(control_);
-  }
-
-  iovec buffer_;
-  msghdr header_ = {};
-  alignas(cmsghdr) char control_[CMSG_SPACE(sizeof(int))] = {};
+  iovec buffer;
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
 };
 
-/// Whether any of the sockets has a frame, or has lost its peer, within `seconds`.
+/// Sends one packet, and with it the descriptor `attached` unless that is -1.
 LOCKSTEP_LAZY
-bool wait_readable(pollfd* sockets, std::size_t count, double seconds) noexcept {
-  return ::poll(sockets, count, static_cast<int>(seconds * 1000) + 1) > 0;
+LOCKSTEP_COLD bool send_packet(const descriptor& socket, std::string_view bytes,
+                               int attached = -1) noexcept {
+  packet_header header(bytes.data(), bytes.size(), attached >= 0);
+  if (cmsghdr* const control = CMSG_FIRSTHDR(&header)) {
+    control->cmsg_level = SOL_SOCKET;
+    control->cmsg_type = SCM_RIGHTS;
+    control->cmsg_len = CMSG_LEN(sizeof attached);
+    std::memcpy(CMSG_DATA(control), &attached, sizeof attached);
+  }
+  return ::sendmsg(socket.get(), &header, MSG_NOSIGNAL) >= 0;
+}
+
+/// At most `longest` bytes of the next packet; empty if the peer has gone. A descriptor that came
+/// with it goes to `attached`, or is discarded if that is null.
+LOCKSTEP_LAZY
+LOCKSTEP_COLD std::string receive_packet(const descriptor& socket, std::size_t longest,
+                                         descriptor* attached = nullptr) {
+  std::string bytes(longest, '\0');
+  packet_header header(bytes.data(), bytes.size(), attached != nullptr);
+  ssize_t length = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC);
+  // A peer that closes with our packet unread is reported once, ahead of what it had sent.
+  if (length < 0 && errno == ECONNRESET)
+    length = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC);
+  cmsghdr* const control = length > 0 ? CMSG_FIRSTHDR(&header) : nullptr;
+  if (attached != nullptr && control != nullptr && control->cmsg_type == SCM_RIGHTS) {
+    int number = -1;
+    std::memcpy(&number, CMSG_DATA(control), sizeof number);
+    *attached = descriptor(number);
+  }
+  bytes.resize(length > 0 ? static_cast<std::size_t>(length) : 0);
+  return bytes;
 }
 
 }  // namespace lockstep::detail

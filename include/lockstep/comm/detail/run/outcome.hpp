@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
-#include "lockstep/comm/detail/bootstrap/world.hpp"
 #include "lockstep/comm/detail/checks/checked_group.hpp"
 #include "lockstep/comm/detail/transport/shm/transport.hpp"
 #include "lockstep/comm/rank_body.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/launch/detail/parsing.hpp"
 
 namespace lockstep {
 

@@ -1,11 +1,11 @@
-// HMAC-SHA-256 (RFC 2104, FIPS 180-4), by which two ends prove that they hold one token.
+// HMAC-SHA-256 (RFC 2104, FIPS 180-4), with which the TCP rendezvous checks LOCKSTEP_TOKEN.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -14,25 +14,28 @@
 namespace lockstep::detail {
 
 /// The standard's constants are the fractions of the first primes' square and cube roots.
-struct sha256_constants {
-  std::array<std::uint32_t, 8> start = {};
-  std::array<std::uint32_t, 64> rounds = {};
+LOCKSTEP_LAZY
+struct basic_sha256_constants {
+  std::uint32_t start[8] = {};
+  std::uint32_t rounds[64] = {};
 
-  sha256_constants() noexcept {
+  LOCKSTEP_COLD basic_sha256_constants() noexcept {
     const auto fraction = [](double root) {
       return static_cast<std::uint32_t>((root - std::floor(root)) * 0x1p32);
     };
     std::size_t found = 0;
-    for (int number = 2; found < rounds.size(); ++number) {
+    for (int number = 2; found < 64; ++number) {
       int divisor = 2;
       while (number % divisor != 0) ++divisor;
       if (divisor < number) continue;
-      if (found < start.size()) start[found] = fraction(std::sqrt(number));
+      if (found < 8) start[found] = fraction(std::sqrt(number));
       rounds[found++] = fraction(std::cbrt(number));
     }
   }
 };
+using sha256_constants = basic_sha256_constants<>;
 
+LOCKSTEP_LAZY
 LOCKSTEP_COLD std::string sha256(std::string message) {
   static const sha256_constants constants;
   const std::uint64_t bits = message.size() * 8;
@@ -41,9 +44,10 @@ LOCKSTEP_COLD std::string sha256(std::string message) {
   for (int shift = 56; shift >= 0; shift -= 8) message += static_cast<char>(bits >> shift);
 
   using std::rotr;
-  std::array<std::uint32_t, 8> state = constants.start;
+  std::uint32_t state[8];
+  std::memcpy(state, constants.start, sizeof state);
   for (std::size_t block = 0; block < message.size(); block += 64) {
-    std::array<std::uint32_t, 64> words = {};
+    std::uint32_t words[64] = {};
     for (std::size_t i = 0; i < 64; ++i) {
       words[i / 4] = words[i / 4] << 8 | static_cast<unsigned char>(message[block + i]);
     }
@@ -53,14 +57,16 @@ LOCKSTEP_COLD std::string sha256(std::string message) {
       words[i] = words[i - 16] + (rotr(far, 7) ^ rotr(far, 18) ^ far >> 3) + words[i - 7] +
                  (rotr(near, 17) ^ rotr(near, 19) ^ near >> 10);
     }
-    std::array<std::uint32_t, 8> mixed = state;
+    std::uint32_t mixed[8];
+    std::memcpy(mixed, state, sizeof mixed);
     for (std::size_t i = 0; i < 64; ++i) {
       const auto [a, b, c, d, e, f, g, h] = mixed;
       const std::uint32_t first = h + (rotr(e, 6) ^ rotr(e, 11) ^ rotr(e, 25)) +
                                   ((e & f) ^ (~e & g)) + constants.rounds[i] + words[i];
       const std::uint32_t second =
           (rotr(a, 2) ^ rotr(a, 13) ^ rotr(a, 22)) + ((a & b) ^ (a & c) ^ (b & c));
-      mixed = {first + second, a, b, c, d + first, e, f, g};
+      const std::uint32_t next[8] = {first + second, a, b, c, d + first, e, f, g};
+      std::memcpy(mixed, next, sizeof mixed);
     }
     for (std::size_t i = 0; i < 8; ++i) state[i] += mixed[i];
   }
@@ -71,6 +77,7 @@ LOCKSTEP_COLD std::string sha256(std::string message) {
   return hash;
 }
 
+LOCKSTEP_LAZY
 LOCKSTEP_COLD std::string hmac(std::string key, std::string_view message) {
   if (key.size() > 64) key = sha256(key);
   key.resize(64);
@@ -79,10 +86,10 @@ LOCKSTEP_COLD std::string hmac(std::string key, std::string_view message) {
     for (char& byte : block) byte = static_cast<char>(byte ^ mask);
     return block;
   };
-  return sha256(masked(0x5c) + sha256(masked(0x36).append(message)));
+  return sha256(masked(0x5c).append(sha256(masked(0x36).append(message))));
 }
 
-/// Takes the same time wherever the two differ.
+/// Compares in constant time.
 LOCKSTEP_LAZY
 bool same_secret(std::string_view first, std::string_view second) noexcept {
   if (first.size() != second.size()) return false;
@@ -92,7 +99,7 @@ bool same_secret(std::string_view first, std::string_view second) noexcept {
 }
 
 LOCKSTEP_LAZY
-std::string in_hex(std::string_view bytes) {
+LOCKSTEP_COLD std::string in_hex(std::string_view bytes) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string out;
   for (const char byte : bytes) out += {digits[(byte >> 4) & 15], digits[byte & 15]};

@@ -22,7 +22,7 @@
 #include <string_view>
 #include <utility>
 
-#include "lockstep/comm/detail/bootstrap/unix_socket.hpp"
+#include "lockstep/comm/detail/bootstrap/descriptor.hpp"
 #include "lockstep/comm/detail/transport/shm/group.hpp"
 #include "lockstep/comm/detail/transport/transport.hpp"
 #include "lockstep/core/detail/clock.hpp"

@@ -1,51 +1,54 @@
-// The transport between machines. Signatures, failures and host operands all go by the control
+// The transport between machines. Signatures, failures and host operands all go by the TCP control
 // link, and so through rank 0: right for counts and statistics, and slow for gradients.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "lockstep/comm/detail/transport/round_transport.hpp"
 #include "lockstep/comm/detail/transport/tcp/failure_channel.hpp"
+#include "lockstep/launch/detail/parsing.hpp"
 
 namespace lockstep::detail {
 
 LOCKSTEP_LAZY
-class tcp_rounds final : public round_transport {
+class basic_tcp_rounds final : public round_transport {
  public:
   /// `members` are the group's ranks in the job.
-  tcp_rounds(std::shared_ptr<tcp_failure_channel<>> link, std::vector<int> members, int rank,
-             std::int64_t group)
+  LOCKSTEP_COLD basic_tcp_rounds(const std::shared_ptr<tcp_failure_channel>& link,
+                                 const std::vector<int>& members, int rank, std::int64_t group)
       : round_transport(rank, static_cast<int>(members.size()),
                         capacities_for(std::ssize(members))),
-        link_(std::move(link)),
-        members_(std::move(members)),
+        link_(link),
+        members_(members),
+        group_ranks_(to_size(link->size()), not_a_member),
         group_(group),
-        members_here_(static_cast<int>(std::count_if(
-            members_.begin(), members_.end(), [&](int each) { return link_->is_here(each); }))) {
-    for (int peer = 0; peer < size(); ++peer) numbers_.emplace_back(in_job(peer), peer);
-    std::sort(numbers_.begin(), numbers_.end());
-    link_->use([&](relay_client<>& end) { end.enter_group(group_); });
+        payloads_in_(members.size()) {
+    for (int peer = 0; peer < size(); ++peer) {
+      group_ranks_[to_size(in_job(peer))] = peer;
+      members_here_ += link_->is_local(in_job(peer)) ? 1 : 0;
+    }
+    link_->with_client([&](relay_client& client) { client.enter_group(group_); });
   }
-  tcp_rounds(const tcp_rounds&) = delete;
-  tcp_rounds& operator=(const tcp_rounds&) = delete;
-  ~tcp_rounds() override { link_->leave_group(group_); }
+  basic_tcp_rounds(const basic_tcp_rounds&) = delete;
+  basic_tcp_rounds& operator=(const basic_tcp_rounds&) = delete;
+  LOCKSTEP_COLD ~basic_tcp_rounds() override { link_->leave_group(group_); }
 
-  /// The control and host planes of a group, with what splits it.
-  static transport make(const std::shared_ptr<tcp_failure_channel<>>& link,
-                        std::vector<int> members, int rank, std::int64_t group) {
-    const auto rounds = std::make_shared<tcp_rounds>(link, std::move(members), rank, group);
+  /// The control and host planes of a group, and its `split`.
+  LOCKSTEP_COLD static transport make(const std::shared_ptr<tcp_failure_channel>& link,
+                                      const std::vector<int>& members, int rank,
+                                      std::int64_t group) {
+    const auto rounds = std::make_shared<basic_tcp_rounds>(link, members, rank, group);
     const auto split = [link](const collective_call& coll, const subgroup& part) {
       transport made = make(link, part.job_members, part.rank, part.channel);
-      coll.exchange();  // Nobody may leave the new group before all are in it, and would hear.
+      coll.exchange();  // A rank would miss a departure from the new group before it has entered.
       return made;
     };
     return {rank, rounds->size(), link, rounds, rounds, {}, split};
@@ -54,184 +57,204 @@ class tcp_rounds final : public round_transport {
   void announce(const signature& mine, int partner) override {
     partner_ = partner;
     digest_ = mine.whole_digest;
-    key_ = {mine.position.channel, ++rounds_[mine.position.channel]};
-    news_ = {};
-    seen_ = {};
+    key_ = {mine.position.channel, ++round_counts_[mine.position.channel]};
+    update_.posts.clear();
+    update_.stopped.clear();
+    status_ = {};
     const bool pair = partner != everyone;
-    const int here = !pair ? members_here_ : link_->is_here(in_job(partner)) ? 2 : 1;
-    link_->use([&](relay_client<>& end) {
-      for (const auto& [peer, bytes] : letters_out_) end.send_letter(in_job(peer), key_, bytes);
-      end.post(key_, pair ? 2 : size(), here, bytes_of_record(mine), payload_);
+    const int here = !pair ? members_here_ : link_->is_local(in_job(partner)) ? 2 : 1;
+    link_->with_client([&](relay_client& client) {
+      for (const auto [peer, bytes] : messages_out_) {
+        client.send_message(in_job(static_cast<int>(peer)), key_, bytes);
+      }
+      client.post(key_, pair ? 2 : size(), here, bytes_of_record(mine), payload_out_);
     });
-    letters_out_.clear();
-    payload_.clear();
+    messages_out_.clear();
+    payload_out_.clear();
     announced_at_ = now();
-    // The session looks once before it starts to watch, and most rounds end within a nap.
+    // The caller polls once before it takes its slow path, and most rounds end within this time.
     static_cast<void>(await(0.001));
   }
 
-  round_status await(double seconds) override {
-    if (seen_.complete) return seen_;
-    link_->await(now() + seconds,
-                 [&](relay_client<>& end) { return take_news(end) || end.failure().has_value(); });
-    return seen_;
+  [[gnu::noinline]] round_status await(double seconds) override {
+    if (status_.complete) return status_;
+    link_->await(now() + seconds, [&](relay_client& client) {
+      return take_update(client) || client.failure() != nullptr;
+    });
+    return status_;
   }
 
-  [[nodiscard]] std::vector<missing_rank> absent() override {
-    // The master says who has come only when a round has been open for some hundredths of a second.
-    if (news_.posts.members == 0) await(announced_at_ + 0.25 - now());
+  [[nodiscard]] LOCKSTEP_COLD std::vector<missing_rank> absent() override {
+    // The master says who has posted only once a round has been open for some hundredths of a
+    // second.
+    if (update_.posts.members == 0) await(announced_at_ + 0.25 - now());
     std::vector<missing_rank> missing;
-    std::vector<presence> states(members_.size(), presence::alive);
-    std::vector<bool> is_awaited(members_.size(), partner_ == everyone);
-    link_->use([&](relay_client<>& end) {
-      // A result comes before the departures that follow it, so both are read in one look.
-      take_news(end);
-      if (seen_.complete) return;
-      if (partner_ != everyone) is_awaited[to_size(partner_)] = true;
-      for (const auto& [call, ranks] : news_.posts.calls) {
-        for (const int peer : in_group(ranks)) is_awaited[to_size(peer)] = false;
-      }
-      is_awaited[to_size(rank())] = false;
-      for (const int peer : in_group(news_.stopped)) states[to_size(peer)] = presence::stopped;
-      if (news_.posts.members == 0) suspect_carrier(end, is_awaited, states);
-      note_departures(end, is_awaited, states);
-    });
-    for (int peer = 0; peer < size() && !seen_.complete; ++peer) {
-      if (is_awaited[to_size(peer)]) missing.push_back({peer, states[to_size(peer)]});
-    }
-    if (!missing.empty()) seen_.straggler = missing.back().rank;
+    link_->with_client([&](relay_client& client) { find_missing(client, missing); });
+    if (!missing.empty()) status_.straggler = missing.back().rank;
     return missing;
   }
 
-  [[nodiscard]] std::optional<signature> last_call(int peer) override {
-    for (const values_by_rank* const said : {&news_.posts.calls, &earlier_calls_}) {
-      for (const auto& [call, ranks] : *said) {
-        if (std::binary_search(ranks.begin(), ranks.end(), in_job(peer)))
-          return record_from<signature>(call);
+  [[nodiscard]] LOCKSTEP_COLD std::optional<signature> last_call(int peer) override {
+    for (const values_by_rank* const known : {&update_.posts.signatures, &earlier_signatures_}) {
+      for (const auto& [bytes, ranks] : *known) {
+        if (!std::binary_search(ranks.begin(), ranks.end(), in_job(peer))) continue;
+        signature call;
+        if (!read_record(bytes, call)) return std::nullopt;
+        return call;
       }
     }
     return std::nullopt;
   }
 
- private:
-  using manner = departure::manner;
-
-  /// A whole round, with a different signature from each rank, must fit in one frame.
-  static capacities capacities_for(std::int64_t ranks) noexcept {
-    constexpr std::int64_t most = std::int64_t{256} << 10;
-    constexpr auto room = static_cast<std::int64_t>(longest_frame / 4);
-    static_assert(most_ranks * (sizeof(signature) + 32) <= 3 * room);
-    const std::int64_t to_all = std::min(most, room / ranks / 64 * 64);
-    return {to_all, std::max<std::int64_t>(64, to_all / ranks / 64 * 64), most};
-  }
-
-  [[nodiscard]] int in_job(int peer) const noexcept { return members_[to_size(peer)]; }
-
-  /// Those of the job's `ranks` that are members, as the group numbers them.
-  [[nodiscard]] std::vector<int> in_group(const std::vector<int>& ranks) const {
-    if (group_ == world_channel) return ranks;
-    std::vector<int> peers;
-    for (const int each : ranks) {
-      const auto found = std::lower_bound(numbers_.begin(), numbers_.end(), std::pair{each, 0});
-      if (found != numbers_.end() && found->first == each) peers.push_back(found->second);
-    }
-    return peers;
-  }
-
-  bool take_news(relay_client<>& end) {
-    std::optional<round_news> news = end.take_news(key_);
-    if (!news) return false;
-    news_ = std::move(*news);
-    if (news_.is_complete) letters_in_ = end.take_letters(key_);
-    seen_.complete = news_.is_complete;
-    for (const auto& [bytes, ranks] : news_.posts.calls) {
-      const std::optional<signature> call = record_from<signature>(bytes);
-      seen_.mismatch = seen_.mismatch || !call || call->whole_digest != digest_;
-    }
-    if (seen_.complete && partner_ == everyone) earlier_calls_ = news_.posts.calls;
-    payloads_in_.clear();
-    return true;
-  }
-
-  /// Nothing has come of the round at all, so the fault is with a rank that carries it.
-  void suspect_carrier(const relay_client<>& end, std::vector<bool>& is_awaited,
-                       std::vector<presence>& states) const {
-    const int backend = end.heard_at() > announced_at_ ? 0 : end.speaker();
-    for (const int peer : in_group({backend})) {
-      if (peer == rank()) return;
-      is_awaited.assign(is_awaited.size(), false);
-      is_awaited[to_size(peer)] = true;
-      if (now() > announced_at_ + 2) states[to_size(peer)] = presence::stopped;
-    }
-  }
-
-  /// Marks the first awaited rank to have gone. A lost link is reported here, with its reason.
-  void note_departures(relay_client<>& end, std::vector<bool>& is_awaited,
-                       std::vector<presence>& states) const {
-    for (const departure& news : end.departures()) {
-      if (news.how == manner::ended_link) return end.report({news.ranks.front(), news.reason});
-      if (news.how == manner::left_group && news.group != group_) continue;
-      for (const int peer : in_group(news.ranks)) {
-        if (peer == rank() || (partner_ != everyone && peer != partner_)) continue;
-        if (news.how == manner::cut_off) return end.report({news.backend, news.reason});
-        is_awaited[to_size(peer)] = true;
-        states[to_size(peer)] = news.how == manner::died ? presence::dead : presence::left;
-        return;
-      }
-    }
-  }
-
  protected:
   std::byte* outbox(audience kind, int peer, std::int64_t bytes) override {
-    std::string& room = kind == audience::each ? letters_out_[peer] : payload_;
-    room.reserve(32);  // On the heap, where it is aligned.
-    room.resize(to_size(bytes));
-    return reinterpret_cast<std::byte*>(room.data());
+    std::string& buffer = kind == audience::each ? messages_out_[peer] : payload_out_;
+    buffer.reserve(32);  // On the heap, where it is aligned.
+    buffer.resize(to_size(bytes));
+    return reinterpret_cast<std::byte*>(buffer.data());
   }
 
   const std::byte* inbox(audience kind, int peer, std::int64_t bytes) override {
-    if (kind != audience::each && payloads_in_.empty()) {
-      payloads_in_.resize(members_.size());
-      for (const auto& [payload, ranks] : news_.posts.payloads) {
-        for (const int each : in_group(ranks)) payloads_in_[to_size(each)] = payload;
-      }
-    }
     const std::string_view sent =
-        kind == audience::each ? letters_in_[in_job(peer)] : payloads_in_[to_size(peer)];
-    if (std::ssize(sent) != bytes) {
-      throw explain_failure({"the control link", nowhere}, in_job(peer),
-                            text("it sent ", sent.size(), " bytes where ", bytes, " were due"));
-    }
+        kind == audience::each ? messages_in_[in_job(peer)] : payloads_in_[to_size(peer)];
+    if (std::ssize(sent) != bytes) refuse_size(peer, sent.size(), bytes);
     return reinterpret_cast<const std::byte*>(sent.data());
   }
 
  private:
-  std::shared_ptr<tcp_failure_channel<>> link_;
+  static constexpr int not_a_member = -1;
+
+  /// A whole round, with a different signature from each rank, must fit in one frame.
+  static capacities capacities_for(std::int64_t ranks) noexcept {
+    constexpr std::int64_t most = std::int64_t{256} << 10;
+    constexpr auto all_payloads = static_cast<std::int64_t>(longest_frame / 4);
+    static_assert(most_ranks * (sizeof(signature) + 32) <= 3 * all_payloads);
+    const std::int64_t to_all = std::min(most, all_payloads / ranks / 64 * 64);
+    return {to_all, std::max<std::int64_t>(64, to_all / ranks / 64 * 64), most};
+  }
+
+  [[nodiscard]] int in_job(int peer) const noexcept { return members_[to_size(peer)]; }
+  [[nodiscard]] int in_group(int job_rank) const noexcept {
+    return group_ranks_[to_size(job_rank)];
+  }
+
+  [[noreturn]] LOCKSTEP_COLD void refuse_size(int peer, std::size_t sent, std::int64_t due) const {
+    throw explain_failure({"the control link", nowhere}, in_job(peer),
+                          text("it sent ", sent, " bytes where ", due, " were due"));
+  }
+
+  [[gnu::noinline]] bool take_update(relay_client& client) {
+    if (!client.take_update(key_, update_)) return false;
+    status_.complete = update_.is_complete;
+    for (const auto& [bytes, ranks] : update_.posts.signatures) {
+      signature call;
+      status_.mismatch =
+          status_.mismatch || !read_record(bytes, call) || call.whole_digest != digest_;
+    }
+    if (!status_.complete) return true;
+    client.take_messages(key_, messages_in_);
+    // A round of two leaves the other entries alone, so that its cost does not grow with the group.
+    if (partner_ == everyone) {
+      earlier_signatures_.clear();
+      earlier_signatures_.merge(update_.posts.signatures, link_->size());
+      for (std::string_view& payload : payloads_in_) payload = {};
+    } else {
+      payloads_in_[to_size(partner_)] = {};
+    }
+    for (const auto& [payload, ranks] : update_.posts.payloads) {
+      for (const int each : ranks) {
+        if (in_group(each) != not_a_member) payloads_in_[to_size(in_group(each))] = payload;
+      }
+    }
+    return true;
+  }
+
+  /// Whether the round in progress involves `peer`, which is not this rank.
+  [[nodiscard]] bool is_counterpart(int peer) const noexcept {
+    return peer != not_a_member && peer != rank() && (partner_ == everyone || peer == partner_);
+  }
+
+  LOCKSTEP_COLD void find_missing(relay_client& client, std::vector<missing_rank>& missing) {
+    // A result comes before the departures that follow it, so both are read under one lock.
+    take_update(client);
+    if (status_.complete) return;
+    struct peer_state {
+      bool is_awaited;
+      presence state;
+    };
+    std::vector<peer_state> peers(members_.size());
+    const auto state_of = [&](int peer) -> peer_state& { return peers[to_size(peer)]; };
+
+    // If nothing has come of the round at all, the suspect is the rank with the master or the
+    // relay.
+    const int suspect = in_group(client.received_at() > announced_at_ ? 0 : client.relay_rank());
+    const bool blames_link =
+        update_.posts.members == 0 && suspect != not_a_member && suspect != rank();
+    for (int peer = 0; peer < size(); ++peer) {
+      state_of(peer) = {blames_link ? peer == suspect : is_counterpart(peer), presence::alive};
+    }
+    if (blames_link && now() > announced_at_ + 2) state_of(suspect).state = presence::stopped;
+    for (const auto& [bytes, ranks] : update_.posts.signatures) {
+      for (const int each : ranks) {
+        if (in_group(each) != not_a_member) state_of(in_group(each)).is_awaited = false;
+      }
+    }
+    for (const int each : update_.stopped) {
+      if (in_group(each) != not_a_member) state_of(in_group(each)).state = presence::stopped;
+    }
+    if (const missing_rank gone = first_departed(client); gone.rank != not_a_member) {
+      state_of(gone.rank) = {true, gone.state};
+    }
+    for (int peer = 0; peer < size(); ++peer) {
+      if (state_of(peer).is_awaited) missing.push_back({peer, state_of(peer).state});
+    }
+  }
+
+  /// The first counterpart to have left or died, if any. A lost link fails the job here instead,
+  /// with its reason.
+  LOCKSTEP_COLD missing_rank first_departed(relay_client& client) const {
+    using cause = departure::cause;
+    for (const auto [id, gone] : client.departures()) {
+      if (gone.kind == cause::left_group && gone.group != group_) continue;
+      for (const int each : gone.ranks) {
+        if (gone.kind != cause::link_closed && !is_counterpart(in_group(each))) continue;
+        if (gone.kind != cause::link_closed && gone.kind != cause::disconnected) {
+          return {in_group(each), gone.kind == cause::died ? presence::dead : presence::left};
+        }
+        client.report_loss(gone);
+        return {not_a_member};
+      }
+    }
+    return {not_a_member};
+  }
+
+  std::shared_ptr<tcp_failure_channel> link_;
   std::vector<int> members_;
-  std::vector<std::pair<int, int>> numbers_;  // In the job and in the group, ascending.
+  std::vector<int> group_ranks_;  // By rank in the job.
   std::int64_t group_;
-  int members_here_;
-  std::map<std::int64_t, std::int64_t> rounds_;  // By channel.
-  values_by_rank earlier_calls_;
+  int members_here_ = 0;
+  id_map<std::int64_t> round_counts_;  // By channel.
+  values_by_rank earlier_signatures_;  // Of the last complete round of the whole group.
   // For the next round.
-  std::string payload_;
-  std::map<int, std::string> letters_out_;
+  std::string payload_out_;
+  id_map<std::string> messages_out_;  // By rank in the group.
   // The round in progress.
   round_key key_;
   int partner_ = everyone;
   std::int64_t digest_ = 0;
   double announced_at_ = 0;
-  round_status seen_;
-  round_news news_;
-  std::vector<std::string_view> payloads_in_;
-  std::map<int, std::string> letters_in_;
+  round_status status_;
+  round_update update_;
+  std::vector<std::string_view> payloads_in_;  // By rank in the group. They point into `update_`.
+  id_map<std::string> messages_in_;            // By rank in the job.
 };
+using tcp_rounds = basic_tcp_rounds<>;
 
 LOCKSTEP_LAZY
-transport tcp_transport(const std::shared_ptr<tcp_failure_channel<>>& link) {
-  std::vector<int> everybody(to_size(link->size()));
-  std::iota(everybody.begin(), everybody.end(), 0);
-  transport made = tcp_rounds<>::make(link, std::move(everybody), link->rank(), world_channel);
+LOCKSTEP_COLD transport tcp_transport(const std::shared_ptr<tcp_failure_channel>& link) {
+  std::vector<int> everybody;
+  for (int rank = 0; rank < link->size(); ++rank) everybody.push_back(rank);
+  transport made = tcp_rounds::make(link, everybody, link->rank(), world_channel);
   made.name = text("the control link between ", link->machines(), " machines");
   return made;
 }

@@ -1,24 +1,24 @@
-// A world whose ranks all share this machine.
+// The identity of a job whose ranks all share this machine, which names its Unix rendezvous.
 #pragma once
 
 #include <cstdint>
 
 #include "lockstep/comm/detail/bootstrap/unix_socket.hpp"
-#include "lockstep/launch/launcher.hpp"
+#include "lockstep/launch/detail/launcher/impl.hpp"
 
 namespace lockstep::detail {
 
-struct world_info {
+struct local_job {
   int rank = 0;
   int size = 1;
   int master_port = 0;
-  std::int64_t job = 0;  ///< Tells apart jobs that were given the same port.
+  std::int64_t id = 0;  ///< Tells apart jobs that were given the same port.
 };
 
 /// The job's identity on this machine. Hydra has no job id, but each of its ranks inherits a socket
 /// from the one proxy that started them here.
 LOCKSTEP_LAZY
-std::int64_t local_job(const world_description& world) {
+LOCKSTEP_COLD std::int64_t local_job_id(const world_description& world) {
   const auto socket = parse_number(read_variable("PMI_FD").value_or(""), 0, INT32_MAX);
   if (world.launcher != launcher_kind::mpich || world.master_port || !socket) return world.job;
   return digest().add(world.job).add(credentials_of_peer(*socket).pid).value();
@@ -26,7 +26,7 @@ std::int64_t local_job(const world_description& world) {
 
 /// Refuses a job that nothing would tell apart from the user's next one.
 LOCKSTEP_LAZY
-void require_identity(const call_info& call, const world_description& world) {
+LOCKSTEP_COLD void require_identity(const call_info& call, const world_description& world) {
   if (world.launcher != launcher_kind::variables || world.master_port || is_set("LOCKSTEP_JOB")) {
     return;
   }
@@ -37,7 +37,7 @@ void require_identity(const call_info& call, const world_description& world) {
 
 /// For a world that is all on this machine.
 LOCKSTEP_LAZY
-world_info local_world(const call_info& call, const world_description& world) {
+LOCKSTEP_COLD local_job describe_local_job(const call_info& call, const world_description& world) {
   if (world.size == 1) return {};
   if (world.size > most_local_ranks) {
     const char* const name = variables_of(world.launcher).size;
@@ -45,24 +45,7 @@ world_info local_world(const call_info& call, const world_description& world) {
                                   "; one machine can hold at most ", most_local_ranks, " ranks"));
   }
   require_identity(call, world);
-  return {world.rank, world.size, world.master_port.value_or(0), local_job(world)};
-}
-
-LOCKSTEP_LAZY
-void require_consistent(const call_info& call, const world_description& world) {
-  const auto require = [&](const char* field, int value, int low, int high) {
-    if (value >= low && value <= high) return;
-    call.refuse(text("world.", field), text(value), text("give ", low, " to ", high));
-  };
-  require("launcher", static_cast<int>(world.launcher), 0, std::ssize(launchers) - 1);
-  require("size", world.size, 1, most_ranks);
-  require("rank", world.rank, 0, world.size - 1);
-  require("local_size", world.local_size.value_or(1), 1, world.size);
-  require("master_port", world.master_port.value_or(0), 0, 65535);
-  if (!world.master_address.empty() && !is_host_name(world.master_address)) {
-    call.refuse("world.master_address", quoted(world.master_address),
-                "give one host name or IP address, without a port");
-  }
+  return {world.rank, world.size, world.master_port.value_or(0), local_job_id(world)};
 }
 
 }  // namespace lockstep::detail
