@@ -1,4 +1,4 @@
-// What is wrong with a job, judged from all its ranks' charts.
+// What is wrong with a job, judged from every rank's `rank_info`.
 #pragma once
 
 #include <map>
@@ -6,16 +6,16 @@
 #include <string>
 #include <vector>
 
-#include "chart.hpp"
+#include "rank_info.hpp"
 
 using findings = std::vector<std::string>;
 
-inline void check_gpus(const std::vector<chart>& charts, findings& found) {
+inline void check_gpus(const std::vector<rank_info>& ranks, findings& found) {
   std::vector<ls::gpu_claim> claims;
   std::vector<std::size_t> with;
   std::vector<std::size_t> without;
-  for (std::size_t rank = 0; rank < charts.size(); ++rank) {
-    const chart& each = charts[rank];
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    const rank_info& each = ranks[rank];
     claims.push_back({each.host.get(), each.gpu_is_certain ? each.gpu.get() : ""});
     if (!each.gpu_fault.get().empty()) {
       found.push_back(each.host.get() + ": " + each.gpu_fault.get());
@@ -26,7 +26,7 @@ inline void check_gpus(const std::vector<chart>& charts, findings& found) {
   if (!with.empty() && !without.empty()) {
     found.push_back("rank " + std::to_string(with[0]) + " has a GPU but rank " +
                     std::to_string(without[0]) + " has none; check CUDA_VISIBLE_DEVICES and the " +
-                    "driver on " + charts[without[0]].host.get());
+                    "driver on " + ranks[without[0]].host.get());
   }
   try {
     ls::require_own_gpus(claims);
@@ -36,10 +36,10 @@ inline void check_gpus(const std::vector<chart>& charts, findings& found) {
 }
 
 /// lockstep's own shared memory is not in /dev/shm, but NCCL's is.
-inline void check_shared_memory(const std::vector<chart>& charts, findings& found) {
+inline void check_shared_memory(const std::vector<rank_info>& ranks, findings& found) {
   constexpr std::int64_t least_mib = 512;
   std::set<std::string> named;
-  for (const chart& each : charts) {
+  for (const rank_info& each : ranks) {
     if (each.gpu.get().empty() || each.local_size == 1 || each.shared_memory_mib >= least_mib)
       continue;
     if (!named.insert(each.host.get()).second) continue;
@@ -50,14 +50,14 @@ inline void check_shared_memory(const std::vector<chart>& charts, findings& foun
 }
 
 /// A host has many names, so this compares only which ranks are together.
-inline void check_placement(const std::vector<chart>& charts, const ls::host_pool& pool,
+inline void check_placement(const std::vector<rank_info>& ranks, const ls::host_pool& pool,
                             findings& found) {
   try {
-    const auto places = ls::place_ranks(pool, {.ranks = static_cast<int>(charts.size())});
+    const auto places = ls::place_ranks(pool, {.ranks = static_cast<int>(ranks.size())});
     std::map<std::string, std::size_t> first_listed;
     std::map<std::string, std::size_t> first_running;
-    for (std::size_t rank = 0; rank < charts.size(); ++rank) {
-      const std::string host = charts[rank].host.get();
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+      const std::string host = ranks[rank].host.get();
       const std::size_t listed = first_listed.emplace(places[rank].host, rank).first->second;
       if (listed == first_running.emplace(host, rank).first->second) continue;
       found.push_back("the hostfile puts rank " + std::to_string(rank) + " on " +

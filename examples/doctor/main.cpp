@@ -58,8 +58,9 @@ options read_options(int count, char** words) {
   return chosen;
 }
 
-std::vector<chart> collect(ls::cpu_executor& exec, ls::communicator& comm, const chart& mine) {
-  std::vector<chart> all(static_cast<std::size_t>(comm.size()));
+std::vector<rank_info> collect(ls::cpu_executor& exec, ls::communicator& comm,
+                               const rank_info& mine) {
+  std::vector<rank_info> all(static_cast<std::size_t>(comm.size()));
   const ls::view<const std::uint8_t, ls::axis::flat> sent(
       reinterpret_cast<const std::uint8_t*>(&mine), sizeof mine);
   const ls::view<std::uint8_t, ls::axis::flat> received(reinterpret_cast<std::uint8_t*>(all.data()),
@@ -82,18 +83,18 @@ bool all_reduce_works(ls::cpu_executor& exec, ls::communicator& comm) {
   return right_here && wrong() == 0;
 }
 
-void print_table(const std::vector<chart>& charts) {
+void print_table(const std::vector<rank_info>& ranks) {
   std::size_t widest = 4;
-  for (const chart& each : charts) widest = std::max(widest, each.host.get().size());
+  for (const rank_info& each : ranks) widest = std::max(widest, each.host.get().size());
   const auto row = [&](const auto& rank, const std::string& host, const std::string& local,
-                       const std::string& room, const std::string& device) {
+                       const std::string& free_space, const std::string& device) {
     std::cout << std::left << std::setw(7) << rank << std::setw(static_cast<int>(widest) + 2)
-              << host << std::setw(10) << local << std::setw(15) << room << device << '\n';
+              << host << std::setw(10) << local << std::setw(15) << free_space << device << '\n';
   };
   const auto known = [](int number) { return number < 0 ? "?" : std::to_string(number); };
   row("rank", "host", "local", "/dev/shm free", "device");
-  for (std::size_t rank = 0; rank < charts.size(); ++rank) {
-    const chart& each = charts[rank];
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    const rank_info& each = ranks[rank];
     row(rank, each.host.get(), known(each.local_rank) + " of " + known(each.local_size),
         std::to_string(each.shared_memory_mib) + " MiB",
         each.gpu.get().empty() ? "CPU" : "GPU " + each.gpu.get());
@@ -103,22 +104,22 @@ void print_table(const std::vector<chart>& charts) {
 int examine_job(const options& chosen) {
   const ls::world_description world =
       chosen.rank ? ls::world_from_hosts(*chosen.hosts, *chosen.rank) : ls::describe_world();
-  ls::communicator_options timeouts{.warn_after = 5};
-  if (std::getenv("LOCKSTEP_TIMEOUT") == nullptr) timeouts.timeout = 60;
-  ls::communicator comm = ls::connect_as(world, timeouts);
+  ls::communicator_options limits{.warn_after = 5};
+  if (std::getenv("LOCKSTEP_TIMEOUT") == nullptr) limits.timeout = 60;
+  ls::communicator comm = ls::connect_as(world, limits);
   ls::cpu_executor exec({.threads = 1});
-  const std::vector<chart> charts = collect(exec, comm, examine(world));
+  const std::vector<rank_info> ranks = collect(exec, comm, examine(world));
 
   findings found;
   const bool reduces = all_reduce_works(exec, comm);
   if (!reduces) found.emplace_back("an all-reduce gave wrong sums");
-  check_gpus(charts, found);
-  check_shared_memory(charts, found);
-  if (chosen.hosts) check_placement(charts, *chosen.hosts, found);
+  check_gpus(ranks, found);
+  check_shared_memory(ranks, found);
+  if (chosen.hosts) check_placement(ranks, *chosen.hosts, found);
   if (comm.rank() == 0) {
     std::cout << "launcher: " << ls::name_of(world.launcher) << "\nranks: " << comm.size()
               << "\ntransport: " << comm.transport_name() << "\n\n";
-    print_table(charts);
+    print_table(ranks);
     std::cout << "\nall-reduce: " << (reduces ? "right" : "WRONG") << '\n';
     for (const std::string& fault : found) std::cout << "PROBLEM: " << fault << '\n';
     if (found.empty()) std::cout << "No problem found.\n";

@@ -15,17 +15,17 @@
 namespace ls = lockstep;
 
 template <std::size_t Size>
-struct field {
+struct fixed_string {
   char characters[Size] = {};
 
   void set(std::string_view words) { characters[words.copy(characters, Size - 1)] = '\0'; }
   [[nodiscard]] std::string get() const { return characters; }
 };
 
-struct chart {
-  field<128> host;
-  field<96> gpu;         ///< Empty if it has none.
-  field<320> gpu_fault;  ///< Why it should have one and does not.
+struct rank_info {
+  fixed_string<128> host;
+  fixed_string<96> gpu;         ///< Empty if it has none.
+  fixed_string<320> gpu_fault;  ///< Why it should have one and does not.
   int local_rank = -1;
   int local_size = -1;
   bool gpu_is_certain = true;  ///< Whether `gpu` means the same to the host's other ranks.
@@ -45,7 +45,7 @@ inline int count_gpu_files() {
   return count;
 }
 
-inline void examine_gpu(const ls::world_description& world, chart& mine) {
+inline void examine_gpu(const ls::world_description& world, rank_info& mine) {
   const char* const list = std::getenv("CUDA_VISIBLE_DEVICES");
   const int files = count_gpu_files();
   if (list == nullptr ? files == 0 : *list == '\0') return;
@@ -60,14 +60,15 @@ inline void examine_gpu(const ls::world_description& world, chart& mine) {
   }
 }
 
-inline chart examine(const ls::world_description& world) {
-  chart mine;
+inline rank_info examine(const ls::world_description& world) {
+  rank_info mine;
   ::gethostname(mine.host.characters, sizeof mine.host.characters - 1);
   mine.local_rank = world.local_rank.value_or(-1);
   mine.local_size = world.local_size.value_or(-1);
-  struct statvfs room = {};
-  if (::statvfs("/dev/shm", &room) == 0) {
-    mine.shared_memory_mib = static_cast<std::int64_t>(room.f_bavail * room.f_frsize >> 20);
+  struct statvfs free_space = {};
+  if (::statvfs("/dev/shm", &free_space) == 0) {
+    mine.shared_memory_mib =
+        static_cast<std::int64_t>(free_space.f_bavail * free_space.f_frsize >> 20);
   }
   examine_gpu(world, mine);
   return mine;
