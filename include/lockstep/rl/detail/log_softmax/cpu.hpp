@@ -95,12 +95,13 @@ struct first_max_kernel {
 
 /// Sums each block while it finds the maximum of the next, so that each logit comes from memory
 /// once and at an even pace. It stops where the maximum rises, or at the row's end.
-template <bool CachesWeights>
 struct softmax_kernel {
   template <class V, class T>
   static LOCKSTEP_INLINE softmax_sums run(const logits_row<T>& row, const softmax_scale scale,
                                           softmax_progress* progress, wide<float*> cache) {
     constexpr std::int64_t block = logits_row<T>::block;
+    // With the padded group inside the loop, `add` is compiled once. Only floats are slower so.
+    constexpr bool loops_over_rest = sizeof(T) == 2;
     const T* const logits = row.data;
     const std::int64_t whole = row.whole;
     softmax_progress now = *progress;
@@ -113,7 +114,7 @@ struct softmax_kernel {
         const wide<V> loaded = load_wide<V>(group);
         const softmax_term<V> first = term_of(loaded.first, sums.max_logit, scale);
         const softmax_term<V> second = term_of(loaded.second, sums.max_logit, scale);
-        if constexpr (CachesWeights) {
+        if (weight_cache<T>::is_worthwhile && cache.first != nullptr) {
           first.weight.store(cache.first);
           second.weight.store(cache.second);
           cache = {cache.first + weight_cache<T>::step, cache.second + weight_cache<T>::step};
@@ -122,14 +123,15 @@ struct softmax_kernel {
         weighted = {fma(first.weight, first.shifted, weighted.first),
                     fma(second.weight, second.shifted, weighted.second)};
       };
-      for (const std::int64_t end = std::min(now.at + block, whole); now.at < end;
-           now.at += wide_count) {
+      const std::int64_t end =
+          now.at + block < whole ? now.at + block : whole + (loops_over_rest ? wide_count : 0);
+      for (; now.at < end; now.at += wide_count) {
         now.ahead.step();
         if (now.at + block < whole)
           next_max = larger_of(load_wide<V>(logits + now.at + block), next_max);
-        add(logits + now.at);
+        add(!loops_over_rest || now.at < whole ? logits + now.at : row.rest.elements);
       }
-      if (now.at == whole) add(row.rest.elements);
+      if (!loops_over_rest && now.at == whole) add(row.rest.elements);
       sums.total += static_cast<double>(fold_lanes<across::sum>(total.first + total.second));
       sums.weighted +=
           static_cast<double>(fold_lanes<across::sum>(weighted.first + weighted.second));
@@ -151,10 +153,7 @@ softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
   auto* segment = cache.segments;
   do {
     const softmax_sums part =
-        segment == nullptr
-            ? run_kernel<softmax_kernel<false>>(level, row, scale, &progress, wide<float*>{})
-            : run_kernel<softmax_kernel<weight_cache<T>::is_worthwhile>>(
-                  level, row, scale, &progress, cache.of(progress.at));
+        run_kernel<softmax_kernel>(level, row, scale, &progress, cache.of(progress.at));
     if (segment != nullptr)
       *segment++ = {progress.at < row.whole ? progress.at : count, part.max_logit};
     sums.merge(part, scale);

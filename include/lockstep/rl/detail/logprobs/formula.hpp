@@ -71,9 +71,8 @@ struct gradient_inputs {
   }
 
   /// `found` is read only if `needs_distribution()`.
-  [[nodiscard]] LOCKSTEP_FORMULA logits_gradient gradient(row_distribution found,
-                                                          const softmax_scale& scale,
-                                                          float target_logit) const noexcept {
+  [[nodiscard]] LOCKSTEP_CALLED_ON_HOST LOCKSTEP_PORTABLE logits_gradient
+  gradient(row_distribution found, const softmax_scale& scale, float target_logit) const noexcept {
     const double total = needs_distribution() ? found.logsumexp(scale) : logsumexp;
     // A recomputed softmax goes through the saved form too, so that saving changes no bits.
     if (is_partial || row_distribution::can_restore(total)) {

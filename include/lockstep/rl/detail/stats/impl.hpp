@@ -53,7 +53,8 @@ std::optional<token_origin> all_reduce_stats(Exec& exec, communicator& comm, con
                        op::max);
     if (all.counts.non_finite == 0) return;
     int rank = 0;
-    for (const first_place& place : coll.share(own)) {
+    for (const std::int64_t key : coll.share(detail::bit_cast<std::int64_t>(own))) {
+      const auto place = detail::bit_cast<first_place>(key);
       if (!first && place.exists()) first = {rank, place.call(), place.row(), place.column()};
       ++rank;
     }
