@@ -37,7 +37,7 @@ struct scene {
         ids(random.values(tokens.size(), 0, static_cast<double>(vocab), dtype::i32)) {
     const double centre = random.pick({0, 0, -100, 300});
     logits = random.values(tokens.size() * vocab, centre - 9, centre + 9, type);
-    if (random.one_in(4)) std::ranges::sort(logits);  // The top then rises in every block.
+    if (random.one_in(4)) std::ranges::sort(logits);  // The maximum then rises in every block.
     for (std::size_t i = 0; i < ids.size(); ++i) {
       const bool bans_a_prefix = random.one_in(4);
       for (std::size_t j = 0; bans_a_prefix && j < target(i); ++j)
@@ -174,7 +174,7 @@ TEST_CASE("the gradient matches finite differences, whether saved, recomputed or
   }
 }
 
-TEST_CASE_TEMPLATE("a row whose top keeps rising has its gradient at any address", T, ls::bf16,
+TEST_CASE_TEMPLATE("a row whose maximum keeps rising has its gradient at any address", T, ls::bf16,
                    ls::f16) {
   test_executor exec;
   const int64_t vocab = 9001;  // Odd, so that each row starts elsewhere in a cache line.

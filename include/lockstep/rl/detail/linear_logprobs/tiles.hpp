@@ -1,5 +1,4 @@
-// The tiled loops of linear log-probs: over blocks of live tokens, and over tiles of the
-// vocabulary.
+// The tiled loops of linear log-probs: over blocks of live tokens, then tiles of the vocabulary.
 #pragma once
 
 #include <algorithm>
@@ -77,7 +76,7 @@ class linear_pass {
 
   /// The forward pass. Returns the table of partial sums, with this rank's filled in.
   partial_table forward(forward_kernel<Engine> kernel, int rank, int ranks) {
-    const partial_table table{buffers_.parts, slots_, ranks, buffers_.slot_of};
+    const partial_table table{buffers_.partials, slots_, ranks, buffers_.slot_of};
     for_each_index(call_, engine_, slots_, clear_partial{table.of_rank(rank)});
     for_each_block([&](const block& rows) {
       for_each_tile(rows, [&](logprobs_params tile) {
@@ -139,8 +138,7 @@ class linear_pass {
     }
   }
 
-  /// Computes each tile of a block's logits. A shard that is all padding has one tile, of no
-  /// columns.
+  /// Computes each tile of a block's logits. A shard that is all padding has one empty tile.
   template <class Visit>
   void for_each_tile(const block& rows, const Visit& visit) {
     for (std::int64_t first = 0; first == 0 || first < params_.window.count;

@@ -1,5 +1,4 @@
-// Stream compaction of the live tokens of linear log-probs, and the gather and scatter of their
-// hidden states.
+// Linear log-probs: compacting the live tokens, and gathering and scattering their hidden states.
 #pragma once
 
 #include <cstdint>

@@ -35,7 +35,7 @@ struct linear_workspace {
   std::int64_t* live_count;
   std::int64_t* slot_of;  ///< Each token's slot, or -1.
   compacted_token* compacted;
-  softmax_partial* parts;
+  softmax_partial* partials;
   std::byte* hidden;
   float* hidden_gradient;
   std::byte* logits;
@@ -82,7 +82,7 @@ struct linear_workspace {
     take(made.live_count, 1);
     take(made.slot_of, needs.tokens);
     take(made.compacted, needs.slots);
-    take(made.parts, needs.slots * needs.ranks);
+    take(made.partials, needs.slots * needs.ranks);
     take(made.hidden, made.block_rows * needs.features * needs.element_bytes);
     take(made.hidden_gradient, needs.sums_hidden_gradient ? made.block_rows * needs.features : 0);
     take(made.logits, tile_bytes);

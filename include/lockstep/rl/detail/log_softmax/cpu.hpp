@@ -100,7 +100,7 @@ struct softmax_kernel {
   static LOCKSTEP_INLINE softmax_sums run(const logits_row<T>& row, const softmax_scale scale,
                                           softmax_progress* progress, wide<float*> cache) {
     constexpr std::int64_t block = logits_row<T>::block;
-    // With the padded group inside the loop, `add` is compiled once. Only floats are slower so.
+    // If the loop takes the padded group too, `add` is compiled once. With floats that is slower.
     constexpr bool loops_over_rest = sizeof(T) == 2;
     const T* const logits = row.data;
     const std::int64_t whole = row.whole;

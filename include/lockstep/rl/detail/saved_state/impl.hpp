@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/core/detail/portable.hpp"
 #include "lockstep/core/detail/whole_file.hpp"
 #include "lockstep/rl/detail/saved_state/types.hpp"
 

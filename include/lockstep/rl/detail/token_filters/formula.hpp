@@ -1,5 +1,4 @@
-// The mathematics of the token filters: the mean of weights, stale rows, and the passes of a
-// quantile search.
+// The mathematics of the token filters: the mean of weights, stale rows, and a quantile search.
 #pragma once
 
 #include <cstdint>
