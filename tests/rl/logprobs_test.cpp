@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 #include <lockstep/rl/logprobs.hpp>
+#include <memory>
 
 #include "support/arrays.hpp"
 #include "support/reference.hpp"
@@ -330,11 +331,11 @@ TEST_CASE("a gradient call that lacks something says what") {
 namespace {
 
 /// Zeros that cost no memory until they are written.
-ls::detail::mapping untouched_memory(int64_t bytes) {
+std::shared_ptr<void> untouched_memory(int64_t bytes) {
   void* const address = ::mmap(nullptr, to_size(bytes), PROT_READ | PROT_WRITE,
                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   EXPECT(address != MAP_FAILED);
-  return {address, ls::detail::unmap{to_size(bytes)}};
+  return {address, [bytes](void* mapped) { ::munmap(mapped, to_size(bytes)); }};
 }
 
 }  // namespace

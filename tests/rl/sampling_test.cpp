@@ -1,3 +1,4 @@
+#include <lockstep/core/detail/philox.hpp>
 #include <lockstep/rl/sample_tokens.hpp>
 #include <numeric>
 

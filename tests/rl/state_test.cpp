@@ -2,6 +2,7 @@
 // load.
 #include <filesystem>
 #include <fstream>
+#include <lockstep/core/detail/text.hpp>
 #include <lockstep/rl/kl_controller.hpp>
 #include <lockstep/rl/running_moments.hpp>
 

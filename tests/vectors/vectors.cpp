@@ -4,6 +4,8 @@
 #include <cctype>
 #include <fstream>
 #include <iterator>
+#include <lockstep/core/detail/environment.hpp>
+#include <lockstep/core/detail/text.hpp>
 
 #include "support/reference.hpp"
 
