@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <lockstep/cuda.cuh>
+#include <lockstep/exec/detail/cuda/memory.cuh>
 #include <random>
 #include <string>
 #include <string_view>

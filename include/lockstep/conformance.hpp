@@ -3,21 +3,26 @@
 
 #include <functional>
 #include <string_view>
-#include <thread>
 #include <vector>
 
-#include "lockstep/conformance/detail/faults.hpp"
-#include "lockstep/conformance/detail/results.hpp"
+#include "lockstep/comm/split.hpp"
+#include "lockstep/conformance/failure.hpp"
+#include "lockstep/reduce/agreement.hpp"
+#include "lockstep/reduce/async.hpp"
+#include "lockstep/reduce/metrics.hpp"
+#include "lockstep/reduce/rebalance.hpp"
+#include "lockstep/reduce/send.hpp"
+#include "lockstep/reduce/uneven.hpp"
 
 namespace lockstep {
 
 /// What a check needs beyond the collectives and their signatures. A transport that lacks something
 /// skips the checks that need it.
 struct conformance_needs {
-  int ranks = 1;                 ///< At least.
+  int ranks = 1;                 ///< The fewest ranks.
   bool messages = false;         ///< `send` and `receive`.
   bool subgroups = false;        ///< `split`.
-  bool failure_reports = false;  ///< A waiting rank hears of a failure, and can give up.
+  bool failure_reports = false;  ///< A waiting rank learns of a failure, and can give up.
   bool wait_notes = false;       ///< Ranks learn where the others wait.
 };
 
@@ -28,105 +33,18 @@ struct conformance_check {
   /// Every rank calls it with a new communicator for the whole job, of up to 64 ranks, which it may
   /// leave failed. It returns if all is well, and else throws, as a rule a `conformance_failure`.
   std::function<void(Exec&, communicator&)> run;
-  /// To make that communicator with.
+  /// The options to make that communicator with.
   communicator_options options = {.timeout = 120};
 };
 
 inline namespace LOCKSTEP_BUILD {
 
-/// The same list on every rank, for operands in `Exec`'s memory.
+/// The checks, in the same order on every rank, for operands in `Exec`'s memory.
 template <executor Exec = cpu_executor>
-[[nodiscard]] std::vector<conformance_check<Exec>> conformance_checks() {
-  using namespace detail;
-  using kind = call_kind;
-  std::vector<conformance_check<Exec>> checks;
-  const auto add = [&](std::string_view name, conformance_needs needs,
-                       void (*run)(Exec&, communicator&)) {
-    checks.push_back({name, needs, [run](Exec& exec, communicator& comm) {
-                        // Or a rank that is still starting its engine would meet a fault there.
-                        barrier(comm);
-                        run(exec, comm);
-                      }});
-  };
-
-  add("every dtype and reduction", {}, check_every_reduction<Exec>);
-  add("every collective", {}, [](Exec& exec, communicator& comm) {
-    check_kinds(exec, comm, kind::barrier, kind::rebalance_rows, 12);
-  });
-  add("long transfers", {}, [](Exec& exec, communicator& comm) {
-    check_long_transfers(exec, comm,
-                         {kind::all_reduce, kind::reduce, kind::reduce_scatter, kind::broadcast,
-                          kind::gather, kind::scatter, kind::all_gather, kind::all_to_all});
-  });
-  add("values on the host", {}, [](Exec&, communicator& comm) { check_host_values(comm); });
-  add("messages", {.ranks = 2, .messages = true}, [](Exec& exec, communicator& comm) {
-    check_kinds(exec, comm, kind::send, kind::send, 30);
-    check_long_transfers(exec, comm, {kind::send, kind::all_reduce, kind::send});
-  });
-  add("subgroups", {.subgroups = true}, check_subgroups<Exec>);
-
-  const conformance_needs two = {.ranks = 2};
-  add("another call", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(
-        exec, comm, {}, {.kind = kind::all_gather, .line = 2},
-        {"all_reduce(f32 [2, 3], sum) at trial.cpp:1", "all_gather(f32 [2, 3]) at trial.cpp:2"});
-  });
-  add("another count", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(exec, comm, {.width = 70'001}, {.width = 0}, {"f32 [2, 70001]", "f32 [2, 0]"});
-  });
-  add("another dtype of the same size", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(exec, comm, {}, {.type = dtype::i32}, {"f32 [2, 3]", "int32 [2, 3]"});
-  });
-  add("another reduction", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(exec, comm, {}, {.how = op::max}, {"], sum)", "], max)"});
-  });
-  add("another root", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(exec, comm, {.kind = kind::broadcast}, {.kind = kind::broadcast, .root = 1},
-                   {"root=0", "root=1"});
-  });
-  add("another label", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(exec, comm, {.label = "loss"}, {.label = "reward"}, {"\"loss\"", "\"reward\""});
-  });
-  add("another line", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(exec, comm, {}, {.line = 2}, {"trial.cpp:1", "trial.cpp:2", "same .label"});
-  });
-  add("another list", two, [](Exec& exec, communicator& comm) {
-    check_mismatch(exec, comm, {.kind = kind::all_reduce_coalesced},
-                   {.kind = kind::all_reduce_coalesced, .width = 4},
-                   {"first differ at tensors[", "f32 [2, 3]", "f32 [2, 4]"});
-  });
-  add("another scope", two, check_other_scope<Exec>);
-  add("counts that do not fit", two, check_unfitting_counts<Exec>);
-
-  const conformance_needs reports = {.ranks = 2, .failure_reports = true};
-  add("an abort", reports, [](Exec& exec, communicator& comm) {
-    check_failure(exec, comm, [&] { comm.abort("loss is NaN"); }, "loss is NaN");
-  });
-  add("an abort from another thread", reports, [](Exec& exec, communicator& comm) {
-    const auto fault = [&] {
-      std::thread([&] { comm.abort("out of time"); }).join();
-      expect_error<peer_failure>(comm, [&] { barrier(comm); }, {"out of time"});
-    };
-    check_failure(exec, comm, fault, "out of time");
-  });
-  add("a refused argument", reports, check_refusal<Exec>);
-  add("a rank that leaves", reports, [](Exec& exec, communicator& comm) {
-    check_failure(exec, comm, [&] { comm.leave(); }, "it finished");
-  });
-  add("a rank that stalls", reports, check_stall<Exec>);
-  checks.back().options.timeout = 1;
-  add("a mismatch beside a missing rank", {.ranks = 3, .failure_reports = true},
-      check_mismatch_beside_absence<Exec>);
-  add("a message of another size", {.ranks = 2, .messages = true, .failure_reports = true},
-      [](Exec& exec, communicator& comm) { check_bad_messages(exec, comm, false); });
-  add("a ring of sends",
-      {.ranks = 2, .messages = true, .failure_reports = true, .wait_notes = true},
-      [](Exec& exec, communicator& comm) { check_bad_messages(exec, comm, true); });
-  add("subgroups in opposite orders",
-      {.ranks = 2, .subgroups = true, .failure_reports = true, .wait_notes = true},
-      check_opposite_orders<Exec>);
-  return checks;
-}
+[[nodiscard]] std::vector<conformance_check<Exec>> conformance_checks();
 
 }  // namespace LOCKSTEP_BUILD
 }  // namespace lockstep
+
+// In both modes, since implementation.hpp does not compile the checks.
+#include "lockstep/detail/conformance/impl.hpp"

@@ -1,4 +1,5 @@
-// lockstep with `cuda_executor`. Include it in .cu files; the others can include lockstep.hpp.
+// lockstep with `cuda_executor`. Header-only, it brings the kernels and so needs a .cu file. Under
+// LOCKSTEP_SEPARATE_COMPILATION it holds only declarations, which a host compiler takes too.
 #pragma once
 
 #include "lockstep/exec/cuda_executor.cuh"

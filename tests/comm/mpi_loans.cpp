@@ -7,7 +7,7 @@
 
 namespace {
 
-struct loan {
+struct open_send {
   /// Null once it is freed, which leaves the buffer with MPI for good.
   const MPI_Request* request;
   const char* buffer;
@@ -19,24 +19,25 @@ struct loan {
   }
 };
 
-loan_audit* audit = nullptr;
+send_audit* audit = nullptr;
 double delay = 0;
-std::vector<loan> loans;
+std::vector<open_send> open_sends;
 
-auto loan_of(const MPI_Request* request) {
-  return std::ranges::find_if(loans, [&](const loan& each) { return each.request == request; });
+auto send_of(const MPI_Request* request) {
+  return std::ranges::find_if(open_sends,
+                              [&](const open_send& each) { return each.request == request; });
 }
 
 }  // namespace
 
-loan_audit audit_loans(double seconds, const std::function<void()>& body) {
-  loan_audit found;
+send_audit audit_sends(double seconds, const std::function<void()>& body) {
+  send_audit found;
   audit = &found;
   delay = seconds;
   body();
   audit = nullptr;
-  found.changed += static_cast<int>(std::ranges::count_if(loans, &loan::has_changed));
-  loans.clear();
+  found.changed += static_cast<int>(std::ranges::count_if(open_sends, &open_send::has_changed));
+  open_sends.clear();
   return found;
 }
 
@@ -46,26 +47,26 @@ int MPI_Isend(const void* buffer, int count, MPI_Datatype type, int to, int tag,
   if (audit != nullptr && type == MPI_BYTE) {
     const auto* const bytes = static_cast<const char*>(buffer);
     ++audit->sends;
-    loans.push_back({request, bytes, {bytes, bytes + count}, lockstep::detail::now() + delay});
+    open_sends.push_back({request, bytes, {bytes, bytes + count}, lockstep::detail::now() + delay});
   }
   return PMPI_Isend(buffer, count, type, to, tag, comm, request);
 }
 
 int MPI_Test(MPI_Request* request, int* done, MPI_Status* status) {
-  const auto open = loan_of(request);
-  if (open == loans.end()) return PMPI_Test(request, done, status);
+  const auto open = send_of(request);
+  if (open == open_sends.end()) return PMPI_Test(request, done, status);
   *done = 0;
   if (lockstep::detail::now() < open->due) return MPI_SUCCESS;
   const int code = PMPI_Test(request, done, status);
   if (*done != 0) {
     audit->changed += open->has_changed() ? 1 : 0;
-    loans.erase(open);
+    open_sends.erase(open);
   }
   return code;
 }
 
 int MPI_Request_free(MPI_Request* request) {
-  if (const auto open = loan_of(request); open != loans.end()) open->request = nullptr;
+  if (const auto open = send_of(request); open != open_sends.end()) open->request = nullptr;
   return PMPI_Request_free(request);
 }
 // NOLINTEND(*-identifier-naming, *-parameter-name)

@@ -3,11 +3,11 @@
 
 #include <functional>
 
-struct loan_audit {
+struct send_audit {
   int sends = 0;
   int changed = 0;  ///< Before MPI had said that the send was complete.
 };
 
 /// Runs `body`, which must call MPI from this thread alone. Meanwhile each send stays open for
 /// `seconds` at least, as MPI may let it.
-loan_audit audit_loans(double seconds, const std::function<void()>& body);
+send_audit audit_sends(double seconds, const std::function<void()>& body);

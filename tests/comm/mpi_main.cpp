@@ -65,7 +65,7 @@ void soak(int runs) {
 /// Ranks whose lists differ go on talking, to find the tensor that does.
 void keep_lent_buffers() {
   std::string complaint;
-  const loan_audit audit = audit_loans(0.02, [&] {
+  const send_audit audit = audit_sends(0.02, [&] {
     for (const named_check& check : cpu_checks()) {
       if (check.name == "another list") complaint = complaint_of_check(check);
     }

@@ -3,6 +3,7 @@
 
 #ifdef __CUDACC__
 #include <lockstep/cuda.cuh>
+#include <lockstep/exec/detail/cuda/status.cuh>
 
 using scenario_executor = lockstep::cuda_executor;
 /// Its stream lasts as long as the process, which is one rank of one test.

@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(gpu,
 TEST_CASE_FIXTURE(gpu, "a row has the same bits alone, when blocks share it, as among many") {
   dice random(2);
   const int64_t vocab = 9001;
-  const int64_t rows = ls::detail::engine_of(exec).filling_blocks();
+  const int64_t rows = ls::detail::engine_of(exec).blocks_to_fill_gpu();
   const on_device one(dtype::f32, {1, 1, vocab}, random.values(vocab, -9, 9));
   const ls::any_view many({one.values.data(), dtype::f32, shape{1, rows, vocab}, shape{0, 0, 1},
                            ls::memory_space::device});

@@ -26,11 +26,11 @@ struct operand_allocator {
   bool operator==(const operand_allocator&) const = default;
 };
 
-/// As much of `lockstep::tensor` as the bodies use. It lends device views.
+/// As much of `lockstep::tensor` as the bodies use. Its views are device views.
 template <class T, class... Axes>
 class owned {
   template <class U>
-  using lent = lockstep::device_view<U, Axes...>;
+  using view_of = lockstep::device_view<U, Axes...>;
   using shape = std::array<std::int64_t, sizeof...(Axes)>;
 
  public:
@@ -50,8 +50,8 @@ class owned {
   [[nodiscard]] T* begin() const { return data(); }
   [[nodiscard]] T* end() const { return data() + size(); }
 
-  [[nodiscard]] lent<T> view() { return as<lent<T>>(); }
-  [[nodiscard]] lent<const T> view() const { return as<lent<const T>>(); }
+  [[nodiscard]] view_of<T> view() { return as<view_of<T>>(); }
+  [[nodiscard]] view_of<const T> view() const { return as<view_of<const T>>(); }
   [[nodiscard]] auto slice(auto axis, std::int64_t from, std::int64_t to) {
     return view().slice(axis, from, to);
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <lockstep/cuda.cuh>
+#include <lockstep/exec/detail/cuda/engine.cuh>
 #include <memory>
 #include <type_traits>
 #include <vector>

@@ -1,4 +1,4 @@
-// These need two devices.
+// An executor on a device that is not the current one. These tests need two devices.
 #include "cuda/device.cuh"
 
 TEST_CASE("an executor keeps to its stream's device, and refuses memory on another") {

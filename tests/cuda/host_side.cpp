@@ -1,3 +1,4 @@
+// The half of linkage_test.cu that the host compiler builds.
 #include "cuda/host_side.hpp"
 
 namespace ls = lockstep;

@@ -1,3 +1,4 @@
+// A program of .cpp and .cu files links, and passes objects between them.
 #include "cuda/device.cuh"
 #include "cuda/host_side.hpp"
 

@@ -1,3 +1,4 @@
+// Runs the CUDA tests, or reports a skip if there are too few devices.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <cuda_runtime_api.h>
 #include <doctest/doctest.h>

@@ -1,3 +1,4 @@
+// Thrust's vectors and CUDA's 16-bit types as operands.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <thrust/universal_vector.h>

@@ -2,6 +2,7 @@
 #undef LOCKSTEP_TEST_ON_CUDA  // The tests' shared helpers stay on the host here.
 
 #include <limits>
+#include <lockstep/exec/detail/cuda/memory.cuh>
 #include <lockstep/nccl.cuh>
 
 #include "comm/jobs.hpp"

@@ -1,4 +1,4 @@
-// Every CUDA kernel. They overload the CPU's on the executor's engine.
+// Every CUDA kernel. Each one's launcher overloads the CPU's function on the type of the engine.
 #pragma once
 
 #include "lockstep/embed/detail/embed/cuda.cuh"

@@ -1,9 +1,9 @@
-// The matrix product by cuBLAS, which the program links itself.
+// A matrix product for the linear log-probs, by cuBLAS, which the program links itself.
 #pragma once
 
 #include <cublas_v2.h>
 
-#include "lockstep/exec/detail/cuda/status.cuh"
+#include "lockstep/exec/cuda_error.cuh"
 #include "lockstep/rl/detail/matrix_product/blas.hpp"
 #include "lockstep/rl/matrix_product.hpp"
 

@@ -1,6 +1,7 @@
 // The conformance checks in which the last rank goes wrong, and every rank must be told how.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <functional>
 #include <initializer_list>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/comm/detail/checks/checked_group.hpp"
+#include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/comm/split.hpp"
 #include "lockstep/conformance/detail/trial.hpp"
 
@@ -41,15 +43,21 @@ Error expect_error(communicator& comm, const std::function<void()>& body, phrase
   throw conformance_failure("a fault went unnoticed");
 }
 
-inline bool is_culprit(const communicator& comm) noexcept { return comm.rank() == comm.size() - 1; }
-inline std::string culprit_name(const communicator& comm) { return text("rank ", comm.size() - 1); }
+inline bool is_faulty_rank(const communicator& comm) noexcept {
+  return comm.rank() == comm.size() - 1;
+}
 
-/// Setting a transport up may have taken a call.
-inline std::int64_t calls_made(communicator& comm) {
+LOCKSTEP_LAZY
+std::string faulty_rank_name(const communicator& comm) { return text("rank ", comm.size() - 1); }
+
+/// The calls so far, of which a transport's setup may have made some.
+LOCKSTEP_LAZY
+std::int64_t calls_made(communicator& comm) {
   return as_checked(group_of({"conformance", nowhere}, comm))->state().mine.position.sequence;
 }
 
-inline void wait_for_failure(const communicator& comm) {
+LOCKSTEP_LAZY
+void wait_for_failure(const communicator& comm) {
   for (const double began = now(); !comm.has_failed();) {
     expect(now() < began + 120, "a rank outside any call never heard of the failure");
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -66,19 +74,19 @@ void check_mismatch(Exec& exec, communicator& comm, const trial& usual, const tr
       comm,
       [&] {
         barrier(comm, {"start"});
-        run_trial(exec, comm, is_culprit(comm) ? odd : usual);
+        run_trial(exec, comm, is_faulty_rank(comm) ? odd : usual);
       },
       wanted);
   expect(mismatch.sequence == before + 2, "a mismatch has the wrong sequence number");
   const std::string message = mismatch.what();
-  expect(message.find(culprit_name(comm) + ": ") != std::string::npos &&
+  expect(message.find(faulty_rank_name(comm) + ": ") != std::string::npos &&
              message.find(text("#", before + 1, " barrier(label=\"start\")")) != std::string::npos,
          text("the odd rank or the last match is not in: ", message));
 }
 
 template <class Exec>
 void check_other_scope(Exec& exec, communicator& comm) {
-  const auto scope = comm.scope("rollout", is_culprit(comm) ? 4 : 3);
+  const auto scope = comm.scope("rollout", is_faulty_rank(comm) ? 4 : 3);
   expect_error<collective_mismatch>(comm, [&] { run_trial(exec, comm, {}); },
                                     {"in rollout 3", "in rollout 4"});
 }
@@ -86,7 +94,7 @@ void check_other_scope(Exec& exec, communicator& comm) {
 /// Ranks 0 and 1 disagree, and must not wait for the last rank to say so.
 template <class Exec>
 void check_mismatch_beside_absence(Exec& exec, communicator& comm) {
-  if (is_culprit(comm)) wait_for_failure(comm);
+  if (is_faulty_rank(comm)) wait_for_failure(comm);
   trial mine;
   mine.line = std::min(comm.rank(), 2) + 10;
   expect_error<collective_mismatch>(
@@ -99,12 +107,12 @@ void check_unfitting_counts(Exec& exec, communicator& comm) {
   sample_set<Exec> samples(exec, comm.rank());
   const std::vector<std::int64_t> ones(to_size(comm.size()), 1);
   std::vector<std::int64_t> sent = ones;
-  sent.front() += is_culprit(comm) ? 1 : 0;
+  sent.front() += is_faulty_rank(comm) ? 1 : 0;
   const sample& values = samples.make(dtype::f32, comm.size() + sent.front() - 1, 2);
   const sample& out = samples.make(dtype::f32, comm.size(), 2);
   expect_error<collective_mismatch>(
       comm, [&] { all_to_all(exec, comm, values.any(), {out.any(), sent, ones}); },
-      {culprit_name(comm) + " sends 2 rows to rank 0, which expects 1"});
+      {faulty_rank_name(comm) + " sends 2 rows to rank 0, which expects 1"});
   samples.must_be_unchanged();
 }
 
@@ -112,7 +120,7 @@ void check_unfitting_counts(Exec& exec, communicator& comm) {
 template <class Exec>
 void check_failure(Exec& exec, communicator& comm, const std::function<void()>& fault,
                    std::string_view reason) {
-  if (is_culprit(comm)) {
+  if (is_faulty_rank(comm)) {
     run_trial(exec, comm, {});
     return fault();
   }
@@ -121,7 +129,7 @@ void check_failure(Exec& exec, communicator& comm, const std::function<void()>& 
                                                     run_trial(exec, comm, {});
                                                     run_trial(exec, comm, {});
                                                   },
-                                                  {culprit_name(comm) + " failed", reason});
+                                                  {faulty_rank_name(comm) + " failed", reason});
   expect(failure.rank == comm.size() - 1, "a failure names the wrong rank");
 }
 
@@ -138,7 +146,7 @@ void check_refusal(Exec& exec, communicator& comm) {
 
 template <class Exec>
 void check_stall(Exec& exec, communicator& comm) {
-  if (is_culprit(comm)) wait_for_failure(comm);
+  if (is_faulty_rank(comm)) wait_for_failure(comm);
   const auto late = expect_error<timeout_error>(comm, [&] { run_trial(exec, comm, {}); },
                                                 {"did not arrive", "all_reduce(f32 [2, 3], sum)"});
   expect(!late.missing.empty() && late.missing.back() == comm.size() - 1,
@@ -151,10 +159,10 @@ void check_opposite_orders(Exec& exec, communicator& comm) {
   communicator second = split(comm, {.color = 0, .name = "second"});
   const auto body = [&] {
     barrier(comm);  // Or a rank that is still splitting would meet the failure there.
-    run_trial(exec, is_culprit(comm) ? second : first, {});
+    run_trial(exec, is_faulty_rank(comm) ? second : first, {});
   };
   expect_error<collective_mismatch>(comm, body,
-                                    {"wait for each other", culprit_name(comm) + " waits for",
+                                    {"wait for each other", faulty_rank_name(comm) + " waits for",
                                      "group \"first\"", "group \"second\""});
 }
 
@@ -162,13 +170,13 @@ void check_opposite_orders(Exec& exec, communicator& comm) {
 template <class Exec>
 void check_bad_messages(Exec& exec, communicator& comm, bool all_send) {
   sample_set<Exec> samples(exec, comm.rank());
-  const sample& values = samples.make(dtype::f32, 1, is_culprit(comm) && !all_send ? 5 : 6);
+  const sample& values = samples.make(dtype::f32, 1, is_faulty_rank(comm) && !all_send ? 5 : 6);
   const auto body = [&] {
     barrier(comm);  // This fault needs only two ranks, and its report may overtake this round.
     if (all_send || comm.rank() == 0) {
       send(exec, comm, values.any(),
            {all_send ? (comm.rank() + 1) % comm.size() : comm.size() - 1});
-    } else if (is_culprit(comm)) {
+    } else if (is_faulty_rank(comm)) {
       receive(exec, comm, values.any(), {0});
     }
     barrier(comm);

@@ -1,4 +1,4 @@
-// Operands whose every byte is known, in an executor's memory.
+// The operands of the conformance checks: tensors with guard bytes, in an executor's memory.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,10 +19,16 @@
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/reduce/detail/local/cpu.hpp"
 
+// The operands are copied by kernels, which cuda.cuh leaves out in this mode.
+#if defined(LOCKSTEP_SEPARATE_COMPILATION) && defined(__CUDACC__)
+#include "lockstep/reduce/detail/local/cuda.cuh"
+#endif
+
 namespace lockstep::detail {
 
-inline void expect(bool holds, std::string_view complaint) {
-  if (!holds) throw conformance_failure(std::string(complaint));
+LOCKSTEP_LAZY
+void expect(bool holds, std::string_view message) {
+  if (!holds) throw conformance_failure(std::string(message));
 }
 
 /// A number below `bound` that depends only on the keys, so that every rank can work it out.
@@ -33,37 +39,38 @@ std::int64_t draw(std::int64_t bound, Keys... keys) noexcept {
   return ((mixed.add(0).value() & INT64_MAX) >> 8) % bound;
 }
 
-/// The value at each row-major place.
-using by_place = std::function<double(std::int64_t place)>;
+/// The value at each row-major index.
+using element_values = std::function<double(std::int64_t index)>;
 
-/// Rows of elements, at a seeded offset and often with gaps. All around them is a guard.
-class sample {
+/// Rows of elements, at a seeded offset and often with gaps. Guard bytes surround them.
+LOCKSTEP_LAZY
+class basic_sample {
  public:
   using copier = std::function<void(region to, const std::byte* from)>;
 
-  sample(dtype type, std::int64_t rows, std::int64_t width, std::int64_t seed,
-         const by_place& values)
+  basic_sample(dtype type, std::int64_t rows, std::int64_t width, std::int64_t seed,
+               const element_values& values)
       : type_(type),
         extents_{rows, width},
         step_(draw(8, seed, 1) == 0 ? 2 : 1),
         pitch_(width * step_ + (draw(3, seed, 2) == 0 ? draw(5, seed, 3) : 0)),
         first_(16 + draw(16, seed, 4)),
-        image_(to_size((first_ + rows * pitch_ + 16) * size_of(type)), std::byte{0x5a}) {
+        initial_(to_size((first_ + rows * pitch_ + 16) * size_of(type)), std::byte{0x5a}) {
     visit_dtype(type, [&]<class T>(T) {
-      for (std::int64_t place = 0; values && place < rows * width; ++place) {
-        const auto element = static_cast<T>(values(place));
-        std::memcpy(&image_[byte_of(place)], &element, sizeof element);
+      for (std::int64_t index = 0; values && index < rows * width; ++index) {
+        const auto element = static_cast<T>(values(index));
+        std::memcpy(&initial_[byte_of(index)], &element, sizeof element);
       }
     });
   }
 
-  [[nodiscard]] std::int64_t bytes() const noexcept { return std::ssize(image_); }
+  [[nodiscard]] std::int64_t bytes() const noexcept { return std::ssize(initial_); }
   [[nodiscard]] const any_view& any() const noexcept { return view_; }
 
-  void place_in(std::shared_ptr<std::byte> memory, memory_space space, copier copy) {
+  void upload_to(std::shared_ptr<std::byte> memory, memory_space space, copier copy) {
     memory_ = std::move(memory);
     copy_ = std::move(copy);
-    copy_({memory_.get(), bytes()}, image_.data());
+    copy_({memory_.get(), bytes()}, initial_.data());
     const std::int64_t strides[] = {pitch_, step_};
     view_ = any_view({.data = memory_.get() + first_ * size_of(type_),
                       .type = type_,
@@ -74,31 +81,31 @@ class sample {
   }
 
   /// `tolerance` is relative.
-  void must_hold(const by_place& values, double tolerance = 0) const {
+  void must_hold(const element_values& values, double tolerance = 0) const {
     std::vector<std::byte> found = download();
     visit_dtype(type_, [&]<class T>(T element) {
-      for (std::int64_t place = 0; place < view_.size(); ++place) {
-        std::memcpy(static_cast<void*>(&element), &found[byte_of(place)], sizeof element);
-        std::memcpy(&found[byte_of(place)], &image_[byte_of(place)], sizeof element);
+      for (std::int64_t index = 0; index < view_.size(); ++index) {
+        std::memcpy(static_cast<void*>(&element), &found[byte_of(index)], sizeof element);
+        std::memcpy(&found[byte_of(index)], &initial_[byte_of(index)], sizeof element);
         const auto got = static_cast<double>(element);
-        const auto wanted = static_cast<double>(static_cast<T>(values(place)));
+        const auto wanted = static_cast<double>(static_cast<T>(values(index)));
         if (std::abs(got - wanted) <= tolerance * std::abs(wanted)) continue;
-        expect(false, text("element ", place, " is ", got, ", not ", wanted));
+        expect(false, text("element ", index, " is ", got, ", not ", wanted));
       }
     });
-    expect(found == image_, "memory around an operand was written");
+    expect(found == initial_, "memory around an operand was written");
   }
 
-  void must_be_unchanged() const { expect(download() == image_, "an operand was changed"); }
+  void must_be_unchanged() const { expect(download() == initial_, "an operand was changed"); }
 
  private:
-  [[nodiscard]] std::size_t byte_of(std::int64_t place) const noexcept {
-    const std::int64_t row = place / extents_[1];
-    return to_size((first_ + row * pitch_ + (place - row * extents_[1]) * step_) * size_of(type_));
+  [[nodiscard]] std::size_t byte_of(std::int64_t index) const noexcept {
+    const std::int64_t row = index / extents_[1];
+    return to_size((first_ + row * pitch_ + (index - row * extents_[1]) * step_) * size_of(type_));
   }
 
   [[nodiscard]] std::vector<std::byte> download() const {
-    std::vector<std::byte> found(image_.size());
+    std::vector<std::byte> found(initial_.size());
     copy_({found.data(), bytes()}, memory_.get());
     return found;
   }
@@ -108,11 +115,12 @@ class sample {
   std::int64_t step_;
   std::int64_t pitch_;
   std::int64_t first_;
-  std::vector<std::byte> image_;  // As it was made.
+  std::vector<std::byte> initial_;  // The bytes as they were made, guards included.
   std::shared_ptr<std::byte> memory_;
   copier copy_;
   any_view view_;
 };
+using sample = basic_sample<>;
 
 inline namespace LOCKSTEP_BUILD {
 
@@ -122,16 +130,16 @@ class sample_set {
  public:
   sample_set(Exec& exec, std::int64_t seed) noexcept : exec_(exec), seed_(seed) {}
 
-  /// Without values, the elements hold the guard too.
+  /// Without values, the elements hold guard bytes too.
   const sample& make(dtype type, std::int64_t rows, std::int64_t width,
-                     const by_place& values = {}) {
+                     const element_values& values = {}) {
     static constexpr call_info call = {"conformance", nowhere};
     sample& made = samples_.emplace_back(type, rows, width, seed_ + std::ssize(samples_), values);
-    made.place_in(allocate_result(call, engine_of(exec_), made.bytes()), space_of<Exec>::value,
-                  [&exec = exec_](region to, const std::byte* from) {
-                    copy_bytes(call, engine_of(exec), to, from);
-                    exec.synchronize();
-                  });
+    made.upload_to(allocate_result(call, engine_of(exec_), made.bytes()), space_of<Exec>::value,
+                   [&exec = exec_](region to, const std::byte* from) {
+                     copy_bytes(call, engine_of(exec), to, from);
+                     exec.synchronize();
+                   });
     return made;
   }
 

@@ -1,6 +1,7 @@
 // The key to the private parts of public classes.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 namespace lockstep::detail {
@@ -24,7 +25,13 @@ using space_of = typename Exec::space;
 /// What an executor's kernels run on: a `cpu_engine` or a `cuda_engine`.
 template <class Exec>
 auto& engine_of(Exec& exec) noexcept {
-  return access::internals(exec);
+  auto& engine = access::internals(exec);
+  // A `cuda_executor` holds a pointer, so that its header need not define the engine.
+  if constexpr (std::is_pointer_v<std::remove_reference_t<decltype(engine)>>) {
+    return *engine;
+  } else {
+    return engine;
+  }
 }
 
 }  // namespace lockstep::detail

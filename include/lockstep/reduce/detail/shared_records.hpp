@@ -24,9 +24,10 @@ void share_records(const collective_call& coll, Engine& engine, Record* all,
   if constexpr (!on_cpu<Engine>) {
     if (!coll.has_device_plane()) {
       std::vector<Record> copy(to_size(counts[to_size(coll.rank())]));
-      engine.queue.transfer(coll.call(), copy.data(), own, copy.size() * sizeof(Record));
+      engine.stream.copy_and_wait(coll.call(), copy.data(), own, copy.size() * sizeof(Record));
       copy = coll.share(copy.data(), counts);
-      return engine.queue.transfer(coll.call(), all, copy.data(), copy.size() * sizeof(Record));
+      return engine.stream.copy_and_wait(coll.call(), all, copy.data(),
+                                         copy.size() * sizeof(Record));
     }
   }
   Record* next = all;

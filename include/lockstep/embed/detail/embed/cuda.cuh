@@ -8,9 +8,8 @@
 namespace lockstep::detail {
 
 template <class Engine>
-__global__ __launch_bounds__(block_threads,
-                             8) void gather_kernel(const __grid_constant__ embed_params params,
-                                                   const __grid_constant__ index_watch watch) {
+__global__ __launch_bounds__(block_threads, blocks_per_sm::gather_kernel) void gather_kernel(
+    const __grid_constant__ embed_params params, const __grid_constant__ index_watch watch) {
   watch.check_offsets(params.indices);
   if (warp_in_grid() >= params.indices.rows.tokens) return;
   const token_place place(params.indices.rows, warp_in_grid());

@@ -38,7 +38,8 @@ __global__ void key_kernel(const __grid_constant__ embed_params params,
 }
 
 template <class Engine>
-__global__ __launch_bounds__(block_threads, 8) void clear_table_kernel(
+__global__
+__launch_bounds__(block_threads, blocks_per_sm::clear_table_kernel) void clear_table_kernel(
     const __grid_constant__ embed_params params) {
   if (warp_in_grid() >= params.table_rows()) return;
   tiled_copy::of_zeros(params.table_row(warp_in_grid()), params.width()).run_all();
@@ -91,10 +92,9 @@ struct feature_sums {
 /// A warp for each place among the sorted tokens and each slice of the features. Those at the start
 /// of a group do its work.
 template <class T>
-__global__ __launch_bounds__(block_threads,
-                             6) void sum_groups_kernel(const __grid_constant__ embed_params params,
-                                                       const token_keys sorted,
-                                                       const bool accumulate) {
+__global__
+__launch_bounds__(block_threads, blocks_per_sm::sum_groups_kernel) void sum_groups_kernel(
+    const __grid_constant__ embed_params params, const token_keys sorted, const bool accumulate) {
   const row_layout& rows = params.indices.rows;
   const std::int64_t slices = ceil_div(params.width(), feature_sums<T>::features);
   const std::int64_t start = warp_in_grid() / slices;
@@ -127,9 +127,9 @@ token_keys sort_tokens(const call_info& call, Engine& engine, const embed_params
   cub::DoubleBuffer<std::enable_if_t<on_cuda<Engine>, std::uint64_t>> keys;
   std::size_t sort_bytes = 0;
   const auto sort = [&](void* storage) {
-    engine.queue.run(call, "sort the tokens", [&] {
+    engine.stream.run(call, "sort the tokens", [&] {
       return cub::DeviceRadixSort::SortKeys(storage, sort_bytes, keys, static_cast<int>(tokens),
-                                            number_bits, key_bits, engine.queue.stream());
+                                            number_bits, key_bits, engine.stream.handle());
     });
   };
   sort(nullptr);

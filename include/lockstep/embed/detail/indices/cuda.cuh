@@ -14,16 +14,17 @@ namespace lockstep::detail {
 /// A kernel's only way to an index.
 class index_watch {
  public:
-  index_watch(const call_info& call, cuda_engine& engine, const row_layout& rows,
+  template <on_cuda Engine>
+  index_watch(const call_info& call, Engine& engine, const row_layout& rows,
               const index_limit& limit)
       : offsets_(call, engine, rows),
-        sink_(engine.faults.sink(call, fault_stage::indices, raise, limit.argument, limit.table)),
+        sink_(engine.faults.sink(call, fault_stage::indices, raise<>, limit.argument, limit.table)),
         bound_(limit.bound) {}
 
   /// All the threads of a launch call it.
   LOCKSTEP_DEVICE void check_offsets(const live_indices& all) const { offsets_.check(all.rows); }
 
-  /// An index outside the bound is noted as a fault, and then counts as masked.
+  /// An index outside the bound is reported as a fault, and then counts as masked.
   [[nodiscard]] LOCKSTEP_DEVICE live_index read(const live_indices& all,
                                                 const token_place& place) const {
     const live_index index = all.at(place.row, place.column);
@@ -33,12 +34,13 @@ class index_watch {
   }
 
  private:
+  LOCKSTEP_LAZY
   static void raise(const call_info& call, const fault_source& source, const fault_facts& facts) {
     refuse_stray_index(call, source.argument, source.table,
                        {facts.row, facts.column, facts.value, facts.bound});
   }
 
-  offsets_watch offsets_;
+  offsets_checker offsets_;
   fault_sink sink_;
   std::int64_t bound_;
 };
@@ -66,7 +68,7 @@ auto with_host_indices(const call_info& call, cuda_engine& engine, live_indices 
   std::deque<std::vector<std::byte>> copies;
   const auto download = [&](const std::byte* from, std::int64_t last, dtype type) {
     std::vector<std::byte>& copy = copies.emplace_back(to_size(last + size_of(type)));
-    engine.queue.transfer(call, copy.data(), from, copy.size());
+    engine.stream.copy_and_wait(call, copy.data(), from, copy.size());
     return copy.data();
   };
   row_layout& rows = all.rows;

@@ -27,7 +27,8 @@ LOCKSTEP_DEVICE void write_real(std::byte* to, dtype type, float value) {
   }
 }
 
-/// Bit for bit if the types are equal. If not, both must be real. A null source is zero.
+/// Copies bit for bit if the types are equal. If not, both must be f32, bf16 or f16. A null source
+/// reads as zero.
 LOCKSTEP_DEVICE void copy_element(std::byte* to, dtype to_type, const std::byte* from,
                                   dtype from_type) {
   if (to_type != from_type) return write_real(to, to_type, read_real(from, from_type));
@@ -56,7 +57,7 @@ struct tiled_copy {
 
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles() const { return tiles_after(head()); }
 
-  /// At any address. Running a tile too many does nothing.
+  /// An upper bound of `tiles()` at any address. Running a tile past the end does nothing.
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t most_tiles() const { return tiles_after(15); }
 
   LOCKSTEP_DEVICE void run(std::int64_t index) const {

@@ -1,4 +1,4 @@
-// What CUDA kernels run on: a stream, a workspace and a fault record.
+// The state of a `cuda_executor`: its stream, workspaces, accumulators and fault record.
 #pragma once
 
 #include <cstdint>
@@ -6,45 +6,57 @@
 #include <type_traits>
 
 #include "lockstep/exec/detail/cuda/accumulators.cuh"
-#include "lockstep/tensor/operands.hpp"
+#include "lockstep/exec/detail/cuda/tuning.cuh"
+#include "lockstep/tensor/detail/field.hpp"
 
 namespace lockstep::detail {
 
 class cuda_engine {
  public:
-  cuda_engine(const call_info& call, cudaStream_t stream, bool is_synchronous)
-      : queue(call, stream),
-        scratch(queue),
-        staging(queue),
-        held(queue),
-        wire(queue),
-        faults(call, queue),
-        accumulators_(std::make_shared<accumulator_pool>(call, queue)),
+  LOCKSTEP_LAZY
+  cuda_engine(const call_info& call, cudaStream_t handle, bool is_synchronous)
+      : stream(call, handle),
+        scratch(stream),
+        staging(stream),
+        held(stream),
+        nccl_buffer(stream),
+        faults(call, stream),
+        accumulators_(std::make_shared<accumulator_pool>(call, stream)),
         is_synchronous_(is_synchronous) {
-    queue.run(call, "query the device", [&] {
-      return cudaDeviceGetAttribute(&processors_, cudaDevAttrMultiProcessorCount, queue.device());
+    stream.run(call, "query the device", [&] {
+      return cudaDeviceGetAttribute(&sm_count_, cudaDevAttrMultiProcessorCount, stream.device());
     });
-    const std::int64_t bytes = spare_bytes + filling_blocks() * std::int64_t{sizeof(int)};
-    fixed_ = allocate_on(call, queue, bytes);
-    queue.zero(call, fixed_.get(), to_size(bytes));
+    const std::int64_t bytes = spare_bytes + blocks_to_fill_gpu() * std::int64_t{sizeof(int)};
+    fixed_ = allocate_on(call, stream, bytes);
+    stream.zero(call, fixed_.get(), to_size(bytes));
   }
 
-  [[nodiscard]] memory_probe probe() const noexcept { return {require_on_device, queue.device()}; }
+  LOCKSTEP_LAZY
+  [[nodiscard]] memory_probe probe() const noexcept {
+    return {require_on_device<>, stream.device()};
+  }
+
+  /// Tells the accumulators of one executor from those of another.
   [[nodiscard]] const void* identity() const noexcept { return accumulators_.get(); }
+
+  LOCKSTEP_LAZY
   [[nodiscard]] std::shared_ptr<device_accumulator> new_accumulator(const call_info& call,
                                                                     accumulator_layout layout) {
     return accumulators_->take(call, layout);
   }
 
-  /// How many blocks of 128 threads fill the device.
-  [[nodiscard]] std::int64_t filling_blocks() const noexcept { return 16 * processors_; }
+  /// How many blocks of `block_threads` fill the device.
+  [[nodiscard]] std::int64_t blocks_to_fill_gpu() const noexcept {
+    return std::int64_t{most_threads_per_sm / block_threads} * sm_count_;
+  }
 
-  /// `filling_blocks()` counters. A kernel finds them 0 and leaves them so.
-  [[nodiscard]] int* tickets() const noexcept {
+  /// `blocks_to_fill_gpu()` counters, with which the blocks of a kernel find the last of them to
+  /// finish. They are 0 before and after each kernel.
+  [[nodiscard]] int* arrival_counters() const noexcept {
     return reinterpret_cast<int*>(fixed_.get() + spare_bytes);
   }
 
-  /// Room for one small result that a call's kernels pass on.
+  /// Device memory for one small result that a kernel passes to the next.
   template <class T>
   [[nodiscard]] T* spare() const noexcept {
     static_assert(sizeof(T) <= spare_bytes);
@@ -55,19 +67,20 @@ class cuda_engine {
   void launch(const call_info& call, Kernel* kernel, std::int64_t blocks, int threads,
               const Arguments&... arguments) {
     faults.count_launch();
-    queue.launch(call, kernel, blocks, threads, arguments...);
+    stream.launch(call, kernel, blocks, threads, arguments...);
   }
 
-  /// After an operation's last launch.
+  /// An operation calls it after its last launch.
+  LOCKSTEP_LAZY
   void conclude(const call_info& call) const {
     if (is_synchronous_) faults.throw_first(call);
   }
 
-  cuda_queue queue;
-  device_workspace scratch;  ///< For one operation's kernels.
-  device_workspace staging;  ///< For what a collective keeps across operations.
-  device_workspace held;     ///< For what a call keeps while it runs others.
-  device_workspace wire;     ///< For what a transport cannot take where it lies.
+  cuda_stream stream;
+  device_workspace scratch;      ///< For one operation's kernels.
+  device_workspace staging;      ///< For what a collective keeps across operations.
+  device_workspace held;         ///< For what a call keeps while it runs others.
+  device_workspace nccl_buffer;  ///< For operands that NCCL cannot take in place.
   fault_log faults;
 
  private:
@@ -75,7 +88,7 @@ class cuda_engine {
 
   std::shared_ptr<accumulator_pool> accumulators_;
   device_block fixed_;
-  int processors_ = 0;
+  int sm_count_ = 0;
   bool is_synchronous_;
 };
 

@@ -1,4 +1,5 @@
-// How a kernel reports bad input without trapping: it notes the facts, and the host throws later.
+// How a kernel reports bad input without trapping: it writes a record in device memory, and the
+// host throws it later.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 #include <unordered_map>
 
 #include "lockstep/core/detail/digest.hpp"
-#include "lockstep/exec/detail/cuda/queue.cuh"
+#include "lockstep/exec/detail/cuda/memory.cuh"
 #include "lockstep/exec/detail/skeletons/loops.hpp"
 
 namespace lockstep::detail {
@@ -40,15 +41,15 @@ struct fault_record {
   int lock;
 };
 
-/// Where a kernel notes one kind of fault. Without a record it is not wanted.
+/// Where a kernel reports one kind of fault. `record` is null if that kind is not checked.
 struct fault_sink {
   fault_record* record = nullptr;
   const fault_source* source = nullptr;
   std::int64_t launch = 0;
   fault_stage stage = fault_stage::values;
 
-  /// A fault of an earlier launch stays, and of this launch's the one at the least position.
-  __device__ void note(std::int64_t position, const fault_facts& facts) const {
+  /// Keeps the fault of the earliest launch, and within a launch that at the least position.
+  __device__ void report(std::int64_t position, const fault_facts& facts) const {
     const std::int64_t order = static_cast<std::int64_t>(stage) << 60 | position;
     const device_atomic<std::int64_t> kept_launch(record->launch);
     const device_atomic<std::int64_t> kept_order(record->order);
@@ -57,7 +58,7 @@ struct fault_sink {
       const std::int64_t kept = kept_launch.load(::cuda::memory_order_acquire);
       return kept == 0 || (kept == launch && order < kept_order.load(::cuda::memory_order_relaxed));
     };
-    // The holder lets go within the same turn, so lanes of one warp cannot block each other.
+    // The lock is released in the same iteration, so lanes of one warp cannot block each other.
     while (comes_first()) {
       if (lock.exchange(1, ::cuda::memory_order_acquire) != 0) continue;
       if (comes_first()) {
@@ -71,14 +72,16 @@ struct fault_sink {
   }
 };
 
-class fault_log {
+/// An executor's one fault record, and what the host needs to make an error of it.
+LOCKSTEP_LAZY
+class basic_fault_log {
  public:
-  fault_log(const call_info& call, const cuda_queue& queue)
-      : queue_(queue), record_(allocate_on(call, queue, sizeof(fault_record))) {
-    queue_.zero(call, record_.get(), sizeof(fault_record));
+  basic_fault_log(const call_info& call, const cuda_stream& stream)
+      : stream_(stream), record_(allocate_on(call, stream, sizeof(fault_record))) {
+    stream_.zero(call, record_.get(), sizeof(fault_record));
   }
 
-  /// For the next launch.
+  /// The sink to pass to the next launch.
   fault_sink sink(const call_info& call, fault_stage stage, fault_source::thrower raise,
                   std::string_view argument = "", std::string_view table = "") {
     const std::int64_t key = digest()
@@ -104,20 +107,21 @@ class fault_log {
   /// Waits for the stream. Throws the kept fault, if there is one, and forgets it.
   void throw_first(const call_info& call) const {
     fault_record kept = {};
-    queue_.transfer(call, &kept, record_.get(), sizeof kept);
+    stream_.copy_and_wait(call, &kept, record_.get(), sizeof kept);
     if (kept.launch == 0) return;
-    queue_.zero(call, record_.get(), sizeof kept);
+    stream_.zero(call, record_.get(), sizeof kept);
     const fault_source& source = *kept.source;
     source.raise({source.operation.c_str(), {source.file.c_str(), source.line}}, source,
                  kept.facts);
   }
 
  private:
-  cuda_queue queue_;
+  cuda_stream stream_;
   device_block record_;
-  // They are never dropped, since a graph may replay a launch at any time.
+  // Sources are never dropped, since a graph may replay a launch at any time.
   std::unordered_map<std::int64_t, fault_source> sources_;
   std::int64_t next_launch_ = 1;
 };
+using fault_log = basic_fault_log<>;
 
 }  // namespace lockstep::detail

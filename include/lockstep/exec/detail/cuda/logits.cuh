@@ -11,7 +11,7 @@ namespace lockstep::detail {
 
 /// One logit of each input, already loaded.
 template <class Formula>
-struct cuda_logit : cuda_gatherer<Formula> {
+struct cuda_logit : cuda_reducing_token<Formula> {
   [[nodiscard]] LOCKSTEP_DEVICE one_lane::lane read(int slot) const { return values[slot]; }
   LOCKSTEP_DEVICE void write(int /*slot*/, one_lane::lane x) const {
     write_real(output.at(this->at), output.type, x.value);
@@ -37,7 +37,7 @@ class cuda_logits {
   template <class Formula>
   LOCKSTEP_DEVICE row_totals<Formula> map(const Formula& formula, std::int64_t begin,
                                           std::int64_t end) const {
-    return gather_over_row<Formula>([&](row_totals<Formula>& own) {
+    return totals_over_row<Formula>([&](row_totals<Formula>& own) {
       const element_run output = vector_of(params_.output, place_);
 #pragma unroll 1
       for (std::int64_t first = begin + threadIdx.x; first < end;
@@ -63,17 +63,17 @@ class cuda_logits {
   }
 
  private:
-  static constexpr int in_flight = 4;  // Loads for each thread, to hide their latency.
+  static constexpr int in_flight =
+      4;  // Loads that each thread issues at once, to hide their latency.
 
   const logits_params& params_;
   token_place place_;
 };
 
 template <class Program>
-__global__ __launch_bounds__(row_threads,
-                             2) void logits_kernel(const __grid_constant__ logits_params params,
-                                                   const __grid_constant__ Program program,
-                                                   const offsets_watch offsets) {
+__global__ __launch_bounds__(row_threads, blocks_per_sm::logits_kernel) void logits_kernel(
+    const __grid_constant__ logits_params params, const __grid_constant__ Program program,
+    const offsets_checker offsets) {
   offsets.check(params.rows);
   cuda_logits row(params, blockIdx.x);
   const token_address& token = row.address();
@@ -92,7 +92,7 @@ template <class Program>
 void for_each_logits(const call_info& call, cuda_engine& engine, const logits_params& params,
                      const Program& program) {
   engine.launch(call, logits_kernel<Program>, params.rows.tokens, row_threads, params, program,
-                offsets_watch(call, engine, params.rows));
+                offsets_checker(call, engine, params.rows));
 }
 
 }  // namespace lockstep::detail

@@ -24,12 +24,12 @@ void for_each_index(const call_info& call, cuda_engine& engine, std::int64_t cou
 }
 
 template <class Test>
-struct noting_test {
+struct reporting_test {
   Test test;
   fault_sink sink;
 
   LOCKSTEP_DEVICE void operator()(std::int64_t at) const {
-    if (const finding found = test(at); found.is_bad) sink.note(at, found.facts);
+    if (const finding found = test(at); found.is_bad) sink.report(at, found.facts);
   }
 };
 
@@ -40,14 +40,13 @@ void require_each(const call_info& call, cuda_engine& engine, std::int64_t count
     Test::refuse(at, facts);
   };
   for_each_index(call, engine, count,
-                 noting_test<Test>{test, engine.faults.sink(call, fault_stage::values, raise)});
+                 reporting_test<Test>{test, engine.faults.sink(call, fault_stage::values, raise)});
 }
 
 /// A warp for each vector.
 template <class Pair>
-__global__ __launch_bounds__(block_threads, 8) void move_kernel(std::int64_t count,
-                                                                std::int64_t width,
-                                                                const __grid_constant__ Pair pair) {
+__global__ __launch_bounds__(block_threads, blocks_per_sm::move_kernel) void move_kernel(
+    std::int64_t count, std::int64_t width, const __grid_constant__ Pair pair) {
   if (warp_in_grid() >= count) return;
   const vector_move move = pair(warp_in_grid());
   if (move.to.data != nullptr) tiled_copy{move.to, move.from, width}.run_all();
@@ -62,10 +61,9 @@ void move_vectors(const call_info& call, cuda_engine& engine, std::int64_t count
 }
 
 /// A block for each row.
-template <class Job>
-__global__ __launch_bounds__(row_threads) void counting_kernel(const row_layout rows,
-                                                               const __grid_constant__ Job params,
-                                                               const offsets_watch offsets) {
+template <class Params>
+__global__ __launch_bounds__(row_threads) void counting_kernel(
+    const row_layout rows, const __grid_constant__ Params params, const offsets_checker offsets) {
   using scan = cub::BlockScan<int, row_threads>;
   __shared__ typename scan::TempStorage storage;
   offsets.check(rows);
@@ -84,15 +82,15 @@ __global__ __launch_bounds__(row_threads) void counting_kernel(const row_layout 
   if (threadIdx.x == 0) params.finish(row, earlier);
 }
 
-template <class Job>
+template <class Params>
 void for_each_counted(const call_info& call, cuda_engine& engine, const row_layout& rows,
-                      const Job& params) {
-  engine.launch(call, counting_kernel<Job>, rows.count, row_threads, rows, params,
-                offsets_watch(call, engine, rows));
+                      const Params& params) {
+  engine.launch(call, counting_kernel<Params>, rows.count, row_threads, rows, params,
+                offsets_checker(call, engine, rows));
 }
 
 template <class Engine>
-__global__ void offsets_kernel(const row_layout rows, const offsets_watch offsets) {
+__global__ void offsets_kernel(const row_layout rows, const offsets_checker offsets) {
   offsets.check(rows);
 }
 
@@ -100,13 +98,13 @@ template <on_cuda Engine>
 void require_offsets(const call_info& call, Engine& engine, const row_layout& rows) {
   if (rows.offsets == nullptr) return;
   engine.launch(call, offsets_kernel<Engine>, 1, row_threads, rows,
-                offsets_watch(call, engine, rows));
+                offsets_checker(call, engine, rows));
 }
 
 template <class T>
 T read_back(const call_info& call, cuda_engine& engine, const T* address) {
   T value = {};
-  engine.queue.transfer(call, &value, address, sizeof value);
+  engine.stream.copy_and_wait(call, &value, address, sizeof value);
   return value;
 }
 

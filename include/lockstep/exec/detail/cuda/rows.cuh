@@ -9,6 +9,7 @@
 
 namespace lockstep::detail {
 
+/// The threads of a row's block. It fixes the order of a row's sums, and so their bits.
 inline constexpr int row_threads = 256;
 
 /// Every thread of a row's block gets the result, combined in one fixed order.
@@ -23,9 +24,9 @@ LOCKSTEP_DEVICE T reduce_over_row(const T& own, const Combine& combine) {
   return result.Alias();
 }
 
-/// The half of a token that gathers.
+/// The members of a token that add to its thread's totals.
 template <class Formula>
-struct cuda_gatherer {
+struct cuda_reducing_token {
   using lanes = one_lane::lane;
 
   LOCKSTEP_DEVICE void add(int slot, lanes x) const { totals.sum[slot] += x.value; }
@@ -37,7 +38,7 @@ struct cuda_gatherer {
       totals.flagged = {totals.flagged.count + 1, lesser(totals.flagged.first, at)};
   }
 
-  /// Passes over NaN.
+  /// Ignores NaN.
   LOCKSTEP_DEVICE void range(int slot, lanes x) const {
     totals.low[slot] = lesser(totals.low[slot], x.value);
     totals.high[slot] = greater(totals.high[slot], x.value);
@@ -49,7 +50,7 @@ struct cuda_gatherer {
 
 /// One live token.
 template <class Formula>
-struct cuda_token : cuda_gatherer<Formula> {
+struct cuda_token : cuda_reducing_token<Formula> {
   [[nodiscard]] LOCKSTEP_DEVICE one_lane::lane read(int slot) const {
     return params.inputs[slot].real_at(row, column);
   }
@@ -87,7 +88,7 @@ struct merge_totals {
 
 /// The totals of a block whose threads each call `visit(their own totals)`.
 template <class Formula, class Visit>
-LOCKSTEP_DEVICE row_totals<Formula> gather_over_row(const Visit& visit) {
+LOCKSTEP_DEVICE row_totals<Formula> totals_over_row(const Visit& visit) {
   __syncthreads();  // Other threads may still be reading an input that this map overwrites.
   row_totals<Formula> own;
 #pragma unroll
@@ -140,7 +141,7 @@ class cuda_row {
 
   template <class Formula>
   LOCKSTEP_DEVICE row_totals<Formula> map(const Formula& formula) const {
-    return gather_over_row<Formula>([&](row_totals<Formula>& own) {
+    return totals_over_row<Formula>([&](row_totals<Formula>& own) {
 #pragma unroll 1
       for (std::int64_t at = threadIdx.x; at < span_.length; at += row_threads) {
         if (is_live(at)) formula(token(at, own));
@@ -172,7 +173,7 @@ class cuda_row {
 /// A block's zeroed copy of an accumulator. Shared memory cannot hold a type with initialisers.
 template <class Accumulator>
 struct shared_accumulator {
-  static_assert(sizeof(Accumulator) <= accumulator_pool::place_bytes);
+  static_assert(sizeof(Accumulator) <= most_accumulator_bytes);
   std::int64_t words[sizeof(Accumulator) / 8];
 
   LOCKSTEP_DEVICE void fill_from(const std::int64_t* source) {
@@ -185,28 +186,26 @@ struct shared_accumulator {
 };
 
 template <class Program>
-__global__ __launch_bounds__(row_threads,
-                             2) void row_kernel(const __grid_constant__ row_params params,
-                                                const __grid_constant__ Program program,
-                                                const accumulator_target target,
-                                                const offsets_watch offsets) {
-  __shared__ shared_accumulator<typename Program::accumulator> gathered;
+__global__ __launch_bounds__(row_threads, blocks_per_sm::row_kernel) void row_kernel(
+    const __grid_constant__ row_params params, const __grid_constant__ Program program,
+    const accumulator_target target, const offsets_checker offsets) {
+  __shared__ shared_accumulator<typename Program::accumulator> block_sums;
   offsets.check(params.rows);
   cuda_row row(params, blockIdx.x);
   if (row.live() == 0) return;
-  gathered.fill_from(nullptr);
-  program(row, gathered.get());
+  block_sums.fill_from(nullptr);
+  program(row, block_sums.get());
   __syncthreads();
-  merge_by_block(target, gathered.words, sizeof(Program::accumulator::sums));
+  merge_by_block(target, block_sums.words, sizeof(Program::accumulator::sums));
 }
 
-/// Runs `program` on every row that has a live token, and adds what it gathers to `target`.
+/// Runs `program` on every row that has a live token, and adds what it accumulates to `target`.
 template <class Program>
 void for_each_row(const call_info& call, cuda_engine& engine, const row_params& params,
                   const Program& program, accumulator_target target = {}) {
   if (params.rows.tokens == 0) return;
   engine.launch(call, row_kernel<Program>, params.rows.count, row_threads, params, program, target,
-                offsets_watch(call, engine, params.rows));
+                offsets_checker(call, engine, params.rows));
   engine.conclude(call);
 }
 

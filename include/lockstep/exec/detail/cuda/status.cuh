@@ -1,4 +1,4 @@
-// Checked calls into the CUDA runtime.
+// Checked calls into the CUDA runtime, and checks of which device holds a pointer.
 #pragma once
 
 #if !defined(__CUDACC__)
@@ -10,13 +10,13 @@
 #include <string_view>
 #include <utility>
 
-#include "lockstep/core/error.hpp"
 #include "lockstep/exec/cuda_error.cuh"
 #include "lockstep/tensor/any_view.hpp"
 
 namespace lockstep::detail {
 
-inline const char* remedy_for(cudaError_t status) noexcept {
+LOCKSTEP_LAZY
+const char* remedy_for(cudaError_t status) noexcept {
   switch (status) {
     case cudaErrorNoDevice:
     case cudaErrorInsufficientDriver:
@@ -29,9 +29,9 @@ inline const char* remedy_for(cudaError_t status) noexcept {
   }
 }
 
-inline void require_success(const call_info& call, const char* attempt, cudaError_t status) {
-  if (status == cudaSuccess) return;
-  // Or the program's own next check would report it again.
+LOCKSTEP_LAZY_COLD [[noreturn]] void throw_cuda_error(const call_info& call, const char* attempt,
+                                                      cudaError_t status) {
+  // Clears the error, which the program's own next check would otherwise report again.
   static_cast<void>(cudaGetLastError());
   auto made = call.make<cuda_error>(text("cannot ", attempt, ": ", cudaGetErrorString(status), " (",
                                          cudaGetErrorName(status), "); ", remedy_for(status)));
@@ -39,16 +39,33 @@ inline void require_success(const call_info& call, const char* attempt, cudaErro
   throw std::move(made);
 }
 
+LOCKSTEP_LAZY
+void require_success(const call_info& call, const char* attempt, cudaError_t status) {
+  if (status != cudaSuccess) throw_cuda_error(call, attempt, status);
+}
+
+/// Makes a runtime call that a graph capture would otherwise forbid although it records nothing.
+template <class RuntimeCall>
+cudaError_t with_relaxed_capture(const RuntimeCall& runtime_call) noexcept {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  const cudaError_t entered = cudaThreadExchangeStreamCaptureMode(&mode);
+  if (entered != cudaSuccess) return entered;
+  const cudaError_t outcome = runtime_call();
+  const cudaError_t left = cudaThreadExchangeStreamCaptureMode(&mode);
+  return outcome != cudaSuccess ? outcome : left;
+}
+
 /// Makes a device the thread's current one while it lives.
-class device_scope {
+class device_guard {
  public:
-  device_scope(const call_info& call, int device) : device_(device) {
+  LOCKSTEP_LAZY
+  device_guard(const call_info& call, int device) : device_(device) {
     require_success(call, "find the current device", cudaGetDevice(&previous_));
     if (previous_ != device_) require_success(call, "select the device", cudaSetDevice(device_));
   }
-  device_scope(const device_scope&) = delete;
-  device_scope& operator=(const device_scope&) = delete;
-  ~device_scope() {
+  device_guard(const device_guard&) = delete;
+  device_guard& operator=(const device_guard&) = delete;
+  ~device_guard() {
     if (previous_ != device_) static_cast<void>(cudaSetDevice(previous_));
   }
 
@@ -57,14 +74,16 @@ class device_scope {
   int previous_ = 0;
 };
 
-inline cudaPointerAttributes attributes_of(const call_info& call, const any_view& values) {
+LOCKSTEP_LAZY
+cudaPointerAttributes attributes_of(const call_info& call, const any_view& values) {
   cudaPointerAttributes found = {};
   require_success(call, "look up a pointer", cudaPointerGetAttributes(&found, values.data()));
   return found;
 }
 
 /// Managed memory serves every device.
-inline bool is_on_device(const call_info& call, int device, const any_view& values) {
+LOCKSTEP_LAZY
+bool is_on_device(const call_info& call, int device, const any_view& values) {
   if (values.size() == 0) return true;
   const cudaPointerAttributes found = attributes_of(call, values);
   return found.type == cudaMemoryTypeManaged ||
@@ -72,8 +91,9 @@ inline bool is_on_device(const call_info& call, int device, const any_view& valu
 }
 
 /// The `memory_probe` of a device.
-inline void require_on_device(int device, const call_info& call, std::string_view name,
-                              const any_view& values) {
+LOCKSTEP_LAZY
+void require_on_device(int device, const call_info& call, std::string_view name,
+                       const any_view& values) {
   if (is_on_device(call, device, values)) return;
   const cudaPointerAttributes found = attributes_of(call, values);
   if (found.type != cudaMemoryTypeDevice) {

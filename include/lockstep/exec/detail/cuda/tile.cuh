@@ -1,7 +1,8 @@
-// A warp's wide loads and stores at any element-aligned address.
+// Vectorized loads and stores by a warp, at any element-aligned address.
 //
 // Which lane holds which element depends only on the elements' indices. The loads are aligned, and
-// shuffles then undo the address' offset. Only a chunk that straddles an end is moved narrowly.
+// shuffles then undo the address' offset. Only a chunk that straddles an end is moved element by
+// element.
 #pragma once
 
 #include <cstddef>
@@ -62,7 +63,7 @@ class tile {
     });
     if (from.has_partial_chunks()) {
       each([&](piece& into, int at) {
-        if (from.holds_part(at)) load_narrowly(from, at, into);
+        if (from.holds_part(at)) load_elements(from, at, into);
       });
     }
     if (shift != 0) realign<words - 1>(shift * Size, beyond);
@@ -89,7 +90,7 @@ class tile {
     if (!to.has_partial_chunks()) return;
 #pragma unroll
     for (int s = 0; s < steps; ++s) {
-      if (to.holds_part(start_of(s))) store_narrowly(to, start_of(s), step[s]);
+      if (to.holds_part(start_of(s))) store_elements(to, start_of(s), step[s]);
     }
   }
 
@@ -138,7 +139,7 @@ class tile {
     }
   }
 
-  static LOCKSTEP_DEVICE void load_narrowly(const window& from, int at, piece& into) {
+  static LOCKSTEP_DEVICE void load_elements(const window& from, int at, piece& into) {
 #pragma unroll 1
     for (int i = 0; i < Count; ++i) {
       const bits* const source = from.element(at + i);
@@ -146,7 +147,7 @@ class tile {
     }
   }
 
-  static LOCKSTEP_DEVICE void store_narrowly(const window& to, int at, piece from) {
+  static LOCKSTEP_DEVICE void store_elements(const window& to, int at, piece from) {
 #pragma unroll 1
     for (int i = 0; i < Count; ++i) {
       if (bits* const target = to.element(at + i)) *target = static_cast<bits>(from.word[0]);

@@ -1,5 +1,4 @@
-// Kernels in which each warp works alone. Each states how many of its blocks an SM must hold: the
-// most at which ptxas spills nothing. Left to choose, ptxas would rather spill.
+// Indices and shuffles for the kernels in which each warp works alone.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +6,11 @@
 
 #include "lockstep/core/detail/checked_size.hpp"
 #include "lockstep/exec/detail/cuda/lane.cuh"
+#include "lockstep/exec/detail/cuda/tuning.cuh"
 
 namespace lockstep::detail {
 
-inline constexpr int warp_lanes = 32;
 inline constexpr unsigned all_lanes = 0xffffffffU;
-inline constexpr int block_warps = 4;
-inline constexpr int block_threads = block_warps * warp_lanes;
 
 LOCKSTEP_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_lanes); }
 LOCKSTEP_DEVICE int warp_in_block() { return static_cast<int>(threadIdx.x / warp_lanes); }
@@ -38,7 +35,7 @@ LOCKSTEP_DEVICE auto once_for_warp(const Compute& compute) {
   return from_lane(0, value);
 }
 
-/// Every lane gets `*from`, for one request to memory.
+/// Every lane gets `*from`, with one coalesced load.
 template <class T>
 LOCKSTEP_DEVICE T load_for_warp(const T* from) {
   constexpr int count = sizeof(T) / 4;

@@ -94,8 +94,8 @@ LOCKSTEP_DEVICE void copy_tile(const pack_batch& batch, int at, std::uint32_t ti
 }
 
 template <class Engine>
-__global__ __launch_bounds__(block_threads,
-                             8) void pack_kernel(const __grid_constant__ pack_batch batch) {
+__global__ __launch_bounds__(block_threads, blocks_per_sm::pack_kernel) void pack_kernel(
+    const __grid_constant__ pack_batch batch) {
   const std::int64_t tile = warp_in_grid();
   if (tile >= batch.tiles) return;
   const auto zero = [&](std::int64_t begin, std::int64_t end) {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "lockstep/exec/detail/cuda/recode.cuh"
+#include "lockstep/exec/detail/cuda/convert.cuh"
 #include "lockstep/pack/detail/pack/cuda.cuh"
 #include "lockstep/reduce/detail/local/cpu.hpp"
 
@@ -35,27 +35,27 @@ void move_flat(const call_info& call, Engine& engine, const any_view& values, di
 
 template <on_cuda Engine>
 void copy_bytes(const call_info& call, Engine& engine, region to, const std::byte* from) {
-  engine.queue.copy(call, to.data, from, to_size(to.bytes));
+  engine.stream.copy(call, to.data, from, to_size(to.bytes));
 }
 
 template <on_cuda Engine>
 void fill_elements(const call_info& call, Engine& engine, region to, dtype type,
                    std::byte* element) {
-  recoding code{recoding::rule::constant, type, type};
+  conversion code{conversion::rule::constant, type, type};
   std::memcpy(&code.bits, element, to_size(size_of(type)));
-  recode(call, engine, code, to.data, nullptr, to.bytes / size_of(type));
+  convert_elements(call, engine, code, to.data, nullptr, to.bytes / size_of(type));
 }
 
 template <on_cuda Engine>
 void make_truth_values(const call_info& call, Engine& engine, region values, dtype type) {
-  recode(call, engine, {recoding::rule::truth, type, type}, values.data, values.data,
-         values.bytes / size_of(type));
+  convert_elements(call, engine, {conversion::rule::truth, type, type}, values.data, values.data,
+                   values.bytes / size_of(type));
 }
 
 template <on_cuda Engine>
 std::shared_ptr<std::byte> allocate_result(const call_info& call, Engine& engine,
                                            std::int64_t bytes) {
-  return allocate_on(call, engine.queue, std::max<std::int64_t>(bytes, 1));
+  return allocate_on(call, engine.stream, std::max<std::int64_t>(bytes, 1));
 }
 
 inline constexpr std::int64_t norm_warps = 2048;
@@ -92,14 +92,14 @@ exact_sum sum_of_squares(const call_info& call, Engine& engine, view_span tensor
   exact_sum sum;
   if (tensors.empty()) return sum;
   auto* const totals = engine.scratch.template reserve<double>(call, norm_warps);
-  engine.queue.zero(call, totals, norm_warps * sizeof(double));
+  engine.stream.zero(call, totals, norm_warps * sizeof(double));
   for (const any_view& values : tensors) {
     const std::int64_t warps = std::min(norm_warps, ceil_div(values.size(), warp_lanes));
     engine.launch(call, add_squares_kernel<>, blocks_for_warps(warps), block_threads, totals,
                   flat_copy_of(call, engine, values), values.type(), values.size());
   }
   std::vector<double> copy(norm_warps);
-  engine.queue.transfer(call, copy.data(), totals, norm_warps * sizeof(double));
+  engine.stream.copy_and_wait(call, copy.data(), totals, norm_warps * sizeof(double));
   for (const double total : copy) sum.add(total);
   return sum;
 }
@@ -108,8 +108,8 @@ template <on_cuda Engine>
 void scale_tensors(const call_info& call, Engine& engine, view_span tensors, double factor) {
   for (const any_view& values : tensors) {
     std::byte* const flat = flat_copy_of(call, engine, values);
-    recode(call, engine, {recoding::rule::number, values.type(), values.type(), factor}, flat, flat,
-           values.size());
+    convert_elements(call, engine, {conversion::rule::number, values.type(), values.type(), factor},
+                     flat, flat, values.size());
     if (!values.is_contiguous()) move_flat(call, engine, values, direction::from_flat, flat);
   }
 }

@@ -28,7 +28,7 @@ struct cuda_weighted_program {
     if (counted != nullptr)
       weights.divisor = counted->divisor(weights.mode == aggregation::token_mean);
     if (weights.divisor != 0) return program(row, weights, sums);
-    if (row.is_leader()) zero_divisor.note(0, {});
+    if (row.is_leader()) zero_divisor.report(0, {});
     row.map(zeros_formula{});
   }
 };

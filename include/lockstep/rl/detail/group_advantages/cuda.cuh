@@ -28,8 +28,8 @@ LOCKSTEP_DEVICE group_sums sums_by_warp(const groups_params& params, std::int64_
 }
 
 template <class Engine>
-__global__ __launch_bounds__(block_threads,
-                             1) void groups_kernel(const __grid_constant__ groups_params params) {
+__global__ __launch_bounds__(block_threads, blocks_per_sm::groups_kernel) void groups_kernel(
+    const __grid_constant__ groups_params params) {
   const std::int64_t row = warp_in_grid();
   if (row >= params.count) return;
   const group_sums group = sums_by_warp(params, params.all[params.first + row].group, false);

@@ -203,8 +203,8 @@ class linear_pass {
     if constexpr (on_cpu<Engine>) {
       params_.product(work);
     } else {
-      work.stream = engine_.queue.stream();
-      engine_.queue.on_own_device(call_, [&] { params_.product(work); });
+      work.stream = engine_.stream.handle();
+      engine_.stream.on_own_device(call_, [&] { params_.product(work); });
     }
   }
 

@@ -23,11 +23,12 @@ struct row_parts {
         std::max<std::int64_t>(ceil_div(params.logits.inner, summed_tile<T>::elements), 1);
     const std::int64_t tiles_each = ceil_div(tiles, most);
     const std::int64_t count = ceil_div(tiles, tiles_each);
-    const std::int64_t wanted = ceil_div(engine.filling_blocks(), params.tokens.rows.tokens);
+    const std::int64_t wanted = ceil_div(engine.blocks_to_fill_gpu(), params.tokens.rows.tokens);
     // Equal shares, with a whole number of parts for each warp.
     const std::int64_t rounds = ceil_div(blocks_for_warps(count), wanted);
     return {tiles, tiles_each, static_cast<int>(count),
-            static_cast<unsigned>(ceil_div(blocks_for_warps(count), rounds)), engine.tickets()};
+            static_cast<unsigned>(ceil_div(blocks_for_warps(count), rounds)),
+            engine.arrival_counters()};
   }
 
   std::int64_t tiles;
@@ -129,7 +130,7 @@ LOCKSTEP_DEVICE bool arrives_last(const row_parts& parts, std::int64_t token) {
 }
 
 template <class T>
-__global__ __launch_bounds__(block_threads, 6) void logprobs_kernel(
+__global__ __launch_bounds__(block_threads, blocks_per_sm::logprobs_kernel) void logprobs_kernel(
     const __grid_constant__ logprobs_launch params) {
   __shared__ token_task task;
   __shared__ cub::Uninitialized<softmax_sums[row_parts::most]> own_parts;
@@ -165,8 +166,8 @@ logprobs_launch plan_launch(const call_info& call, cuda_engine& engine,
   logprobs_launch planned{params, index_watch(call, engine, params.tokens.rows, params.limit),
                           row_parts::of<T>(engine, params)};
   // Room for shared parts even if this call has none, so that a smaller batch needs no more.
-  const std::int64_t part_bytes = std::min(tokens, engine.filling_blocks()) * planned.parts.count *
-                                  std::int64_t{sizeof(softmax_sums)};
+  const std::int64_t part_bytes = std::min(tokens, engine.blocks_to_fill_gpu()) *
+                                  planned.parts.count * std::int64_t{sizeof(softmax_sums)};
   const std::int64_t plan_bytes =
       backward == nullptr ? 0 : tokens * std::int64_t{sizeof(gradient_plan)};
   std::byte* const memory = engine.scratch.reserve(call, part_bytes + plan_bytes);

@@ -12,7 +12,8 @@ namespace lockstep::detail {
 /// Writes the plans from saved results, with a thread for each token and one warp to a block. If a
 /// saved log-sum-exp has too few digits, the warp sums that token's row again.
 template <class T>
-__global__ __launch_bounds__(warp_lanes, 1) void plan_from_saved_kernel(
+__global__
+__launch_bounds__(warp_lanes, blocks_per_sm::plan_from_saved_kernel) void plan_from_saved_kernel(
     const __grid_constant__ logprobs_launch params) {
   __shared__ cub::Uninitialized<softmax_sums[row_parts::most]> parts;
   params.watch.check_offsets(params.tokens);
@@ -48,7 +49,8 @@ struct gradient_tiles {
 };
 
 template <class T>
-__global__ __launch_bounds__(block_threads, 7) void gradient_stream_kernel(
+__global__
+__launch_bounds__(block_threads, blocks_per_sm::gradient_stream_kernel) void gradient_stream_kernel(
     const __grid_constant__ gradient_tiles params) {
   constexpr int elements = gradient_tile<T>::elements;
   const std::int64_t token = warp_in_grid() / params.warps;
@@ -90,7 +92,7 @@ void compute_logits_grad(const call_info& call, cuda_engine& engine, const logpr
   const std::int64_t tiles =
       ceil_div(params.logits.inner + longest_head, gradient_tile<T>::elements);
   // More tiles a warp amortise the load of the plan, but only while there are warps to spare.
-  const std::int64_t spare = tokens * tiles / (4 * block_warps * engine.filling_blocks());
+  const std::int64_t spare = tokens * tiles / (4 * block_warps * engine.blocks_to_fill_gpu());
   const std::int64_t tiles_each = std::clamp<std::int64_t>(spare, 1, 8);
   const gradient_tiles streamed{params.tokens.rows, params.logits, backward.grad,
                                 planned.plans,      tiles_each,    ceil_div(tiles, tiles_each)};

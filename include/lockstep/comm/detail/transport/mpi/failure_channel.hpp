@@ -1,6 +1,8 @@
-// The messages that ranks send each other outside their rounds, over MPI.
+// The failure channel over MPI: the messages that ranks send outside their collectives, to report a
+// failure, a wait, a mismatched signature, or that they leave.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -23,14 +25,14 @@ namespace lockstep::detail {
 class mpi_failure_channel final : public failure_channel {
  public:
   /// How many rounds a rank had announced to this one when it left a group.
-  struct farewell {
+  struct departure {
     std::int64_t channel;
     std::int64_t group_rounds;
     std::int64_t pair_rounds;
   };
 
-  /// `comm` is ours alone. It is never freed: a message that nobody took could otherwise turn up in
-  /// a later communicator.
+  /// `comm` is ours alone. It is never freed: a message that nobody received could otherwise turn
+  /// up in a later communicator.
   explicit mpi_failure_channel(MPI_Comm comm) : comm_(comm) {
     int level = 0;
     check_mpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
@@ -38,7 +40,7 @@ class mpi_failure_channel final : public failure_channel {
     MPI_Comm_size(comm_, &size_);
     MPI_Query_thread(&level);
     allows_threads_ = level == MPI_THREAD_MULTIPLE;
-    listen();
+    post_receive();
   }
 
   mpi_failure_channel(const mpi_failure_channel&) = delete;
@@ -47,9 +49,9 @@ class mpi_failure_channel final : public failure_channel {
   ~mpi_failure_channel() override {
     if (!mpi_is_running()) return;
     flush();
-    if (!give_up(listening_, true)) never_free(std::move(incoming_));
-    for (letter& unsent : outgoing_) {
-      if (!give_up(unsent.request, false)) never_free(std::move(unsent.contents));
+    if (!abandon_request(receiving_, true)) never_free(std::move(incoming_));
+    for (pending_send& unsent : outgoing_) {
+      if (!abandon_request(unsent.request, false)) never_free(std::move(unsent.contents));
     }
   }
 
@@ -58,9 +60,9 @@ class mpi_failure_channel final : public failure_channel {
   [[nodiscard]] int size() const noexcept { return size_; }
   [[nodiscard]] bool allows_threads() const noexcept { return allows_threads_; }
 
-  /// Unless MPI allows any, only the thread that made the last call may use it.
-  void note_thread() noexcept {
-    user_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  /// Below `MPI_THREAD_MULTIPLE`, only the thread that made the last collective may call MPI.
+  void set_calling_thread() noexcept {
+    calling_thread_.store(std::this_thread::get_id(), std::memory_order_relaxed);
   }
 
   /// The first of two tags on which this rank receives a new group's rounds.
@@ -79,9 +81,9 @@ class mpi_failure_channel final : public failure_channel {
   void report(const failure_notice& notice) noexcept override {
     const std::scoped_lock lock(mutex_);
     if (first_report() != nullptr) return;
-    adopt(notice);
-    owes_notice_ = true;
-    if (may_call_mpi()) quietly([&] { send_notice(); });
+    store_notice(notice);
+    must_send_notice_ = true;
+    if (may_call_mpi()) ignoring_errors([&] { send_notice(); });
   }
 
   [[nodiscard]] const failure_notice* first_report() const noexcept override {
@@ -92,75 +94,76 @@ class mpi_failure_channel final : public failure_channel {
     if (!may_call_mpi()) return;
     const std::scoped_lock lock(mutex_);
     send_notice();
-    for (MPI_Status status; is_complete(listening_, &status); listen()) take(status.MPI_SOURCE);
-    outgoing_.remove_if([](letter& sent) { return is_complete(sent.request); });
+    for (MPI_Status status; is_complete(receiving_, &status); post_receive())
+      handle_message(status.MPI_SOURCE);
+    outgoing_.remove_if([](pending_send& sent) { return is_complete(sent.request); });
   }
 
   void publish_wait(const wait_note* note) override {
     const std::scoped_lock lock(mutex_);
-    quietly(
+    ignoring_errors(
         [&] { note != nullptr ? send_to_all(kind::note, *note) : send_to_all(kind::no_note, 0); });
   }
 
   [[nodiscard]] std::vector<wait_note> published_waits() override {
     const std::scoped_lock lock(mutex_);
     std::vector<wait_note> posted;
-    posted.reserve(notes_.size());
-    for (const auto& [rank, note] : notes_) posted.push_back(note);
+    posted.reserve(waits_.size());
+    for (const auto& [rank, note] : waits_) posted.push_back(note);
     return posted;
   }
 
-  void show(int to, const signature& call) {
+  void send_signature(int to, const signature& call) {
     const std::scoped_lock lock(mutex_);
-    send(to, wrap(kind::call, call));
+    send(to, serialize(kind::call, call));
   }
 
   [[nodiscard]] std::optional<signature> last_call(int rank) {
     const std::scoped_lock lock(mutex_);
-    if (const auto shown = calls_.find(rank); shown != calls_.end()) return shown->second;
-    const auto note = notes_.find(rank);
-    return note != notes_.end() ? std::optional(note->second.call) : std::nullopt;
+    if (const auto sent = signatures_.find(rank); sent != signatures_.end()) return sent->second;
+    const auto note = waits_.find(rank);
+    return note != waits_.end() ? std::optional(note->second.call) : std::nullopt;
   }
 
-  /// Any notice goes first, even another rank's, so that nobody takes the leaving for the cause.
-  void say_farewell(int to, const farewell& words) noexcept {
+  /// Any notice goes first, even another rank's, so that nobody takes the departure for the cause.
+  void send_departure(int to, const departure& rounds) noexcept {
     const std::scoped_lock lock(mutex_);
-    quietly([&] {
-      if (first_report() != nullptr) send(to, wrap(kind::notice, notice_));
-      send(to, wrap(kind::farewell, words));
+    ignoring_errors([&] {
+      if (first_report() != nullptr) send(to, serialize(kind::notice, notice_));
+      send(to, serialize(kind::departure, rounds));
     });
   }
 
-  [[nodiscard]] std::optional<farewell> farewell_of(int rank, std::int64_t channel) {
+  [[nodiscard]] std::optional<departure> departure_of(int rank, std::int64_t channel) {
     const std::scoped_lock lock(mutex_);
-    const auto found = farewells_.find({rank, channel});
-    return found != farewells_.end() ? std::optional(found->second) : std::nullopt;
+    const auto found = departures_.find({rank, channel});
+    return found != departures_.end() ? std::optional(found->second) : std::nullopt;
   }
 
   /// Small messages leave at once unless a peer has stopped reading, so this waits only a moment.
   void flush() noexcept {
-    quietly([&] {
+    ignoring_errors([&] {
       for (const double began = now(); poll(), !is_flushed() && now() < began + 0.5;)
         back_off(now() - began);
     });
   }
 
  private:
-  enum class kind : std::int64_t { notice, note, no_note, call, farewell };
-  using parcel = std::shared_ptr<std::vector<std::byte>>;
+  enum class kind : std::int64_t { notice, note, no_note, call, departure };
+  using shared_bytes = std::shared_ptr<std::vector<std::byte>>;
 
-  struct letter {
-    parcel contents;
+  struct pending_send {
+    shared_bytes contents;
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
-  static constexpr int link_tag = 0;
-  static constexpr std::size_t longest =
+  static constexpr int control_tag = 0;
+  static constexpr std::size_t longest_message =
       sizeof(kind) + std::max(sizeof(failure_notice), sizeof(wait_note));
 
-  /// For where a rank is already failing or leaving. If MPI fails too, the deadline still holds.
+  /// For a rank that is already failing or leaving. If MPI fails too, the deadline still holds.
   template <class Body>
-  static void quietly(const Body& body) noexcept {
+  static void ignoring_errors(const Body& body) noexcept {
     try {
       body();
     } catch (const std::exception&) {
@@ -170,7 +173,7 @@ class mpi_failure_channel final : public failure_channel {
 
   [[nodiscard]] bool may_call_mpi() const noexcept {
     return (allows_threads_ ||
-            user_.load(std::memory_order_relaxed) == std::this_thread::get_id()) &&
+            calling_thread_.load(std::memory_order_relaxed) == std::this_thread::get_id()) &&
            mpi_is_running();
   }
 
@@ -179,13 +182,13 @@ class mpi_failure_channel final : public failure_channel {
     return outgoing_.empty();
   }
 
-  void adopt(const failure_notice& notice) noexcept {
+  void store_notice(const failure_notice& notice) noexcept {
     notice_ = notice;
     has_notice_.store(true, std::memory_order_release);  // Publishes `notice_`.
   }
 
   template <class Body>
-  static parcel wrap(kind what, const Body& body) {
+  static shared_bytes serialize(kind what, const Body& body) {
     auto bytes = std::make_shared<std::vector<std::byte>>(sizeof what + sizeof body);
     std::memcpy(bytes->data(), &what, sizeof what);
     std::memcpy(bytes->data() + sizeof what, &body, sizeof body);
@@ -193,48 +196,48 @@ class mpi_failure_channel final : public failure_channel {
   }
 
   template <class Body>
-  [[nodiscard]] Body unwrap(std::size_t offset = sizeof(kind)) const noexcept {
+  [[nodiscard]] Body deserialize(std::size_t offset = sizeof(kind)) const noexcept {
     Body body;
     std::memcpy(&body, incoming_.data() + offset, sizeof body);
     return body;
   }
 
-  void send(int to, const parcel& contents) {
-    letter& next = outgoing_.emplace_back(letter{contents});
+  void send(int to, const shared_bytes& contents) {
+    pending_send& next = outgoing_.emplace_back(pending_send{contents});
     check_mpi(MPI_Isend(contents->data(), static_cast<int>(contents->size()), MPI_BYTE, to,
-                        link_tag, comm_, &next.request),
+                        control_tag, comm_, &next.request),
               "MPI_Isend");
     if (is_complete(next.request)) outgoing_.pop_back();
   }
 
   template <class Body>
   void send_to_all(kind what, const Body& body) {
-    const parcel contents = wrap(what, body);
+    const shared_bytes contents = serialize(what, body);
     for (int peer = 0; peer < size_; ++peer) {
       if (peer != rank_) send(peer, contents);
     }
   }
 
   void send_notice() {
-    if (std::exchange(owes_notice_, false)) send_to_all(kind::notice, notice_);
+    if (std::exchange(must_send_notice_, false)) send_to_all(kind::notice, notice_);
   }
 
-  void listen() {
-    check_mpi(MPI_Irecv(incoming_.data(), static_cast<int>(longest), MPI_BYTE, MPI_ANY_SOURCE,
-                        link_tag, comm_, &listening_),
+  void post_receive() {
+    check_mpi(MPI_Irecv(incoming_.data(), static_cast<int>(longest_message), MPI_BYTE,
+                        MPI_ANY_SOURCE, control_tag, comm_, &receiving_),
               "MPI_Irecv");
   }
 
-  void take(int from) {
-    switch (unwrap<kind>(0)) {
+  void handle_message(int from) {
+    switch (deserialize<kind>(0)) {
       case kind::notice:
-        if (first_report() == nullptr) adopt(unwrap<failure_notice>());
+        if (first_report() == nullptr) store_notice(deserialize<failure_notice>());
         break;
-      case kind::note: notes_[from] = unwrap<wait_note>(); break;
-      case kind::no_note: notes_.erase(from); break;
-      case kind::call: calls_[from] = unwrap<signature>(); break;
-      case kind::farewell:
-        farewells_[{from, unwrap<farewell>().channel}] = unwrap<farewell>();
+      case kind::note: waits_[from] = deserialize<wait_note>(); break;
+      case kind::no_note: waits_.erase(from); break;
+      case kind::call: signatures_[from] = deserialize<signature>(); break;
+      case kind::departure:
+        departures_[{from, deserialize<departure>().channel}] = deserialize<departure>();
         break;
     }
   }
@@ -243,18 +246,18 @@ class mpi_failure_channel final : public failure_channel {
   int rank_ = 0;
   int size_ = 0;
   bool allows_threads_ = false;
-  std::atomic<std::thread::id> user_ = std::this_thread::get_id();
+  std::atomic<std::thread::id> calling_thread_ = std::this_thread::get_id();
   std::atomic<bool> has_notice_ = false;
   std::mutex mutex_;  // For all that follows.
   failure_notice notice_ = {};
-  bool owes_notice_ = false;
-  int next_tag_ = link_tag + 1;
-  std::vector<std::byte> incoming_ = std::vector<std::byte>(longest);
-  MPI_Request listening_ = MPI_REQUEST_NULL;
-  std::list<letter> outgoing_;
-  std::map<int, wait_note> notes_;
-  std::map<int, signature> calls_;
-  std::map<std::pair<int, std::int64_t>, farewell> farewells_;
+  bool must_send_notice_ = false;
+  int next_tag_ = control_tag + 1;
+  std::vector<std::byte> incoming_ = std::vector<std::byte>(longest_message);
+  MPI_Request receiving_ = MPI_REQUEST_NULL;
+  std::list<pending_send> outgoing_;
+  std::map<int, wait_note> waits_;
+  std::map<int, signature> signatures_;
+  std::map<std::pair<int, std::int64_t>, departure> departures_;
 };
 
 }  // namespace lockstep::detail

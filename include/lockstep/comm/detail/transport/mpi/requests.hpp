@@ -1,18 +1,5 @@
-// Calling MPI so that nothing blocks, and nothing that is abandoned can touch freed memory.
+// Testing and abandoning MPI requests, so that nothing blocks and MPI never touches freed memory.
 #pragma once
-
-// The C++ bindings left the standard with MPI 3, and would need a library of their own.
-#pragma push_macro("OMPI_SKIP_MPICXX")
-#pragma push_macro("MPICH_SKIP_MPICXX")
-#ifndef OMPI_SKIP_MPICXX
-#define OMPI_SKIP_MPICXX 1
-#endif
-#ifndef MPICH_SKIP_MPICXX
-#define MPICH_SKIP_MPICXX 1
-#endif
-#include <mpi.h>
-#pragma pop_macro("OMPI_SKIP_MPICXX")
-#pragma pop_macro("MPICH_SKIP_MPICXX")
 
 #include <algorithm>
 #include <chrono>
@@ -22,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "lockstep/comm/detail/transport/mpi/c_api.hpp"
 #include "lockstep/comm/mpi_error.hpp"
 #include "lockstep/core/detail/checked_size.hpp"
 #include "lockstep/core/detail/clock.hpp"
@@ -30,11 +18,11 @@ namespace lockstep::detail {
 
 inline void check_mpi(int code, const char* function) {
   if (code == MPI_SUCCESS) return;
-  char words[MPI_MAX_ERROR_STRING];
+  char message[MPI_MAX_ERROR_STRING];
   int length = 0;
-  MPI_Error_string(code, words, &length);
+  MPI_Error_string(code, message, &length);
   auto made = call_info{"mpi", nowhere}.make<mpi_error>(
-      text(function, " failed: ", std::string_view(words, to_size(length)),
+      text(function, " failed: ", std::string_view(message, to_size(length)),
            "; see the launcher's output for a rank that died, or a network that failed"));
   made.status = code;
   throw std::move(made);
@@ -48,7 +36,7 @@ inline bool mpi_is_running() noexcept {
   return started != 0 && finished == 0;
 }
 
-/// Also true for no request. MPI makes progress only inside such calls.
+/// Also true for `MPI_REQUEST_NULL`. MPI makes progress only inside such calls.
 inline bool is_complete(MPI_Request& request, MPI_Status* status = MPI_STATUS_IGNORE) {
   if (request == MPI_REQUEST_NULL) return true;
   int done = 0;
@@ -56,9 +44,9 @@ inline bool is_complete(MPI_Request& request, MPI_Status* status = MPI_STATUS_IG
   return done != 0;
 }
 
-/// Gives up a request. False if MPI may still use its buffer: a send cannot be taken back, and
-/// neither can a receive whose message has begun to arrive.
-inline bool give_up(MPI_Request& request, bool is_receive) noexcept {
+/// Cancels or frees a request. False if MPI may still use its buffer: a send cannot be taken back,
+/// and neither can a receive whose message has begun to arrive.
+inline bool abandon_request(MPI_Request& request, bool is_receive) noexcept {
   if (request == MPI_REQUEST_NULL) return true;
   if (is_receive) MPI_Cancel(&request);
   int done = 0;
@@ -73,7 +61,8 @@ void never_free(Owner&& owner) noexcept {
   static_cast<void>(new (std::nothrow) Owner(std::forward<Owner>(owner)));
 }
 
-/// Between two polls. The naps grow with the wait, so they lengthen it by a twentieth at most.
+/// Pauses between two polls. The pauses grow with the wait, so they lengthen it by a twentieth at
+/// most.
 inline void back_off(double waited) {
   if (waited < 1e-3) return std::this_thread::yield();
   std::this_thread::sleep_for(std::chrono::duration<double>(std::min(waited / 20, 0.02)));

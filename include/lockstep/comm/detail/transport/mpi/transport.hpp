@@ -2,7 +2,7 @@
 //
 // MPI's own collectives are not used. They cannot be cancelled, do not say who is missing, and
 // leave the order of a sum open. All messages pass through memory that we own, and every receive
-// has room for the longest, so ranks that disagree about a size cannot overrun anything.
+// has space for the longest, so ranks that disagree about a size cannot overrun anything.
 #pragma once
 
 #include <sys/mman.h>
@@ -22,21 +22,22 @@
 
 namespace lockstep::detail {
 
+/// Where a member of a group receives.
+struct mpi_address {
+  int rank;  ///< In the job.
+  int tag;   ///< For the group's rounds; the next tag is for those of a pair.
+};
+
 class mpi_rounds final : public round_transport {
  public:
-  struct address {
-    int rank;  ///< In the job.
-    int tag;   ///< For the group's rounds; the next is for those of a pair.
-  };
-
-  mpi_rounds(const call_info& call, std::shared_ptr<mpi_failure_channel> link,
-             const std::vector<address>& members, int rank, std::int64_t channel)
+  mpi_rounds(const call_info& call, std::shared_ptr<mpi_failure_channel> failures,
+             const std::vector<mpi_address>& members, int rank, std::int64_t channel)
       : round_transport(rank, static_cast<int>(members.size()),
                         capacities_for(std::ssize(members))),
-        link_(std::move(link)),
+        failures_(std::move(failures)),
         channel_(channel) {
     allocate_buffers(call);
-    for (const address& member : members) lines_.push_back({member});
+    for (const mpi_address& member : members) peers_.push_back({member});
   }
 
   mpi_rounds(const mpi_rounds&) = delete;
@@ -44,54 +45,55 @@ class mpi_rounds final : public round_transport {
 
   ~mpi_rounds() override {
     if (!mpi_is_running()) return;
-    const bool is_idle = give_up_requests();
+    const bool is_idle = abandon_requests();
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
-      const line& theirs = line_to(peer);
-      link_->say_farewell(theirs.to.rank, {channel_, group_rounds_, theirs.pair_rounds});
+      const peer_state& theirs = state_of(peer);
+      failures_->send_departure(theirs.address.rank, {channel_, group_rounds_, theirs.pair_rounds});
     }
-    link_->flush();
+    failures_->flush();
     if (!is_idle) never_free(std::move(memory_));
   }
 
-  static transport make(const call_info& call, const std::shared_ptr<mpi_failure_channel>& link,
-                        const std::vector<address>& members, int rank, std::int64_t channel) {
-    const auto rounds = std::make_shared<mpi_rounds>(call, link, members, rank, channel);
-    const auto split = [link](const collective_call& coll, const subgroup& part) {
-      const std::vector<address> all =
-          coll.share(address{link->rank(), link->new_tags(coll.call())});
-      std::vector<address> ours;
+  static transport make(const call_info& call, const std::shared_ptr<mpi_failure_channel>& failures,
+                        const std::vector<mpi_address>& members, int rank, std::int64_t channel) {
+    const auto rounds = std::make_shared<mpi_rounds>(call, failures, members, rank, channel);
+    const auto split = [failures](const collective_call& coll, const subgroup& part) {
+      const std::vector<mpi_address> all =
+          coll.share(mpi_address{failures->rank(), failures->new_tags(coll.call())});
+      std::vector<mpi_address> ours;
       ours.reserve(part.members.size());
       for (const int member : part.members) ours.push_back(all[to_size(member)]);
-      return make(coll.call(), link, ours, part.rank, part.channel);
+      return make(coll.call(), failures, ours, part.rank, part.channel);
     };
-    return {rank, rounds->size(), link, rounds, rounds, {}, split, link->allows_threads(), "MPI"};
+    return {rank, rounds->size(), failures, rounds, rounds, {}, split, failures->allows_threads(),
+            "MPI"};
   }
 
   void announce(const signature& mine, int partner) override {
-    link_->note_thread();
-    if (seen_.mismatch) resume();
+    failures_->set_calling_thread();
+    if (status_.mismatch) resume_after_mismatch();
     mine_ = &mine;
     partner_ = partner;
-    seen_ = {};
-    has_shown_ = false;
+    status_ = {};
+    has_sent_signature_ = false;
     began_ = 0;
-    ++(partner == everyone ? group_rounds_ : line_to(partner).pair_rounds);
+    ++(partner == everyone ? group_rounds_ : state_of(partner).pair_rounds);
     const int tag_offset = partner == everyone ? 0 : 1;
-    const std::int64_t common_bytes = std::exchange(line_to(rank()).bytes_out, 0);
+    const std::int64_t common_bytes = std::exchange(state_of(rank()).bytes_out, 0);
     if (common_bytes > 0) write_digest(rank());
-    for_each_in_round([&](int peer, line& theirs) {
+    for_each_in_round([&](int peer, peer_state& theirs) {
       const std::int64_t bytes = common_bytes + std::exchange(theirs.bytes_out, 0);
       if (common_bytes == 0) write_digest(peer);
-      check_mpi(MPI_Isend(out_of(common_bytes > 0 ? rank() : peer) - digest_bytes,
-                          static_cast<int>(digest_bytes + bytes), MPI_BYTE, theirs.to.rank,
-                          theirs.to.tag + tag_offset, link_->comm(), &theirs.sending),
+      check_mpi(MPI_Isend(send_buffer(common_bytes > 0 ? rank() : peer) - digest_bytes,
+                          static_cast<int>(digest_bytes + bytes), MPI_BYTE, theirs.address.rank,
+                          theirs.address.tag + tag_offset, failures_->comm(), &theirs.sending),
                 "MPI_Isend");
-      check_mpi(
-          MPI_Irecv(in_from(peer) - digest_bytes, static_cast<int>(digest_bytes + limits().to_all),
-                    MPI_BYTE, theirs.to.rank, line_to(rank()).to.tag + tag_offset, link_->comm(),
-                    &theirs.receiving),
-          "MPI_Irecv");
+      check_mpi(MPI_Irecv(receive_buffer(peer) - digest_bytes,
+                          static_cast<int>(digest_bytes + limits().to_all), MPI_BYTE,
+                          theirs.address.rank, state_of(rank()).address.tag + tag_offset,
+                          failures_->comm(), &theirs.receiving),
+                "MPI_Irecv");
     });
   }
 
@@ -99,65 +101,65 @@ class mpi_rounds final : public round_transport {
     // Few enough for an MPI that yields in each, perhaps for a whole time slice.
     constexpr int polls_without_clock = 16;
     for (int polls = began_ == 0 ? polls_without_clock : 1; polls > 0 && !advance();) --polls;
-    if (seen_.complete) return seen_;
+    if (status_.complete) return status_;
     if (began_ == 0) {
       began_ = now();
-      seen_.was_slow = true;
+      status_.was_slow = true;
       while (now() < began_ + 50e-6) {
-        if (advance()) return seen_;
+        if (advance()) return status_;
       }
     }
     for (const double until = now() + seconds; now() < until && !advance();) {
-      link_->poll();
-      if (seen_.mismatch || link_->first_report() != nullptr) return back_off(1e-3), seen_;
+      failures_->poll();
+      if (status_.mismatch || failures_->first_report() != nullptr) return back_off(1e-3), status_;
       back_off(now() - began_);
     }
-    return seen_;
+    return status_;
   }
 
   [[nodiscard]] std::vector<missing_rank> absent() override {
     std::vector<missing_rank> missing;
-    for_each_in_round([&](int peer, const line& theirs) {
-      // A rank that has announced the round but does not take our message holds us up just as much.
+    for_each_in_round([&](int peer, const peer_state& theirs) {
+      // A rank that has announced the round but does not receive our message holds us up just as
+      // much.
       if (theirs.receiving == MPI_REQUEST_NULL &&
-          (theirs.sending == MPI_REQUEST_NULL || seen_.mismatch))
+          (theirs.sending == MPI_REQUEST_NULL || status_.mismatch))
         return;
-      const auto farewell = link_->farewell_of(theirs.to.rank, channel_);
-      const bool has_left =
-          farewell && (partner_ == everyone ? farewell->group_rounds < group_rounds_
-                                            : farewell->pair_rounds < theirs.pair_rounds);
+      const auto left = failures_->departure_of(theirs.address.rank, channel_);
+      const bool has_left = left && (partner_ == everyone ? left->group_rounds < group_rounds_
+                                                          : left->pair_rounds < theirs.pair_rounds);
       missing.push_back({peer, has_left ? presence::left : presence::alive});
     });
     return missing;
   }
 
   [[nodiscard]] std::optional<signature> last_call(int peer) override {
-    return link_->last_call(line_to(peer).to.rank);
+    return failures_->last_call(state_of(peer).address.rank);
   }
 
  protected:
   std::byte* outbox(audience /*kind*/, int peer, std::int64_t bytes) override {
-    if (seen_.mismatch) resume();
+    if (status_.mismatch) resume_after_mismatch();
     const int place = peer == everyone ? rank() : peer;
-    line_to(place).bytes_out = bytes;
-    return out_of(place);
+    state_of(place).bytes_out = bytes;
+    return send_buffer(place);
   }
 
   const std::byte* inbox(audience /*kind*/, int peer, std::int64_t /*bytes*/) override {
-    return in_from(peer);
+    return receive_buffer(peer);
   }
 
  private:
-  struct line {
-    address to;
+  struct peer_state {
+    mpi_address address;
     std::int64_t pair_rounds = 0;
-    std::int64_t bytes_out = 0;  ///< This rank's own line has those for everyone.
+    std::int64_t bytes_out = 0;  ///< In this rank's own entry: the bytes that go to everyone.
     MPI_Request sending = MPI_REQUEST_NULL;
     MPI_Request receiving = MPI_REQUEST_NULL;
   };
 
   static constexpr std::int64_t digest_bytes = sizeof(signature::whole_digest);
-  static constexpr std::int64_t header_room = 64;  // Keeps the payload on a cache line.
+  static constexpr std::int64_t header_bytes = 64;  // Keeps the payload on a cache-line boundary.
 
   static constexpr std::int64_t huge_page = std::int64_t{2} << 20;
 
@@ -169,7 +171,7 @@ class mpi_rounds final : public round_transport {
   }
 
   [[nodiscard]] std::int64_t buffer_bytes() const noexcept {
-    return huge_page * ceil_div((header_room + limits().to_all) * 2 * size(), huge_page);
+    return huge_page * ceil_div((header_bytes + limits().to_all) * 2 * size(), huge_page);
   }
 
   void allocate_buffers(const call_info& call) {
@@ -179,79 +181,84 @@ class mpi_rounds final : public round_transport {
     ::madvise(buffers_, to_size(buffer_bytes()), MADV_HUGEPAGE);
   }
 
-  /// False if MPI may still use the buffers.
-  bool give_up_requests() noexcept {
+  /// Returns false if MPI may still use the buffers.
+  bool abandon_requests() noexcept {
     bool is_idle = true;
-    for (line& theirs : lines_) {
-      is_idle = give_up(theirs.receiving, true) && is_idle;
-      is_idle = give_up(theirs.sending, false) && is_idle;
+    for (peer_state& theirs : peers_) {
+      is_idle = abandon_request(theirs.receiving, true) && is_idle;
+      is_idle = abandon_request(theirs.sending, false) && is_idle;
     }
     return is_idle;
   }
 
-  /// Ranks go on after a dissent to compare their lists, and its sends may still be open.
-  LOCKSTEP_COLD void resume() {
-    seen_ = {};
-    if (give_up_requests()) return;
+  /// After a mismatch the ranks may go on, to compare their lists of tensors. The sends of the
+  /// mismatched round may still be open then.
+  LOCKSTEP_COLD void resume_after_mismatch() {
+    status_ = {};
+    if (abandon_requests()) return;
     never_free(std::move(memory_));
     allocate_buffers({"mpi", nowhere});
   }
 
-  [[nodiscard]] line& line_to(int peer) noexcept { return lines_[to_size(peer)]; }
+  [[nodiscard]] peer_state& state_of(int peer) noexcept { return peers_[to_size(peer)]; }
 
-  [[nodiscard]] std::byte* out_of(int peer) const noexcept {
-    return buffers_ + peer * (header_room + limits().to_all) + header_room;
+  [[nodiscard]] std::byte* send_buffer(int peer) const noexcept {
+    return buffers_ + peer * (header_bytes + limits().to_all) + header_bytes;
   }
-  [[nodiscard]] std::byte* in_from(int peer) const noexcept { return out_of(size() + peer); }
+  [[nodiscard]] std::byte* receive_buffer(int peer) const noexcept {
+    return send_buffer(size() + peer);
+  }
 
   void write_digest(int peer) const noexcept {
-    std::memcpy(out_of(peer) - digest_bytes, &mine_->whole_digest, digest_bytes);
+    std::memcpy(send_buffer(peer) - digest_bytes, &mine_->whole_digest, digest_bytes);
   }
 
   /// Each rank starts with its neighbour, so that they do not all write to rank 0 first.
   template <class Body>
   void for_each_in_round(const Body& body) {
-    if (partner_ != everyone) return body(partner_, line_to(partner_));
+    if (partner_ != everyone) return body(partner_, state_of(partner_));
     for (int step = 1; step < size(); ++step) {
       const int peer = rank() + step < size() ? rank() + step : rank() + step - size();
-      body(peer, line_to(peer));
+      body(peer, state_of(peer));
     }
   }
 
-  /// Looks at every request once, and says whether the round is over. After a dissent the sends do
-  /// not count, since a peer that has thrown may never take them.
+  /// Tests every request once, and says whether the round is over. After a mismatch the sends do
+  /// not count, since a peer that has thrown may never receive them.
   bool advance() {
     bool has_all = true;
     bool has_sent = true;
-    for_each_in_round([&](int peer, line& theirs) {
+    for_each_in_round([&](int peer, peer_state& theirs) {
       if (theirs.receiving != MPI_REQUEST_NULL) {
         if (!is_complete(theirs.receiving)) {
           has_all = false;
-          seen_.straggler = peer;
-        } else if (std::memcmp(in_from(peer) - digest_bytes, &mine_->whole_digest, digest_bytes) !=
-                   0) {
-          seen_.mismatch = true;
+          status_.straggler = peer;
+        } else if (std::memcmp(receive_buffer(peer) - digest_bytes, &mine_->whole_digest,
+                               digest_bytes) != 0) {
+          status_.mismatch = true;
         }
       }
       has_sent = is_complete(theirs.sending) && has_sent;
     });
-    if (seen_.mismatch && !std::exchange(has_shown_, true)) {
-      for_each_in_round([&](int, const line& theirs) { link_->show(theirs.to.rank, *mine_); });
+    if (status_.mismatch && !std::exchange(has_sent_signature_, true)) {
+      for_each_in_round([&](int, const peer_state& theirs) {
+        failures_->send_signature(theirs.address.rank, *mine_);
+      });
     }
-    return seen_.complete = has_all && (has_sent || seen_.mismatch);
+    return status_.complete = has_all && (has_sent || status_.mismatch);
   }
 
-  std::shared_ptr<mpi_failure_channel> link_;
+  std::shared_ptr<mpi_failure_channel> failures_;
   std::int64_t channel_;
   aligned_memory memory_;
   std::byte* buffers_ = nullptr;
-  std::vector<line> lines_;
+  std::vector<peer_state> peers_;
   std::int64_t group_rounds_ = 0;
   // The round in progress.
   const signature* mine_ = nullptr;
   int partner_ = everyone;
-  round_status seen_;
-  bool has_shown_ = false;
+  round_status status_;
+  bool has_sent_signature_ = false;
   double began_ = 0;  // 0 until the quick polls are spent.
 };
 

@@ -1,21 +1,24 @@
-// NCCL's results as errors, and how one of its communicators ends.
+// Checked calls into NCCL, and destroying or aborting one of its communicators without hanging.
 #pragma once
 
 #include <nccl.h>
 
+#include <atomic>
 #include <chrono>
-#include <future>
 #include <memory>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "lockstep/comm/nccl_error.cuh"
+#include "lockstep/core/detail/start_thread.hpp"
 #include "lockstep/exec/detail/cuda/status.cuh"
 
 namespace lockstep::detail {
 
-inline std::string describe_nccl(ncclResult_t status) {
+LOCKSTEP_LAZY
+std::string describe_nccl(ncclResult_t status) {
   return text(ncclGetErrorString(status), "; ",
               status == ncclSystemError
                   ? "check the network and the room in /dev/shm, and rerun with NCCL_DEBUG=WARN"
@@ -23,43 +26,55 @@ inline std::string describe_nccl(ncclResult_t status) {
 }
 
 /// A call that is still in progress has not failed.
-inline void require_nccl(const call_info& call, const char* attempt, ncclResult_t status) {
-  if (status == ncclSuccess || status == ncclInProgress) return;
-  auto made = call.make<nccl_error>(text("NCCL cannot ", attempt, ": ", describe_nccl(status)));
+inline bool is_nccl_failure(ncclResult_t status) noexcept {
+  return status != ncclSuccess && status != ncclInProgress;
+}
+
+LOCKSTEP_LAZY
+void require_nccl(const call_info& call, const char* what, ncclResult_t status) {
+  if (!is_nccl_failure(status)) return;
+  auto made = call.make<nccl_error>(text("NCCL cannot ", what, ": ", describe_nccl(status)));
   made.status = status;
   throw std::move(made);
 }
 
-inline ncclResult_t state_of(ncclComm_t comm) noexcept {
-  ncclResult_t state = ncclSuccess;
-  const ncclResult_t asked = ncclCommGetAsyncError(comm, &state);
-  return asked != ncclSuccess ? asked : state;
+inline ncclResult_t async_status_of(ncclComm_t comm) noexcept {
+  ncclResult_t status = ncclSuccess;
+  const ncclResult_t asked = ncclCommGetAsyncError(comm, &status);
+  return asked != ncclSuccess ? asked : status;
 }
 
-inline void nap_for(double seconds) {
+LOCKSTEP_LAZY
+void sleep_seconds(double seconds) {
   std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
 }
 
-/// Frees `comm` on a thread of its own, since either way of doing so can hang: it waits for the
-/// device's other communicators, and for graphs that captured it. Nobody else may use it again.
-inline std::future<void> end_nccl(ncclComm_t comm, int device, bool aborts) {
-  std::packaged_task<void()> ending([=] {
-    static_cast<void>(cudaSetDevice(device));
-    ncclResult_t state = aborts ? ncclInternalError : state_of(comm);
-    if (state == ncclSuccess) state = ncclCommFinalize(comm);
-    for (; state == ncclInProgress; state = state_of(comm)) nap_for(1e-3);
-    // A destroy that is refused leaves its thread inside a group.
-    static_cast<void>(state == ncclSuccess ? ncclCommDestroy(comm) : ncclCommAbort(comm));
-  });
-  std::future<void> ended = ending.get_future();
-  try {
-    std::thread(std::move(ending)).detach();
-  } catch (const std::system_error&) {
-    return ended;  // Destructors call this, so without a thread the communicator is left behind.
-  }
-  return ended;
-}
+/// How long a rank waits for a communicator's destruction or abort.
+inline constexpr double nccl_teardown_seconds = 10;
 
-inline constexpr std::chrono::seconds time_to_end_nccl{10};
+/// Becomes true once a communicator is freed, or given up.
+using nccl_teardown = std::shared_ptr<std::atomic<bool>>;
+
+/// Destroys or aborts `comm` on a detached thread, since either can hang: NCCL waits for the
+/// device's other communicators, and for graphs that captured this one. Nobody may use it again.
+LOCKSTEP_LAZY
+nccl_teardown start_teardown(ncclComm_t comm, int device, bool aborts) {
+  const auto is_done = std::make_shared<std::atomic<bool>>(false);
+  const auto tear_down = [=] {
+    static_cast<void>(cudaSetDevice(device));
+    ncclResult_t status = aborts ? ncclInternalError : async_status_of(comm);
+    if (status == ncclSuccess) status = ncclCommFinalize(comm);
+    for (; status == ncclInProgress; status = async_status_of(comm)) sleep_seconds(1e-3);
+    // NCCL refuses to destroy a failed communicator, and then leaves the thread inside a group.
+    static_cast<void>(status == ncclSuccess ? ncclCommDestroy(comm) : ncclCommAbort(comm));
+    is_done->store(true);
+  };
+  try {
+    start_thread(tear_down).detach();
+  } catch (const std::system_error&) {
+    is_done->store(true);  // Destructors call this, so without a thread the communicator leaks.
+  }
+  return is_done;
+}
 
 }  // namespace lockstep::detail

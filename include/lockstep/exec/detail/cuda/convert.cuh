@@ -1,7 +1,8 @@
-// One kernel for the element-wise work around a reduction: changing type, scaling, and the codes
-// with which an engine that only adds and compares can carry out every reduction.
+// One kernel for the element-wise work around a reduction: changing type, scaling, and the
+// encodings with which NCCL's few types and operators can carry out every reduction of ours.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,17 +13,17 @@ namespace lockstep::detail {
 
 LOCKSTEP_PORTABLE constexpr bool is_floating(dtype type) noexcept { return type >= dtype::f16; }
 
-struct recoding {
+struct conversion {
   enum class rule : std::uint8_t {
-    constant,  ///< `bits`, with no source.
+    constant,  ///< Writes `bits`, and reads no source.
     number,    ///< Times `factor` for floats, and over `divisor`, toward zero for integers.
-    truth,     ///< 1 for all but zero.
-    /// Between a float and an integer that orders alike. NaN becomes the greatest if `bits` is 0,
+    truth,     ///< 0 for zero, else 1.
+    /// From a float to an integer with the same order. NaN becomes the greatest if `bits` is 0,
     /// else the least.
     to_key,
-    from_key,
+    from_key,    ///< The inverse.
     to_halves,   ///< A 64-bit integer as two int64, whose sums cannot overflow.
-    from_halves  ///< Their sums, over `divisor`.
+    from_halves  ///< Joins the two sums, and divides by `divisor`.
   };
 
   rule how;
@@ -69,16 +70,16 @@ LOCKSTEP_DEVICE std::uint64_t bits_of_float(double value, dtype type) {
   return type == dtype::bf16 ? bf16(value).bits() : f16(value).bits();
 }
 
-/// It is its own inverse.
+/// Maps a float's bits to an integer with the same order, and back.
 LOCKSTEP_DEVICE std::int64_t flip_if_negative(std::int64_t word, std::int64_t greatest) {
   return word < 0 ? word ^ greatest : word;
 }
 
-LOCKSTEP_DEVICE std::uint64_t scaled_float(const recoding& code, std::uint64_t bits) {
+LOCKSTEP_DEVICE std::uint64_t scaled_float(const conversion& code, std::uint64_t bits) {
   const double value = float_of(bits, code.from);
   const double share = code.divisor == 1 ? value : value / static_cast<double>(code.divisor);
   const std::uint64_t result = bits_of_float(share * code.factor, code.to);
-  // A mean can only have been rounded past the greatest finite value, which lies one below.
+  // A mean overflows only by rounding. The greatest finite value has the bits of infinity, less 1.
   const bool overflowed = code.divisor > 1 && isfinite(value) && isinf(float_of(result, code.to));
   return overflowed ? result - 1 : result;
 }
@@ -93,9 +94,9 @@ LOCKSTEP_DEVICE std::uint64_t mean_of_halves(std::int64_t high, std::int64_t low
   return floor + (high < 0 && rest % divisor != 0 ? 1 : 0);
 }
 
-LOCKSTEP_DEVICE std::uint64_t recoded(const recoding& code, const std::byte* from,
-                                      std::int64_t at) {
-  using rule = recoding::rule;
+LOCKSTEP_DEVICE std::uint64_t converted(const conversion& code, const std::byte* from,
+                                        std::int64_t at) {
+  using rule = conversion::rule;
   if (code.how == rule::constant) return code.bits;
   if (code.how == rule::from_halves) {
     const auto* const halves = reinterpret_cast<const std::int64_t*>(from) + 2 * at;
@@ -125,23 +126,24 @@ LOCKSTEP_DEVICE std::uint64_t recoded(const recoding& code, const std::byte* fro
 }
 
 LOCKSTEP_LAZY
-__global__ void recode_kernel(recoding code, std::byte* to, const std::byte* from,
-                              std::int64_t count, std::int64_t padded) {
+__global__ void conversion_kernel(conversion code, std::byte* to, const std::byte* from,
+                                  std::int64_t count, std::int64_t padded) {
   const std::int64_t threads = std::int64_t{gridDim.x} * blockDim.x;
   for (std::int64_t at = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; at < padded;
        at += threads) {
-    store_bits(to, size_of(code.to), at, at < count ? recoded(code, from, at) : 0);
+    store_bits(to, size_of(code.to), at, at < count ? converted(code, from, at) : 0);
   }
 }
 
-/// Writes `count` elements, and zeros up to `padded`. The two may be one, if the sizes are equal.
+/// Writes `count` elements, and zeros up to `padded`. `to` may be `from`, if the element sizes
+/// are equal.
 template <on_cuda Engine>
-void recode(const call_info& call, Engine& engine, const recoding& code, std::byte* to,
-            const std::byte* from, std::int64_t count, std::int64_t padded = 0) {
+void convert_elements(const call_info& call, Engine& engine, const conversion& code, std::byte* to,
+                      const std::byte* from, std::int64_t count, std::int64_t padded = 0) {
   padded = std::max(count, padded);
-  engine.launch(call, recode_kernel<>,
-                std::min(ceil_div(padded, block_threads), engine.filling_blocks()), block_threads,
-                code, to, from, count, padded);
+  engine.launch(call, conversion_kernel<>,
+                std::min(ceil_div(padded, block_threads), engine.blocks_to_fill_gpu()),
+                block_threads, code, to, from, count, padded);
 }
 
 }  // namespace lockstep::detail

@@ -1,0 +1,153 @@
+// The definitions of nccl.cuh: they choose the GPU, and give a communicator an NCCL data plane.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "lockstep/comm/connect.hpp"
+#include "lockstep/comm/detail/run/outcome.hpp"
+#include "lockstep/comm/detail/run_collective.hpp"
+#include "lockstep/comm/detail/transport/nccl/data_plane.cuh"
+#include "lockstep/core/detail/start_thread.hpp"
+#include "lockstep/launch/devices.hpp"
+#include "lockstep/nccl.cuh"
+
+namespace lockstep {
+namespace detail {
+
+/// What each rank sends to the others before NCCL starts.
+struct nccl_peer_info {
+  short_text<128> host;
+  short_text<48> gpu;
+  ncclUniqueId id;  ///< Set only on a group's first rank.
+};
+
+/// The device of the user's communicator, which must have this group's ranks.
+LOCKSTEP_LAZY
+int device_of(const collective_call& coll, ncclComm_t theirs) {
+  int rank = 0;
+  int size = 0;
+  int device = 0;
+  require_nccl(coll.call(), "read the communicator", ncclCommUserRank(theirs, &rank));
+  require_nccl(coll.call(), "read the communicator", ncclCommCount(theirs, &size));
+  require_nccl(coll.call(), "read the communicator", ncclCommCuDevice(theirs, &device));
+  if (rank != coll.rank() || size != coll.size()) {
+    coll.call().refuse("copy_of", text("rank ", rank, " of ", size),
+                       text("this is rank ", coll.rank(), " of ", coll.size(),
+                            ", so give one for the same ranks in the same order"));
+  }
+  return device;
+}
+
+LOCKSTEP_LAZY
+std::vector<nccl_peer_info> share_peer_info(const collective_call& coll, int device,
+                                            bool makes_id) {
+  nccl_peer_info mine = {};
+  mine.host.assign(this_host());
+  cudaDeviceProp properties = {};
+  require_success(coll.call(), "look up the GPU", cudaGetDeviceProperties(&properties, device));
+  mine.gpu.assign("GPU-" + in_hex({properties.uuid.bytes, sizeof properties.uuid.bytes}));
+  if (makes_id) {
+    const signals_blocked blocked;  // NCCL starts its bootstrap thread here.
+    require_nccl(coll.call(), "make an id", ncclGetUniqueId(&mine.id));
+  }
+  return coll.share(mine);
+}
+
+/// Starts an NCCL communicator as the device plane of `backend`, and has `split` do the same for
+/// each subgroup.
+LOCKSTEP_LAZY
+void add_nccl_plane(const collective_call& coll, transport& backend, const ncclUniqueId& id,
+                    const std::shared_ptr<nccl_watchdog>& watchdog, bool widens) {
+  const auto plane = std::make_shared<nccl_plane>(watchdog, backend.size, widens);
+  plane->comm().init(coll, id, backend.rank, backend.size);
+  backend.device = plane;
+  if (!backend.split) return;
+  backend.split = [on_host = backend.split, watchdog, widens](const collective_call& splitting,
+                                                              const subgroup& part) {
+    transport made = on_host(splitting, part);
+    const std::vector<nccl_peer_info> peers =
+        share_peer_info(splitting, watchdog->device(), part.rank == 0);
+    add_nccl_plane(splitting, made, peers[to_size(part.members.front())].id, watchdog, widens);
+    return made;
+  };
+}
+
+LOCKSTEP_LAZY
+void attach_nccl(const call_info& call, communicator& comm, const nccl_options& options) {
+  run_collective(call, comm, [&](const collective_call& coll) {
+    checked_group* const checked = as_checked(coll.group());
+    if (checked == nullptr) call.refuse("comm", "local", "it serves device views without NCCL");
+    transport& backend = checked->backend();
+    if (backend.device) call.refuse("comm", "on NCCL already", "attach it once");
+    int device = options.device.value_or(0);
+    if (options.copy_of != nullptr) {
+      device = device_of(coll, options.copy_of);
+    } else if (!options.device) {
+      require_success(call, "find the current device", cudaGetDevice(&device));
+    }
+    coll.begin(call_terms{.place = place_rule::any_line,
+                          .settings = {setting{"widen", options.widen ? 1 : 0}}});
+    const std::vector<nccl_peer_info> peers = share_peer_info(coll, device, coll.rank() == 0);
+    std::vector<gpu_claim> claims;
+    claims.reserve(peers.size());
+    for (const nccl_peer_info& peer : peers) {
+      claims.push_back({std::string(peer.host.view()), std::string(peer.gpu.view())});
+    }
+    require_own_gpus(claims, call.site);
+
+    std::shared_ptr<nccl_watchdog> watchdog;
+    try {
+      watchdog = std::make_shared<nccl_watchdog>(checked->shared_job(), device);
+    } catch (const std::system_error& cause) {
+      call.refuse_system("start a thread", cause.code().value());
+    }
+    watchdog->waiter()->watchdog = watchdog;
+    add_nccl_plane(coll, backend, peers.front().id, watchdog, options.widen);
+    backend.name = "NCCL, and " + backend.name;
+  });
+}
+
+LOCKSTEP_LAZY
+communicator join_with_nccl(const call_info& call, nccl_options gpu,
+                            const communicator_options& options) {
+  communicator comm = join_job(call, options);
+  // The GPU is chosen after the join, so that the other ranks learn why this one has none.
+  run_collective(call, comm, [&](const collective_call&) {
+    if (gpu.copy_of != nullptr) return;
+    int count = 0;
+    require_success(call, "count the GPUs", cudaGetDeviceCount(&count));
+    if (!gpu.device) gpu.device = choose_gpu(describe_world(call), {count}, call.site).ordinal;
+    require_success(call, "select the GPU", cudaSetDevice(*gpu.device));
+  });
+  attach_nccl(call, comm, gpu);
+  return comm;
+}
+
+LOCKSTEP_LAZY_DEFINITION
+void run_with_nccl(function_ref<void(communicator&)> body, const nccl_options& gpu,
+                   const communicator_options& options, call_site site) {
+  const std::exception_ptr thrown =
+      run_rank(join_with_nccl({"nccl::run", site}, gpu, options), body);
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+}  // namespace detail
+
+namespace nccl {
+
+LOCKSTEP_LAZY_DEFINITION
+void attach(communicator& comm, const nccl_options& gpu, call_site site) {
+  detail::attach_nccl({"nccl::attach", site}, comm, gpu);
+}
+
+LOCKSTEP_LAZY_DEFINITION
+communicator connect(const nccl_options& gpu, const communicator_options& options, call_site site) {
+  return detail::join_with_nccl({"nccl::connect", site}, gpu, options);
+}
+
+}  // namespace nccl
+}  // namespace lockstep
