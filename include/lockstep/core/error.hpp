@@ -52,10 +52,10 @@ class LOCKSTEP_SHARED index_error : public error {
 class LOCKSTEP_SHARED collective_mismatch : public error {
  public:
   using error::error;
-  /// The call's number on its communicator, from 1; or 0 if ranks wait for each other in a ring.
+  /// The call's number on its communicator, from 1; or 0 if ranks wait for each other in a cycle.
   std::int64_t sequence = 0;
   /// What each rank of the group called, and where; "" for one that had not come. The list is empty
-  /// on a rank that has only been told.
+  /// on a rank that only heard of the mismatch from another.
   std::vector<std::string> calls;
 };
 

@@ -64,7 +64,8 @@ using f16 = half_float<detail::f16_format>;    ///< IEEE binary16: up to 65504, 
 
 }  // namespace lockstep
 
-/// Without this, `infinity()` and `lowest()` would compile and give 0.
+/// The limits of `bf16` and `f16`. Without this, `infinity()` and `lowest()` would compile and give
+/// 0.
 template <class Format>
 class std::numeric_limits<lockstep::half_float<Format>> : public std::numeric_limits<float> {
   using half = lockstep::half_float<Format>;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "lockstep/tensor/view.hpp"
 
@@ -30,7 +31,10 @@ class any_view {
 
   /// From a view or a tensor.
   template <detail::lends_view Source>
-  any_view(Source&& source) noexcept;
+  any_view(Source&& source) noexcept
+      : any_view(source.view(), std::make_index_sequence<detail::lent_view<Source>::rank>{}) {
+    detail::require_lasting<Source>();
+  }
 
   /// Checks what `basic_view`'s constructors check.
   explicit any_view(const any_view_args& args, call_site site = call_site::here()) {
@@ -53,9 +57,13 @@ class any_view {
   [[nodiscard]] std::string shape_text() const { return detail::describe_shape(extents(), names_); }
 
  private:
+  /// Not inlined: a call has a dozen operands, and a copy for each is slow to compile and no
+  /// faster.
+  template <class View, std::size_t... Axis>
+  [[gnu::noinline]] any_view(const View& typed, std::index_sequence<Axis...> axes) noexcept;
+
   LOCKSTEP_LAZY
   void assign(const any_view_args& args, call_site site);
-  inline void set_geometry(detail::extent_span lengths, const std::int64_t* steps) noexcept;
 
   void* data_ = nullptr;
   std::int64_t size_ = 0;

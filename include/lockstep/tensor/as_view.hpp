@@ -60,8 +60,8 @@ template <element T, class... Axes, detail::erased_source Source>
 /// result checks those. Managed memory counts as device memory.
 template <detail::erased_source Source>
 [[nodiscard]] any_view as_any_view(Source&& source, call_site site = call_site::here()) {
-  return detail::borrow_from({"as_any_view", site}, std::forward<Source>(source),
-                             {.space = memory_space::device, .may_write = true});
+  constexpr detail::borrow_request wanted = {memory_space::device, /*may_write=*/true};
+  return detail::borrow_from({"as_any_view", site}, std::forward<Source>(source), wanted);
 }
 
 }  // namespace lockstep

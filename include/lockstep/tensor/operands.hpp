@@ -10,6 +10,7 @@
 
 namespace lockstep {
 
+/// The type of `no_mask`.
 struct no_mask_t {};
 
 /// As a mask: every position is live.

@@ -6,7 +6,7 @@
 
 namespace lockstep::detail {
 
-/// Lets operations reach what users should not.
+/// A friend of public classes, through which operations reach their private state and constructors.
 struct access {
   template <class Owner>
   static auto& internals(Owner& owner) noexcept {

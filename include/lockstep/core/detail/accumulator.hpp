@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #include "lockstep/core/detail/exact_sum.hpp"
@@ -45,10 +44,10 @@ class float_range {
 };
 
 /// The earliest of some tokens, by call, row and column, as a key that is the larger the earlier it
-/// is. It is 0 for none. A number that outgrows its bits stays at the largest that they hold.
+/// is. It is 0 for none. A call, row or column too large for its bits saturates.
 class first_place {
  public:
-  /// In call 0; `after_calls` renumbers that.
+  /// Counts the token as one of call 0. `after_calls` gives the key for a later call.
   LOCKSTEP_PORTABLE void include(std::int64_t row, std::int64_t column) noexcept {
     const std::int64_t place = lesser(row, last_index) << index_bits | lesser(column, last_index);
     key_ = greater(key_, ceiling - place);
@@ -118,7 +117,7 @@ inline void merge_accumulator(const accumulator_target& into, const void* from,
   }
 }
 
-/// A mean that is 0 over nothing.
+/// The mean, or 0 if the count is 0.
 LOCKSTEP_PORTABLE constexpr double mean_of(double sum, std::int64_t count) noexcept {
   return count == 0 ? 0 : sum / static_cast<double>(count);
 }

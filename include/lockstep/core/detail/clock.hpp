@@ -1,10 +1,9 @@
 // A monotonic clock, for deadlines.
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 
-#include "lockstep/core/config.hpp"
+#include "lockstep/core/detail/portable.hpp"
 
 namespace lockstep::detail {
 
@@ -17,9 +16,10 @@ double now() noexcept {
 /// How long a wait may sleep before it looks for dead peers and lets the program interrupt it.
 inline constexpr double longest_nap = 0.05;
 
+/// The seconds for which to sleep next, on the way to `deadline`.
 LOCKSTEP_LAZY
 double nap_until(double deadline) noexcept {
-  return std::clamp(deadline - now(), 0.0, longest_nap);
+  return held_within(deadline - now(), 0.0, longest_nap);
 }
 
 }  // namespace lockstep::detail

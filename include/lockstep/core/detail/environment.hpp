@@ -10,7 +10,7 @@
 
 namespace lockstep::detail {
 
-/// Without surrounding white space, which includes the CR of a file saved on Windows.
+/// The value without surrounding white space, which includes the CR of a file saved on Windows.
 inline std::string_view trimmed(std::string_view value) noexcept {
   constexpr std::string_view blanks = " \t\r\n";
   const std::size_t first = value.find_first_not_of(blanks);
@@ -18,7 +18,7 @@ inline std::string_view trimmed(std::string_view value) noexcept {
   return value.substr(first, value.find_last_not_of(blanks) + 1 - first);
 }
 
-/// Nothing, unless all of `digits` is a decimal number in [low, high].
+/// The number, if all of `digits` is a decimal number in [low, high].
 template <class Number>
 std::optional<Number> parse_number(std::string_view digits, Number low, Number high) noexcept {
   if (digits.empty()) return std::nullopt;

@@ -25,7 +25,7 @@ LOCKSTEP_FORMULA constexpr To bit_cast(const From& from) noexcept {
   return __builtin_bit_cast(To, from);
 }
 
-/// Both give `a` if either is NaN.
+/// `std::min` and `std::max`. Both give `a` if either is NaN.
 template <class T>
 LOCKSTEP_FORMULA constexpr T lesser(T a, T b) noexcept {
   return b < a ? b : a;
@@ -35,12 +35,13 @@ LOCKSTEP_FORMULA constexpr T greater(T a, T b) noexcept {
   return a < b ? b : a;
 }
 
-/// NaN stays NaN.
+/// `std::clamp`. NaN stays NaN.
 template <class T>
 LOCKSTEP_FORMULA constexpr T held_within(T value, T low, T high) noexcept {
   return lesser(greater(value, low), high);
 }
 
+/// `std::array`.
 template <class T, int Count>
 struct fixed_array {
   T items[std::size_t{Count}];

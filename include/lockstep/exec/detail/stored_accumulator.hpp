@@ -39,6 +39,7 @@ class device_accumulator {
   accumulator_target target_;
 };
 
+/// Refuses an accumulator that another executor made.
 inline void require_owner(const call_info& call, std::string_view name, const void* made_by,
                           const void* used_by) {
   if (made_by == used_by) return;
@@ -46,11 +47,12 @@ inline void require_owner(const call_info& call, std::string_view name, const vo
               "make it with the executor that this call runs on");
 }
 
-/// It behaves as a value. On a device, assignment keeps the address, for graphs that captured it.
+/// An `Accumulator` on the host or on a device, which copies like a value. On a device, assignment
+/// keeps the address, for graphs that captured it.
 template <class Accumulator>
 class stored_accumulator {
  public:
-  /// Empty.
+  /// An empty one, in the memory of `engine`.
   template <class Engine>
   stored_accumulator(const call_info& call, Engine& engine)
       : device_(engine.new_accumulator(call, layout_of_accumulator<Accumulator>())) {}

@@ -25,10 +25,15 @@ void any_view::assign(const any_view_args& args, call_site site) {
                       detail::describe_shape(args.extents), "give one stride for each axis");
   }
   std::int64_t row_major[max_rank] = {};
-  detail::row_major_strides(call, args.extents, row_major);
+  size_ = detail::row_major_strides(call, args.extents, row_major);
   const std::int64_t* const steps = args.strides.empty() ? row_major : args.strides.data();
   detail::require_addressable(call, data_, type_, args.extents, steps);
-  set_geometry(args.extents, steps);
+  rank_ = static_cast<std::uint8_t>(args.extents.size());
+  for (std::size_t i = 0; i < args.extents.size(); ++i) {
+    extents_[i] = args.extents[i];
+    strides_[i] = steps[i];
+  }
+  contiguous_ = detail::is_row_major(args.extents, steps);
 }
 
 }  // namespace lockstep

@@ -1,39 +1,28 @@
-// The inline members of `any_view`, and the walk over its elements.
+// Erasing the type of a view, and walking over the elements of an `any_view`.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include "lockstep/tensor/any_view.hpp"
 
 namespace lockstep {
 
-template <detail::lends_view Source>
-inline any_view::any_view(Source&& source) noexcept {
-  detail::require_lasting<Source>();
-  using typed = detail::lent_view<Source>;
-  const typed lent = source.view();
-  data_ = const_cast<std::remove_const_t<typename typed::element_type>*>(lent.data());
-  names_ = typed::axes::names;
-  type_ = dtype_of<typename typed::element_type>;
-  space_ = typed::space::value;
-  writable_ = !std::is_const_v<typename typed::element_type>;
-  set_geometry({lent.extents().data(), lent.extents().size()}, lent.strides().data());
-}
-
-inline void any_view::set_geometry(detail::extent_span lengths,
-                                   const std::int64_t* steps) noexcept {
-  rank_ = static_cast<std::uint8_t>(lengths.size());
-  size_ = 1;
-  for (std::size_t i = 0; i < lengths.size(); ++i) {
-    extents_[i] = lengths[i];
-    strides_[i] = steps[i];
-    size_ *= lengths[i];
-  }
-  contiguous_ = detail::is_row_major(lengths, steps);
-}
+template <class View, std::size_t... Axis>
+any_view::any_view(const View& typed, std::index_sequence<Axis...> /*axes*/) noexcept
+    : data_(const_cast<void*>(static_cast<const void*>(typed.data()))),
+      size_((std::int64_t{1} * ... * typed.extents()[Axis])),
+      type_(dtype_of<typename View::element_type>),
+      space_(View::space::value),
+      writable_(!std::is_const_v<typename View::element_type>),
+      contiguous_(typed.is_contiguous()),
+      rank_(sizeof...(Axis)),
+      names_(View::axes::names),
+      extents_{typed.extents()[Axis]...},
+      strides_{typed.strides()[Axis]...} {}
 
 namespace detail {
 

@@ -32,6 +32,7 @@ enum class per : std::uint8_t {
   table_row,  ///< (any axis, feature)
 };
 
+/// Whether a call reads a field or writes it.
 enum class use : std::uint8_t { read, write };
 
 constexpr bool allows(holds kind, dtype type) noexcept {

@@ -41,20 +41,20 @@ bool same_elements(const any_view& a, const any_view& b) noexcept {
   return true;
 }
 
-/// Every stretch of bytes that the view covers, by address. Only interleaved views come to this.
-LOCKSTEP_COLD std::vector<address_range> stretches_of(const any_view& values) {
-  std::vector<address_range> stretches;
+/// Every range of bytes that the view covers, sorted by address. Only interleaved views need it.
+LOCKSTEP_LAZY_COLD std::vector<address_range> byte_ranges_of(const any_view& values) {
+  std::vector<address_range> ranges;
   const std::int64_t size = size_of(values.type());
   for_each_run(values, [&](std::int64_t offset, std::int64_t count, std::int64_t stride) {
     for (std::int64_t i = 0; i < (stride == 1 ? 1 : count); ++i) {
       const auto begin =
           reinterpret_cast<std::uintptr_t>(values.data()) + to_size((offset + i * stride) * size);
-      stretches.push_back({begin, begin + to_size((stride == 1 ? count : 1) * size)});
+      ranges.push_back({begin, begin + to_size((stride == 1 ? count : 1) * size)});
     }
   });
-  std::sort(stretches.begin(), stretches.end(),
+  std::sort(ranges.begin(), ranges.end(),
             [](address_range a, address_range b) { return a.begin < b.begin; });
-  return stretches;
+  return ranges;
 }
 
 LOCKSTEP_LAZY
@@ -64,8 +64,8 @@ bool overlap(const any_view& a, const any_view& b) {
   const address_range theirs = bounds_of(b);
   if (ours.end <= theirs.begin || theirs.end <= ours.begin) return false;
   if (ours.begin == theirs.begin || (a.is_contiguous() && b.is_contiguous())) return true;
-  const auto left = stretches_of(a);
-  const auto right = stretches_of(b);
+  const auto left = byte_ranges_of(a);
+  const auto right = byte_ranges_of(b);
   for (std::size_t i = 0, j = 0; i < left.size() && j < right.size();) {
     if (left[i].end <= right[j].begin) {
       ++i;
@@ -84,7 +84,7 @@ bool repeats_elements(const any_view& values) {
   if (values.is_contiguous()) return false;
   const extent_span extents = values.extents();
   const extent_span strides = values.strides();
-  // The usual proof that none do: each axis steps past all that the finer axes reach.
+  // The quick proof that no element repeats: each axis steps past all that the finer axes reach.
   bool nested = true;
   for (std::size_t i = 0; i < extents.size(); ++i) {
     if (extents[i] == 1) continue;
@@ -96,10 +96,10 @@ bool repeats_elements(const any_view& values) {
     nested = nested && strides[i] > finer_reach;
   }
   if (nested) return false;
-  const auto stretches = stretches_of(values);
-  return std::adjacent_find(stretches.begin(), stretches.end(),
-                            [](address_range a, address_range b) { return b.begin < a.end; }) !=
-         stretches.end();
+  const auto ranges = byte_ranges_of(values);
+  return std::adjacent_find(ranges.begin(), ranges.end(), [](address_range a, address_range b) {
+           return b.begin < a.end;
+         }) != ranges.end();
 }
 
 }  // namespace lockstep::detail

@@ -19,7 +19,7 @@ namespace lockstep::detail {
                     "give running totals of the rows' lengths, from 0");
 }
 
-/// For offsets in host memory. It also finds the longest row.
+/// Checks cu_seqlens that are in host memory, and sets `rows.longest`.
 LOCKSTEP_LAZY
 void require_good_offsets(const call_info& call, row_layout& rows) {
   rows.longest = 0;
@@ -30,6 +30,8 @@ void require_good_offsets(const call_info& call, row_layout& rows) {
   }
 }
 
+/// Checks each operand of a call, and returns the `token_array` by which kernels address it.
+///
 /// The first operand taken sets the rows; if it is per row, each row is one token long. An output
 /// may be the very same elements as an input; any other overlap with an output is refused. Operands
 /// must outlive this.
@@ -76,24 +78,24 @@ class row_checker {
     const bool has_inner = shape == per::token_vocab || shape == per::token_feature ||
                            shape == per::row_vocab ||
                            (shape == per::token_or_feature && values.rank() > outer_rank);
-    const bool is_free =
-        shape == per::token_or_row || (shape == per::like_first && leader_ == nullptr);
-    const bool by_row =
-        shape == per::row || shape == per::row_vocab ||
-        (is_free ? !is_packed && values.rank() == 1 : shape == per::like_first && leads_by_row_);
+    const bool takes_either =
+        shape == per::token_or_row || (shape == per::like_first && first_ == nullptr);
+    const bool by_row = shape == per::row || shape == per::row_vocab ||
+                        (takes_either ? !is_packed && values.rank() == 1
+                                      : shape == per::like_first && first_is_per_row_);
     const int rank = (by_row ? 1 : outer_rank) + (has_inner ? 1 : 0);
     if (values.rank() != rank || (by_row && is_packed)) refuse_rank(name, argument, shape, by_row);
 
-    if (leader_ == nullptr) {
-      lead(name, argument, by_row);
+    if (first_ == nullptr) {
+      set_rows_from(name, argument, by_row);
     } else if (by_row) {
       if (values.extents()[0] != rows_.count) refuse_rows(name, argument, "give one value a row");
     } else {
       require_same_rows(name, argument);
     }
-    remember({name, &values, demanded.usage == use::write, !by_row || leads_by_row_});
+    record({name, &values, demanded.usage == use::write, !by_row || first_is_per_row_});
     if (is_packed) keep_apart("cu_seqlens", *argument.cu_seqlens, use::read);
-    if (leader_->cu_seqlens) keep_apart("cu_seqlens", *leader_->cu_seqlens, use::read);
+    if (first_->cu_seqlens) keep_apart("cu_seqlens", *first_->cu_seqlens, use::read);
 
     // An axis of one element may have any stride, which could overflow when counted in bytes.
     const auto step = [&](std::size_t axis) {
@@ -110,10 +112,10 @@ class row_checker {
             .present = true};
   }
 
-  void lead(const char* name, const operand& argument, bool by_row) {
-    leader_ = &argument;
-    leader_name_ = name;
-    leads_by_row_ = by_row;
+  void set_rows_from(const char* name, const operand& argument, bool by_row) {
+    first_ = &argument;
+    first_name_ = name;
+    first_is_per_row_ = by_row;
     const extent_span extents = argument.values.extents();
     const std::int64_t length = by_row || argument.cu_seqlens ? 1 : extents[1];
     rows_ = argument.cu_seqlens ? packed_layout(name, argument)
@@ -121,7 +123,7 @@ class row_checker {
   }
 
   void require_same_rows(const char* name, const operand& argument) const {
-    if (argument.cu_seqlens.has_value() != leader_->cu_seqlens.has_value()) {
+    if (argument.cu_seqlens.has_value() != first_->cu_seqlens.has_value()) {
       refuse_rows(name, argument, "give all of them padded, or all packed");
     }
     const extent_span extents = argument.values.extents();
@@ -130,7 +132,7 @@ class row_checker {
       refuse_rows(name, argument, "slice both to the same tokens");
     }
     if (extents[0] != rows_.tokens) refuse_rows(name, argument, "slice both to the same tokens");
-    if (same_elements(*argument.cu_seqlens, *leader_->cu_seqlens)) return;
+    if (same_elements(*argument.cu_seqlens, *first_->cu_seqlens)) return;
     if (argument.values.space() == memory_space::device) {
       refuse_rows(name, argument, "on a device, give both the very same cu_seqlens");
     }
@@ -159,7 +161,7 @@ class row_checker {
         .offset_type = offsets.type(),
         .owner = name};
     if (offsets.space() == memory_space::device) {
-      // The kernel judges the offsets. With no rows there is none.
+      // A kernel checks offsets that are on a device, but with no rows no kernel runs.
       if (rows.count == 0 && rows.tokens > 0) {
         call_.refuse_shape(text("cu_seqlens of ", name), "0 rows", "there are",
                            text(rows.tokens, " tokens"), "list where each row starts and ends");
@@ -171,7 +173,8 @@ class row_checker {
     return rows;
   }
 
-  void remember(const taken_operand& next) {
+  /// Refuses an operand that overlaps an earlier one, if either is written.
+  void record(const taken_operand& next) {
     for (int i = 0; i < count_; ++i) {
       const taken_operand& earlier = taken_[i];
       if (!next.written && !earlier.written) continue;
@@ -192,7 +195,7 @@ class row_checker {
 
   [[noreturn]] LOCKSTEP_COLD void refuse_rows(const char* name, const operand& argument,
                                               const char* remedy) const {
-    call_.refuse_shape(name, describe(argument), text(leader_name_, " is"), describe(*leader_),
+    call_.refuse_shape(name, describe(argument), text(first_name_, " is"), describe(*first_),
                        remedy);
   }
 
@@ -206,16 +209,16 @@ class row_checker {
     call_.refuse_shape(name, describe(argument), "needs axes", text(outer, inner), "reshape it");
   }
 
-  static constexpr int most_operands = 14;
+  static constexpr int max_operands = 14;
 
   call_info call_;
   memory_probe probe_;
   row_layout rows_;
-  const operand* leader_ = nullptr;
-  const char* leader_name_ = "";
-  taken_operand taken_[most_operands] = {};
+  const operand* first_ = nullptr;
+  const char* first_name_ = "";
+  taken_operand taken_[max_operands] = {};
   int count_ = 0;
-  bool leads_by_row_ = false;
+  bool first_is_per_row_ = false;
 };
 
 }  // namespace lockstep::detail

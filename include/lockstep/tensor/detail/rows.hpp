@@ -51,6 +51,7 @@ struct token_address {
   std::int64_t column;
 };
 
+/// The rules for cu_seqlens.
 enum class offset_rule : std::uint8_t { none, starts_at_zero, never_falls, ends_at_tokens };
 
 struct offset_finding {
@@ -75,7 +76,7 @@ struct row_layout {
 
   [[nodiscard]] LOCKSTEP_FORMULA row_span operator[](std::int64_t row) const noexcept {
     if (offsets == nullptr) return {row, 0, longest};
-    // On a device, kernels run before anyone has looked at the offsets.
+    // On a device, kernels may run before the offsets are checked, so those are clamped.
     const auto start = held_within<std::int64_t>(offset(row), 0, tokens);
     return {row, start, held_within(offset(row + 1), start, tokens) - start};
   }
@@ -131,11 +132,12 @@ struct token_array {
   std::int64_t row_step = 0;      ///< In bytes.
   std::int64_t token_step = 0;    ///< In bytes.
   std::int64_t inner_stride = 1;  ///< In elements, along the vocab or feature axis.
-  std::int64_t inner = 1;         ///< That axis' extent.
+  std::int64_t inner = 1;         ///< The extent of that axis.
   dtype type = dtype::f32;
   bool present = false;
 
-  /// Over the library's own records, which lie `step` bytes apart in the order of all tokens.
+  /// An array over the library's own records, which lie `step` bytes apart in the order of all
+  /// tokens.
   template <class T>
   static token_array over(T* first, std::int64_t step, const row_layout& rows) noexcept {
     return {.data = reinterpret_cast<std::byte*>(first),

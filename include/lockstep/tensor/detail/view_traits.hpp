@@ -63,7 +63,8 @@ concept lends_view = requires(Source& source) { typename decltype(source.view())
 template <class Source>
 using lent_view = decltype(std::declval<Source&>().view());
 
-/// `Source` is deduced from a forwarding reference. An owner says so by a member `view_type`.
+/// Refuses a temporary that owns its memory, which a member `view_type` marks. `Source` is as a
+/// forwarding reference deduced it.
 template <class Source>
 constexpr void require_lasting() noexcept {
   static_assert(

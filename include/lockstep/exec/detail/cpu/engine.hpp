@@ -65,7 +65,8 @@ class cpu_engine {
   [[nodiscard]] simd_level level() const noexcept { return level_; }
   [[nodiscard]] int threads() const noexcept { return threads_; }
 
-  // What every engine offers, and only a device needs.
+  // These match `cuda_engine`, so that one definition of an operation serves both. Only a device
+  // needs them to do anything.
   [[nodiscard]] static memory_probe probe() noexcept { return {}; }
   static void conclude(const call_info& /*call*/) noexcept {}
   [[nodiscard]] static const void* identity() noexcept { return nullptr; }
@@ -74,10 +75,11 @@ class cpu_engine {
     return nullptr;
   }
 
-  /// How many threads pay for `items` independent pieces that take about `nanoseconds` in all.
+  /// How many threads are worth waking for `items` independent pieces that take about `nanoseconds`
+  /// in all.
   [[nodiscard]] int workers_for(std::int64_t items, double nanoseconds) const noexcept {
-    constexpr double cost_of_waking = 100e3;
-    return items < 2 || nanoseconds < cost_of_waking ? 1 : threads_;
+    constexpr double wake_nanoseconds = 100e3;
+    return items < 2 || nanoseconds < wake_nanoseconds ? 1 : threads_;
   }
 
   /// Calls `body(begin, end, worker)` on ranges that cover [0, items). `body` must not throw, and

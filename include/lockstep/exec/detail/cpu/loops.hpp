@@ -40,9 +40,9 @@ void move_vectors(const call_info& /*call*/, cpu_engine& engine, std::int64_t co
   });
 }
 
-template <class Job>
+template <class Params>
 void for_each_counted(const call_info& /*call*/, cpu_engine& /*engine*/, const row_layout& rows,
-                      const Job& params) noexcept {
+                      const Params& params) noexcept {
   for (std::int64_t index = 0; index < rows.count; ++index) {
     const row_span row = rows[index];
     std::int64_t seen = 0;
@@ -54,6 +54,7 @@ void for_each_counted(const call_info& /*call*/, cpu_engine& /*engine*/, const r
   }
 }
 
+/// `row_checker` has already checked offsets that are in host memory.
 inline void require_offsets(const call_info& /*call*/, cpu_engine& /*engine*/,
                             const row_layout& /*rows*/) noexcept {}
 

@@ -55,10 +55,10 @@ class cpu_row {
     return run_kernel<map_kernel<true>>(level_, dense_, formula);
   }
 
-  /// Adds to an output that a map has written, at a column of the whole row. It may be a masked
-  /// one.
+  /// Adds to an output after the maps have written it. `column` counts in the whole row, and may be
+  /// masked.
   void add_to_output(int slot, std::int64_t column, float addend) noexcept {
-    late_ = {params_.outputs[slot].at<float>(place_, column), addend};
+    deferred_ = {params_.outputs[slot].at<float>(place_, column), addend};
   }
 
   // For programs with a kernel of their own, such as scans.
@@ -67,18 +67,19 @@ class cpu_row {
   [[nodiscard]] float* spare(int slot) const noexcept { return buffer(buffer_count - 1 - slot); }
 
   /// Starts fetching a later row's dense operands.
-  void fetch(std::int64_t index) const noexcept {
+  void prefetch_row(std::int64_t index) const noexcept {
     const row_span later = params_.rows[index];
-    const auto fetch_from = [&](const token_array& array) {
+    const auto prefetch_operand = [&](const token_array& array) {
       if (array.present && array.token_step == size_of(array.type))
         prefetch_all(array.at(later, 0),
                      lesser<std::int64_t>(later.length * array.token_step, 4096));
     };
-    fetch_from(params_.mask);
-    for (int slot = 0; slot < input_slots_; ++slot) fetch_from(params_.inputs[slot]);
-    for (int slot = 0; slot < output_slots_; ++slot) fetch_from(params_.outputs[slot]);
+    prefetch_operand(params_.mask);
+    for (int slot = 0; slot < input_slots_; ++slot) prefetch_operand(params_.inputs[slot]);
+    for (int slot = 0; slot < output_slots_; ++slot) prefetch_operand(params_.outputs[slot]);
   }
 
+  /// Reads the mask of a row, and makes its operands dense floats.
   void open(std::int64_t index) noexcept {
     place_ = params_.rows[index];
     dense_.span = read_mask(level_, params_, place_, memo_, dense_.mask_bits);
@@ -101,6 +102,7 @@ class cpu_row {
     }
   }
 
+  /// Copies buffered outputs back, and zeroes the outputs outside the live span.
   void close() noexcept {
     const std::int64_t end = span().first + span().length;
     for (int slot = 0; slot < output_slots_; ++slot) {
@@ -113,14 +115,14 @@ class cpu_row {
       if (span().first > 0) zero_run(level_, run_from(output, 0), span().first);
       if (end < place_.length) zero_run(level_, run_from(output, end), place_.length - end);
     }
-    if (late_.target != nullptr) *std::exchange(late_.target, nullptr) += late_.addend;
+    if (deferred_.target != nullptr) *std::exchange(deferred_.target, nullptr) += deferred_.addend;
   }
 
  private:
   static constexpr int buffer_count =
       row_params::most_inputs + row_params::most_outputs + spare_buffers;
 
-  struct late_addition {
+  struct deferred_addition {
     float* target = nullptr;
     float addend = 0;
   };
@@ -147,7 +149,7 @@ class cpu_row {
   int output_slots_ = 0;
   row_span place_ = {};
   dense_row dense_;
-  late_addition late_;
+  deferred_addition deferred_;
 };
 
 /// A row program without its type, so that the walk over rows is compiled once.
@@ -174,14 +176,14 @@ void walk_rows(const call_info& call, cpu_engine& engine, const row_params& para
                          ? nullptr
                          : engine.staging.reserve<live_span>(call, params.rows.count);
   for (int worker = 0; worker < workers; ++worker) each.start(blocks.of(worker));
-  // Past the caches, a short row ends before the processor's own prefetcher has caught on.
-  const bool fetches =
+  // When the data exceeds the caches, a short row ends before the hardware prefetcher has started.
+  const bool prefetches =
       params.rows.tokens >= 1 << 20 && params.rows.tokens / params.rows.count <= 512;
   const auto run_rows = [&](std::int64_t begin, std::int64_t end, int worker) {
     cpu_row<> row(engine.level(), params, memo,
                   reinterpret_cast<float*>(blocks.of(worker) + accumulator_bytes));
     for (std::int64_t index = begin; index < end; ++index) {
-      if (fetches && index + 4 < end) row.fetch(index + 4);
+      if (prefetches && index + 4 < end) row.prefetch_row(index + 4);
       row.open(index);
       if (row.live() > 0) each.run(each.program, row, blocks.of(worker));
       row.close();

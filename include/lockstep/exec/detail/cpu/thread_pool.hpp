@@ -89,8 +89,8 @@ class thread_pool {
       if (stopping_.load()) return;
       work(worker);
       // Calls come in bursts, and waking from sleep takes about as long as this spin.
-      const auto give_up = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-      while (runs_started_.load() == seen && std::chrono::steady_clock::now() < give_up) relax();
+      const auto spin_end = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+      while (runs_started_.load() == seen && std::chrono::steady_clock::now() < spin_end) relax();
       runs_started_.wait_past(seen);
     }
   }

@@ -1,7 +1,6 @@
 // The exponential, as a formula over any lanes. The polynomials are minimax fits in relative error.
 #pragma once
 
-#include <algorithm>
 #include <optional>
 
 #include "lockstep/core/detail/scalar_checks.hpp"
@@ -52,7 +51,7 @@ LOCKSTEP_FORMULA exp_terms<V> exp_with_excess(const V& x) noexcept {
 /// A `log_ratio_clamp` argument as a bound that `exp_with_excess` can take.
 inline float require_exponent_limit(const call_info& call, std::optional<real> limit,
                                     const char* name = "log_ratio_clamp") {
-  return std::min(require_limit(call, name, limit), largest_exponent);
+  return lesser(require_limit(call, name, limit), largest_exponent);
 }
 
 /// NaN stays NaN.

@@ -12,7 +12,7 @@ struct pivot_sides {
   float greatest_rest;
 };
 
-/// Gathers the last two of those into ranges 0 and 1.
+/// Gathers `least_above` into range 0, and `greatest_rest` into range 1.
 template <class Token, class V>
 LOCKSTEP_FORMULA void note_sides(const Token& token, const V& value, float pivot) noexcept {
   constexpr auto nothing = static_cast<float>(not_a_number);
@@ -20,7 +20,8 @@ LOCKSTEP_FORMULA void note_sides(const Token& token, const V& value, float pivot
   token.range(1, select(value > pivot, nothing, value));
 }
 
-/// Seeks the greatest of the values from which on they come to `wanted`, and else ends at `low`.
+/// Finds the greatest value such that the values at or above it have a count or mass of `wanted`.
+/// If there is none, it ends at `low`.
 /// Each pass halves the interval and shrinks it to the values inside, so there are about as many
 /// passes as bits that tell those apart.
 struct threshold_search {

@@ -1,4 +1,4 @@
-// What copies move, on any executor.
+// A strided run of elements: the source or target of a copy, on any executor.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@ struct element_run {
   std::byte* data;
   dtype type;
   std::int64_t stride = 1;
-  /// When the CPU streams from it: the bytes from each line read to the one worth prefetching.
+  /// How many bytes ahead the CPU prefetches, when it streams from this run.
   std::int64_t lookahead = 2048;
 
   [[nodiscard]] LOCKSTEP_FORMULA std::byte* at(std::int64_t index) const noexcept {

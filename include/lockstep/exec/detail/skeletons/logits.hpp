@@ -8,11 +8,11 @@
 //   row.input(k, i)                 logit i of input k
 //   row.map(formula)                runs a formula on every logit, and returns its `row_totals`
 //   row.map(formula, begin, end)    or on some
-//   row.is_leader()
+//   row.is_leader()                 true on one thread of those that run the program
 //
-// If the job has an output, the program's last maps write all of it; it may be an input's memory.
-// A masked token is not read, and its output gets zeros. So does its `result`, which for a live
-// token the leader writes.
+// If `logits_params` has an output, the program's last maps write all of it; it may be an input's
+// memory. A masked token is not read, and its output gets zeros. So does its `result`, which for a
+// live token the leader writes.
 #pragma once
 
 #include "lockstep/core/error.hpp"
@@ -31,7 +31,7 @@ struct logits_params {
   token_array result = {};  ///< One float for each token.
 };
 
-/// The base of a formula over logits, which reads the first `inputs` of the job's.
+/// The base of a formula over logits, which reads the first `inputs` of `logits_params`.
 struct logits_formula : token_formula {
   static constexpr int inputs = 1;
 };

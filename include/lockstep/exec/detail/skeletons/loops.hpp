@@ -1,17 +1,17 @@
-// Plain loops, as every executor offers them, for the bookkeeping around the kernels that matter.
-// Each takes a portable function object.
+// Simple loops that every executor offers, for the bookkeeping around the main kernels. Each takes
+// a function object that runs on the CPU and the GPU.
 //
-//   for_each_index(call, engine, count, body)      body(i), in any order
-//   require_each(call, engine, count, test)        test(i) gives a `finding`. For the first
-//                                                  bad one, Test::refuse(call, facts) throws;
-//                                                  on a device it does so later
-//   move_vectors(call, engine, count, width, pair) pair(i) gives a `vector_move`
-//   for_each_counted(call, engine, rows, job)      a running count along each row:
-//       job.counts(row, column)                    whether this token counts
-//       job.visit(row, column, counts, seen)       `seen` includes this token
-//       job.finish(row, seen)
-//   require_offsets(call, engine, rows)            judges packed rows' offsets, if the host has not
-//   read_back(call, engine, address)               the value there; it waits for a device
+//   for_each_index(call, engine, count, body)       body(i), in any order
+//   require_each(call, engine, count, test)         test(i) gives a `finding`. For the first bad
+//                                                   one, Test::refuse(call, facts) throws; on a
+//                                                   device it does so at the next synchronize
+//   move_vectors(call, engine, count, width, pair)  pair(i) gives a `vector_move`
+//   for_each_counted(call, engine, rows, params)    a running count along each row:
+//       params.counts(row, column)                  whether this token counts
+//       params.visit(row, column, counts, seen)     `seen` includes this token
+//       params.finish(row, seen)
+//   require_offsets(call, engine, rows)             checks cu_seqlens, if they are on a device
+//   read_back(call, engine, address)                the value there; it waits for a device
 #pragma once
 
 #include <cstdint>
@@ -20,6 +20,7 @@
 
 namespace lockstep::detail {
 
+/// Where a bad value is, and the bound that it broke.
 struct fault_facts {
   std::int64_t row;
   std::int64_t column;
@@ -27,12 +28,13 @@ struct fault_facts {
   std::int64_t bound;
 };
 
+/// The result of testing one item.
 struct finding {
   bool is_bad;
   fault_facts facts;
 };
 
-/// With no `to` nothing moves, and with no `from` zeros do.
+/// One copy. If `to.data` is null it is skipped, and if `from.data` is null it writes zeros.
 struct vector_move {
   element_run to;
   element_run from;

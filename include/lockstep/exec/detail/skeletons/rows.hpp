@@ -10,7 +10,7 @@
 //   row.input(k, i)              input k at place i of that part
 //   row.map(formula)             runs a formula on every live token, and returns its `row_totals`
 //   row.add_to_output(k, at, x)  adds to one column of an output, after every map
-//   row.is_leader()
+//   row.is_leader()              true on one thread of those that run the program
 //
 // A *formula* is a `token_formula` that is called with a token, and computes on the lanes
 // `typename Token::lanes`. A token offers:
@@ -37,10 +37,11 @@ struct live_span {
   std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
 };
 
-/// For two passes over the same rows. The second then need not read the mask of a row with no
-/// holes.
+/// Whether a pass saves each row's `live_span`, or uses the saved one. A second pass over the same
+/// rows then need not read the mask of a row with no holes.
 enum class span_memo : std::uint8_t { none, keep, reuse };
 
+/// The operands of a row program.
 struct row_params {
   static constexpr int most_inputs = 6;
   static constexpr int most_outputs = 4;
@@ -65,6 +66,7 @@ struct flagged_tokens {
   std::int64_t first = INT64_MAX;  ///< From the span's start.
 };
 
+/// What a formula gathered over one row.
 template <class Formula>
 struct row_totals {
   double sum[Formula::sums + 1] = {};  // One spare, since an array cannot be empty.
@@ -111,7 +113,7 @@ struct difference_formula : token_formula {
   }
 };
 
-/// Where any argument is NaN or infinite.
+/// True in the lanes where any argument is NaN or infinite.
 template <class V, class... More>
 LOCKSTEP_FORMULA auto any_non_finite(const V& first, const More&... more) noexcept {
   V zero_or_nan = first * 0.0F;

@@ -15,7 +15,7 @@ using part = __m256;
 using part_bits = std::uint32_t __attribute__((vector_size(32)));
 using part_flags = __m256;
 
-LOCKSTEP_PART_OP part pin(part x) {
+LOCKSTEP_PART_OP part unfused(part x) {
   __asm__("" : "+x"(x));
   return x;
 }
@@ -24,7 +24,7 @@ LOCKSTEP_PART_OP part fused(part a, part b, part c) { return _mm256_fmadd_ps(a, 
 LOCKSTEP_PART_OP part larger(part a, part b) { return _mm256_max_ps(a, b); }
 LOCKSTEP_PART_OP part smaller(part a, part b) { return _mm256_min_ps(a, b); }
 LOCKSTEP_PART_OP part times_power(part x, part /*n*/, part biased) {
-  return pin(x * part(part_bits(biased) << 23));
+  return unfused(x * part(part_bits(biased) << 23));
 }
 
 LOCKSTEP_PART_OP part_flags less(part a, part b) { return _mm256_cmp_ps(a, b, _CMP_LT_OQ); }

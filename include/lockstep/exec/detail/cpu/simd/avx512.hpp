@@ -19,7 +19,7 @@ using part_flags = __mmask16;
 // The unmasked forms of some intrinsics raise false "uninitialized" warnings in g++ 12.
 inline constexpr __mmask16 all = 0xffff;
 
-LOCKSTEP_PART_OP part pin(part x) {
+LOCKSTEP_PART_OP part unfused(part x) {
   __asm__("" : "+v"(x));
   return x;
 }

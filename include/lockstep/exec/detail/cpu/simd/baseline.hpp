@@ -25,7 +25,7 @@ __attribute__((noinline)) void store_f16(f16* to, part x) noexcept {
   for (int i = 0; i < width; ++i) to[i] = float{x[i]};
 }
 
-// As calls, these cost a fraction of the compile time and code that they would inlined.
+// The lane operations are not inlined here, which saves most of their compile time and code.
 #pragma push_macro("LOCKSTEP_LANE_OP")
 #undef LOCKSTEP_LANE_OP
 #define LOCKSTEP_LANE_OP __attribute__((noinline)) inline

@@ -30,7 +30,8 @@ namespace lockstep::detail {
 /// Every instruction set computes on this many lanes, so that all add in the same order.
 inline constexpr std::int64_t lane_count = 16;
 inline constexpr std::int64_t cache_line = 64;
-inline constexpr bool is_tuned_level = true;  ///< The baseline hides this with its own.
+inline constexpr bool is_tuned_level =
+    true;  ///< The baseline's namespace has its own, which is false.
 
 /// How a kernel writes. Streaming stores skip reading the old line, but leave nothing in the cache;
 /// follow them with `finish_streaming`.

@@ -6,7 +6,7 @@ using part = float __attribute__((vector_size(16)));
 using part_bits = std::uint32_t __attribute__((vector_size(16)));
 using part_flags = std::int32_t __attribute__((vector_size(16)));
 
-LOCKSTEP_PART_OP part pin(part x) {
+LOCKSTEP_PART_OP part unfused(part x) {
 #if defined(__x86_64__)
   __asm__("" : "+x"(x));
 #elif defined(__aarch64__)
@@ -18,7 +18,7 @@ LOCKSTEP_PART_OP part pin(part x) {
 }
 LOCKSTEP_PART_OP part splat(float x) { return part{x, x, x, x}; }
 LOCKSTEP_PART_OP part times_power(part x, part /*n*/, part biased) {
-  return pin(x * part(part_bits(biased) << 23));
+  return unfused(x * part(part_bits(biased) << 23));
 }
 
 LOCKSTEP_PART_OP part_flags less(part a, part b) { return a < b; }

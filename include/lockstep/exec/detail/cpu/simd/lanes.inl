@@ -1,5 +1,6 @@
 // Sixteen float lanes, written once over an instruction set's primitives.
-// Included inside the namespace of each set; it has no include guard.
+// Included inside the namespace of each set; it has no include guard. A `part` is one native
+// register, which holds `width` of the lanes.
 //
 // Kernels are plain templates over `floats`, so a call may cross from code without this target to
 // code with it (at -O0, every call does). The user-provided copies make both sides pass these
@@ -175,8 +176,9 @@ struct alignas(4 * width) floats {
 LOCKSTEP_BINARY(floats, operator+, a.of[k] + b.of[k])
 LOCKSTEP_BINARY(floats, operator-, a.of[k] - b.of[k])
 LOCKSTEP_BINARY(floats, operator/, a.of[k] / b.of[k])
-// Pinned, or the compiler would fuse it with an addition on some instruction sets only.
-LOCKSTEP_BINARY(floats, operator*, pin(a.of[k] * b.of[k]))
+// `unfused` hides the product from the compiler, which would otherwise fuse it with an addition on
+// some instruction sets only.
+LOCKSTEP_BINARY(floats, operator*, unfused(a.of[k] * b.of[k]))
 // Both give `b` if either is NaN.
 LOCKSTEP_BINARY(floats, max, larger(a.of[k], b.of[k]))
 LOCKSTEP_BINARY(floats, min, smaller(a.of[k], b.of[k]))
