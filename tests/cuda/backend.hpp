@@ -74,12 +74,14 @@ class owned {
 };
 
 #if defined(__CUDACC__)
-#include <lockstep/exec/cuda_executor.cuh>
+#include <lockstep/cuda.cuh>
+
+using test_executor = lockstep::cuda_executor;
 
 /// Its calls finish and throw before they return, as the bodies expect.
-struct test_executor : lockstep::cuda_executor {
-  test_executor() : cuda_executor(cudaStreamPerThread, {.synchronous = true}) {}
-};
+inline test_executor default_executor() {
+  return test_executor(cudaStreamPerThread, {.synchronous = true});
+}
 
-inline test_executor executor_with_threads(int /*threads*/) { return {}; }
+inline test_executor executor_with_threads(int /*threads*/) { return default_executor(); }
 #endif

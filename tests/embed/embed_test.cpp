@@ -28,7 +28,7 @@ numbers rounded(const numbers& values, dtype type) {
 }  // namespace
 
 TEST_CASE("embed copies and converts rows, for any layout") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -49,7 +49,7 @@ TEST_CASE("embed copies and converts rows, for any layout") {
 }
 
 TEST_CASE("embed_grad matches finite differences, with a padding index, overwriting or adding") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -108,7 +108,7 @@ TEST_CASE("large tables are streamed on several threads, and summed in token ord
 }
 
 TEST_CASE("position 1024 in a table of 1024 rows is named, and the CPU writes nothing") {
-  test_executor exec;
+  test_executor exec = default_executor();
   table_type table(1024, 2);
   per_token<int64_t> positions(2, 1025);
   positions(1, 1024) = 1024;
@@ -127,7 +127,7 @@ TEST_CASE("position 1024 in a table of 1024 rows is named, and the CPU writes no
 }
 
 TEST_CASE("an id past the table is reported first, then a negative one; neither is clamped") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const table_type table(6, 1);
   hidden_type out(2, 3, 1);
   auto ids = rows_of<int64_t>(2, {1, 5, 6, 2, -1, 0});
@@ -142,7 +142,7 @@ TEST_CASE("an id past the table is reported first, then a negative one; neither 
 
 #if !defined(LOCKSTEP_TEST_ON_CUDA)
 TEST_CASE("bounded indices are a checked copy, which a smaller table checks again") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto table = filled(table_type(4, 1), {10, 11, 12, 13});
   auto ids = rows_of<int>(1, {3, 99, 1});
   const auto mask = rows_of<bool>(1, {1, 0, 1});
@@ -170,7 +170,7 @@ TEST_CASE("bounded indices are a checked copy, which a smaller table checks agai
 #endif
 
 TEST_CASE("a wrong width, padding index or overlap is refused") {
-  test_executor exec;
+  test_executor exec = default_executor();
   table_type table(4, 2);
   const per_token<int> ids(1, 2);
   hidden_type narrow(1, 2, 1);
@@ -187,7 +187,7 @@ TEST_CASE("a wrong width, padding index or overlap is refused") {
 }
 
 TEST_CASE("position ids count live tokens, so left padding moves none") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto mask = rows_of<int64_t>(1, {0, 0, 1, 1, 1});
   per_token<int> positions(1, 5);
   ls::position_ids(exec, {.mask = mask, .positions = positions});

@@ -7,7 +7,7 @@ namespace {
 using kind = ls::exceeded_limit::table_kind;
 
 struct fixture {
-  test_executor exec;
+  test_executor exec = default_executor();
   per_token<int64_t> tokens = per_token<int64_t>(2, 1100);
   per_token<bool> mask = per_token<bool>(2, 1100);
   std::vector<ls::model_limits> models = {

@@ -39,7 +39,7 @@ std::vector<unsigned char> expected_buffer(const ls::pack_layout& layout,
 }  // namespace
 
 TEST_CASE("any list packs to aligned slots with zeroed gaps, and unpacks again") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -101,7 +101,7 @@ TEST_CASE("tensors larger than the cache keep every bit, at an odd address and o
 }
 
 TEST_CASE("a list or buffer that does not fit is refused, and nothing is written") {
-  test_executor exec;
+  test_executor exec = default_executor();
   flat<> a = flat_of({1, 2, 3});
   flat<int> b(3);
   const auto layout = ls::make_layout({a, a});

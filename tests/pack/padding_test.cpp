@@ -9,7 +9,7 @@ using ls::dtype;
 using ls::detail::to_size;
 
 TEST_CASE("any dtype goes from padded rows to packed ones, and back to a mask or to either side") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 120 : 10); ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -66,7 +66,7 @@ TEST_CASE("any dtype goes from padded rows to packed ones, and back to a mask or
 }
 
 TEST_CASE("packed rows that do not fit are refused") {
-  test_executor exec;
+  test_executor exec = default_executor();
   auto padded = rows_of(2, {1, 2, 3, 4});
   const auto mask = rows_of<bool>(2, {1, 0, 1, 1});
   const stored out(dtype::f32, {3});
@@ -88,7 +88,7 @@ TEST_CASE("packed rows that do not fit are refused") {
 }
 
 TEST_CASE("a response ends at its first end token") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 60 : 8); ++seed) {
     CAPTURE(seed);
     dice random(seed);

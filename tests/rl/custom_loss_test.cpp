@@ -30,7 +30,7 @@ struct one_function {
 }  // namespace
 
 TEST_CASE("a user's loss gets masks, packed rows, the normalizer and its gradient") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 30 : 5); ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -73,7 +73,7 @@ TEST_CASE("a user's loss gets masks, packed rows, the normalizer and its gradien
 }
 
 TEST_CASE("the elementary functions keep their relative accuracy, and their edges") {
-  test_executor exec;
+  test_executor exec = default_executor();
   per_token<> grad(1, 1);
   const auto evaluate = [&](int which, double x) {
     const auto input = rows_of(1, {x});

@@ -32,7 +32,7 @@ numbers each_live(const batch& tokens,
 }  // namespace
 
 TEST_CASE("importance weights at each level, with their statistics and the tokens kept") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 54 : 9); ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -80,7 +80,7 @@ TEST_CASE("importance weights at each level, with their statistics and the token
 }
 
 TEST_CASE("sums of rows, values spread over rows, and stale rows") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 40 : 6); ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -121,7 +121,7 @@ TEST_CASE("the quantile and the mean weight are those of all ranks") {
     const double cut = std::lerp(sorted[below], sorted[std::min<std::size_t>(below + 1, 40)],
                                  quantile * 40 - static_cast<double>(below));
     over_threads::run(3, [&](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       const int starts[] = {0, 11, 11, 41};
       const numbers own(all.begin() + starts[comm.rank()], all.begin() + starts[comm.rank() + 1]);
       auto values = rows_of(1, own);
@@ -137,7 +137,7 @@ TEST_CASE("the quantile and the mean weight are those of all ranks") {
                               })) == no_difference);
     });
   }
-  test_executor exec;
+  test_executor exec = default_executor();
   auto values = rows_of(1, {2, 3});
   const auto none = rows_of<bool>(1, {0, 0});
   CHECK(ls::keep_above_quantile(exec, ls::local,
@@ -147,14 +147,14 @@ TEST_CASE("the quantile and the mean weight are those of all ranks") {
 }
 
 TEST_CASE("weights whose mean is 0 are left as they are") {
-  test_executor exec;
+  test_executor exec = default_executor();
   auto weights = rows_of(1, {0, 0});
   ls::normalize_weights(exec, ls::local, {weights, ls::no_mask, weights});
   CHECK(values_of(weights) == numbers{0, 0});
 }
 
 TEST_CASE("scores lose their penalties, and are then divided and clipped") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored scores(dtype::f32, {6}, {1, 1, 1, 1, 90, std::nan("")});
   const stored ended(dtype::boolean, {6}, {1, 1, 1, 0, 1, 1});
   const stored lengths(dtype::i32, {6}, {6, 7, 10, 99, 1, 1});

@@ -21,7 +21,7 @@ double divergence(const numbers& logits, const numbers& ref, double temperature)
 }  // namespace
 
 TEST_CASE("the full KL and its gradient, for any dtypes and layout, with banned tokens") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 30 : 6); ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -60,7 +60,7 @@ TEST_CASE("the full KL and its gradient, for any dtypes and layout, with banned 
 }
 
 TEST_CASE("the full KL at its edges") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored logits(dtype::f32, {1, 4, 2}, {1, 2, 1, 2, std::nan(""), 0, -HUGE_VAL, -HUGE_VAL});
   const stored ref(dtype::f32, {1, 4, 2}, {11, 12, 0, -HUGE_VAL, 0, 0, 0, 0});
   const stored narrow(dtype::f32, {1, 4, 1}, numbers(4));
@@ -74,7 +74,7 @@ TEST_CASE("the full KL at its edges") {
 }
 
 TEST_CASE("rounding never makes the full KL of nearly equal logits negative") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const numbers values = dice(1).values(int64_t{32} * 50, -4, 4);
   const stored logits(dtype::f32, {1, 32, 50}, values);
   const stored ref(dtype::f32, {1, 32, 50},
@@ -86,7 +86,7 @@ TEST_CASE("rounding never makes the full KL of nearly equal logits negative") {
 }
 
 TEST_CASE("the soft cap and its gradient, in place") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 20 : 4); ++seed) {
     dice random(seed);
     batch tokens(random, 2, 3);

@@ -6,7 +6,7 @@
 using ls::detail::to_size;
 
 TEST_CASE("GAE matches the backward loop, for any mask, layout and rule") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 400; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -57,7 +57,7 @@ TEST_CASE("GAE matches the backward loop, for any mask, layout and rule") {
 }
 
 TEST_CASE("tool output neither discounts nor pays") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto rewards = rows_of(1, {0, 0, 0, 0, 1, 0});
   const auto values = rows_of(1, {0.5, 0.4, 9, 9, 0.2, 7});
   const auto mask = rows_of<bool>(1, {1, 1, 0, 0, 1, 0});

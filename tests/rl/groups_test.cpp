@@ -12,7 +12,7 @@ using ls::detail::to_size;
 namespace {
 
 numbers advantages_of(const numbers& scores, dtype type = dtype::f32, double eps = 1e-6) {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored given(type, {std::ssize(scores)}, scores);
   const stored out(dtype::f32, {std::ssize(scores)});
   ls::group_advantages(
@@ -52,7 +52,7 @@ struct grouping {
   [[nodiscard]] numbers on_ranks(int ranks, const numbers& home) const {
     numbers results(scores.size());
     over_threads::run(ranks, [&](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       dice random(comm.rank());
       const numbers mine =
           reference::each(home.size(), [&](std::size_t i) { return home[i] == comm.rank(); });
@@ -110,7 +110,7 @@ TEST_CASE("field case 21: groups with little or no spread") {
 
 TEST_CASE("runs of rows are counted across ranks, and flat groups are marked") {
   over_threads::run(2, [](ls::communicator& comm) {
-    test_executor exec;
+    test_executor exec = default_executor();
     const numbers own = comm.rank() == 0 ? numbers{5, 5, 1} : numbers{3, 4, 4};
     const stored scores(dtype::f32, {3}, own);
     const stored is_flat(dtype::boolean, {3});
@@ -127,7 +127,7 @@ TEST_CASE("runs of rows are counted across ranks, and flat groups are marked") {
 }
 
 TEST_CASE("a kept lone score has a deviation of 1 at any scale") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored scores(dtype::f32, {1}, {3});
   const stored out(dtype::f32, {1});
   for (const group_scale scale : {group_scale::group, group_scale::batch, group_scale::none}) {
@@ -144,7 +144,7 @@ TEST_CASE("a kept lone score has a deviation of 1 at any scale") {
 TEST_CASE("ranks that compare their groups in different ways are a mismatch") {
   const auto mismatch = thrown_by<ls::collective_mismatch>([] {
     over_threads::run(2, [](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       const stored scores(dtype::f32, {1}, {3});
       ls::group_advantages(exec, comm,
                            {.scores = scores.any(),
@@ -157,7 +157,7 @@ TEST_CASE("ranks that compare their groups in different ways are a mismatch") {
 }
 
 TEST_CASE("a baseline leaves the returns alone, and an empty row may have any lambda") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto rewards = rows_of(2, {0.25, 0.5, 1, 2});
   per_token<> returns(2, 2);
   per_token<> advantages(2, 2);
@@ -176,7 +176,7 @@ TEST_CASE("a baseline leaves the returns alone, and an empty row may have any la
 }
 
 TEST_CASE("groups that cannot be formed are refused") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored scores(dtype::f32, {3}, {1, 2, 3});
   const stored out(dtype::f32, {3});
   const stored two(dtype::i32, {2}, {0, 0});
@@ -192,7 +192,7 @@ TEST_CASE("groups that cannot be formed are refused") {
 }
 
 TEST_CASE("returns, baselines, and a lambda for each row and for the returns") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 40 : 6); ++seed) {
     CAPTURE(seed);
     dice random(seed);

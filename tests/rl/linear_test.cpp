@@ -6,7 +6,7 @@ using ls::dtype;
 namespace {
 
 struct small_layer {
-  test_executor exec;
+  test_executor exec = default_executor();
   stored hidden{dtype::f32, {2, 3, 2}, numbers(12, 0.5)};
   stored weight{dtype::f32, {5, 2}, numbers(10, 1)};
   per_token<int> ids = rows_of<int>(2, {0, 1, -100, 2, 3, 4});

@@ -63,7 +63,7 @@ struct scene {
 template <class T = float>
 numbers results_of(const numbers& row, int token, double g = 0, double h = 0,
                    double temperature = 1) {
-  test_executor exec;
+  test_executor exec = default_executor();
   auto logits = filled(logits_type<T>(1, 1, row.size()), row);
   const auto ids = rows_of<int>(1, {static_cast<double>(token)});
   const auto of_logprob = rows_of(1, {g});
@@ -94,7 +94,7 @@ numbers results_of(const numbers& row, int token, double g = 0, double h = 0,
 }  // namespace
 
 TEST_CASE("log-probs and entropy match the reference, with the same bits in any layout") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     scene s(seed, 7000);
@@ -121,7 +121,7 @@ TEST_CASE("log-probs and entropy match the reference, with the same bits in any 
 }
 
 TEST_CASE("the gradient matches finite differences, whether saved, recomputed or in place") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
     scene s(seed, 150);
@@ -177,7 +177,7 @@ TEST_CASE("the gradient matches finite differences, whether saved, recomputed or
 
 TEST_CASE_TEMPLATE("a row whose maximum keeps rising has its gradient at any address", T, ls::bf16,
                    ls::f16) {
-  test_executor exec;
+  test_executor exec = default_executor();
   const int64_t vocab = 9001;  // Odd, so that each row starts elsewhere in a cache line.
   const int64_t rows = on_host ? 33 : 2;
   dice random(3);
@@ -234,7 +234,7 @@ TEST_CASE_TEMPLATE("a gradient larger than the cache is streamed, on several thr
 }
 
 TEST_CASE("an ignored label gives 0 and no gradient; any other stray label is an error") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto logits = filled(logits_type<>(1, 3, 3), {1, 2, 3, 0, 0, 0, 2, 0, -1});
   auto labels = rows_of<int64_t>(1, {2, -100, 0});
   const stored logprobs(dtype::f32, {1, 3});
@@ -280,7 +280,7 @@ TEST_CASE("bf16 logits are scored in float, at the sampler's temperature") {
 }
 
 TEST_CASE("a broken row gives NaN, or on request an error that names it") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (const double poison : {std::nan(""), HUGE_VAL, -HUGE_VAL}) {
     for (const std::size_t at : {1U, 2500U, 4999U}) {
       numbers row(5000, poison == -HUGE_VAL ? poison : 1);
@@ -306,7 +306,7 @@ TEST_CASE("an incoming NaN of any payload reaches a bf16 gradient") {
 }
 
 TEST_CASE("a gradient call that lacks something says what") {
-  test_executor exec;
+  test_executor exec = default_executor();
   logits_type<> logits(1, 1, 4);
   logits_type<ls::bf16> narrow(1, 1, 4);
   logits_type<> fewer(1, 1, 3);
@@ -341,7 +341,7 @@ std::shared_ptr<void> untouched_memory(int64_t bytes) {
 }  // namespace
 
 TEST_CASE("rows past element 2^31 are found, and masked rows are never read") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const int64_t vocab = 131072;
   const auto memory = untouched_memory(int64_t{5} * 4096 * vocab * 2);
   const borrowed<ls::bf16, ax::batch, ax::seq, ax::vocab> logits(
@@ -365,7 +365,7 @@ TEST_CASE("no memory is taken in proportion to tokens times vocabulary") {
       ::getrusage(RUSAGE_SELF, &usage);
       return usage.ru_maxrss;
     };
-    test_executor exec;
+    test_executor exec = default_executor();
     logits_type<ls::bf16> logits(2, 512, 131072);  // 256 MiB
     std::ranges::fill(logits, ls::bf16(1));
     const per_token<int> ids(2, 512);

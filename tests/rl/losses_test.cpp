@@ -14,7 +14,7 @@ namespace {
 
 /// A random batch, and a way of aggregating over it.
 struct scene {
-  test_executor exec;
+  test_executor exec = default_executor();
   dice random;
   batch tokens;
   aggregation mode = static_cast<aggregation>(random.between(0, 2));
@@ -240,7 +240,7 @@ TEST_CASE("an aggregated loss and its weights match the reference") {
 }
 
 TEST_CASE("micro-batches give the token mean, never a mean of means") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const std::vector<per_token<>> parts = {rows_of(1, {4}), rows_of(1, {1, 1, 1}),
                                           per_token<>(0, 5)};
   const auto count = ls::count_tokens(exec, ls::local, {.mask = parts});
@@ -264,7 +264,7 @@ TEST_CASE("micro-batches give the token mean, never a mean of means") {
 
 TEST_CASE(
     "an empty mask gives zero loss and gradient, and a count that missed live tokens is refused") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto losses = rows_of(1, {3, 5, 7});
   auto mask = rows_of<bool>(1, {0, 0, 0});
   auto grad = rows_of(1, {9, 9, 9});
@@ -282,7 +282,7 @@ TEST_CASE(
 }
 
 TEST_CASE("non-finite inputs are counted and stay visible") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const double nan = std::nan("");
   const auto broken = rows_of(1, {0, nan, -HUGE_VAL, 0});
   const auto ones = rows_of(1, {1, 1, 1, 1});
@@ -301,7 +301,7 @@ TEST_CASE("non-finite inputs are counted and stay visible") {
 }
 
 TEST_CASE("bad settings are refused by name") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const per_token<> x(1, 1);
   const auto policy = [&](auto change) {
     ls::policy_loss_args<test_space> args{x, x, x, ls::no_mask, 1};
@@ -322,7 +322,7 @@ TEST_CASE("bad settings are refused by name") {
 }
 
 TEST_CASE("the statistics keep their digits for tiny ratios, and beside an outlier") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const per_token<> zeros(1, 8192);
   auto values = rows_of(1, numbers(8192, -18.25));
   ls::policy_stats policy(exec);

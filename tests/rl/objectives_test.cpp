@@ -55,7 +55,7 @@ struct policy_case {
 }  // namespace
 
 TEST_CASE("each objective at each level, with and without the KL and entropy terms") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < (on_host ? 96 : 24); ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -118,7 +118,7 @@ TEST_CASE("each objective at each level, with and without the KL and entropy ter
 }
 
 TEST_CASE("an estimator can keep its value and take k2's gradient") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto logprobs = rows_of(1, {-1, -3});
   const auto ref = rows_of(1, {-1.5, -1});
   per_token<> kl(1, 2);
@@ -131,7 +131,7 @@ TEST_CASE("an estimator can keep its value and take k2's gradient") {
 }
 
 TEST_CASE("each preset's KL has its trainer's clamps") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto logprobs = rows_of(1, {-31});
   const auto ref = rows_of(1, {-1});
   per_token<> kl(1, 1);
@@ -169,7 +169,7 @@ TEST_CASE("a preset leaves the options that the caller gave") {
 }
 
 TEST_CASE("the ratio's clamp and the KL's are apart") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto logprobs = rows_of(1, {-4, -4});
   const auto ref = rows_of(1, {-1, -1});
   const auto zeros = rows_of(1, {0, 0});
@@ -188,7 +188,7 @@ TEST_CASE("the ratio's clamp and the KL's are apart") {
 }
 
 TEST_CASE("a clamped ratio that multiplies the KL term has no gradient of its own") {
-  test_executor exec;
+  test_executor exec = default_executor();
   auto logprobs = rows_of(1, {-1});
   const auto old = rows_of(1, {-4});
   const auto zeros = rows_of(1, {0});
@@ -202,7 +202,7 @@ TEST_CASE("a clamped ratio that multiplies the KL term has no gradient of its ow
 }
 
 TEST_CASE("one clipped token makes its row a clipped one") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto logprobs = rows_of(4, {-1, 0, 0, 1, 1, 1, 0, 0});
   const auto advantages = rows_of(4, {-1, -1, 1, 1, 1, 1, 1, 1});
   const auto old = rows_of(4, numbers(8, 0));
@@ -213,7 +213,7 @@ TEST_CASE("one clipped token makes its row a clipped one") {
 }
 
 TEST_CASE("terms without their operands are refused") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const auto zeros = rows_of(1, {0});
   const ls::policy_loss_args<test_space> plain{zeros, zeros, zeros, ls::no_mask, 1};
   auto args = plain;
@@ -230,7 +230,7 @@ TEST_CASE("terms without their operands are refused") {
 
 TEST_CASE("every rank learns the count and the first place of non-finite inputs") {
   over_threads::run(3, [](ls::communicator& comm) {
-    test_executor exec;
+    test_executor exec = default_executor();
     auto mask = filled(per_token<int>(3, 700), numbers(2100, 1));
     for (int column = 0; column < 5; ++column) mask(1, column) = 0;
     const per_token<> good(3, 700);

@@ -13,7 +13,7 @@ double softplus(double x) { return x > 30 ? x : std::log1p(std::exp(x)); }
 }  // namespace
 
 TEST_CASE("each DPO objective, over micro-batches and masked pairs") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int kind = 0; kind < 4; ++kind) {
     CAPTURE(kind);
     dice random(kind);
@@ -79,7 +79,7 @@ TEST_CASE("each DPO objective, over micro-batches and masked pairs") {
 }
 
 TEST_CASE("the pairwise loss by token, with gaps that would overflow exp") {
-  test_executor exec;
+  test_executor exec = default_executor();
   auto chosen = rows_of(2, {-100, 100, 0, 1, 5, 5});
   const auto rejected = rows_of(2, numbers(6, 0));
   const auto mask = rows_of<bool>(2, {1, 1, 1, 1, 0, 0});
@@ -97,7 +97,7 @@ TEST_CASE("the pairwise loss by token, with gaps that would overflow exp") {
 }
 
 TEST_CASE("a rejected answer that is impossible costs nothing") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored chosen(dtype::f32, {1}, {-1});
   const stored rejected(dtype::f32, {1}, {-HUGE_VAL});
   const stored grad(dtype::f32, {1});
@@ -112,7 +112,7 @@ TEST_CASE("a rejected answer that is impossible costs nothing") {
 }
 
 TEST_CASE("a tie does not count toward the accuracy") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored chosen(dtype::f32, {2}, {1, 2});
   const stored rejected(dtype::f32, {2}, {1, 1});
   ls::preference_stats stats(exec);
@@ -122,7 +122,7 @@ TEST_CASE("a tie does not count toward the accuracy") {
 }
 
 TEST_CASE("pairs that do not fit are refused") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored two(dtype::f32, {2}, {0, 0});
   const stored three(dtype::f32, {3}, {0, 0, 0});
   const stored square(dtype::f32, {2, 2}, {0, 0, 0, 0});

@@ -16,7 +16,7 @@ double estimate(kl_estimator estimator, double d, double ratio_limit, double lim
 }
 
 numbers k3_of(const numbers& policy, const numbers& ref) {
-  test_executor exec;
+  test_executor exec = default_executor();
   auto kl = rows_of(1, policy);
   auto grad = rows_of(1, ref);
   ls::token_kl(exec, {.logprobs = kl,
@@ -31,7 +31,7 @@ numbers k3_of(const numbers& policy, const numbers& ref) {
 }  // namespace
 
 TEST_CASE("KL estimates, their derivatives and the rewards match the reference") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     dice random(seed);
@@ -113,7 +113,7 @@ TEST_CASE("k3 neither overflows nor cancels, and keeps a NaN") {
 }
 
 TEST_CASE("a score can go one past the last token, if there is room; an empty row gets none") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const per_token<> zeros(3, 3);
   const auto mask = rows_of<bool>(3, {1, 0, 0, 0, 1, 1, 0, 0, 0});
   const auto scores = filled(owned<float, ax::batch>(3), {5, HUGE_VAL, 7});

@@ -46,7 +46,7 @@ struct samples {
 /// `logits` has a row for each id, or one row for all.
 samples sample(const numbers& logits, int64_t vocab, const numbers& ids, const filters& by,
                int64_t step = 0, dtype type = dtype::f32) {
-  test_executor exec;
+  test_executor exec = default_executor();
   const int64_t rows = std::ssize(ids);
   const bool repeats = std::ssize(logits) < rows * vocab;
   dice random(vocab);
@@ -159,7 +159,7 @@ TEST_CASE("tokens follow the distribution, and neighbouring rows and steps are i
 }
 
 TEST_CASE("greedy takes the first of the largest, and broken or masked rows are told apart") {
-  test_executor exec;
+  test_executor exec = default_executor();
   const stored tokens(dtype::i64, {2});
   const stored mask(dtype::boolean, {2}, {1, 0});
   for (const double broken : {std::nan(""), HUGE_VAL, -HUGE_VAL}) {

@@ -45,7 +45,7 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
     CAPTURE(seed);
     std::vector<numbers> by_rank(own_shard::ranks);
     CHECK_NOTHROW(over_threads::run(own_shard::ranks, [&](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       dice random(seed);
       batch tokens(random, 2, 5);
       const linear_case layer(random, tokens.mask, own_shard::vocab, 3);
@@ -118,7 +118,7 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
 
 TEST_CASE("a shard may hold only banned tokens, and huge logits keep their gradient") {
   CHECK_NOTHROW(over_threads::run(2, [](ls::communicator& comm) {
-    test_executor exec;
+    test_executor exec = default_executor();
     const stored logits(
         dtype::f32, {1, 2, 2},
         comm.rank() == 0 ? numbers{1, 0, 2e6, 2e6} : numbers{-HUGE_VAL, -HUGE_VAL, 2e6, 2e6});
@@ -143,7 +143,7 @@ TEST_CASE("shards that leave a gap, tokens that differ and tokens in the padding
   const auto refusal = [](int64_t second_first, int second_token) {
     return thrown_by<ls::error>([&] {
       over_threads::run(2, [&](ls::communicator& comm) {
-        test_executor exec;
+        test_executor exec = default_executor();
         const stored logits(dtype::f32, {1, 1, 4}, numbers(4));
         const auto ids = rows_of<int>(1, {comm.rank() == 0 ? 1.0 : second_token});
         per_token<> logprobs(1, 1);
@@ -162,7 +162,7 @@ TEST_CASE("linear shards must agree on the cap, and on where the live tokens lie
   const auto refusal = [](const numbers& second_mask, double second_cap) {
     return thrown_by<ls::error>([&] {
       over_threads::run(2, [&](ls::communicator& comm) {
-        test_executor exec;
+        test_executor exec = default_executor();
         const bool is_second = comm.rank() == 1;
         const stored hidden(dtype::f32, {1, 2, 1}, {1, 2});
         const stored weight(dtype::f32, {2, 1}, {1, 2});
@@ -186,7 +186,7 @@ TEST_CASE("a sharded embedding and its gradient are those of the whole table") {
   for (int seed = 0; seed < (on_host ? 12 : 3); ++seed) {
     CAPTURE(seed);
     CHECK_NOTHROW(over_threads::run(own_shard::ranks, [&](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       dice random(seed);
       batch tokens(random, 3, 30);
       const own_shard own(comm.rank());

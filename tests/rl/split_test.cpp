@@ -151,7 +151,7 @@ step_results run_call(test_executor& exec, ls::communicator& comm, dice& random,
 void on_ranks(int ranks, const ls::detail::rank_function& body) {
   CHECK_NOTHROW(over_threads::run(ranks, body));
 }
-test_executor plainest_executor() { return {}; }
+test_executor plainest_executor() { return default_executor(); }
 #else
 void on_ranks(int ranks, const ls::detail::rank_function& body) { check_on_ranks(ranks, body); }
 test_executor plainest_executor() {
@@ -219,7 +219,7 @@ TEST_CASE("ranks, micro-batches, padding, threads and SIMD level change no bit")
 
 TEST_CASE("a rank with one minibatch fewer is caught in whiten, before any output changes") {
   on_ranks(2, [](ls::communicator& comm) {
-    test_executor exec;
+    test_executor exec = default_executor();
     auto values = rows_of(1, {1, 2});
     const auto mismatch = thrown_by<ls::collective_mismatch>([&] {
       if (comm.rank() == 0) ls::whiten(exec, comm, {values, ls::no_mask, values});
@@ -232,7 +232,7 @@ TEST_CASE("a rank with one minibatch fewer is caught in whiten, before any outpu
 
 TEST_CASE("different kinds of statistics do not merge, even under one label") {
   on_ranks(2, [](ls::communicator& comm) {
-    test_executor exec;
+    test_executor exec = default_executor();
     const auto reduce = [&](const auto& stats) {
       static_cast<void>(ls::reduce_stats(exec, comm, stats, {.label = "log"}));
     };

@@ -18,7 +18,7 @@ numbers whitened(const numbers& values, const numbers& mask,
 }
 
 numbers whiten_row(const numbers& values, const numbers& live, double eps = 1e-8) {
-  test_executor exec;
+  test_executor exec = default_executor();
   auto row = rows_of(1, values);
   const auto mask = rows_of<bool>(1, live);
   ls::whiten(exec, ls::local, {.values = row, .mask = mask, .out = row, .eps = eps});
@@ -28,7 +28,7 @@ numbers whiten_row(const numbers& values, const numbers& live, double eps = 1e-8
 }  // namespace
 
 TEST_CASE("whitening and moments match two passes in double, however large the mean") {
-  test_executor exec;
+  test_executor exec = default_executor();
   for (int seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
     dice random(seed);

@@ -15,6 +15,8 @@ using owned = lockstep::tensor<T, Axes...>;
 template <class T>
 using operand_allocator = std::allocator<T>;
 
+inline test_executor default_executor() { return test_executor(); }
+
 inline test_executor executor_with_threads(int threads) {
   return test_executor({.threads = threads});
 }

@@ -69,7 +69,7 @@ inline void check_linear_layer(int seed, const ls::product_function& product, ls
                                bool is_dense, int64_t most_vocab) {
   using ls::dtype;
   CAPTURE(seed);
-  test_executor exec;
+  test_executor exec = default_executor();
   dice random(seed);
   batch tokens(random, 3, 6);
   const linear_case layer(random, tokens.mask, random.between(1, most_vocab), random.between(1, 9),

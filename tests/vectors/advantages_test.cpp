@@ -212,7 +212,7 @@ TEST_CASE("whitening over uneven ranks") {
     }
     std::vector<ls::moments> moments(outs.size());
     ls::run_threads(ranks, [&](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       const auto& mine = args[to_size(comm.rank())];
       ls::whiten(exec, comm, mine);
       moments[to_size(comm.rank())] = ls::masked_moments(exec, comm, {mine.values, mine.mask});

@@ -115,7 +115,7 @@ TEST_CASE("running moments over uneven ranks") {
     const auto ranks = static_cast<int>(c.number("world_size"));
     std::vector<std::map<std::string, numbers>> by_rank(to_size(ranks));
     ls::run_threads(ranks, [&](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       const numbers& given = c.inputs.at(of_rank("values", comm.rank())).data;
       const auto values = filled(owned<float, ax::batch>(given.size()), given);
       ls::running_moments running;

@@ -178,7 +178,7 @@ TEST_CASE("aggregation over ranks and micro-batches that a framework averages") 
     };
     std::vector<results> by_rank(to_size(ranks));
     ls::run_threads(ranks, [&](ls::communicator& comm) {
-      test_executor exec;
+      test_executor exec = default_executor();
       const auto input = [&](const char* name) { return c.inputs.at(of_rank(name, comm.rank())); };
       const shape extents = input("mask").extents;
       auto losses = filled(per_token<>(extents[0], extents[1]), input("losses").data);

@@ -22,7 +22,7 @@ class vector_case {
   std::map<std::string, std::string> params;
   std::map<std::string, vector_tensor> inputs;
   std::map<std::string, vector_tensor> outputs;
-  test_executor exec;
+  test_executor exec = default_executor();
 
   /// A parameter that is missing is off.
   [[nodiscard]] std::optional<ls::real> option(const std::string& key) const;

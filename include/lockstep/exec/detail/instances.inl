@@ -10,4 +10,12 @@ template void detail::cpu_engine::destroy_unless_inherited<>(thread_pool*) noexc
 template void detail::cpu_engine::run_ranges<>(std::int64_t, int, range_function, const void*);
 
 }  // namespace lockstep
+#else
+#include "lockstep/exec/detail/cuda/impl.cuh"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INSTANTIATE(make_cuda_engine<>);
+
+}  // namespace lockstep::detail
 #endif

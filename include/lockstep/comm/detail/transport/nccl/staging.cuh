@@ -1,4 +1,4 @@
-// Copies the operands that NCCL cannot take in buffer. It gets only addresses and lengths that are
+// Copies the operands that NCCL cannot take in place. It gets only addresses and lengths that are
 // multiples of 16 bytes, since NCCL 2.18 and 2.19 fault on a bf16 reduction of any other length.
 #pragma once
 
