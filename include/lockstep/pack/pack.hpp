@@ -9,7 +9,7 @@
 namespace lockstep {
 
 /// Takes any layout from `make_layout`, which must outlive the call.
-using layout_input = detail::layout_field;
+using layout_input = detail::layout_ref;
 
 template <class Space = host>
 struct pack_args {

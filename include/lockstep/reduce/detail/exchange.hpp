@@ -1,5 +1,5 @@
-// The collectives on contiguous bytes in an engine's memory, for any communicator. Each has the
-// signatures compared before it changes anything, even if there are no bytes.
+// The collectives on contiguous bytes in an engine's memory, on which the public ones are built.
+// Each compares the ranks' signatures before it changes anything, even if there are no bytes.
 #pragma once
 
 #include <cstddef>
@@ -11,9 +11,9 @@
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-/// All that a rank which is alone has to do.
+/// The local copy that a collective comes down to in a group of one.
 template <class Engine>
-void keep_own(const collective_call& coll, Engine& engine, region to, const std::byte* from) {
+void copy_locally(const collective_call& coll, Engine& engine, region to, const std::byte* from) {
   if (to.bytes > 0 && to.data != from) copy_bytes(coll.call(), engine, to, from);
 }
 
@@ -24,11 +24,12 @@ void all_reduce_bytes(const collective_call& coll, Engine& engine, region values
   if (data_plane* const plane = coll.plane_for(where.space)) {
     plane->all_reduce(coll, where, values, reduction_for(engine, type, how));
   } else if (is_logical(how)) {
-    make_truth_values(coll.call(), engine, values, type);
+    convert_to_zero_or_one(coll.call(), engine, values, type);
   }
 }
 
-// The rest are as `data_plane` describes them, with a function from a rank to its region.
+// The next four are as `data_plane` describes them. In place of a list of regions, they take a
+// function from a rank to its region.
 
 template <class Engine, class Parts>
 void reduce_scatter_bytes(const collective_call& coll, Engine& engine, const Parts& part_for,
@@ -39,8 +40,8 @@ void reduce_scatter_bytes(const collective_call& coll, Engine& engine, const Par
                                  reduction_for(engine, type, how));
   }
   const region own = part_for(0);
-  keep_own(coll, engine, {out, own.bytes}, own.data);
-  if (is_logical(how)) make_truth_values(coll.call(), engine, {out, own.bytes}, type);
+  copy_locally(coll, engine, {out, own.bytes}, own.data);
+  if (is_logical(how)) convert_to_zero_or_one(coll.call(), engine, {out, own.bytes}, type);
 }
 
 template <class Engine, class Places>
@@ -48,7 +49,7 @@ void all_gather_bytes(const collective_call& coll, Engine& engine, const std::by
                       const Places& place_of) {
   const device_context where = device_context_of(engine);
   data_plane* const plane = coll.plane_for(where.space);
-  if (plane == nullptr) return keep_own(coll, engine, place_of(0), mine);
+  if (plane == nullptr) return copy_locally(coll, engine, place_of(0), mine);
   plane->all_gather(coll, where, mine, coll.list_regions(0, place_of));
 }
 
@@ -63,7 +64,7 @@ void all_to_all_bytes(const collective_call& coll, Engine& engine, const Sent& s
                       const Received& received_from, std::int64_t longest) {
   const device_context where = device_context_of(engine);
   data_plane* const plane = coll.plane_for(where.space);
-  if (plane == nullptr) return keep_own(coll, engine, received_from(0), sent_to(0).data);
+  if (plane == nullptr) return copy_locally(coll, engine, received_from(0), sent_to(0).data);
   plane->all_to_all(coll, where, coll.list_regions(0, sent_to), coll.list_regions(1, received_from),
                     longest);
 }
@@ -73,11 +74,11 @@ LOCKSTEP_LAZY
 void all_reduce_words(const collective_call& coll, void* words, std::size_t bytes, op how) {
   if (data_plane* const plane = coll.plane_for(memory_space::host)) {
     plane->all_reduce(coll, {}, {static_cast<std::byte*>(words), static_cast<std::int64_t>(bytes)},
-                      {dtype::i64, how, combine_exactly<std::int64_t>});
+                      {dtype::i64, how, combine_scalars<std::uint64_t>});
   }
 }
 
-/// Replaces `accumulator`, which is in host memory, by the merger of all ranks' accumulators.
+/// Replaces `accumulator`, which is in host memory, by the merge of all ranks' accumulators.
 template <class Accumulator>
 void all_reduce_accumulator(const collective_call& coll, Accumulator& accumulator) {
   constexpr accumulator_layout layout = layout_of_accumulator<Accumulator>();
@@ -87,12 +88,14 @@ void all_reduce_accumulator(const collective_call& coll, Accumulator& accumulato
   all_reduce_words(coll, words + layout.sum_bytes, layout.bytes - layout.sum_bytes, op::max);
 }
 
-/// A view as contiguous bytes: its own if it has no gaps, else a copy in `spare`.
+/// A view as contiguous bytes: its own memory if it is contiguous, else a copy in `spare`, which
+/// `read` fills and `write_back` returns to the view.
 template <class Engine>
-class flattened {
+class contiguous_operand {
  public:
   template <class Workspace>
-  flattened(const call_info& call, Engine& engine, Workspace& spare, const any_view& values)
+  contiguous_operand(const call_info& call, Engine& engine, Workspace& spare,
+                     const any_view& values)
       : call_(call),
         engine_(engine),
         values_(values),

@@ -1,4 +1,5 @@
-// How an operand divides into one part for each rank, and what the ranks must agree on about it.
+// Argument checks that the collectives share: how an operand divides into one part for each rank,
+// and the terms on which the ranks must agree.
 #pragma once
 
 #include <algorithm>
@@ -31,7 +32,7 @@ void require_same_type(const call_info& call, std::string_view name, const any_v
               text("give it the ", name_of(other.type()), " of ", other_name));
 }
 
-/// The bytes for one index of the first axis, even if there is none.
+/// The bytes in one row, which is one index of the first axis. There need not be any rows.
 LOCKSTEP_LAZY
 std::int64_t row_bytes_of(const call_info& call, std::string_view name, const any_view& values) {
   if (values.rank() == 0) {
@@ -43,47 +44,65 @@ std::int64_t row_bytes_of(const call_info& call, std::string_view name, const an
   return bytes;
 }
 
-/// Whether `whole` holds `ranks` of `part`: along a new first axis, or along the one it has.
+inline bool same_extents(extent_span a, extent_span b) noexcept {
+  return std::equal(a.data(), a.data() + a.size(), b.data(), b.data() + b.size());
+}
+
+/// Whether `whole` has the shape of `ranks` copies of `part`, stacked along a new first axis or
+/// concatenated along the existing one.
 LOCKSTEP_LAZY
 bool holds_equal_parts(const any_view& whole, const any_view& part, int ranks) noexcept {
   const extent_span ours = part.extents();
   const extent_span all = whole.extents();
-  if (all.size() == ours.size() + 1)
-    return all[0] == ranks && std::ranges::equal(all.subspan(1), ours);
+  if (all.size() == ours.size() + 1) return all[0] == ranks && same_extents(all.subspan(1), ours);
   return all.size() == ours.size() && !all.empty() && all[0] % ranks == 0 &&
-         all[0] / ranks == ours[0] && std::ranges::equal(all.subspan(1), ours.subspan(1));
+         all[0] / ranks == ours[0] && same_extents(all.subspan(1), ours.subspan(1));
 }
 
 LOCKSTEP_LAZY
 void require_equal_parts(const call_info& call, std::string_view name, const any_view& whole,
                          const any_view& part, int ranks) {
   if (holds_equal_parts(whole, part, ranks)) return;
-  std::vector<std::int64_t> wanted(part.extents().begin(), part.extents().end());
-  wanted.insert(wanted.begin(), ranks);
-  call.refuse_shape(name, whole.shape_text(), "must be", describe_shape(wanted),
+  std::int64_t wanted[max_rank + 1] = {ranks};
+  std::copy_n(part.extents().data(), part.rank(), wanted + 1);
+  call.refuse_shape(name, whole.shape_text(), "must be",
+                    describe_shape({wanted, part.extents().size() + 1}),
                     "give it that shape, or join its first two axes");
 }
 
-/// `operand` must be `like`, but with `rows` rows.
+/// A shape for a signature, in which the ranks may have different numbers of rows.
+struct any_rows_shape {
+  explicit any_rows_shape(const any_view& values) noexcept : rank(values.extents().size()) {
+    for (std::size_t i = 1; i < rank; ++i) extents[i] = values.extents()[i];
+    extents[0] = any_extent;
+  }
+
+  operator extent_span() const noexcept { return {extents, rank}; }
+
+  std::int64_t extents[max_rank] = {};
+  std::size_t rank;
+};
+
+/// Throws unless `operand` has the shape of `like`, but with `rows` rows.
 LOCKSTEP_LAZY
 void require_rows(const call_info& call, std::string_view name, const any_view& operand,
                   const any_view& like, std::int64_t rows, std::string_view remedy) {
-  std::vector<std::int64_t> wanted(like.extents().begin(), like.extents().end());
-  wanted.front() = rows;
-  if (std::ranges::equal(operand.extents(), wanted)) return;
+  any_rows_shape wanted(like);
+  wanted.extents[0] = rows;
+  if (same_extents(operand.extents(), wanted)) return;
   call.refuse_shape(name, operand.shape_text(), "must be", describe_shape(wanted), remedy);
 }
 
-/// Contiguous bytes in one part for each rank.
-class division {
+/// A division of contiguous bytes into one part for each rank.
+class rank_partition {
  public:
   /// Equal parts.
-  explicit division(std::int64_t part_bytes) noexcept : longest_(part_bytes) {}
+  explicit rank_partition(std::int64_t part_bytes) noexcept : longest_(part_bytes) {}
 
   /// Rank r has `counts[r]` rows.
   LOCKSTEP_LAZY
-  division(const collective_call& coll, const char* name, const std::vector<std::int64_t>& counts,
-           std::int64_t row_bytes) {
+  rank_partition(const collective_call& coll, const char* name,
+                 const std::vector<std::int64_t>& counts, std::int64_t row_bytes) {
     const call_info& call = coll.call();
     if (std::ssize(counts) != coll.size()) {
       call.refuse_shape(name, text("a list of ", counts.size()), "the communicator has",
@@ -117,33 +136,20 @@ class division {
   std::int64_t rows_ = 0;
 };
 
-/// A shape for a signature, in which the ranks may have different numbers of rows.
-struct any_rows_shape {
-  explicit any_rows_shape(const any_view& values) noexcept : rank(values.extents().size()) {
-    for (std::size_t i = 1; i < rank; ++i) extents[i] = values.extents()[i];
-    extents[0] = any_extent;
-  }
-
-  operator extent_span() const noexcept { return {extents, rank}; }
-
-  std::int64_t extents[max_rank] = {};
-  std::size_t rank;
-};
-
 struct named_view {
   const char* name;
-  const any_view* values;  ///< Null on a rank that has no use for it.
+  const any_view* values;  ///< Null on a rank that does not use this operand.
 };
 
 /// Checks a rank's own `part` and the `whole` that holds every rank's, and begins the call.
 LOCKSTEP_LAZY
-division begin_with_parts(const collective_call& coll, call_terms terms, named_view part,
-                          named_view whole, const number_list& counts) {
+rank_partition begin_partitioned(const collective_call& coll, call_terms terms, named_view part,
+                                 named_view whole, const number_list& counts) {
   const call_info& call = coll.call();
   const any_view& own = *part.values;
-  division parts = counts.empty()
-                       ? division(own.size_bytes())
-                       : division(coll, "counts", counts, row_bytes_of(call, part.name, own));
+  rank_partition parts =
+      counts.empty() ? rank_partition(own.size_bytes())
+                     : rank_partition(coll, "counts", counts, row_bytes_of(call, part.name, own));
   if (!counts.empty()) {
     require_rows(call, part.name, own, own, counts[to_size(coll.rank())],
                  "give it this rank's count of rows");
@@ -161,7 +167,8 @@ division begin_with_parts(const collective_call& coll, call_terms terms, named_v
     }
   }
   const any_rows_shape free_rows(own);
-  const std::string remark = counts.empty() ? "" : "counts=" + describe_shape(counts);
+  const std::string remark =
+      counts.empty() ? "" : text("counts=", describe_shape({counts.data(), counts.size()}));
   terms.type = name_of(own.type());
   terms.shape = counts.empty() ? own.extents() : extent_span(free_rows);
   terms.remark = remark;
@@ -174,7 +181,8 @@ inline call_terms terms_for(const any_view& values, std::string_view label) noex
   return {.label = label, .type = name_of(values.type()), .shape = values.extents()};
 }
 
-/// Rooted calls are rightly written in two branches, so they match from any line.
+/// Adds the root to `terms`. Rooted calls are often written in two branches, so they match from any
+/// line.
 inline call_terms rooted(call_terms terms, int root) noexcept {
   terms.place = place_rule::any_line;
   terms.settings[0] = {"root", root};

@@ -3,19 +3,23 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "lockstep/reduce/detail/exchange.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
+/// The sum of the counts of the ranks below `rank`.
 inline std::int64_t count_before(const std::vector<std::int64_t>& counts, int rank) noexcept {
-  return std::accumulate(counts.begin(), counts.begin() + rank, std::int64_t{0});
+  std::int64_t sum = 0;
+  for (int peer = 0; peer < rank; ++peer) sum += counts[to_size(peer)];
+  return sum;
 }
 
-/// Fills in the other ranks' records, which lie in rank order in the engine's memory, around this
-/// rank's own. Those on a device pass through the host if the communicator serves only that.
+/// All-gathers in place. `all` is in the engine's memory, has `counts[r]` records for rank r in
+/// rank order, and already holds this rank's. Records on a device are staged through the host if
+/// the communicator carries only host memory.
 template <class Engine, class Record>
 void share_records(const collective_call& coll, Engine& engine, Record* all,
                    const std::vector<std::int64_t>& counts) {
@@ -32,7 +36,7 @@ void share_records(const collective_call& coll, Engine& engine, Record* all,
   }
   Record* next = all;
   all_gather_bytes(coll, engine, reinterpret_cast<const std::byte*>(own), [&](int rank) {
-    const std::int64_t count = counts[to_size(rank)];  // The ranks come once each, in order.
+    const std::int64_t count = counts[to_size(rank)];  // Called once for each rank, in order.
     return region{reinterpret_cast<std::byte*>(std::exchange(next, next + count)),
                   count * std::int64_t{sizeof(Record)}};
   });

@@ -46,7 +46,7 @@ template <class Args>
 live_index check_padding_index(const call_info& call, const Args& args, std::int64_t rows) {
   if (!args.padding_index) return {};
   const live_index padding{true, *args.padding_index};
-  if (padding.strays_from(rows)) {
+  if (padding.is_outside(rows)) {
     call.refuse("padding_index", text(padding.value),
                 text("give a row of '", args.name, "', from 0 to ", rows - 1));
   }

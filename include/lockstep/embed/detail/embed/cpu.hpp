@@ -12,6 +12,7 @@
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
+/// Copies the table's row for each token, or zeros for a masked one.
 template <on_cpu Engine>
 void gather_vectors(const call_info& call, Engine& engine, const embed_params& params) {
   require_in_range(call, params.indices, params.limit);
@@ -49,6 +50,7 @@ struct add_kernel {
   }
 };
 
+/// Adds `count` reals to `sum`.
 LOCKSTEP_LAZY
 void add_run(simd_level level, float* sum, const element_run& from, std::int64_t count) noexcept {
   visit_real(from.type, [&]<class T>(T) {
@@ -59,7 +61,8 @@ void add_run(simd_level level, float* sum, const element_run& from, std::int64_t
   });
 }
 
-/// The live tokens' gradients, grouped by index and otherwise in token order.
+/// The live tokens' gradients, stably sorted by index.
+LOCKSTEP_LAZY
 class tokens_by_index {
  public:
   tokens_by_index(const call_info& call, workspace& memory, const embed_params& params) {
@@ -74,7 +77,8 @@ class tokens_by_index {
         if (index) visit(index.value, params.vectors.at(row, column) - params.vectors.data);
       });
     };
-    // A counting sort. Counts go two places up, so that filling leaves each start in its own place.
+    // A counting sort. The count of index i goes in starts_[i + 2]. The second pass advances
+    // starts_[i + 1], which leaves the start of index i in starts_[i].
     for_each_live([&](std::int64_t index, std::int64_t) { ++starts_[index + 2]; });
     std::partial_sum(starts_, offsets_, starts_);
     for_each_live(
@@ -103,7 +107,7 @@ void scatter_gradients(const call_info& call, Engine& engine, const embed_params
   require_in_range(call, params.indices, params.limit);
   const std::int64_t bytes = params.table_rows() * params.width() * size_of(params.first_row.type);
   if (bytes == 0) return;
-  const tokens_by_index tokens(call, engine.staging, params);
+  const tokens_by_index<> tokens(call, engine.staging, params);
   const stores mode = accumulate ? stores::cached : stores_for(bytes);
   const std::int64_t rows_moved =
       tokens.start(params.table_rows()) + (accumulate ? 0 : params.table_rows());

@@ -9,11 +9,11 @@ namespace lockstep::detail {
 
 template <class Engine>
 __global__ __launch_bounds__(block_threads, blocks_per_sm::gather_kernel) void gather_kernel(
-    const __grid_constant__ embed_params params, const __grid_constant__ index_watch watch) {
-  watch.check_offsets(params.indices);
+    const __grid_constant__ embed_params params, const __grid_constant__ index_watch checker) {
+  checker.check_offsets(params.indices);
   if (warp_in_grid() >= params.indices.rows.tokens) return;
   const token_place place(params.indices.rows, warp_in_grid());
-  const live_index index = once_for_warp([&] { return watch.read(params.indices, place); });
+  const live_index index = once_for_warp([&] { return checker.read(params.indices, place); });
   const element_run to = params.vector_at(params.vectors.at(place.row, place.column));
   const tiled_copy copy = index ? tiled_copy{to, params.table_row(index.value), params.width()}
                                 : tiled_copy::of_zeros(to, params.width());

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cub/device/device_radix_sort.cuh>
+#include <type_traits>
 
 #include "lockstep/embed/detail/embed/params.hpp"
 #include "lockstep/embed/detail/indices/cuda.cuh"
@@ -13,7 +14,8 @@
 
 namespace lockstep::detail {
 
-/// A key holds a token's index above its number. Tokens that add nothing get the index `bound`.
+/// The sort keys: a token's index in the high bits, and its number among all tokens in the low
+/// `number_bits`. Tokens that add nothing get the index `bound`, so they sort last.
 struct token_keys {
   std::uint64_t* keys;
   int number_bits;
@@ -28,11 +30,11 @@ struct token_keys {
 
 template <class Engine>
 __global__ void key_kernel(const __grid_constant__ embed_params params,
-                           const __grid_constant__ index_watch watch, const token_keys unsorted) {
-  watch.check_offsets(params.indices);
+                           const __grid_constant__ index_watch checker, const token_keys unsorted) {
+  checker.check_offsets(params.indices);
   const std::int64_t number = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (number >= params.indices.rows.tokens) return;
-  const live_index index = watch.read(params.indices, {params.indices.rows, number});
+  const live_index index = checker.read(params.indices, {params.indices.rows, number});
   const auto group = static_cast<std::uint64_t>(index ? index.value : params.table_rows());
   unsorted.keys[number] = group << unsorted.number_bits | static_cast<std::uint64_t>(number);
 }
@@ -45,7 +47,7 @@ __launch_bounds__(block_threads, blocks_per_sm::clear_table_kernel) void clear_t
   tiled_copy::of_zeros(params.table_row(warp_in_grid()), params.width()).run_all();
 }
 
-/// A warp's share of one row of the table.
+/// The float sums for one warp's slice of a row of the table.
 template <class T>
 struct feature_sums {
   static constexpr int each = 8;
@@ -89,8 +91,8 @@ struct feature_sums {
   float sum[each] = {};
 };
 
-/// A warp for each place among the sorted tokens and each slice of the features. Those at the start
-/// of a group do its work.
+/// One warp for each sorted token and each slice of the features. The warp whose token is the first
+/// with its index sums all the tokens with that index, and the others return.
 template <class T>
 __global__
 __launch_bounds__(block_threads, blocks_per_sm::sum_groups_kernel) void sum_groups_kernel(

@@ -19,7 +19,7 @@ struct live_index {
 
   LOCKSTEP_FORMULA explicit operator bool() const noexcept { return is_live; }
 
-  [[nodiscard]] LOCKSTEP_FORMULA bool strays_from(std::int64_t bound) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA bool is_outside(std::int64_t bound) const noexcept {
     return is_live && (value < 0 || value >= bound);
   }
 };
@@ -45,12 +45,12 @@ struct live_indices {
                                                    std::int64_t bound) const noexcept {
     const token_address token = rows.address_of(number);
     const live_index index = at(token.row, token.column);
-    return index.strays_from(bound) ? live_index{} : index;
+    return index.is_outside(bound) ? live_index{} : index;
   }
 };
 
 /// One index that is out of range.
-struct stray_index {
+struct bad_index {
   std::int64_t row;
   std::int64_t column;
   std::int64_t value;
@@ -59,24 +59,24 @@ struct stray_index {
 
 LOCKSTEP_LAZY
 [[noreturn]] LOCKSTEP_COLD void throw_index_error(index_error made, std::string_view table,
-                                                  const stray_index& stray) {
+                                                  const bad_index& bad) {
   made.table = table;
-  made.row = stray.row;
-  made.column = stray.column;
-  made.value = stray.value;
-  made.bound = stray.bound;
+  made.row = bad.row;
+  made.column = bad.column;
+  made.value = bad.value;
+  made.bound = bad.bound;
   throw std::move(made);
 }
 
 /// The first live index outside [0, bound), row by row.
 LOCKSTEP_LAZY
-std::optional<stray_index> find_stray_index(const live_indices& all, std::int64_t bound) noexcept {
+std::optional<bad_index> find_bad_index(const live_indices& all, std::int64_t bound) noexcept {
   for (std::int64_t at = 0; at < all.rows.count && all.rows.tokens > 0; ++at) {
     const row_span row = all.rows[at];
     for (std::int64_t column = 0; column < row.length; ++column) {
       const live_index unmasked{true, all.indices.index_at(row, column)};
-      if (unmasked.strays_from(bound) && all.at(row, column)) {
-        return stray_index{at, column, unmasked.value, bound};
+      if (unmasked.is_outside(bound) && all.at(row, column)) {
+        return bad_index{at, column, unmasked.value, bound};
       }
     }
   }
@@ -84,25 +84,23 @@ std::optional<stray_index> find_stray_index(const live_indices& all, std::int64_
 }
 
 LOCKSTEP_LAZY
-[[noreturn]] LOCKSTEP_COLD void refuse_stray_index(const call_info& call, std::string_view argument,
-                                                   std::string_view table,
-                                                   const stray_index& stray) {
+[[noreturn]] LOCKSTEP_COLD void refuse_bad_index(const call_info& call, std::string_view argument,
+                                                 std::string_view table, const bad_index& bad) {
   const char* const remedy =
-      stray.value < 0 ? "mask that position out, or give it an index of 0 or more"
-                      : "enlarge the table, shorten the sequences, or mask that position out";
-  throw_index_error(
-      call.make<index_error>(text(argument, " holds ", stray.value, " at batch row ", stray.row,
-                                  ", column ", stray.column, ", but '", table, "' has ",
-                                  stray.bound, " entries; ", remedy)),
-      table, stray);
+      bad.value < 0 ? "mask that position out, or give it an index of 0 or more"
+                    : "enlarge the table, shorten the sequences, or mask that position out";
+  throw_index_error(call.make<index_error>(text(argument, " holds ", bad.value, " at batch row ",
+                                                bad.row, ", column ", bad.column, ", but '", table,
+                                                "' has ", bad.bound, " entries; ", remedy)),
+                    table, bad);
 }
 
 /// Throws `index_error` for the first live index outside the limit. The indices are in host memory.
 LOCKSTEP_LAZY
 void require_in_range(const call_info& call, const live_indices& all, const index_limit& limit) {
   if (limit.is_known_to_hold) return;
-  if (const auto stray = find_stray_index(all, limit.bound)) {
-    refuse_stray_index(call, limit.argument, limit.table, *stray);
+  if (const auto bad = find_bad_index(all, limit.bound)) {
+    refuse_bad_index(call, limit.argument, limit.table, *bad);
   }
 }
 

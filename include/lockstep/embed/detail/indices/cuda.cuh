@@ -1,9 +1,8 @@
-// Comparing indices with their bound on a device.
+// Bounds checks on indices in CUDA kernels. A bad index is recorded as a fault, and never traps.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <vector>
 
 #include "lockstep/embed/detail/indices/check.hpp"
@@ -11,7 +10,7 @@
 
 namespace lockstep::detail {
 
-/// A kernel's only way to an index.
+/// Kernels read every index through this, which checks it.
 class index_watch {
  public:
   template <on_cuda Engine>
@@ -21,14 +20,14 @@ class index_watch {
         sink_(engine.faults.sink(call, fault_stage::indices, raise<>, limit.argument, limit.table)),
         bound_(limit.bound) {}
 
-  /// All the threads of a launch call it.
+  /// Validates the offsets of packed rows. All the threads of a launch must call it.
   LOCKSTEP_DEVICE void check_offsets(const live_indices& all) const { offsets_.check(all.rows); }
 
   /// An index outside the bound is reported as a fault, and then counts as masked.
   [[nodiscard]] LOCKSTEP_DEVICE live_index read(const live_indices& all,
                                                 const token_place& place) const {
     const live_index index = all.at(place.row, place.column);
-    if (!index.strays_from(bound_)) return index;
+    if (!index.is_outside(bound_)) return index;
     place.report(sink_, all.rows, index.value, bound_);
     return {};
   }
@@ -36,8 +35,8 @@ class index_watch {
  private:
   LOCKSTEP_LAZY
   static void raise(const call_info& call, const fault_source& source, const fault_facts& facts) {
-    refuse_stray_index(call, source.argument, source.table,
-                       {facts.row, facts.column, facts.value, facts.bound});
+    refuse_bad_index(call, source.argument, source.table,
+                     {facts.row, facts.column, facts.value, facts.bound});
   }
 
   offsets_checker offsets_;
@@ -47,10 +46,10 @@ class index_watch {
 
 template <class Engine>
 __global__ void check_indices_kernel(const __grid_constant__ live_indices all,
-                                     const __grid_constant__ index_watch watch) {
-  watch.check_offsets(all);
+                                     const __grid_constant__ index_watch checker) {
+  checker.check_offsets(all);
   const std::int64_t number = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (number < all.rows.tokens) static_cast<void>(watch.read(all, {all.rows, number}));
+  if (number < all.rows.tokens) static_cast<void>(checker.read(all, {all.rows, number}));
 }
 
 template <on_cuda Engine>
@@ -65,9 +64,11 @@ void check_indices(const call_info& call, Engine& engine, const live_indices& al
 template <class Body>
 auto with_host_indices(const call_info& call, cuda_engine& engine, live_indices all,
                        const Body& body) {
-  std::deque<std::vector<std::byte>> copies;
+  std::vector<std::byte> copies[3];  // Of the indices, the mask and the offsets.
+  int used = 0;
   const auto download = [&](const std::byte* from, std::int64_t last, dtype type) {
-    std::vector<std::byte>& copy = copies.emplace_back(to_size(last + size_of(type)));
+    std::vector<std::byte>& copy = copies[used++];
+    copy.resize(to_size(last + size_of(type)));
     engine.stream.copy_and_wait(call, copy.data(), from, copy.size());
     return copy.data();
   };

@@ -65,11 +65,11 @@ class limit_checker {
     const std::int64_t bound = model.vocabulary;
     const std::string has = text("'", model.name, "' has a vocabulary of ", bound, ", but ");
     const char* const remedy = "; resize its embedding, or give the models one tokenizer";
-    if (const auto stray = find_stray_index(tokens_, bound)) {
-      report_.exceeded.push_back({model.name, kind::vocabulary, stray->row, stray->column,
-                                  stray->value, bound,
-                                  text(has, "batch row ", stray->row, ", column ", stray->column,
-                                       " holds token ", stray->value, remedy)});
+    if (const auto bad = find_bad_index(tokens_, bound)) {
+      report_.exceeded.push_back({model.name, kind::vocabulary, bad->row, bad->column, bad->value,
+                                  bound,
+                                  text(has, "batch row ", bad->row, ", column ", bad->column,
+                                       " holds token ", bad->value, remedy)});
     } else if (new_tokens_ > 0 && generator_ != nullptr && generator_->vocabulary > bound) {
       const std::int64_t last = generator_->vocabulary - 1;
       report_.exceeded.push_back(

@@ -17,7 +17,7 @@ namespace lockstep {
 namespace detail {
 
 /// Writes each index as a row of this shard, or -1 if the shard does not hold it.
-struct localise_index {
+struct shard_row_of_index {
   live_indices all;
   vocab_window window;
   std::int64_t* local;
@@ -31,13 +31,13 @@ struct localise_index {
 
 /// Checks the indices against the whole table, and replaces those in `params` by the shard's rows.
 template <class Engine, class Args>
-void localise(const call_info& call, Engine& engine, const Args& args, const vocab_window& window,
-              embed_params& params) {
+void map_to_shard(const call_info& call, Engine& engine, const Args& args,
+                  const vocab_window& window, embed_params& params) {
   const row_layout& rows = params.indices.rows;
   check_indices(call, engine, params.indices,
                 args.indices.limit("indices", args.name, window.vocabulary));
   auto* const local = engine.held.template reserve<std::int64_t>(call, rows.tokens);
-  for_each_index(call, engine, rows.tokens, localise_index{params.indices, window, local});
+  for_each_index(call, engine, rows.tokens, shard_row_of_index{params.indices, window, local});
   params.indices = {rows, token_array::over(local, sizeof *local, rows), {}, {true, -1}};
   params.limit.is_known_to_hold = true;
 }
@@ -56,7 +56,7 @@ void sharded_embed(Exec& exec, const table_input<typename Exec::space>& table,
     embed_params params =
         check_embedding(call, engine.probe(), "table", table, args, "out", args.out);
     const vocab_window window = vocab_window::of(call, args.shard, params.table_rows());
-    localise(call, engine, args, window, params);
+    map_to_shard(call, engine, args, window, params);
     const any_view& out = args.out.values;
     coll.begin(call_terms{.label = args.label,
                           .type = name_of(out.type()),
@@ -67,7 +67,7 @@ void sharded_embed(Exec& exec, const table_input<typename Exec::space>& table,
     static_cast<void>(coll.plane_for(Exec::space::value));
     gather_vectors(call, engine, params);
     if (coll.is_alone()) return;
-    const flattened flat(call, engine, engine.staging, out);
+    const contiguous_operand flat(call, engine, engine.staging, out);
     flat.read();
     all_reduce_bytes(coll, engine, flat.bytes(), out.type(), op::sum);
     flat.write_back();
@@ -85,7 +85,7 @@ void sharded_embed_grad(Exec& exec, const table_output<typename Exec::space>& gr
                                         "grad_out", args.grad_out);
   const vocab_window window = vocab_window::of(call, args.shard, params.table_rows());
   params.indices.ignored = check_padding_index(call, args, window.vocabulary);
-  localise(call, engine, args, window, params);
+  map_to_shard(call, engine, args, window, params);
   scatter_gradients(call, engine, params, args.accumulate);
 }
 

@@ -1,6 +1,7 @@
 // The CPU kernel of pack and unpack.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,8 +12,8 @@
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-/// Moves a run of small f32 tensors, for which a call to memcpy would cost more than the bytes.
-/// Returns the place of the first tensor that it left alone.
+/// Copies consecutive small f32 tensors, for which a call to memcpy would cost more than the bytes.
+/// Returns the index of the first tensor that it did not copy.
 template <direction Way>
 struct small_tensors_kernel {
   static constexpr std::int64_t most_elements = 256;
@@ -22,9 +23,9 @@ struct small_tensors_kernel {
   }
 
   template <class V, class Stored>
-  static LOCKSTEP_INLINE std::size_t run(const view_span tensors, const layout_field layout,
+  static LOCKSTEP_INLINE std::size_t run(const view_span tensors, const layout_ref layout,
                                          std::byte* buffer, std::size_t at, Stored /*type*/) {
-    // A slot is moved in whole vectors. The excess lands in the gap, as zeros, and in later slots,
+    // A slot is copied in whole vectors. The excess lands in the gap, as zeros, and in later slots,
     // which are written afterwards; so stop short of the buffer's end.
     const std::int64_t last_end = layout.bytes - lane_count * std::int64_t{sizeof(Stored)};
     for (; at < tensors.size(); ++at) {
@@ -49,9 +50,11 @@ struct small_tensors_kernel {
   }
 };
 
-template <direction Way>
-void move_tensor(cpu_engine& engine, const any_view& values, element_run stored, stores mode) {
-  if (!values.is_contiguous()) return copy_flat(engine.level(), values, Way, stored, mode);
+/// Copies one tensor of any size to or from its slot, on several threads if it is large.
+LOCKSTEP_LAZY
+void copy_tensor(cpu_engine& engine, const any_view& values, direction way, element_run stored,
+                 stores mode) {
+  if (!values.is_contiguous()) return copy_flat(engine.level(), values, way, stored, mode);
   constexpr std::int64_t piece = 1 << 14;
   const std::int64_t pieces = ceil_div(values.size(), piece);
   const int workers = engine.workers_for(pieces, 0.1 * static_cast<double>(values.size_bytes()));
@@ -60,16 +63,17 @@ void move_tensor(cpu_engine& engine, const any_view& values, element_run stored,
     const std::int64_t count = std::min(end * piece, values.size()) - first;
     const element_run ours{bytes_of(values) + first * size_of(values.type()), values.type()};
     const element_run theirs{stored.data + first * size_of(stored.type), stored.type};
-    Way == direction::to_flat ? copy_run(engine.level(), theirs, ours, count, mode)
+    way == direction::to_flat ? copy_run(engine.level(), theirs, ours, count, mode)
                               : copy_run(engine.level(), ours, theirs, count, mode);
     if (workers > 1) finish_streaming();
   });
 }
 
-/// Tensors are moved in list order, and an empty one is passed over whatever its slot holds.
-template <direction Way>
-void move_slots(const call_info& /*call*/, cpu_engine& engine, view_span tensors,
-                layout_field layout, std::byte* buffer) {
+/// Packs or unpacks in list order. An empty tensor is skipped, whatever its slot's size. A caller
+/// whose slots all have their tensors' dtypes clears `Converts`, and so compiles fewer kernels.
+template <direction Way, bool Converts = true>
+void copy_slots(const call_info& /*call*/, cpu_engine& engine, view_span tensors, layout_ref layout,
+                std::byte* buffer) {
   using small = small_tensors_kernel<Way>;
   const stores mode = stores_for(layout.bytes);
   const auto zero_gap_before = [&](std::size_t next) {
@@ -82,12 +86,17 @@ void move_slots(const call_info& /*call*/, cpu_engine& engine, view_span tensors
     const std::size_t first = at;
     const slot& place = layout.slots[at];
     if (small::takes(tensors[at])) {
-      at = visit_real(place.type, [&](auto stored) {
+      const auto run = [&](auto stored) {
         return run_kernel<small>(engine.level(), tensors, layout, buffer, first, stored);
-      });
+      };
+      if constexpr (Converts) {
+        at = visit_real(place.type, run);
+      } else {
+        at = run(float{});
+      }
     }
     if (at == first)
-      move_tensor<Way>(engine, tensors[at++], {buffer + place.offset, place.type}, mode);
+      copy_tensor(engine, tensors[at++], Way, {buffer + place.offset, place.type}, mode);
   }
   finish_streaming();
 }

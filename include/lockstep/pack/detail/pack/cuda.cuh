@@ -1,5 +1,5 @@
-// The CUDA kernel of pack and unpack. The list travels in the launch's own parameters, so there is
-// no table to upload, and a graph keeps its copy.
+// The CUDA kernel of pack and unpack. The list of tensors is passed as a kernel parameter, so
+// there is no table to upload, and a captured graph keeps its own copy.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 
 namespace lockstep::detail {
 
-/// One launch's tensors. CUDA allows it 32,764 bytes.
+/// The tensors of one launch. It must fit CUDA's limit of 32,764 bytes of kernel parameters.
 struct pack_batch {
   static constexpr int most_tensors = 340;
   static constexpr int most_axes = 3 * most_tensors;
@@ -24,7 +24,8 @@ struct pack_batch {
     std::uint32_t first_tile;
     dtype type;
     dtype stored_type;
-    std::uint16_t axes_end;  ///< Its axes start where the last entry's end. None if it has no gaps.
+    /// Its axes start where the previous entry's end. A contiguous tensor has none.
+    std::uint16_t axes_end;
   };
 
   struct axis {
@@ -36,36 +37,36 @@ struct pack_batch {
     return at == 0 ? 0 : entries[at - 1].axes_end;
   }
 
-  /// The elements along a tensor's finest axis.
+  /// The elements along a tensor's innermost axis.
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t run_length(int at) const {
     return entries[at].axes_end == axes_begin(at) ? entries[at].count : axes[axes_begin(at)].extent;
   }
 
-  /// A warp for each short run would be mostly idle, so those go element by element.
-  [[nodiscard]] LOCKSTEP_FORMULA bool goes_by_runs(int at) const {
+  /// A warp for each short run would be mostly idle, so those are copied element by element.
+  [[nodiscard]] LOCKSTEP_FORMULA bool copies_by_runs(int at) const {
     return run_length(at) >= lesser<std::int64_t>(entries[at].count, 2 * warp_lanes);
   }
 
-  /// The copy of `length` elements along the finest axis, from the `flat`-th in row-major order.
+  /// The copy of `length` elements along the innermost axis, from the `flat`-th in row-major order.
   [[nodiscard]] LOCKSTEP_FORMULA tiled_copy copy_of(int at, std::int64_t flat,
                                                     std::int64_t length) const {
     const entry& each = entries[at];
-    const int finest = axes_begin(at);
+    const int innermost = axes_begin(at);
     const int end = each.axes_end;
     const element_run stored{buffer + each.offset + flat * size_of(each.stored_type),
                              each.stored_type};
     std::int64_t offset = 0;
-    for (int next = finest; next < end; ++next) {
+    for (int next = innermost; next < end; ++next) {
       offset += flat % axes[next].extent * axes[next].stride;
       flat /= axes[next].extent;
     }
     const element_run ours{each.data + offset * size_of(each.type), each.type,
-                           end == finest ? 1 : axes[finest].stride};
+                           end == innermost ? 1 : axes[innermost].stride};
     if (way == direction::to_flat) return {stored, ours, length};
     return {ours, stored, length};
   }
 
-  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles_for_each_run(int at) const {
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles_per_run(int at) const {
     return copy_of(at, 0, run_length(at)).most_tiles();
   }
 
@@ -76,13 +77,13 @@ struct pack_batch {
   std::int64_t tail_begin;  ///< From here to `tail_end` the buffer is zeroed.
   std::int64_t tail_end;
   entry entries[most_tensors];
-  axis axes[most_axes];  ///< Each tensor's finest first.
+  axis axes[most_axes];  ///< Each tensor's innermost first.
 };
 
 LOCKSTEP_DEVICE void copy_tile(const pack_batch& batch, int at, std::uint32_t tile) {
-  if (batch.goes_by_runs(at)) {
+  if (batch.copies_by_runs(at)) {
     const std::int64_t length = batch.run_length(at);
-    const auto tiles_each = static_cast<std::uint32_t>(batch.tiles_for_each_run(at));
+    const auto tiles_each = static_cast<std::uint32_t>(batch.tiles_per_run(at));
     return batch.copy_of(at, tile / tiles_each * length, length).run(tile % tiles_each);
   }
   const std::int64_t first = std::int64_t{tile} * tiled_copy::elements_each;
@@ -93,6 +94,7 @@ LOCKSTEP_DEVICE void copy_tile(const pack_batch& batch, int at, std::uint32_t ti
   }
 }
 
+/// A warp copies one tile. It finds the tile's tensor by binary search.
 template <class Engine>
 __global__ __launch_bounds__(block_threads, blocks_per_sm::pack_kernel) void pack_kernel(
     const __grid_constant__ pack_batch batch) {
@@ -116,7 +118,7 @@ __global__ __launch_bounds__(block_threads, blocks_per_sm::pack_kernel) void pac
   copy_tile(batch, at, static_cast<std::uint32_t>(tile) - each.first_tile);
 }
 
-/// Gathers tensors into batches, and launches each when it is full.
+/// Collects tensors into batches, and launches each when it is full.
 template <on_cuda Engine>
 class pack_launcher {
  public:
@@ -139,9 +141,8 @@ class pack_launcher {
                           place.type,
                           add_axes(values, batch_.axes_begin(at))};
     batch_.tiles += static_cast<std::uint32_t>(
-        batch_.goes_by_runs(at)
-            ? place.count / batch_.run_length(at) * batch_.tiles_for_each_run(at)
-            : ceil_div(place.count, tiled_copy::elements_each));
+        batch_.copies_by_runs(at) ? place.count / batch_.run_length(at) * batch_.tiles_per_run(at)
+                                  : ceil_div(place.count, tiled_copy::elements_each));
   }
 
   void finish(std::int64_t tail_begin, std::int64_t tail_end) {
@@ -168,15 +169,15 @@ class pack_launcher {
     return true;
   }
 
-  /// Leaves out axes of one element, and joins those that continue each other.
+  /// Appends the axes of `values`. It drops those of one element, and merges contiguous neighbours.
   std::uint16_t add_axes(const any_view& values, int begin) noexcept {
     int end = begin;
     for (std::size_t at = values.is_contiguous() ? 0 : values.extents().size(); at-- > 0;) {
       const pack_batch::axis next{values.extents()[at], values.strides()[at]};
       if (next.extent == 1) continue;
-      pack_batch::axis* const finer = end == begin ? nullptr : &batch_.axes[end - 1];
-      if (finer != nullptr && finer->extent * finer->stride == next.stride) {
-        finer->extent *= next.extent;
+      pack_batch::axis* const inner = end == begin ? nullptr : &batch_.axes[end - 1];
+      if (inner != nullptr && inner->extent * inner->stride == next.stride) {
+        inner->extent *= next.extent;
       } else {
         batch_.axes[end++] = next;
       }
@@ -198,9 +199,9 @@ class pack_launcher {
   address_range written_[pack_batch::most_tensors] = {};
 };
 
-template <direction Way, on_cuda Engine>
-void move_slots(const call_info& call, Engine& engine, view_span tensors, layout_field layout,
-                std::byte* buffer) {
+template <on_cuda Engine>
+void launch_pack(const call_info& call, Engine& engine, direction way, view_span tensors,
+                 layout_ref layout, std::byte* buffer) {
   const memory_probe probe = engine.probe();
   const std::int64_t bytes[] = {layout.bytes};
   probe(call, "buffer", any_view({buffer, dtype::u8, bytes, {}, memory_space::device}));
@@ -209,14 +210,21 @@ void move_slots(const call_info& call, Engine& engine, view_span tensors, layout
     if (!is_on_device(call, probe.device, tensors[at]))
       probe(call, text("tensors[", at, "]"), tensors[at]);
   }
-  pack_launcher<Engine> launcher(call, engine, Way, buffer);
+  pack_launcher<Engine> launcher(call, engine, way, buffer);
   for (std::size_t at = 0; at < tensors.size(); ++at) {
     if (tensors[at].size() > 0) launcher.add(tensors[at], layout.slots[at]);
   }
   const std::int64_t used =
       tensors.empty() ? 0 : checked_round_up(call, layout.slots.back().end(), slot_alignment);
-  launcher.finish(used, Way == direction::to_flat ? layout.bytes : used);
+  launcher.finish(used, way == direction::to_flat ? layout.bytes : used);
   engine.conclude(call);
+}
+
+/// As in cpu.hpp. One kernel serves both directions and every dtype.
+template <direction Way, bool Converts = true, on_cuda Engine>
+void copy_slots(const call_info& call, Engine& engine, view_span tensors, layout_ref layout,
+                std::byte* buffer) {
+  launch_pack(call, engine, Way, tensors, layout, buffer);
 }
 
 }  // namespace lockstep::detail

@@ -45,7 +45,7 @@ __attribute__((noinline)) void require_fits_slot(const call_info& call, std::siz
 }
 
 LOCKSTEP_LAZY
-void require_packable(const call_info& call, view_span tensors, layout_field layout,
+void require_packable(const call_info& call, view_span tensors, layout_ref layout,
                       const any_view& buffer, use usage) {
   require_packed_buffer(call, buffer, layout.bytes);
   if (tensors.size() != layout.slots.size()) {
@@ -81,7 +81,7 @@ void pack(Exec& exec, const tensor_list& tensors, const pack_args<typename Exec:
   const call_info call{"pack", site};
   const any_view& buffer = usable(call, "buffer", args.buffer);
   require_packable(call, tensors, args.layout, buffer, use::read);
-  move_slots<direction::to_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
+  copy_slots<direction::to_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
 }
 
 template <executor Exec>
@@ -91,7 +91,7 @@ void unpack(Exec& exec, const tensor_list& tensors, const unpack_args<typename E
   const call_info call{"unpack", site};
   const any_view& buffer = usable(call, "buffer", args.buffer);
   require_packable(call, tensors, args.layout, buffer, use::write);
-  move_slots<direction::from_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
+  copy_slots<direction::from_flat>(call, engine_of(exec), tensors, args.layout, bytes_of(buffer));
 }
 
 }  // namespace LOCKSTEP_ABI

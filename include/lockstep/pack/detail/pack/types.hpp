@@ -9,10 +9,10 @@
 namespace lockstep::detail {
 
 /// A `basic_layout` with any container of slots. It borrows the slots.
-struct layout_field {
+struct layout_ref {
   template <class Slots>
-  layout_field(const basic_layout<Slots>& layout) noexcept
-      : slots(layout.slots()), bytes(layout.bytes()) {}
+  layout_ref(const basic_layout<Slots>& layout) noexcept
+      : slots(layout.slots().data(), layout.slots().size()), bytes(layout.bytes()) {}
 
   std::span<const slot> slots;
   std::int64_t bytes;

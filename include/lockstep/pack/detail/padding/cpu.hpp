@@ -1,4 +1,5 @@
-// Padded and packed rows on the CPU, a run of live tokens at a time.
+// The CPU kernels of `remove_padding` and `restore_padding`. They copy consecutive live tokens
+// together.
 #pragma once
 
 #include <cstdint>
@@ -30,8 +31,8 @@ void measure_rows(const call_info& call, cpu_engine& engine, const row_layout& r
                 });
 }
 
-/// An operand's tokens from `data` on, as runs.
-struct token_stretch {
+/// An operand's tokens from `data` on. They are one strided run of elements, or one for each token.
+struct token_range {
   std::byte* data;
   const token_array& array;
 
@@ -48,7 +49,7 @@ struct token_stretch {
 };
 
 LOCKSTEP_LAZY
-void move_tokens(const call_info& call, cpu_engine& engine, const row_layout& rows,
+void copy_tokens(const call_info& call, cpu_engine& engine, const row_layout& rows,
                  const padding_params& params) {
   const simd_level level = engine.level();
   const std::int64_t width = params.padded.inner;
@@ -60,11 +61,11 @@ void move_tokens(const call_info& call, cpu_engine& engine, const row_layout& ro
           ? zero_run(level, to, count)
           : copy_run(level, to, {reinterpret_cast<std::byte*>(&pad_bits), to.type, 0}, count);
     };
-    const token_stretch to{params.padded.at(row, begin), params.padded};
+    const token_range to{params.padded.at(row, begin), params.padded};
     if (to.is_one_run()) return fill(to.whole(), (end - begin) * width);
     for (std::int64_t at = 0; at < end - begin; ++at) fill(to.token(at), width);
   };
-  const auto move = [&](const token_stretch& to, const token_stretch& from, std::int64_t count) {
+  const auto move = [&](const token_range& to, const token_range& from, std::int64_t count) {
     if (to.is_one_run() && from.is_one_run())
       return copy_run(level, to.whole(), from.whole(), count * width);
     for (std::int64_t at = 0; at < count; ++at)
@@ -82,8 +83,8 @@ void move_tokens(const call_info& call, cpu_engine& engine, const row_layout& ro
           std::int64_t end = span.live == span.length ? span.length : at + 1;
           while (end < span.length && is_live(end) == is_live(at)) ++end;
           if (is_live(at)) {
-            const token_stretch padded{params.padded.at(row, span.first + at), params.padded};
-            const token_stretch packed{params.packed.at(own, moved), params.packed};
+            const token_range padded{params.padded.at(row, span.first + at), params.padded};
+            const token_range packed{params.packed.at(own, moved), params.packed};
             params.way == direction::to_flat ? move(packed, padded, end - at)
                                              : move(padded, packed, end - at);
             moved += end - at;

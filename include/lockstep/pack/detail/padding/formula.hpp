@@ -1,29 +1,25 @@
-// Moving tokens between padded and packed rows, on any executor.
+// The loop bodies that count live tokens and copy them between padded and packed rows, for any
+// executor.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "lockstep/core/error.hpp"
+#include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/exec/detail/skeletons/loops.hpp"
 #include "lockstep/tensor/detail/rows.hpp"
 
 namespace lockstep::detail {
 
-/// The base of the jobs of `for_each_counted` that count a mask's live tokens.
-struct mask_counter {
+/// The body of a `for_each_counted` that writes each row's number of live tokens.
+struct length_params {
   token_array mask;
+  std::int64_t* lengths;
 
   [[nodiscard]] LOCKSTEP_FORMULA bool counts(const row_span& row,
                                              std::int64_t column) const noexcept {
     return mask.is_live(row, column);
   }
-};
-
-/// Writes each row's number of live tokens.
-struct length_params : mask_counter {
-  std::int64_t* lengths;
-
   LOCKSTEP_FORMULA void visit(const row_span& /*row*/, std::int64_t /*column*/, bool /*live*/,
                               std::int64_t /*seen*/) const noexcept {}
   LOCKSTEP_FORMULA void finish(const row_span& row, std::int64_t seen) const noexcept {
@@ -31,7 +27,7 @@ struct length_params : mask_counter {
   }
 };
 
-/// The running totals of those, by one thread.
+/// Writes the prefix sums of the lengths as `cu_seqlens`. One thread runs it.
 struct write_offsets {
   const std::int64_t* lengths;
   std::int64_t rows;
@@ -49,7 +45,7 @@ struct write_offsets {
 struct packed_length_test {
   row_layout packed;
   const std::int64_t* lengths;
-  std::int64_t room;  ///< Negative where a mask gives the lengths.
+  std::int64_t room;  ///< A padded row's length, or negative where a mask gives the lengths.
 
   LOCKSTEP_FORMULA finding operator()(std::int64_t row) const noexcept {
     const std::int64_t length = packed[row].length;
@@ -65,13 +61,14 @@ struct packed_length_test {
   }
 };
 
+/// The body of a `for_each_counted` that copies the tokens.
 struct padding_params {
   row_layout packed_rows;
   token_array padded;
   token_array packed;
   token_array mask;
   direction way;
-  bool pads_left = false;  ///< Without a mask.
+  bool pads_left = false;  ///< Used only without a mask.
   std::uint64_t pad_bits = 0;
 
   /// Without a mask, a packed row's tokens lie at one end.
@@ -81,8 +78,8 @@ struct padding_params {
     return (pads_left ? row.length - 1 - column : column) < packed_rows[row.index].length;
   }
 
-  /// On a device a packed row may turn out to have another length. What is missing counts as
-  /// padding.
+  /// On a device a packed row may turn out to have another length. Its missing tokens
+  /// count as padding.
   LOCKSTEP_FORMULA void visit(const row_span& row, std::int64_t column, bool live,
                               std::int64_t seen) const noexcept {
     const row_span own = packed_rows[row.index];
@@ -105,7 +102,7 @@ struct padding_params {
       copy(packed.at(own, seen), packed.inner_stride, nullptr, 0);
   }
 
-  /// One token's elements, or with no `from` its padding.
+  /// Copies one token's elements, or writes the padding value if `from` is null.
   LOCKSTEP_FORMULA void copy(std::byte* to, std::int64_t to_stride, const std::byte* from,
                              std::int64_t from_stride) const noexcept {
     const auto copy_words = [&]<class Word>(Word pad) {
@@ -121,7 +118,7 @@ struct padding_params {
   }
 };
 
-// What serves any engine. The CPU has faster overloads.
+// These two serve any engine. cpu.hpp has faster overloads.
 
 template <class Engine>
 void measure_rows(const call_info& call, Engine& engine, const row_layout& rows,
@@ -130,7 +127,7 @@ void measure_rows(const call_info& call, Engine& engine, const row_layout& rows,
 }
 
 template <class Engine>
-void move_tokens(const call_info& call, Engine& engine, const row_layout& rows,
+void copy_tokens(const call_info& call, Engine& engine, const row_layout& rows,
                  const padding_params& params) {
   for_each_counted(call, engine, rows, params);
 }

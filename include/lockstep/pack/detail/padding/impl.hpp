@@ -45,10 +45,10 @@ void convert_rows(const call_info& call, Engine& engine, const Padded& padded, c
   require_offsets(call, engine, params.packed_rows);
   auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
   const bool has_lengths = packs || params.mask.present;
-  if (has_lengths) measure_rows(call, engine, rows, length_params{{params.mask}, lengths});
+  if (has_lengths) measure_rows(call, engine, rows, length_params{params.mask, lengths});
   require_each(call, engine, rows.count,
                packed_length_test{params.packed_rows, lengths, has_lengths ? -1 : rows.longest});
-  if (params.padded.inner > 0) move_tokens(call, engine, rows, params);
+  if (params.padded.inner > 0) copy_tokens(call, engine, rows, params);
   engine.conclude(call);
 }
 
@@ -77,7 +77,7 @@ void row_offsets(Exec& exec, const row_offsets_args<typename Exec::space>& args,
                 text("it may have to hold ", rows.tokens, ", so give int64"));
   }
   auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
-  measure_rows(call, engine, rows, length_params{{mask}, lengths});
+  measure_rows(call, engine, rows, length_params{mask, lengths});
   const token_array offsets{
       .data = bytes_of(out),
       .row_step = rows.count == 0 ? 0 : out.strides()[0] * size_of(out.type()),

@@ -21,12 +21,12 @@ namespace detail::inline LOCKSTEP_BUILD {
 /// Calls `visit(bucket, tensors to pack, tensors to unpack into)` on each bucket in sending order.
 template <class Visit>
 void for_each_bucket(const list_plan& plan, const Visit& visit) {
-  const view_span sources = plan.sources;
-  const view_span targets = plan.targets.empty() ? sources : plan.targets;
+  const any_view* const sources = plan.sources.data();
+  const any_view* const targets = plan.targets.empty() ? sources : plan.targets.data();
   std::size_t first = 0;
   for (const bucket& next : plan.buckets) {
     const std::size_t count = next.members.size();
-    visit(next, sources.subspan(first, count), targets.subspan(first, count));
+    visit(next, view_span(sources + first, count), view_span(targets + first, count));
     first += count;
   }
 }
@@ -52,10 +52,12 @@ void transfer_buckets(const collective_call& coll, Engine& engine, const list_pl
       const std::int64_t bytes =
           sources.size() == 1 ? sources[0].size_bytes() : next.layout.bytes();
       if (copies && packs)
-        move_slots<direction::to_flat>(coll.call(), engine, sources, next.layout, buffer);
+        copy_slots<direction::to_flat, /*Converts=*/false>(coll.call(), engine, sources,
+                                                           next.layout, buffer);
       transfer(region{copies ? buffer : bytes_of(sources[0]), bytes}, next.type);
       if (copies && unpacks)
-        move_slots<direction::from_flat>(coll.call(), engine, targets, next.layout, buffer);
+        copy_slots<direction::from_flat, /*Converts=*/false>(coll.call(), engine, targets,
+                                                             next.layout, buffer);
     });
   });
 }
@@ -128,13 +130,14 @@ void all_gather_list(const collective_call& coll, Engine& engine, const list_pla
   std::byte* const gathered = packed + total;
   std::byte* mine = packed;
   for_each_bucket(plan, [&](const bucket& next, view_span sources, view_span) {
-    move_slots<direction::to_flat>(coll.call(), engine, sources, next.layout, mine);
+    copy_slots<direction::to_flat, /*Converts=*/false>(coll.call(), engine, sources, next.layout,
+                                                       mine);
     mine += next.layout.bytes();
   });
   mine = packed;
   with_list_diagnosis(coll, plan, [&] {
     for_each_bucket(plan, [&](const bucket& next, view_span sources, view_span) {
-      const division shares(next.layout.bytes());
+      const rank_partition shares(next.layout.bytes());
       all_gather_bytes(coll, engine, mine, shares.of(gathered));
       mine += next.layout.bytes();
       for (int rank = 0; rank < coll.size(); ++rank) {
@@ -142,8 +145,8 @@ void all_gather_list(const collective_call& coll, Engine& engine, const list_pla
         parts.clear();
         for (std::size_t i = 0; i < next.members.size(); ++i)
           parts.push_back(part_of(outs[next.members[i]], sources[i], rank));
-        move_slots<direction::from_flat>(coll.call(), engine, parts, next.layout,
-                                         shares.part(gathered, rank).data);
+        copy_slots<direction::from_flat, /*Converts=*/false>(
+            coll.call(), engine, parts, next.layout, shares.part(gathered, rank).data);
       }
     });
   });

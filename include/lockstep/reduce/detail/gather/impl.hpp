@@ -18,10 +18,10 @@ void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::s
     auto& engine = engine_of(exec);
     const any_view& ours = usable(coll.call(), "values", values);
     const any_view& out = usable(coll.call(), "out", args.out);
-    const division parts = begin_with_parts(coll, call_terms{.label = args.label},
-                                            {"values", &ours}, {"out", &out}, args.counts);
-    const flattened from(coll.call(), engine, engine.scratch, ours);
-    const flattened to(coll.call(), engine, engine.staging, out);
+    const rank_partition parts = begin_partitioned(coll, call_terms{.label = args.label},
+                                                   {"values", &ours}, {"out", &out}, args.counts);
+    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
+    const contiguous_operand to(coll.call(), engine, engine.staging, out);
     from.read();
     all_gather_bytes(coll, engine, from.data(), parts.of(to.data()));
     to.write_back();
@@ -39,11 +39,11 @@ void gather(Exec& exec, communicator& comm, const any_input<typename Exec::space
     const bool is_root = root == coll.rank();
     if (is_root && !args.out.present) coll.call().refuse("out", "missing", "give it on the root");
     const any_view out = is_root ? usable(coll.call(), "out", args.out) : any_view();
-    const division parts =
-        begin_with_parts(coll, rooted(call_terms{.label = args.label}, root), {"values", &ours},
-                         {"out", is_root ? &out : nullptr}, args.counts);
-    const flattened from(coll.call(), engine, engine.scratch, ours);
-    const flattened to(coll.call(), engine, engine.staging, out);
+    const rank_partition parts =
+        begin_partitioned(coll, rooted(call_terms{.label = args.label}, root), {"values", &ours},
+                          {"out", is_root ? &out : nullptr}, args.counts);
+    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
+    const contiguous_operand to(coll.call(), engine, engine.staging, out);
     from.read();
     all_to_all_bytes(
         coll, engine, [&](int rank) { return rank == root ? from.bytes() : region{}; },

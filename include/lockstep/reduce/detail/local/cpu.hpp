@@ -1,5 +1,6 @@
-// What collectives do on their own rank, on the CPU. They touch operands in no other way, besides
-// `move_slots` and the engine's workspaces; so an engine with these overloads can serve them all.
+// The local work of collectives on the CPU: copying, filling and allocating. Besides these,
+// collectives touch operands only through `copy_slots`, so another engine needs only overloads of
+// these to serve them all.
 #pragma once
 
 #include <cstddef>
@@ -30,13 +31,13 @@ void move_flat(const call_info& /*call*/, cpu_engine& engine, const any_view& va
   copy_flat(engine.level(), values, way, {flat, values.type()});
 }
 
-/// The two do not overlap. On a device, either may be in host memory instead.
+/// `to` and `from` do not overlap. With a device's engine, either may be in host memory.
 inline void copy_bytes(const call_info& /*call*/, cpu_engine& /*engine*/, region to,
                        const std::byte* from) noexcept {
   std::memcpy(to.data, from, to_size(to.bytes));
 }
 
-/// Repeats one element, which is in host memory.
+/// Fills `to` with copies of one element, which is in host memory.
 LOCKSTEP_LAZY
 void fill_elements(const call_info& /*call*/, cpu_engine& engine, region to, dtype type,
                    std::byte* element) noexcept {
@@ -45,10 +46,10 @@ void fill_elements(const call_info& /*call*/, cpu_engine& engine, region to, dty
 
 /// Replaces each element that is not zero by 1, as a logical reduction over one rank does.
 LOCKSTEP_LAZY
-void make_truth_values(const call_info& /*call*/, cpu_engine& engine, region values,
-                       dtype type) noexcept {
+void convert_to_zero_or_one(const call_info& /*call*/, cpu_engine& engine, region values,
+                            dtype type) noexcept {
   const std::byte* const twice[] = {values.data, values.data};
-  combine(reduction_for(engine, type, op::logical_or), values.data, twice, values.bytes);
+  combine(reduction_for(engine, type, op::logical_or), values.data, {twice, 2}, values.bytes);
 }
 
 /// Memory for a result that the caller will own.

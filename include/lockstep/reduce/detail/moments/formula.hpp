@@ -42,7 +42,7 @@ LOCKSTEP_PORTABLE shifted_sums shifted_sums_of(const Row& row) noexcept {
     return plain.squares < 1e-24 && std::abs(pivot) < 1e-4F ? scaled(pivot, 0x1p80) : plain;
   };
   const shifted_sums first_try = around(row.input(0, 0));
-  return first_try.is_off_centre() ? around(static_cast<float>(first_try.mean())) : first_try;
+  return first_try.pivot_is_far() ? around(static_cast<float>(first_try.mean())) : first_try;
 }
 
 /// The row program that adds each row to a `moments_accumulator`.

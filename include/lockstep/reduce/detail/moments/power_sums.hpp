@@ -10,6 +10,7 @@
 
 namespace lockstep::detail {
 
+/// `squared_deviations` is the sum of (x - mean)^2.
 LOCKSTEP_PORTABLE inline moments moments_from(std::int64_t count, double mean,
                                               double squared_deviations) noexcept {
   if (squared_deviations < 0) squared_deviations = 0;
@@ -34,7 +35,7 @@ struct shifted_sums {
   }
 
   /// Whether the pivot lies so far from the mean that the variance has lost digits.
-  [[nodiscard]] LOCKSTEP_PORTABLE bool is_off_centre() const noexcept {
+  [[nodiscard]] LOCKSTEP_PORTABLE bool pivot_is_far() const noexcept {
     return sum * sum > 0.8 * static_cast<double>(count) * squares;
   }
 };
@@ -53,6 +54,7 @@ struct power_sums {
     second.add(row.squares);
   }
 
+  /// The moments, if the sums hold `count` values.
   [[nodiscard]] moments over(std::int64_t count) const noexcept {
     return power_sums(*this).use_up(count);
   }

@@ -1,4 +1,5 @@
-// The CPU kernels of the gradient norm. Another engine needs only the two overloads at the end.
+// The CPU kernels of the gradient norm and of clipping. Another engine needs only overloads of
+// `sum_of_squares` and `scale_tensors`.
 #pragma once
 
 #include <algorithm>
@@ -96,9 +97,9 @@ exact_sum sum_of_squares(const call_info& /*call*/, cpu_engine& engine, view_spa
     }
     float spare[norm_block];
     const float* const values = floats_of(engine.level(), block, count, spare);
-    const float quick = run_kernel<squares_kernel>(engine.level(), values, count);
+    const float in_float = run_kernel<squares_kernel>(engine.level(), values, count);
     // Near either end of float's range, the squares have overflowed or vanished.
-    sum.add(quick > 1e-28F && quick < 1e38F ? quick : squares_in_double(values, count, 1));
+    sum.add(in_float > 1e-28F && in_float < 1e38F ? in_float : squares_in_double(values, count, 1));
   });
   for (std::size_t i = 1; i < sums.size(); ++i) sums.front().merge(sums[i]);
   return sums.front();

@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <iterator>
 #include <numeric>
-#include <queue>
-#include <utility>
 #include <vector>
 
 #include "lockstep/comm/detail/run_collective.hpp"
@@ -59,26 +57,36 @@ row_routes route_rows(int rank, const std::vector<std::int64_t>& counts,
 
 /// The rank that gets each row. The heaviest remaining row goes to the lightest rank that has room.
 LOCKSTEP_LAZY
-std::vector<int> owners_by_weight(const call_info& call, const std::vector<std::int64_t>& weights,
+std::vector<int> assign_by_weight(const call_info& call, const std::vector<std::int64_t>& weights,
                                   int ranks) {
   std::vector<std::size_t> rows(weights.size());
   std::iota(rows.begin(), rows.end(), std::size_t{0});
   std::sort(rows.begin(), rows.end(), [&](std::size_t a, std::size_t b) {
-    return std::pair(weights[b], a) < std::pair(weights[a], b);
+    return weights[a] != weights[b] ? weights[a] > weights[b] : a < b;
   });
-  using rank_weight = std::pair<std::int64_t, int>;
-  std::priority_queue<rank_weight, std::vector<rank_weight>, std::greater<>> lightest;
-  for (int rank = 0; rank < ranks; ++rank) lightest.emplace(0, rank);
+  // A heap of the ranks, with the lightest at the front. Ranks in order, all of weight 0, are one.
+  struct rank_weight {
+    std::int64_t weight;
+    int rank;
+  };
+  const auto is_heavier = [](const rank_weight& a, const rank_weight& b) {
+    return a.weight != b.weight ? a.weight > b.weight : a.rank > b.rank;
+  };
+  std::vector<rank_weight> heap(to_size(ranks));
+  for (int rank = 0; rank < ranks; ++rank) heap[to_size(rank)].rank = rank;
   const std::size_t share = weights.size() / to_size(ranks);
   std::size_t extra_rows = weights.size() % to_size(ranks);
   std::vector<std::size_t> row_counts(to_size(ranks));
   std::vector<int> owners(weights.size());
   for (const std::size_t row : rows) {
-    while (row_counts[to_size(lightest.top().second)] >= share + (extra_rows > 0 ? 1 : 0))
-      lightest.pop();
-    const auto [weight, rank] = lightest.top();
-    lightest.pop();
-    lightest.emplace(checked_add(call, weight, weights[row]), rank);
+    std::pop_heap(heap.begin(), heap.end(), is_heavier);
+    while (row_counts[to_size(heap.back().rank)] >= share + (extra_rows > 0 ? 1 : 0)) {
+      heap.pop_back();
+      std::pop_heap(heap.begin(), heap.end(), is_heavier);
+    }
+    const int rank = heap.back().rank;
+    heap.back().weight = checked_add(call, heap.back().weight, weights[row]);
+    std::push_heap(heap.begin(), heap.end(), is_heavier);
     if (row_counts[to_size(rank)]++ == share) --extra_rows;
     owners[row] = rank;
   }
@@ -95,11 +103,11 @@ row_plan balance_by_count(communicator& comm, integer rows, const balance_args& 
     const std::int64_t mine = require_at_least(coll.call(), "rows", rows, 0);
     coll.begin(call_terms{.label = args.label});
     const std::vector<std::int64_t> counts = coll.share(mine);
-    const std::int64_t total = division(coll, "rows", counts, 0).rows();
-    std::vector<int> owners;
+    const std::int64_t total = rank_partition(coll, "rows", counts, 0).rows();
+    std::vector<int> owners(to_size(total));
+    int* next = owners.data();
     for (int rank = 0; rank < coll.size(); ++rank) {
-      owners.insert(owners.end(),
-                    to_size(total / coll.size() + (rank < total % coll.size() ? 1 : 0)), rank);
+      next = std::fill_n(next, total / coll.size() + (rank < total % coll.size() ? 1 : 0), rank);
     }
     return access::make<row_plan>(route_rows(coll.rank(), counts, owners));
   });
@@ -118,7 +126,7 @@ row_plan balance_by_tokens(communicator& comm, const integer_list& tokens, const
     const std::vector<std::int64_t> counts = coll.share(std::int64_t{std::ssize(tokens)});
     return access::make<row_plan>(
         route_rows(coll.rank(), counts,
-                   owners_by_weight(coll.call(), coll.share(tokens.data(), counts), coll.size())));
+                   assign_by_weight(coll.call(), coll.share(tokens.data(), counts), coll.size())));
   });
 }
 
@@ -159,8 +167,8 @@ void exchange_rows(Exec& exec, communicator& comm, const any_view& values,
                   "make it with this communicator");
     }
     const std::int64_t row_bytes = row_bytes_of(call, "values", values);
-    const division original(coll, "plan", routes.sent, row_bytes);
-    const division balanced(coll, "plan", routes.received, row_bytes);
+    const rank_partition original(coll, "plan", routes.sent, row_bytes);
+    const rank_partition balanced(coll, "plan", routes.received, row_bytes);
     require_rows(call, "values", values, values, (restores ? balanced : original).rows(),
                  restores ? "give it the plan's rows()" : "make the plan for these rows");
     std::vector<std::int64_t> extents(values.extents().begin(), values.extents().end());
@@ -172,7 +180,7 @@ void exchange_rows(Exec& exec, communicator& comm, const any_view& values,
     terms.settings[0] = {"plan", routes.plan_digest};
     coll.begin(terms);
 
-    const flattened flat(call, engine, engine.scratch, values);
+    const contiguous_operand flat(call, engine, engine.scratch, values);
     flat.read();
     std::byte* const ordered = engine.staging.reserve(call, original.rows() * row_bytes);
     const std::int64_t longest = routes.most_rows * row_bytes;

@@ -22,7 +22,7 @@ std::int64_t require_fitting_counts(const collective_call& coll, std::vector<std
                                     const std::vector<std::int64_t>& expected) {
   std::vector<std::int64_t> offered = sent;
   if (data_plane* const plane = coll.plane_for(memory_space::host)) {
-    const division words(sizeof(std::int64_t));
+    const rank_partition words(sizeof(std::int64_t));
     plane->all_to_all(coll, {},
                       coll.list_regions(0, words.of(reinterpret_cast<std::byte*>(sent.data()))),
                       coll.list_regions(1, words.of(reinterpret_cast<std::byte*>(offered.data()))),
@@ -32,9 +32,12 @@ std::int64_t require_fitting_counts(const collective_call& coll, std::vector<std
   struct count_report {
     std::int64_t longest, sender, offered, expected;
   };
-  count_report mine = {std::ranges::max(sent), -1, 0, 0};
-  const auto [theirs, ours] = std::ranges::mismatch(offered, expected);
-  if (theirs != offered.end()) mine = {0, theirs - offered.begin(), *theirs, *ours};
+  count_report mine = {0, -1, 0, 0};
+  for (std::size_t peer = 0; peer < sent.size() && mine.sender < 0; ++peer) {
+    mine.longest = std::max(mine.longest, sent[peer]);
+    if (offered[peer] != expected[peer])
+      mine = {0, static_cast<std::int64_t>(peer), offered[peer], expected[peer]};
+  }
   std::int64_t longest = 0;
   const std::vector<count_report> count_reports = coll.share(mine);
   for (std::size_t rank = 0; rank < count_reports.size(); ++rank) {
@@ -63,11 +66,11 @@ void reduce_scatter(Exec& exec, communicator& comm, const any_input<typename Exe
     auto& engine = engine_of(exec);
     const any_view& ours = usable(coll.call(), "values", values);
     const any_view& out = usable(coll.call(), "out", args.out);
-    const division parts =
-        begin_with_parts(coll, reducing(coll.call(), call_terms{.label = args.label}, args.op),
-                         {"out", &out}, {"values", &ours}, args.counts);
-    const flattened from(coll.call(), engine, engine.scratch, ours);
-    const flattened to(coll.call(), engine, engine.staging, out);
+    const rank_partition parts =
+        begin_partitioned(coll, reducing(coll.call(), call_terms{.label = args.label}, args.op),
+                          {"out", &out}, {"values", &ours}, args.counts);
+    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
+    const contiguous_operand to(coll.call(), engine, engine.staging, out);
     from.read();
     reduce_scatter_bytes(coll, engine, parts.of(from.data()), to.data(), out.type(), args.op);
     to.write_back();
@@ -84,11 +87,11 @@ void scatter(Exec& exec, communicator& comm, const any_input<typename Exec::spac
     const int root = require_rank(coll, "root", args.root);
     const bool is_root = root == coll.rank();
     const any_view ours = is_root ? usable(coll.call(), "values", values) : any_view();
-    const division parts =
-        begin_with_parts(coll, rooted(call_terms{.label = args.label}, root), {"out", &out},
-                         {"values", is_root ? &ours : nullptr}, args.counts);
-    const flattened from(coll.call(), engine, engine.scratch, ours);
-    const flattened to(coll.call(), engine, engine.staging, out);
+    const rank_partition parts =
+        begin_partitioned(coll, rooted(call_terms{.label = args.label}, root), {"out", &out},
+                          {"values", is_root ? &ours : nullptr}, args.counts);
+    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
+    const contiguous_operand to(coll.call(), engine, engine.staging, out);
     from.read();
     all_to_all_bytes(
         coll, engine, [&](int rank) { return is_root ? parts.part(from.data(), rank) : region{}; },
@@ -111,8 +114,8 @@ void all_to_all(Exec& exec, communicator& comm, const any_input<typename Exec::s
     const std::int64_t row_bytes = row_bytes_of(call, "values", ours);
     const std::int64_t rows = ours.extents()[0];
     const bool is_even = args.send_counts.empty() && args.receive_counts.empty();
-    division sent(ours.size_bytes() / coll.size());
-    division received = sent;
+    rank_partition sent(ours.size_bytes() / coll.size());
+    rank_partition received = sent;
     std::int64_t longest = sent.longest();
     call_terms terms = terms_for(ours, args.label);
     if (is_even) {
@@ -123,8 +126,8 @@ void all_to_all(Exec& exec, communicator& comm, const any_input<typename Exec::s
       require_rows(call, "out", out, ours, rows, "give it the shape of values");
       coll.begin(terms);
     } else {
-      sent = division(coll, "send_counts", args.send_counts, row_bytes);
-      received = division(coll, "receive_counts", args.receive_counts, row_bytes);
+      sent = rank_partition(coll, "send_counts", args.send_counts, row_bytes);
+      received = rank_partition(coll, "receive_counts", args.receive_counts, row_bytes);
       require_rows(call, "values", ours, ours, sent.rows(), "make send_counts add up to its rows");
       require_rows(call, "out", out, ours, received.rows(),
                    "make receive_counts add up to its rows");
@@ -133,8 +136,8 @@ void all_to_all(Exec& exec, communicator& comm, const any_input<typename Exec::s
       coll.begin(terms);
       longest = row_bytes * require_fitting_counts(coll, args.send_counts, args.receive_counts);
     }
-    const flattened from(call, engine, engine.scratch, ours);
-    const flattened to(call, engine, engine.staging, out);
+    const contiguous_operand from(call, engine, engine.scratch, ours);
+    const contiguous_operand to(call, engine, engine.staging, out);
     from.read();
     all_to_all_bytes(coll, engine, sent.of(from.data()), received.of(to.data()), longest);
     to.write_back();

@@ -13,9 +13,10 @@
 namespace lockstep {
 namespace detail::inline LOCKSTEP_BUILD {
 
+/// Sends `values` to the rank `other`, or receives them from it.
 template <class Engine>
-void pass_message(const collective_call& coll, Engine& engine, const any_view& values, bool sends,
-                  std::int64_t other, std::string_view label) {
+void send_or_receive(const collective_call& coll, Engine& engine, const any_view& values,
+                     bool sends, std::int64_t other, std::string_view label) {
   const char* const name = sends ? "to" : "from";
   const int partner = require_rank(coll, name, other);
   if (partner == coll.rank()) {
@@ -27,7 +28,7 @@ void pass_message(const collective_call& coll, Engine& engine, const any_view& v
   terms.settings[0] = {"from", sends ? coll.rank() : partner};
   terms.settings[1] = {"to", sends ? partner : coll.rank()};
   coll.begin(terms);
-  const flattened flat(coll.call(), engine, engine.staging, values);
+  const contiguous_operand flat(coll.call(), engine, engine.staging, values);
   const device_context where = device_context_of(engine);
   if (sends) {
     flat.read();
@@ -47,8 +48,8 @@ void send(Exec& exec, communicator& comm, const any_input<typename Exec::space>&
           const send_args& args, call_site site) {
   using namespace detail;
   run_collective({"send", site}, comm, [&](const collective_call& coll) {
-    pass_message(coll, engine_of(exec), usable(coll.call(), "values", values), true, args.to,
-                 args.label);
+    send_or_receive(coll, engine_of(exec), usable(coll.call(), "values", values), true, args.to,
+                    args.label);
   });
 }
 
@@ -57,8 +58,8 @@ void receive(Exec& exec, communicator& comm, const any_output<typename Exec::spa
              const receive_args& args, call_site site) {
   using namespace detail;
   run_collective({"receive", site}, comm, [&](const collective_call& coll) {
-    pass_message(coll, engine_of(exec), usable(coll.call(), "values", values), false, args.from,
-                 args.label);
+    send_or_receive(coll, engine_of(exec), usable(coll.call(), "values", values), false, args.from,
+                    args.label);
   });
 }
 

@@ -94,7 +94,7 @@ class padder {
                           .strides = result.strides(),
                           .space = values_.space(),
                           .writable = true});
-    const flattened flat(call, engine, engine.scratch, values_);
+    const contiguous_operand flat(call, engine, engine.scratch, values_);
     flat.read();
     move_flat(call, engine, inner, direction::from_flat, flat.data());
   }
@@ -138,9 +138,9 @@ void gather_rows_erased(Exec& exec, communicator& comm, const tagged_view& value
     padder<> ours(call, Exec::space::value, values, args);
     ours.share_extents(coll, args.label);
     std::vector<std::int64_t> extents = ours.extents();
-    extents[0] = division(coll, "counts", ours.counts, 0).rows();
+    extents[0] = rank_partition(coll, "counts", ours.counts, 0).rows();
     const any_view all = make_result(call, engine, result.rows, values.values, extents);
-    const division parts(coll, "counts", ours.counts, row_bytes_of(call, "values", all));
+    const rank_partition parts(coll, "counts", ours.counts, row_bytes_of(call, "values", all));
     const region own = parts.part(bytes_of(all), coll.rank());
     ours.write(call, engine, all, own);
     all_gather_bytes(coll, engine, own.data, parts.of(bytes_of(all)));
