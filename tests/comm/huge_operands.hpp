@@ -6,6 +6,7 @@
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <lockstep/reduce/send.hpp>
+#include <lockstep/tensor/tensor.hpp>
 #include <stdexcept>
 
 inline void check_huge_operands(lockstep::communicator& comm) {

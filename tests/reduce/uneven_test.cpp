@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <lockstep/reduce/agreement.hpp>
+#include <lockstep/reduce/collectives.hpp>
 #include <lockstep/reduce/metrics.hpp>
 #include <lockstep/reduce/rebalance.hpp>
 #include <lockstep/reduce/uneven.hpp>
