@@ -1,6 +1,10 @@
+// How a rank's exception, death, abort or lateness reaches the others and the run function.
 #include <chrono>
 #include <csignal>
+#include <lockstep/comm/detail/transport/shm/segment.hpp>
+#include <lockstep/comm/mpi_error.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <thread>
 
 #include "support/transports.hpp"
 
@@ -54,6 +58,62 @@ TEST_CASE_TEMPLATE("a rank's reason reaches the others, and the run function", T
   const auto outside =
       check_peers_learn<Transport, ls::index_error>([](auto&) { flat<>(4)(9) = 0; }, "index 9");
   CHECK((outside.value == 9 && outside.bound == 4 && outside.file == "failure_test.cpp"));
+}
+
+TEST_CASE("every error keeps its type and fields across processes") {
+  const auto from_child = []<class Error>(const auto& fill, Error sent) {
+    sent.operation = "whiten", sent.file = "train.cpp", sent.line = 42;
+    fill(sent);
+    const auto got =
+        thrown_by<Error>([&] { ls::run_processes(1, [&](auto&) { throw Error(sent); }); });
+    CHECK((got.what() == std::string("what") && got.operation == "whiten" &&
+           got.file == "train.cpp" && got.line == 42));
+    return got;
+  };
+  from_child([](auto&) {}, ls::error("what"));
+  const auto argument =
+      from_child([](auto& e) { e.argument = "a", e.value = "v"; }, ls::argument_error("what"));
+  CHECK((argument.argument == "a" && argument.value == "v"));
+  const auto shape = from_child([](auto& e) { e.argument = "a", e.actual = "1", e.expected = "2"; },
+                                ls::shape_error("what"));
+  CHECK((shape.argument == "a" && shape.actual == "1" && shape.expected == "2"));
+  const auto index =
+      from_child([](auto& e) { e.table = "t", e.row = 1, e.column = 2, e.value = 3, e.bound = 4; },
+                 ls::index_error("what"));
+  CHECK((index.table == "t" && index.row == 1 && index.column == 2 && index.value == 3 &&
+         index.bound == 4));
+  const auto mismatch = from_child([](auto& e) { e.sequence = 5, e.calls = {"a", ""}; },
+                                   ls::collective_mismatch("what"));
+  CHECK((mismatch.sequence == 5 && mismatch.calls == std::vector<std::string>{"a", ""}));
+  const auto peer =
+      from_child([](auto& e) { e.rank = 6, e.reason = "r"; }, ls::peer_failure("what"));
+  CHECK((peer.rank == 6 && peer.reason == "r"));
+  const auto late =
+      from_child([](auto& e) { e.missing = {1, 3}, e.seconds = 0.5; }, ls::timeout_error("what"));
+  CHECK((late.missing == std::vector{1, 3} && late.seconds == 0.5));
+  CHECK(from_child([](auto& e) { e.setting = "RANK"; }, ls::launch_error("what")).setting ==
+        "RANK");
+  // Like CUDA's and NCCL's, it is from a header that `run_processes` does not include.
+  CHECK(from_child([](auto& e) { e.status = 7; }, ls::mpi_error("what")).status == 7);
+}
+
+TEST_CASE("an error type that only the child knows arrives as a plain error") {
+  struct plugin_error : ls::error {
+    using ls::error::error;
+  };
+  const auto body = [](ls::communicator&) {
+    // As if a library that defines it had been loaded after the fork.
+    static ls::detail::registered_error loaded(ls::detail::codec_of<plugin_error>());
+    throw plugin_error("from a plugin");
+  };
+  const auto job = [&] {
+    try {
+      ls::run_processes(1, body);
+    } catch (const plugin_error&) {
+      FAIL("the parent called the child's codec");
+    }
+  };
+  CHECK_SAYS(thrown_by<ls::error>(job), "from a plugin");
 }
 
 TEST_CASE("threads keep the type of a foreign exception") {

@@ -1,4 +1,4 @@
-// Starting ranks as real processes, and judging what became of them.
+// Starting ranks as real processes, and checking what became of them.
 #pragma once
 
 #include <sys/wait.h>
@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <csignal>
 #include <lockstep/comm/connect.hpp>
+#include <lockstep/comm/detail/transport/shm/segment.hpp>
+#include <lockstep/core/detail/clock.hpp>
 #include <thread>
 
 #include "comm/scenario.hpp"
@@ -73,7 +75,7 @@ inline std::string new_job_name() {
 }
 
 inline std::vector<child_process> launch(const std::string& job, int ranks,
-                                         const ls::detail::rank_function& body,
+                                         const rank_function& body,
                                          const ls::communicator_options& options = test_options()) {
   std::vector<child_process> children;
   children.reserve(static_cast<std::size_t>(ranks));
@@ -93,8 +95,8 @@ struct verdict {
 };
 
 /// Starts ranks as `launch` does, on whatever transport.
-using starter = std::function<std::vector<child_process>(
-    int ranks, const ls::detail::rank_function&, const ls::communicator_options&)>;
+using starter = std::function<std::vector<child_process>(int ranks, const rank_function&,
+                                                         const ls::communicator_options&)>;
 
 inline verdict play(const scenario& plan, const starter& launcher = {}) {
   const shared_array<rank_log> logs(plan.ranks);

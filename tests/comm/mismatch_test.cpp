@@ -1,3 +1,4 @@
+// Ranks that make different calls all get an error that names the difference.
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <lockstep/rl/whiten.hpp>

@@ -1,6 +1,7 @@
 // What a reader is left with after a fault: the message, and the trace.
 #include <sched.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <future>
@@ -10,6 +11,7 @@
 #include <lockstep/reduce/async.hpp>
 #include <lockstep/reduce/uneven.hpp>
 #include <lockstep/rl/whiten.hpp>
+#include <thread>
 
 #include "support/transports.hpp"
 

@@ -59,7 +59,7 @@ class seat {
 
 static_assert(ls::Transport<seat> && !ls::Transport<table>);
 
-void run_over_table(int ranks, const ls::detail::rank_function& body,
+void run_over_table(int ranks, const rank_function& body,
                     const ls::communicator_options& options = test_options()) {
   table shared;
   over_threads::run(ranks, [&](ls::communicator& threads) {

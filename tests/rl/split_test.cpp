@@ -148,12 +148,12 @@ step_results run_call(test_executor& exec, ls::communicator& comm, dice& random,
 
 #if defined(LOCKSTEP_TEST_ON_CUDA)
 /// A process that has used CUDA cannot fork its ranks.
-void on_ranks(int ranks, const ls::detail::rank_function& body) {
+void on_ranks(int ranks, const rank_function& body) {
   CHECK_NOTHROW(over_threads::run(ranks, body));
 }
 test_executor plainest_executor() { return default_executor(); }
 #else
-void on_ranks(int ranks, const ls::detail::rank_function& body) { check_on_ranks(ranks, body); }
+void on_ranks(int ranks, const rank_function& body) { check_on_ranks(ranks, body); }
 test_executor plainest_executor() {
   return test_executor({.threads = 1, .simd = ls::simd_level::baseline});
 }

@@ -3,14 +3,12 @@
 
 #include <concepts>
 #include <cstddef>
-#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
 
 #include "lockstep/comm/communicator.hpp"
-#include "lockstep/comm/detail/checks/checked_group.hpp"
-#include "lockstep/comm/detail/transport/external/transport.hpp"
+#include "lockstep/comm/detail/connect_over/types.hpp"
 
 namespace lockstep {
 
@@ -40,15 +38,12 @@ concept Transport = std::move_constructible<T> &&
 template <Transport Group>
 [[nodiscard]] communicator connect_over(Group transport, const communicator_options& options = {},
                                         call_site site = call_site::here()) {
-  const detail::call_info call{"connect_over", site};
-  detail::timeouts limits(call, options);
-  const auto owned = std::make_shared<Group>(std::move(transport));
-  detail::gatherer engine{
-      static_cast<int>(owned->rank()), static_cast<int>(owned->size()),
-      [owned](detail::byte_span mine) { owned->start_all_gather(mine); },
-      [owned](double seconds) -> std::optional<detail::byte_span> { return owned->wait(seconds); }};
-  return detail::access::make<communicator>(std::make_unique<detail::checked_group>(
-      detail::gathered_transport(call, std::move(engine)), std::move(limits)));
+  return detail::connect_external(
+      {"connect_over", site}, new detail::external_group_of<Group>(std::move(transport)), options);
 }
 
 }  // namespace lockstep
+
+#if !defined(LOCKSTEP_SEPARATE_COMPILATION)
+#include "lockstep/comm/detail/transport/external/transport.hpp"
+#endif

@@ -3,6 +3,7 @@
 
 #include <nccl.h>
 
+#include "lockstep/core/detail/error_codec.hpp"
 #include "lockstep/core/error.hpp"
 
 #if NCCL_VERSION_CODE < 21800
@@ -16,6 +17,10 @@ class LOCKSTEP_SHARED nccl_error : public error {
  public:
   using error::error;
   ncclResult_t status = ncclSuccess;
+
+ private:
+  friend void for_each_field(nccl_error& e, auto& visit) { visit(e.status); }
+  static inline detail::registered_error registration_{detail::codec_of<nccl_error>()};
 };
 
 }  // namespace lockstep

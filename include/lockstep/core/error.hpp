@@ -17,6 +17,10 @@ class LOCKSTEP_SHARED error : public std::runtime_error {
   std::string operation;  ///< The public call that failed, such as "whiten".
   std::string file;       ///< The caller's file, without its directory.
   int line = 0;           ///< The caller's line.
+
+ private:
+  // Each type lists the fields that it adds, so that `run_processes` can copy them from a child.
+  friend void for_each_field(error& /*e*/, auto& /*visit*/) {}
 };
 
 /// An argument has a value, type or address that the call cannot take.
@@ -25,6 +29,9 @@ class LOCKSTEP_SHARED argument_error : public error {
   using error::error;
   std::string argument;
   std::string value;
+
+ private:
+  friend void for_each_field(argument_error& e, auto& visit) { visit(e.argument, e.value); }
 };
 
 /// An operand's extents are impossible, or disagree with another operand's.
@@ -34,6 +41,11 @@ class LOCKSTEP_SHARED shape_error : public error {
   std::string argument;
   std::string actual;
   std::string expected;
+
+ private:
+  friend void for_each_field(shape_error& e, auto& visit) {
+    visit(e.argument, e.actual, e.expected);
+  }
 };
 
 /// An index lies outside [0, bound).
@@ -45,6 +57,11 @@ class LOCKSTEP_SHARED index_error : public error {
   std::int64_t column = -1;  ///< Its place in that row, or -1.
   std::int64_t value = 0;
   std::int64_t bound = 0;
+
+ private:
+  friend void for_each_field(index_error& e, auto& visit) {
+    visit(e.table, e.row, e.column, e.value, e.bound);
+  }
 };
 
 /// The ranks entered different calls, and none of those has changed an output. Every rank of the
@@ -57,6 +74,9 @@ class LOCKSTEP_SHARED collective_mismatch : public error {
   /// What each rank of the group called, and where; "" for one that had not come. The list is empty
   /// on a rank that only heard of the mismatch from another.
   std::vector<std::string> calls;
+
+ private:
+  friend void for_each_field(collective_mismatch& e, auto& visit) { visit(e.sequence, e.calls); }
 };
 
 /// A rank threw, aborted, left or died.
@@ -65,6 +85,9 @@ class LOCKSTEP_SHARED peer_failure : public error {
   using error::error;
   int rank = -1;
   std::string reason;
+
+ private:
+  friend void for_each_field(peer_failure& e, auto& visit) { visit(e.rank, e.reason); }
 };
 
 /// Some ranks had not arrived at the deadline.
@@ -73,6 +96,9 @@ class LOCKSTEP_SHARED timeout_error : public error {
   using error::error;
   std::vector<int> missing;
   double seconds = 0;
+
+ private:
+  friend void for_each_field(timeout_error& e, auto& visit) { visit(e.missing, e.seconds); }
 };
 
 /// The environment is contradictory, or the ranks could not meet.
@@ -80,6 +106,9 @@ class LOCKSTEP_SHARED launch_error : public error {
  public:
   using error::error;
   std::string setting;  ///< The environment variable at fault, if one is.
+
+ private:
+  friend void for_each_field(launch_error& e, auto& visit) { visit(e.setting); }
 };
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "lockstep/core/detail/error_codec.hpp"
 #include "lockstep/core/error.hpp"
 
 namespace lockstep {
@@ -12,6 +13,10 @@ class LOCKSTEP_SHARED cuda_error : public error {
  public:
   using error::error;
   cudaError_t status = cudaSuccess;
+
+ private:
+  friend void for_each_field(cuda_error& e, auto& visit) { visit(e.status); }
+  static inline detail::registered_error registration_{detail::codec_of<cuda_error>()};
 };
 
 }  // namespace lockstep

@@ -1,11 +1,8 @@
-// The thread on which a communicator's asynchronous calls run, in the order of their issue.
+// The worker thread on which a communicator's asynchronous calls run, in the order of their issue.
 #pragma once
-
-#include <pthread.h>
 
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -14,51 +11,40 @@
 #include <thread>
 #include <utility>
 
+#include "lockstep/comm/detail/checks/checked_group.hpp"
+#include "lockstep/core/detail/start_thread.hpp"
+
 namespace lockstep::detail {
 
-/// A queued call's number. Through it the worker learns when its wait holds up the program too,
-/// which is when that wait can be part of a deadlock.
-struct queue_ticket {
-  std::shared_ptr<std::atomic<std::int64_t>> awaited_call = {};
-  std::int64_t sequence = 0;
-  std::thread::id issuer = std::this_thread::get_id();
-
-  void begin_waiting() const noexcept {
-    if (awaited_call && issuer == std::this_thread::get_id()) awaited_call->store(sequence);
-  }
-};
-
-class call_queue {
+LOCKSTEP_LAZY
+class basic_call_queue final : public call_worker {
  public:
   /// Throws `std::system_error` if the system refuses a thread.
-  call_queue() : worker_([this] { serve(); }) {}
-
-  call_queue(const call_queue&) = delete;
-  call_queue& operator=(const call_queue&) = delete;
-
-  /// Runs what is left first.
-  ~call_queue() {
-    push({});
-    worker_.join();
+  basic_call_queue() {
+    awaited_call = std::make_shared<std::atomic<std::int64_t>>(0);
+    thread_ = start_thread([this] { run_tasks(); });
   }
 
-  /// `task` must not throw.
+  /// Runs the remaining tasks first.
+  ~basic_call_queue() override {
+    push({});
+    thread_.join();
+  }
+
+  /// `task` must not throw. An empty one ends the thread.
   void push(std::function<void()> task) {
     const std::scoped_lock lock(mutex_);
     tasks_.push_back(std::move(task));
     changed_.notify_all();
   }
 
-  void drain() {
+  void drain() override {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return tasks_.empty(); });
   }
 
  private:
-  void serve() noexcept {
-    sigset_t every_signal;  // The program's signals should reach its own threads.
-    sigfillset(&every_signal);
-    pthread_sigmask(SIG_SETMASK, &every_signal, nullptr);
+  void run_tasks() noexcept {
     for (std::unique_lock lock(mutex_);; tasks_.pop_front(), changed_.notify_all()) {
       changed_.wait(lock, [&] { return !tasks_.empty(); });
       const std::function<void()> task = std::move(tasks_.front());
@@ -72,7 +58,8 @@ class call_queue {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;  // The one that is running stays in front.
-  std::thread worker_;
+  std::thread thread_;
 };
+using call_queue = basic_call_queue<>;
 
 }  // namespace lockstep::detail

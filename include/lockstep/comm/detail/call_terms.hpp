@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "lockstep/tensor/any_view.hpp"
@@ -44,5 +45,14 @@ struct call_terms {
   std::int64_t list_digest = 0;  ///< Of the dtypes and shapes in a list of tensors.
   int partner = everyone;        ///< The only other rank in a send or a receive.
 };
+
+/// Such as: f32 [*, 512]
+LOCKSTEP_LAZY_COLD std::string describe_operand(std::string_view type_name, extent_span shape) {
+  std::string lengths;
+  for (const std::int64_t extent : shape) {
+    lengths += text(lengths.empty() ? "" : ", ", extent == any_extent ? "*" : text(extent));
+  }
+  return text(type_name, " [", lengths, "]");
+}
 
 }  // namespace lockstep::detail

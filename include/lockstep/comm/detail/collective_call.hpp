@@ -104,9 +104,8 @@ class collective_call {
   }
 
   /// Throws a mismatch that the signatures could not show. All ranks must call it alike.
-  LOCKSTEP_LAZY
-  [[noreturn]] LOCKSTEP_COLD void disagree(std::string_view headline, std::string_view lines,
-                                           std::string_view remedy) const {
+  LOCKSTEP_LAZY_COLD [[noreturn]] void disagree(std::string_view headline, std::string_view lines,
+                                                std::string_view remedy) const {
     if (group_ == nullptr)
       throw call_.make<collective_mismatch>(headline, text(lines, "\n  ", remedy));
     group_->disagree(call_, headline, lines, remedy);

@@ -60,6 +60,7 @@ class group {
   virtual void wait(const call_info& call, attempt finish) = 0;
   [[nodiscard]] virtual bool has_device_plane() const noexcept = 0;
   [[nodiscard]] virtual data_plane* plane_for(const call_info& call, memory_space space) = 0;
+  /// One of two lists with a region for each rank, kept so that no call allocates one.
   [[nodiscard]] virtual std::span<region> spare_regions(std::size_t which) = 0;
   /// Never returns.
   virtual void disagree(const call_info& call, std::string_view headline, std::string_view lines,

@@ -7,6 +7,11 @@
 
 // Communicators, their groups, and the run functions.
 #include "lockstep/comm/detail/communicator/impl.hpp"
+#include "lockstep/comm/detail/flight_trace/impl.hpp"
+#include "lockstep/comm/detail/run/processes.hpp"
+#include "lockstep/comm/detail/run/threads.hpp"
+#include "lockstep/comm/detail/split/impl.hpp"
+#include "lockstep/comm/detail/transport/external/transport.hpp"
 
 namespace lockstep {
 
@@ -17,6 +22,12 @@ LOCKSTEP_INSTANTIATE(detail::run_connected<>);
 
 // Communicators, their groups, and the run functions.
 LOCKSTEP_INSTANTIATE(barrier<>);
+LOCKSTEP_INSTANTIATE(split<>);
+LOCKSTEP_INSTANTIATE(flight_trace<>);
+LOCKSTEP_INSTANTIATE(write_flight_trace<>);
+LOCKSTEP_INSTANTIATE(detail::run_on_threads<>);
+LOCKSTEP_INSTANTIATE(detail::run_on_processes<>);
+LOCKSTEP_INSTANTIATE(detail::connect_external<>);
 
 }  // namespace lockstep
 

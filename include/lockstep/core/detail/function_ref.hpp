@@ -17,7 +17,8 @@ class function_ref<Result(Arguments...)> {
     requires(!std::is_same_v<Function, function_ref>)
   function_ref(const Function& function) noexcept
       : function_(&function), call_([](const void* erased, Arguments... arguments) -> Result {
-          return (*static_cast<const Function*>(erased))(static_cast<Arguments&&>(arguments)...);
+          const Function& target = *static_cast<const Function*>(erased);
+          return static_cast<Result>(target(static_cast<Arguments&&>(arguments)...));
         }) {}
 
   Result operator()(Arguments... arguments) const {

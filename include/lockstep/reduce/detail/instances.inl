@@ -1,6 +1,7 @@
 // What implementation.hpp and implementation.cuh compile of reduce/. See detail/instances.inl.
 
 #include "lockstep/reduce/detail/agreement/impl.hpp"
+#include "lockstep/reduce/detail/async/impl.hpp"
 #include "lockstep/reduce/detail/coalesced/impl.hpp"
 #include "lockstep/reduce/detail/coalesced_plan/impl.hpp"
 #include "lockstep/reduce/detail/collectives/impl.hpp"
@@ -43,6 +44,12 @@ template void all_gather_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const tens
                                    const all_gather_coalesced_args&, call_site);
 template void all_gather_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const coalesced_plan&,
                                    const all_gather_coalesced_args&, call_site);
+LOCKSTEP_INSTANTIATE(all_reduce_async<LOCKSTEP_EXECUTOR>);
+template pending all_reduce_coalesced_async(LOCKSTEP_EXECUTOR&, communicator&, const tensor_list&,
+                                            const all_reduce_coalesced_args&, call_site);
+template pending all_reduce_coalesced_async(LOCKSTEP_EXECUTOR&, communicator&,
+                                            const coalesced_plan&, const all_reduce_coalesced_args&,
+                                            call_site);
 
 #if LOCKSTEP_HOST_INSTANCES
 LOCKSTEP_INSTANTIATE(agree_on_steps<>);

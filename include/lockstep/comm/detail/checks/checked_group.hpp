@@ -1,73 +1,92 @@
-// One rank's place in one group: it numbers the calls, records them and has them compared.
+// The implementation of `group`: it numbers a rank's calls, records them, and compares their
+// signatures with the other ranks' through a transport.
 #pragma once
 
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <map>
 #include <memory>
-#include <numeric>
+#include <new>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
-#include "lockstep/comm/detail/call_queue.hpp"
 #include "lockstep/comm/detail/checks/waiter.hpp"
 
 namespace lockstep::detail {
 
-class checked_group final : public group {
+/// The thread of a group's asynchronous calls. It is abstract, so that only the files which make
+/// such calls compile `call_queue`.
+class call_worker {
+ public:
+  call_worker() = default;
+  call_worker(const call_worker&) = delete;
+  call_worker& operator=(const call_worker&) = delete;
+  virtual ~call_worker() = default;
+
+  /// Waits until every queued call has ended.
+  virtual void drain() = 0;
+
+  /// The number of the last queued call that the program has begun to wait for. Only from then on
+  /// can that call's own wait be part of a deadlock. A `pending` may outlive the worker.
+  std::shared_ptr<std::atomic<std::int64_t>> awaited_call;
+};
+
+LOCKSTEP_LAZY
+class basic_checked_group final : public group {
  public:
   /// The whole job.
-  checked_group(transport backend, timeouts limits)
+  LOCKSTEP_COLD basic_checked_group(transport backend, timeouts limits)
       : group(backend.rank, all_ranks(backend.size)),
-        member_(std::make_shared<job_state>(backend.job, backend.rank, backend.size,
-                                            std::move(limits))),
+        job_(std::make_shared<job_state>(backend.job, backend.rank, backend.size,
+                                         std::move(limits))),
         backend_(std::move(backend)),
         channel_(world_channel) {}
 
-  /// A part of `parent`'s group.
-  checked_group(transport backend, const checked_group& parent, const subgroup& part,
-                std::string_view name)
+  /// A subgroup of `parent`.
+  LOCKSTEP_COLD basic_checked_group(transport backend, const basic_checked_group& parent,
+                                    const subgroup& part, std::string_view name)
       : group(backend.rank, part.job_members),
-        member_(parent.member_),
+        job_(parent.job_),
         backend_(std::move(backend)),
         channel_(part.channel) {
     state_.mine.group.assign(name);
     backend_.name = parent.backend_.name;
   }
 
-  ~checked_group() override {
-    if (::getpid() != owner_) {             // A forked helper's copy does not speak for the rank.
-      static_cast<void>(queue_.release());  // NOLINT(bugprone-unused-return-value)
-      static_cast<void>(new (std::nothrow) std::pair(std::move(member_), std::move(backend_)));
+  LOCKSTEP_COLD ~basic_checked_group() override {
+    if (::getpid() != owner_) {  // The copy in a forked child must not leave or fail the job.
+      static_cast<void>(worker_.release());  // NOLINT(bugprone-unused-return-value)
+      static_cast<void>(new (std::nothrow) std::pair(std::move(job_), std::move(backend_)));
       return;
     }
     if (std::uncaught_exceptions() > exceptions_at_start_ && !has_left()) {
       if (channel_ == world_channel) {
-        member_->failures().report(failure_notice::of_rank(
+        job_->failures().report(failure_notice::of_rank(
             rank(),
             "an exception destroyed its communicator; to pass the message on, use a run function "
             "or call abort"));
       } else {
-        member_->keep_seat(backend_.control);
+        job_->defer_leaving(backend_.control);
       }
     }
     leave();
   }
 
-  [[nodiscard]] job_state& job() const noexcept { return *member_; }
-  [[nodiscard]] const std::shared_ptr<job_state>& shared_job() const noexcept { return member_; }
+  [[nodiscard]] job_state& job() const noexcept { return *job_; }
+  [[nodiscard]] const std::shared_ptr<job_state>& shared_job() const noexcept { return job_; }
   [[nodiscard]] const transport& backend() const noexcept { return backend_; }
   [[nodiscard]] transport& backend() noexcept { return backend_; }
   [[nodiscard]] call_state& state() noexcept { return state_; }
+  /// Null until the first asynchronous call sets it.
+  [[nodiscard]] std::unique_ptr<call_worker>& worker() noexcept { return worker_; }
 
   [[nodiscard]] bool has_left() const noexcept override { return backend_.control == nullptr; }
   [[nodiscard]] std::string transport_name() const override { return backend_.name; }
@@ -76,57 +95,43 @@ class checked_group final : public group {
   }
 
   [[nodiscard]] bool has_failed() const override {
-    member_->failures().poll();
-    return member_->is_troubled();
+    job_->failures().poll();
+    return job_->has_failed();
   }
 
-  [[nodiscard]] std::vector<std::string> flight_record() const override {
+  [[nodiscard]] LOCKSTEP_COLD std::vector<std::string> flight_record() const override {
     std::vector<std::string> calls;
-    for (const auto& past : member_->record().last(32)) calls.push_back(past.call.numbered());
+    for (const auto& past : job_->record().last(32)) calls.push_back(past.call.numbered());
     return calls;
   }
 
-  void abort(const call_info& call, std::string_view reason) override {
-    member_->abort(call, reason);
-  }
-  void fail() override { member_->fail(std::current_exception()); }
+  void abort(const call_info& call, std::string_view reason) override { job_->abort(call, reason); }
+  void fail() override { job_->fail(std::current_exception()); }
 
-  void leave() override {
+  LOCKSTEP_COLD void leave() override {
     if (has_left()) return;
     drain();
-    queue_.reset();
-    for (const auto& [partner, pair] : pairs_) member_->close(pair.channel);
-    member_->close(channel_);
+    worker_.reset();
+    job_->close_channels(channel_);
     backend_ = {backend_.rank, backend_.size, {}, {}, {}};
   }
 
   void enter(const call_info& call) override {
     drain();
-    member_->note_blocking_call();
-    member_->note_call();
+    job_->mark_failure_observed();
+    job_->register_call();
     require_healthy(call);
   }
 
-  /// False if the system refuses a thread. The caller then runs the collective itself.
-  bool start_worker() {
-    try {
-      if (!queue_) queue_ = std::make_unique<call_queue>();
-      return true;
-    } catch (const std::system_error&) {
-      return false;
-    }
-  }
-
-  /// Runs a collective on the worker, once that is started. `task` must not throw.
-  queue_ticket enqueue(std::function<void()> task) {
-    member_->note_call();
-    queue_->push(std::move(task));
-    return {awaited_call_, count_issue(issued_)};
+  /// Counts a call that has been queued for the worker, and returns its number.
+  std::int64_t issue_async() {
+    job_->register_call();
+    return issued_.increment();
   }
 
   /// Throws the first error, if this rank or any other has had one.
   void require_healthy(const call_info& call) const {
-    if (member_->is_troubled()) throw_trouble(call);
+    if (job_->has_failed()) throw_first_error(call);
   }
 
   void begin(const call_info& call, const call_terms& terms,
@@ -134,7 +139,7 @@ class checked_group final : public group {
     call_position position = {channel_, sequence_ + 1};
     if (terms.partner == everyone) {
       ++sequence_;
-      if (queued_scope == nullptr) count_issue(issued_);
+      if (queued_scope == nullptr) issued_.increment();
     } else {
       position = next_with(terms.partner);
     }
@@ -142,19 +147,19 @@ class checked_group final : public group {
     state_.partner = terms.partner;
     state_.rounds = 0;
     state_.straggler = -1;
-    state_.awaited_call = queued_scope != nullptr ? awaited_call_.get() : nullptr;
+    state_.awaited_call = queued_scope != nullptr ? worker_->awaited_call.get() : nullptr;
     state_.has_waited = false;
   }
 
   /// One round: returns once every rank has announced the same signature.
   void exchange(const call_info& call) override {
     backend_.control->announce(state_.mine, state_.partner);
-    // After the announcement, so that it costs nothing while that travels.
-    if (state_.rounds++ == 0) place_ = member_->record().open(state_.mine, entered_ = ticks());
+    // After the announcement, so that recording overlaps with its transfer.
+    if (state_.rounds++ == 0) entry_ = job_->record().open(state_.mine, entered_ = ticks());
     const round_status seen = backend_.control->await(0);
     if (seen.straggler >= 0) state_.straggler = seen.straggler;
     state_.has_waited = state_.has_waited || seen.was_slow;
-    if (!seen.complete || seen.mismatch) waiter_for(call).until_agreed();
+    if (!seen.complete || seen.mismatch) wait_for_round(call);
   }
 
   void agree(const call_info& call) override {
@@ -183,8 +188,8 @@ class checked_group final : public group {
     return plane;
   }
 
-  void disagree(const call_info& call, std::string_view headline, std::string_view lines,
-                std::string_view remedy) override {
+  LOCKSTEP_COLD void disagree(const call_info& call, std::string_view headline,
+                              std::string_view lines, std::string_view remedy) override {
     state_.only_lists_differ = false;
     waiter_for(call).disagree(headline, lines, remedy);
   }
@@ -194,106 +199,90 @@ class checked_group final : public group {
     return state_.only_lists_differ;
   }
 
-  /// Ends the call's record. One prompt round is not worth a second look at the clock.
+  /// A call of one round that did not wait is recorded with no length, which saves a clock read.
   void end() noexcept override {
-    if (place_ < 0) return;
+    if (entry_ < 0) return;
     const bool took_time = state_.has_waited || state_.rounds > 1;
-    member_->record().close(std::exchange(place_, -1), took_time ? ticks() : entered_,
-                            state_.straggler < 0 ? -1 : members()[to_size(state_.straggler)]);
+    job_->record().close(std::exchange(entry_, -1), took_time ? ticks() : entered_,
+                         state_.straggler < 0 ? -1 : members()[to_size(state_.straggler)]);
   }
 
-  /// Room for a region of each rank, so that no call allocates it.
   [[nodiscard]] std::span<region> spare_regions(std::size_t which) override {
-    spare_regions_[which].resize(members().size());
-    return spare_regions_[which];
+    return {&spare_regions_[which * members().size()], members().size()};
   }
 
  private:
-  struct pair_channel {
-    std::int64_t channel;
-    std::atomic<std::int64_t>* issued;
-  };
-
-  static std::vector<int> all_ranks(int size) {
-    std::vector<int> ranks(to_size(size));
-    std::iota(ranks.begin(), ranks.end(), 0);
-    return ranks;
-  }
-
-  /// Relaxed, and no read-modify-write: one thread at a time issues a channel's calls.
-  static std::int64_t count_issue(std::atomic<std::int64_t>& issued) noexcept {
-    const std::int64_t count = issued.load(std::memory_order_relaxed) + 1;
-    issued.store(count, std::memory_order_relaxed);
-    return count;
-  }
-
   void drain() {
-    if (!queue_) return;
-    awaited_call_->store(issued_.load(std::memory_order_relaxed));
-    queue_->drain();
+    if (!worker_) return;
+    worker_->awaited_call->store(issued_.count());
+    worker_->drain();
   }
 
+  /// The position of the next send or receive with `partner`. Each pair has a channel of its own.
   __attribute__((noinline)) call_position next_with(int partner) {
-    auto found = pairs_.find(partner);
-    if (found == pairs_.end()) {
-      const std::int64_t channel = digest()
-                                       .add(channel_)
-                                       .add("pair")
-                                       .add(std::min(rank(), partner))
-                                       .add(std::max(rank(), partner))
-                                       .value();
-      found = pairs_.emplace(partner, pair_channel{channel, &member_->progress(channel)}).first;
+    if (!pairs_) pairs_ = std::make_unique<channel_counter*[]>(members().size());
+    channel_counter*& pair = pairs_[to_size(partner)];
+    if (pair == nullptr) {
+      digest channel;
+      channel.add(channel_)
+          .add("pair")
+          .add(std::min(rank(), partner))
+          .add(std::max(rank(), partner));
+      pair = &job_->open_channel(channel.value(), channel_);
     }
-    return {found->second.channel, count_issue(*found->second.issued)};
+    return {pair->channel, pair->increment()};
   }
 
   [[nodiscard]] waiter waiter_for(const call_info& call) {
-    return {call, *member_, *backend_.control, members(), channel_, state_};
+    return {call, *job_, *backend_.control, members(), channel_, state_};
   }
 
-  LOCKSTEP_COLD void throw_trouble(const call_info& call) const {
-    member_->failures().poll();  // An abort from another thread may still have to be sent.
-    if (const std::exception_ptr first = member_->first_error()) std::rethrow_exception(first);
-    const failure_notice* const notice = member_->failures().first_report();
-    // A rank that is late for a mismatch enters it, so that its error shows its own call too.
-    if (notice == nullptr || (notice->kind == failure_notice::cause::mismatch &&
-                              notice->position == call_position{channel_, sequence_ + 1})) {
+  __attribute__((noinline)) void wait_for_round(const call_info& call) {
+    waiter_for(call).until_agreed();
+  }
+
+  LOCKSTEP_COLD void throw_first_error(const call_info& call) const {
+    job_->failures().poll();  // An abort from another thread may still have to be sent.
+    if (const std::exception_ptr first = job_->first_error()) std::rethrow_exception(first);
+    const failure_notice* const failure = job_->failures().first_report();
+    // A rank that is late for a mismatch enters that call, so that its error shows its own too.
+    if (failure == nullptr || (failure->kind == failure_notice::cause::mismatch &&
+                               failure->position == call_position{channel_, sequence_ + 1})) {
       return;
     }
     try {
-      throw_notice(call, *notice, member_->size());
+      throw_notice(call, *failure, job_->size());
     } catch (...) {
-      member_->fail(std::current_exception());  // Later calls throw this same error.
+      job_->fail(std::current_exception());  // Later calls throw this same error.
       throw;
     }
   }
 
-  std::shared_ptr<job_state> member_;
+  std::shared_ptr<job_state> job_;
   transport backend_;
   std::int64_t channel_;
-  std::atomic<std::int64_t>& issued_ = member_->progress(channel_);
-  std::int64_t sequence_ = 0;
+  channel_counter& issued_ = job_->open_channel(channel_, channel_);
+  std::int64_t sequence_ = 0;  // Of the last collective begun. Queued ones are only in `issued_`.
   call_state state_;
-  std::int64_t place_ = -1;  // Of the call in the flight record.
+  std::int64_t entry_ = -1;  // The call's number in the flight record, while it is open.
   std::int64_t entered_ = 0;
-  std::map<int, pair_channel> pairs_;
-  std::array<std::vector<region>, 2> spare_regions_;
-  std::shared_ptr<std::atomic<std::int64_t>> awaited_call_ =
-      std::make_shared<std::atomic<std::int64_t>>(0);
-  std::unique_ptr<call_queue> queue_;
+  std::unique_ptr<channel_counter*[]> pairs_;  // By partner, from the first send or receive on.
+  std::unique_ptr<region[]> spare_regions_ = std::make_unique<region[]>(2 * members().size());
+  std::unique_ptr<call_worker> worker_;
   pid_t owner_ = ::getpid();
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
+using checked_group = basic_checked_group<>;
 
 /// The communicator of a whole job.
-LOCKSTEP_LAZY
-communicator make_communicator(transport backend, timeouts limits) {
+LOCKSTEP_LAZY_COLD communicator make_communicator(transport backend, timeouts limits) {
   return access::make<communicator>(
       std::make_unique<checked_group>(std::move(backend), std::move(limits)));
 }
 
-/// For the code that builds on a group's parts. Null stays null.
-inline checked_group* as_checked(group* abstract) noexcept {
+/// For code that needs a group's transport or job. Null stays null.
+LOCKSTEP_LAZY
+checked_group* as_checked(group* abstract) noexcept {
   return static_cast<checked_group*>(abstract);
 }
 

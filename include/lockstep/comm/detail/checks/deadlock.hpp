@@ -1,8 +1,8 @@
 // Finds ranks that wait for each other in different groups, or in sends and receives.
 //
-// No call ends before all its ranks have entered it. So if each note of a ring shows that its rank
-// had not reached the call in which the one before it waits, none of them can ever go on. The proof
-// uses no clock, and holds however old the notes are.
+// No call ends before all its ranks have entered it. So if each published wait in a cycle shows
+// that its rank had not reached the call in which the previous rank waits, none of them can ever go
+// on. The proof uses no clock, and holds however old the published waits are.
 #pragma once
 
 #include <algorithm>
@@ -14,74 +14,77 @@
 #include <vector>
 
 #include "lockstep/comm/detail/checks/notice.hpp"
+#include "lockstep/comm/detail/checks/rank_lines.hpp"
 
 namespace lockstep::detail {
 
-LOCKSTEP_LAZY
-std::optional<std::int64_t> progress_on(const wait_note& note, std::int64_t channel) {
-  const auto listed = std::clamp<std::int64_t>(note.channels, 0, wait_note::most_channels);
+/// How many calls the rank had issued on `channel`, if it lists that.
+LOCKSTEP_LAZY_COLD std::optional<std::int64_t> progress_on(const wait_note& wait,
+                                                           std::int64_t channel) {
+  const auto listed = std::clamp<std::int64_t>(wait.channels, 0, wait_note::most_channels);
   for (std::int64_t i = 0; i < listed; ++i) {
-    if (note.progress[i].channel == channel) return note.progress[i].sequence;
+    if (wait.progress[i].channel == channel) return wait.progress[i].sequence;
   }
   return std::nullopt;
 }
 
-LOCKSTEP_LAZY
-bool waits_for(const wait_note& waiter, const wait_note& other) {
-  if (waiter.partner != everyone && waiter.partner != other.rank) return false;
-  if (!progress_on(other, waiter.group)) return false;
-  const auto reached = progress_on(other, waiter.call.position.channel);
-  // A pair is listed from its first message on.
-  return reached ? *reached < waiter.call.position.sequence
+/// Whether the call of `wait` needs the rank of `other`, which had not reached it.
+LOCKSTEP_LAZY_COLD bool waits_for(const wait_note& wait, const wait_note& other) {
+  if (wait.partner != everyone && wait.partner != other.rank) return false;
+  if (!progress_on(other, wait.group)) return false;
+  const auto reached = progress_on(other, wait.call.position.channel);
+  // A pair's channel is listed only from its first message on.
+  return reached ? *reached < wait.call.position.sequence
                  : other.channels <= std::int64_t{wait_note::most_channels};
 }
 
-/// The shortest ring through `mine`, as a headline and lines; or "".
-LOCKSTEP_COLD std::string explain_deadlock(const wait_note& mine,
-                                           const std::vector<wait_note>& notes) {
-  struct visit {
-    const wait_note* note;
-    std::size_t from;
+/// The shortest cycle of waits through `mine`, as a headline and lines; or "" if there is none.
+LOCKSTEP_LAZY_COLD std::string explain_deadlock(const wait_note& mine,
+                                                const std::vector<wait_note>& waits) {
+  // A breadth-first search. Node 0 is `mine`, and node i is `waits[i - 1]`.
+  const auto wait_at = [&](int node) -> const wait_note& {
+    return node == 0 ? mine : waits[to_size(node - 1)];
   };
-  std::vector<visit> visits = {{&mine, 0}};
-  std::vector<bool> seen(notes.size());
-  for (std::size_t at = 0; at < visits.size(); ++at) {
-    const wait_note& waiter = *visits[at].note;
-    if (at > 0 && waits_for(waiter, mine)) {
+  std::vector<int> queue(1);
+  std::vector<int> parents(waits.size() + 1, -1);
+  for (std::size_t head = 0; head < queue.size(); ++head) {
+    int node = queue[head];
+    if (node > 0 && waits_for(wait_at(node), mine)) {
       std::string lines;
       std::vector<int> ranks;
-      for (int awaited = mine.rank; ranks.empty() || awaited != mine.rank; at = visits[at].from) {
-        const wait_note& next = *visits[at].note;
-        lines = text("\n  rank ", next.rank, " waits for rank ", awaited, " in ",
-                     next.call.numbered(), lines);
-        ranks.push_back(awaited = next.rank);
+      for (int awaited = mine.rank; node >= 0; node = parents[to_size(node)]) {
+        const wait_note& wait = wait_at(node);
+        lines = text("\n  rank ", wait.rank, " waits for rank ", awaited, " in ",
+                     wait.call.numbered(), lines);
+        ranks.push_back(awaited = wait.rank);
       }
-      std::sort(ranks.begin(), ranks.end());
-      return text(rank_list(ranks), " wait for each other in different calls", lines,
+      return text(rank_list(sorted_ranks(ranks)), " wait for each other in different calls", lines,
                   "\n  Ranks that share several groups must use them in the same order, and a "
                   "send waits for its receive.");
     }
-    for (std::size_t i = 0; i < notes.size(); ++i) {
-      if (seen[i] || notes[i].rank == mine.rank || !waits_for(waiter, notes[i])) continue;
-      seen[i] = true;
-      visits.push_back({&notes[i], at});
+    for (int next = 1; to_size(next) < parents.size(); ++next) {
+      if (parents[to_size(next)] >= 0 || wait_at(next).rank == mine.rank) continue;
+      if (!waits_for(wait_at(node), wait_at(next))) continue;
+      parents[to_size(next)] = node;
+      queue.push_back(next);
     }
   }
   return "";
 }
 
-/// Follows the waits from `rank` on. Returns a line for each, and leaves `rank` at the last one
-/// awaited, which as far as is known waits for nobody.
-LOCKSTEP_COLD std::string follow_waits(int& rank, std::vector<wait_note>& notes) {
+/// Follows the chain of waits from `rank`, and returns a line for each. It leaves `rank` at the end
+/// of the chain: a rank that, as far as is known, waits for nobody.
+LOCKSTEP_LAZY_COLD std::string follow_waits(int& rank, std::vector<wait_note>& waits) {
   std::string lines;
-  for (;;) {
-    const auto note = std::find_if(notes.begin(), notes.end(),
-                                   [&](const wait_note& each) { return each.rank == rank; });
-    if (note == notes.end() || note->awaited < 0) return lines;
-    lines += text("\n  rank ", rank, " itself waits for rank ", note->awaited, " in ",
-                  note->call.numbered());
-    rank = std::exchange(note->awaited, -1);  // No wait is told twice.
+  for (std::size_t i = 0; i < waits.size();) {
+    wait_note& wait = waits[i++];
+    if (wait.rank != rank || wait.awaited < 0) continue;
+    lines += text("\n  rank ", rank, " itself waits for rank ", wait.awaited, " in ",
+                  wait.call.numbered());
+    rank = std::exchange(wait.awaited, -1);  // So that no wait is listed twice.
+    i = 0;
   }
+  return lines;
 }
 
 }  // namespace lockstep::detail

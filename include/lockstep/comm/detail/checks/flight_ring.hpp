@@ -1,4 +1,5 @@
-// A rank's last calls, in a form that other ranks can read at any moment, even after its death.
+// The flight record: a ring buffer of a rank's last calls. In shared memory, other ranks can read
+// it at any time, even after that rank has died.
 #pragma once
 
 #include <algorithm>
@@ -11,10 +12,11 @@
 
 #include "lockstep/comm/detail/checks/signature.hpp"
 #include "lockstep/core/detail/clock.hpp"
+#include "lockstep/core/detail/function_ref.hpp"
 
 namespace lockstep::detail {
 
-/// A value with one writer, which never waits for its readers. All zeros means none yet.
+/// A value behind a seqlock: its one writer never waits for readers. All zeros means none yet.
 template <class T>
 class seqlocked {
  public:
@@ -72,10 +74,13 @@ std::int64_t ticks() noexcept {
   return static_cast<std::int64_t>(count);
 }
 
-/// One moment on both clocks. Two of them give the ticks' rate.
-struct moment {
-  std::int64_t tick = ticks();
-  double time = now();
+/// `ticks` and `now` at the same instant. Two samples give the rate of the ticks.
+struct clock_sample {
+  std::int64_t tick;
+  double time;
+
+  LOCKSTEP_LAZY
+  static clock_sample take() noexcept { return {ticks(), now()}; }
 };
 
 struct recorded_call {
@@ -86,37 +91,38 @@ struct recorded_call {
 };
 
 /// All zeros is its starting state.
-class flight_ring {
+LOCKSTEP_LAZY
+class basic_flight_ring {
  public:
   static constexpr std::int64_t capacity = 256;
 
-  // The count and the times are relaxed: they publish nothing, since a call carries its own lock.
+  // The count and the times are relaxed: they publish nothing, since each signature has a seqlock.
 
-  /// Returns the call's place, for `close`.
+  /// Returns the entry's number, for `close`.
   std::int64_t open(const signature& call, std::int64_t time) noexcept {
-    const std::int64_t place = count_.fetch_add(1, std::memory_order_relaxed);
-    entry& next = entries_[place % capacity];
+    const std::int64_t number = count_.fetch_add(1, std::memory_order_relaxed);
+    entry& next = entries_[number % capacity];
     next.entered.store(time, std::memory_order_relaxed);
     next.left.store(0, std::memory_order_relaxed);
     next.awaited.store(-1, std::memory_order_relaxed);
     next.call.store(call);
-    return place;
+    return number;
   }
 
-  void close(std::int64_t place, std::int64_t time, int awaited) noexcept {
-    if (count_.load(std::memory_order_relaxed) - place > capacity) return;
-    entries_[place % capacity].awaited.store(awaited, std::memory_order_relaxed);
-    entries_[place % capacity].left.store(time, std::memory_order_relaxed);
+  void close(std::int64_t number, std::int64_t time, int awaited) noexcept {
+    if (count_.load(std::memory_order_relaxed) - number > capacity) return;
+    entries_[number % capacity].awaited.store(awaited, std::memory_order_relaxed);
+    entries_[number % capacity].left.store(time, std::memory_order_relaxed);
   }
 
   /// The last `most` calls that `wanted` accepts, oldest first.
-  template <class Filter>
-  [[nodiscard]] std::vector<recorded_call> last(std::size_t most, const Filter& wanted) const {
+  [[nodiscard]] LOCKSTEP_COLD std::vector<recorded_call> last(
+      std::size_t most, function_ref<bool(const signature&)> wanted) const {
     std::vector<recorded_call> calls;
     const std::int64_t end = count_.load(std::memory_order_relaxed);
-    for (std::int64_t place = end - 1;
-         place >= std::max<std::int64_t>(0, end - capacity) && calls.size() < most; --place) {
-      const entry& past = entries_[place % capacity];
+    for (std::int64_t number = end - 1;
+         number >= std::max<std::int64_t>(0, end - capacity) && calls.size() < most; --number) {
+      const entry& past = entries_[number % capacity];
       const std::optional<signature> call = past.call.load();
       if (!call || !wanted(*call)) continue;
       calls.push_back({*call, past.entered.load(std::memory_order_relaxed),
@@ -142,5 +148,6 @@ class flight_ring {
   std::atomic<std::int64_t> count_;
   entry entries_[capacity];
 };
+using flight_ring = basic_flight_ring<>;
 
 }  // namespace lockstep::detail

@@ -1,5 +1,5 @@
-// What ranks tell the whole job, outside any call. Both records are plain bytes of a fixed size,
-// and name ranks as the job numbers them.
+// The two records that a rank sends to the whole job outside any round: why the job failed, and
+// where the rank waits. Both are plain bytes of a fixed size, and number ranks as the job does.
 #pragma once
 
 #include <algorithm>
@@ -30,16 +30,16 @@ struct failure_notice {
     return make(cause::rank_failed, culprit, reason);
   }
 
-  static failure_notice of_mismatch(call_position position, std::string_view words) noexcept {
-    failure_notice made = make(cause::mismatch, -1, words);
+  static failure_notice of_mismatch(call_position position, std::string_view message) noexcept {
+    failure_notice made = make(cause::mismatch, -1, message);
     made.position = position;
     return made;
   }
 
   /// `ranks` ascend.
-  static failure_notice of_timeout(const std::vector<int>& ranks, double seconds,
-                                   std::string_view words) noexcept {
-    failure_notice made = make(cause::timeout, -1, words);
+  LOCKSTEP_COLD static failure_notice of_timeout(const std::vector<int>& ranks, double seconds,
+                                                 std::string_view message) noexcept {
+    failure_notice made = make(cause::timeout, -1, message);
     made.seconds = seconds;
     std::size_t next = 0;
     for (auto& [begin, end] : made.missing) {
@@ -50,17 +50,19 @@ struct failure_notice {
   }
 
  private:
-  static failure_notice make(cause kind, int culprit, std::string_view words) noexcept {
+  LOCKSTEP_COLD static failure_notice make(cause kind, int culprit,
+                                           std::string_view message) noexcept {
     failure_notice made = {};
     made.kind = kind;
     made.culprit = culprit;
-    made.message.assign(words);
+    made.message.assign(message);
     return made;
   }
 };
 
-LOCKSTEP_COLD peer_failure explain_failure(const call_info& call, int culprit,
-                                           std::string_view reason) {
+/// The error that says that rank `culprit` failed.
+LOCKSTEP_LAZY_COLD peer_failure explain_failure(const call_info& call, int culprit,
+                                                std::string_view reason) {
   auto made =
       call.make<peer_failure>(text("rank ", culprit, " failed"), text("\n  its reason: ", reason));
   made.rank = culprit;
@@ -70,32 +72,32 @@ LOCKSTEP_COLD peer_failure explain_failure(const call_info& call, int culprit,
 
 /// An error from a headline and further lines.
 template <class Error>
-LOCKSTEP_COLD Error error_from_lines(const call_info& call, std::string_view words) {
-  const std::size_t end = std::min(words.find('\n'), words.size());
-  return call.make<Error>(words.substr(0, end), words.substr(end));
+LOCKSTEP_COLD Error error_from_lines(const call_info& call, std::string_view message) {
+  const std::size_t end = std::min(message.find('\n'), message.size());
+  return call.make<Error>(message.substr(0, end), message.substr(end));
 }
 
-/// Throws the notice as `call`'s error, in a job of `size` ranks.
-[[noreturn]] LOCKSTEP_COLD void throw_notice(const call_info& call, const failure_notice& notice,
-                                             int size) {
-  if (notice.kind == failure_notice::cause::mismatch) {
-    auto made = error_from_lines<collective_mismatch>(call, notice.message.view());
-    made.sequence = notice.position.sequence;
+/// Throws the failure as `call`'s error, in a job of `size` ranks.
+LOCKSTEP_LAZY_COLD [[noreturn]] void throw_notice(const call_info& call,
+                                                  const failure_notice& failure, int size) {
+  if (failure.kind == failure_notice::cause::mismatch) {
+    auto made = error_from_lines<collective_mismatch>(call, failure.message.view());
+    made.sequence = failure.position.sequence;
     throw std::move(made);
   }
-  if (notice.kind == failure_notice::cause::timeout) {
-    auto made = error_from_lines<timeout_error>(call, notice.message.view());
-    made.seconds = notice.seconds;
-    for (const auto& [begin, end] : notice.missing) {
+  if (failure.kind == failure_notice::cause::timeout) {
+    auto made = error_from_lines<timeout_error>(call, failure.message.view());
+    made.seconds = failure.seconds;
+    for (const auto& [begin, end] : failure.missing) {
       for (int rank = std::max(begin, 0); rank < std::min(end, size); ++rank)
         made.missing.push_back(rank);
     }
     throw std::move(made);
   }
-  throw explain_failure(call, notice.culprit, notice.message.view());
+  throw explain_failure(call, failure.culprit, failure.message.view());
 }
 
-LOCKSTEP_COLD std::string reason_of(const std::exception_ptr& thrown) {
+LOCKSTEP_LAZY_COLD std::string reason_of(const std::exception_ptr& thrown) {
   try {
     std::rethrow_exception(thrown);
   } catch (const std::exception& cause) {
@@ -105,14 +107,14 @@ LOCKSTEP_COLD std::string reason_of(const std::exception_ptr& thrown) {
   }
 }
 
-/// A rank that is held up: where, and how far it has come on each of its channels.
+/// Where a rank waits, and how many calls it has issued on each of its channels. See deadlock.hpp.
 struct wait_note {
   static constexpr std::size_t most_channels = 64;
 
   std::int32_t rank;
   std::int32_t partner;   ///< Whom a send or receive awaits; else `everyone`.
   std::int64_t group;     ///< The channel of the call's group.
-  std::int32_t awaited;   ///< The first rank that it still misses, or -1.
+  std::int32_t awaited;   ///< The first rank that it still waits for, or -1.
   std::int32_t channels;  ///< How many it has. Only the first `most_channels` are listed.
   call_position progress[most_channels];
   signature call;

@@ -1,4 +1,4 @@
-// What a rank says about a call before it takes part.
+// The fixed-size description of a call, which the ranks compare before they move any data.
 #pragma once
 
 #include <algorithm>
@@ -15,9 +15,9 @@
 
 namespace lockstep::detail {
 
-/// Where a call stands in the order that its ranks must keep.
+/// A call's number on its channel. A channel is a sequence of calls that its ranks make in order.
 struct call_position {
-  std::int64_t channel;  ///< Names a group, or a pair of ranks in a group, alike on all of them.
+  std::int64_t channel;  ///< The id of a group, or of a pair of ranks in one. All have the same.
   std::int64_t sequence;
 
   bool operator==(const call_position&) const = default;
@@ -56,10 +56,10 @@ LOCKSTEP_INLINE std::int64_t copy_and_digest(short_text<Capacity>& copy,
   return whole.value() ^ std::ssize(source);
 }
 
-/// Joins digests side by side, where `digest` would make each wait for the last. The factors are
-/// odd, so inputs that differ in one part never collide.
+/// Combines digests with independent multiplications, where `digest` would chain them. The factors
+/// are odd, so inputs that differ in one part never collide.
 template <class... Parts>
-LOCKSTEP_INLINE std::int64_t blend(Parts... parts) noexcept {
+LOCKSTEP_INLINE std::int64_t combine_digests(Parts... parts) noexcept {
   std::uint64_t factor = 1;
   std::uint64_t sum = 0;
   ((sum += static_cast<std::uint64_t>(parts) * (factor *= 0xd6e8feb86659fd93U)), ...);
@@ -78,7 +78,7 @@ struct signature {
   std::int64_t is_on_device;
   std::int64_t extents[max_rank];
   std::int64_t setting_values[call_terms::most_settings];
-  std::int32_t rank;
+  std::int32_t rank;  ///< Of the operand: how many `extents` it has.
   std::int32_t line;
   short_text<24> operation;
   short_text<8> type;
@@ -90,6 +90,7 @@ struct signature {
   short_text<96> scope;
   short_text<32> group;  ///< Empty for the whole job. `fill` leaves it alone.
 
+  LOCKSTEP_LAZY
   void fill(call_position where, const call_info& call, const call_terms& terms,
             std::string_view scope_text) noexcept {
     position = where;
@@ -107,22 +108,22 @@ struct signature {
       const std::int64_t of_setting = copy_and_digest(setting_names[i], name);
       if (!name.empty()) of_numbers.add(of_setting).add(setting_values[i] = value);
     }
-    call_digest =
-        blend(terms.partner == everyone ? of_name : 0,  // A send meets a receive.
-              copy_and_digest(type, terms.type), copy_and_digest(reduction, terms.reduction),
-              copy_and_digest(remark, terms.remark), rank, of_numbers.value());
+    call_digest = combine_digests(
+        terms.partner == everyone ? of_name : 0,  // A send meets a receive.
+        copy_and_digest(type, terms.type), copy_and_digest(reduction, terms.reduction),
+        copy_and_digest(remark, terms.remark), rank, of_numbers.value());
 
     const char* const path = call.site.file == nullptr ? "" : call.site.file;
     const char* const slash = std::strrchr(path, '/');
     const std::int64_t of_file = copy_and_digest(file, slash == nullptr ? path : slash + 1);
     place_digest = copy_and_digest(label, terms.label);
     if (terms.label.empty() && terms.place == place_rule::same_line)
-      place_digest = blend(of_file, line);
+      place_digest = combine_digests(of_file, line);
     scope_digest = copy_and_digest(scope, scope_text);
     whole_digest = digest_without_list() ^ terms.list_digest;
   }
 
-  /// Device operands take another way than the host's, so the two must never pass for one call.
+  /// Device operands use another data plane than host operands, so the two must never match.
   void mark_on_device() noexcept {
     is_on_device = 1;
     call_digest = digest().add(call_digest).value();
@@ -130,14 +131,14 @@ struct signature {
   }
 
   [[nodiscard]] std::int64_t digest_without_list() const noexcept {
-    return blend(position.sequence, scope_digest, digest().add(place_digest).value(),
-                 digest().add(call_digest).value());
+    return combine_digests(position.sequence, scope_digest, digest().add(place_digest).value(),
+                           digest().add(call_digest).value());
   }
 
   /// Such as: all_reduce(f32 [8, 512], sum) at train.cpp:42, in rollout 3
-  [[nodiscard]] LOCKSTEP_COLD std::string describe() const {
+  LOCKSTEP_LAZY_COLD [[nodiscard]] std::string describe() const {
     std::string arguments;
-    const auto add = [&](std::string_view argument) {
+    const auto add = [&](std::string_view argument) __attribute__((noinline)) {
       if (!argument.empty()) arguments += text(arguments.empty() ? "" : ", ", argument);
     };
     if (!type.view().empty()) {
@@ -158,17 +159,8 @@ struct signature {
   }
 
   /// The same, after its number.
-  [[nodiscard]] LOCKSTEP_COLD std::string numbered() const {
+  LOCKSTEP_LAZY_COLD [[nodiscard]] std::string numbered() const {
     return text("#", position.sequence, " ", describe());
-  }
-
-  /// Such as: f32 [*, 512]
-  LOCKSTEP_COLD static std::string describe_operand(std::string_view type_name, extent_span shape) {
-    std::string lengths;
-    for (const std::int64_t extent : shape) {
-      lengths += text(lengths.empty() ? "" : ", ", extent == any_extent ? "*" : text(extent));
-    }
-    return text(type_name, " [", lengths, "]");
   }
 };
 

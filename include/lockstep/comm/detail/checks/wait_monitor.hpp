@@ -10,6 +10,7 @@
 #include "lockstep/core/detail/clock.hpp"
 #include "lockstep/core/detail/environment.hpp"
 #include "lockstep/core/detail/function_ref.hpp"
+#include "lockstep/core/detail/scalar_checks.hpp"
 
 namespace lockstep::detail {
 

@@ -1,11 +1,12 @@
-// The slow half of a call: waiting for ranks, and finding out why they do not come or agree.
+// The slow path of a call: it waits for the other ranks, and turns a mismatch, a dead rank, a
+// deadlock or a timeout into an error.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,115 +31,119 @@ struct call_state {
   int partner = everyone;
   std::int64_t rounds = 0;
   int straggler = -1;
-  /// For a call on the worker: the last such call that the program has begun to wait for.
+  /// For a call on the worker: `call_worker::awaited_call`.
   const std::atomic<std::int64_t>* awaited_call = nullptr;
   bool has_waited = false;
-  bool only_lists_differ = false;  ///< Set with a mismatch that its caller may look into further.
+  /// Set with a mismatch that is not reported yet, so that the caller can name the tensor.
+  bool only_lists_differ = false;
 };
 
-class waiter {
+/// Lives for one wait. Ranks are numbered as in the group, unless a name says otherwise.
+LOCKSTEP_LAZY
+class basic_waiter {
  public:
-  /// `members` are the group's ranks in the job.
-  waiter(const call_info& call, job_state& member, control_plane& control,
-         const std::vector<int>& members, std::int64_t group, call_state& state) noexcept
+  /// `members` are the group's ranks in the job, and `group` is its channel.
+  basic_waiter(const call_info& call, job_state& job, control_plane& control,
+               const std::vector<int>& members, std::int64_t group, call_state& state) noexcept
       : call_(call),
-        member_(member),
+        job_(job),
         control_(control),
         members_(members),
         group_(group),
         state_(state) {}
 
-  waiter(const waiter&) = delete;
-  waiter& operator=(const waiter&) = delete;
+  basic_waiter(const basic_waiter&) = delete;
+  basic_waiter& operator=(const basic_waiter&) = delete;
 
-  ~waiter() {
-    if (note_) member_.failures().publish_wait(nullptr);
+  ~basic_waiter() {
+    if (published_) job_.failures().publish_wait(nullptr);
   }
 
-  /// Returns once the round is complete and all agree.
+  /// Returns once the round is complete and all ranks agree.
   void until_agreed() {
     until([this](double seconds) {
       const round_status seen = control_.await(seconds);
       if (seen.straggler >= 0) state_.straggler = seen.straggler;
-      if (seen.mismatch) judge(seen.complete);
+      if (seen.mismatch) handle_mismatch(seen.complete);
       return seen.complete && !seen.mismatch;
     });
   }
 
   /// Returns once `finish` succeeds. Throws if the job fails first, or at the deadline.
-  void until(attempt finish) {
-    wait_monitor monitor(call_, member_.limits());
+  __attribute__((noinline)) void until(attempt finish) {
+    wait_monitor monitor(call_, job_.limits());
     state_.has_waited = true;
-    std::vector<missing_rank> absent;
-    const auto try_finish = [&](double seconds) {
-      for (double failed_at = infinity;; pause()) {
-        if (finish(seconds)) return true;
-        // Read before a last attempt, since a rank that failed after its part has done that part.
-        member_.failures().poll();
-        const failure_notice* const notice = member_.failures().first_report();
-        absent = control_.absent();
-        if (finish(0)) return true;
-        if (notice == nullptr) break;
-        // The call's own round may explain a mismatch better.
-        failed_at = std::min(failed_at, now());
-        const bool is_ours = notice->kind == failure_notice::cause::mismatch &&
-                             notice->position.channel == state_.mine.position.channel &&
-                             notice->position.sequence > 0;
-        if (!is_ours || now() >= failed_at + grace) throw_notice(call_, *notice, member_.size());
-      }
-      for (const missing_rank& missing : absent) require_reachable(missing);
-      const double waited = monitor.waited();
-      if (waited < member_.limits().timeout) look_for_deadlock(waited, absent);
-      return false;
-    };
-    monitor.run(
-        try_finish, [&] { time_out(absent); },
-        [&] {
-          return text("\n  rank ", member_.rank(), " waits for ", names_of(absent),
-                      describe(absent));
-        });
+    monitor.run([&](double seconds) { return finish(seconds) || check_job(finish, monitor); },
+                [&] { time_out(); },
+                [&] {
+                  return text("\n  rank ", job_.rank(), " waits for ", names_of(absent_),
+                              describe_absent());
+                });
   }
 
   /// Fails the job with a mismatch that `lines` explain.
   [[noreturn]] LOCKSTEP_COLD void disagree(std::string_view headline, std::string_view lines,
                                            std::string_view remedy) const {
-    const std::string words =
-        text(headline, lines, recent_calls(member_.record(), state_.mine.position), "\n  ", remedy);
+    const std::string message =
+        text(headline, lines, recent_calls(job_.record(), state_.mine.position), "\n  ", remedy);
     if (!state_.only_lists_differ) {
-      member_.failures().report(failure_notice::of_mismatch(state_.mine.position, words));
+      job_.failures().report(failure_notice::of_mismatch(state_.mine.position, message));
     }
-    auto made = error_from_lines<collective_mismatch>(call_, words);
+    auto made = error_from_lines<collective_mismatch>(call_, message);
     made.sequence = state_.mine.position.sequence;
     for (int rank = 0; rank < size(); ++rank) {
-      const std::optional<signature> theirs = entered(rank);
+      const std::optional<signature> theirs = signature_of(rank);
       made.calls.push_back(theirs ? theirs->describe() : "");
     }
     throw std::move(made);
   }
 
  private:
-  /// How long a mismatch waits for the other ranks, so as to show every rank's call.
+  using missing_ranks = std::vector<missing_rank>;
+
+  /// Seconds that a mismatch waits for the other ranks, so as to show every rank's call.
   static constexpr double grace = 0.4;
-  /// How long a wait lasts before the rank shows others what holds it up.
-  static constexpr double patience_before_note = 0.1;
+  /// Seconds of waiting before a rank publishes its wait for the search for deadlocks.
+  static constexpr double first_deadlock_check = 0.1;
 
   static void pause() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(members_.size()); }
   [[nodiscard]] int in_job(int rank) const noexcept { return members_[to_size(rank)]; }
 
-  [[nodiscard]] bool takes_part(int rank) const noexcept {
-    return state_.partner == everyone || rank == state_.partner || in_job(rank) == member_.rank();
+  /// After a failed attempt: throws if the wait is hopeless. Returns whether a further attempt
+  /// succeeded meanwhile.
+  LOCKSTEP_COLD bool check_job(attempt finish, const wait_monitor& monitor) {
+    for (double failed_at = infinity;;) {
+      // Read before a last attempt, since a rank that failed after its part has done that part.
+      job_.failures().poll();
+      const failure_notice* const failure = job_.failures().first_report();
+      absent_ = control_.absent();
+      if (finish(0)) return true;
+      if (failure == nullptr) break;
+      // The call's own round may explain a mismatch better.
+      failed_at = std::min(failed_at, now());
+      const bool is_ours = failure->kind == failure_notice::cause::mismatch &&
+                           failure->position.channel == state_.mine.position.channel &&
+                           failure->position.sequence > 0;
+      if (!is_ours || now() >= failed_at + grace) throw_notice(call_, *failure, job_.size());
+      pause();
+      if (finish(longest_nap)) return true;
+    }
+    for (const missing_rank& missing : absent_) require_reachable(missing);
+    const double waited = monitor.waited();
+    if (waited < job_.limits().timeout) check_for_deadlock(waited);
+    return false;
   }
 
-  /// What `rank` says this call is, if that is known.
-  [[nodiscard]] std::optional<signature> entered(int rank) const {
-    if (in_job(rank) == member_.rank()) return state_.mine;
-    if (!takes_part(rank)) return std::nullopt;
+  /// The signature with which `rank` entered this call, if that is known.
+  [[nodiscard]] LOCKSTEP_COLD std::optional<signature> signature_of(int rank) const {
+    if (in_job(rank) == job_.rank()) return state_.mine;
+    if (state_.partner != everyone && rank != state_.partner) return std::nullopt;
     const auto is_this = [&](const signature& each) {
       return each.position == state_.mine.position;
     };
-    if (const flight_ring* const record = member_.record_of(in_job(rank))) {
+    if (const flight_ring* const record = job_.record_of(in_job(rank))) {
       const auto found = record->last(1, is_this);
       return found.empty() ? std::nullopt : std::optional(found.front().call);
     }
@@ -146,85 +151,84 @@ class waiter {
     return theirs && is_this(*theirs) ? theirs : std::nullopt;
   }
 
-  [[nodiscard]] roll_call call_the_roll() const {
-    roll_call present;
+  [[nodiscard]] LOCKSTEP_COLD rank_signatures known_signatures() const {
+    rank_signatures known;
     for (int rank = 0; rank < size(); ++rank) {
-      if (const std::optional<signature> theirs = entered(rank)) present.add(in_job(rank), *theirs);
+      if (const auto theirs = signature_of(rank)) known.add(in_job(rank), *theirs);
     }
-    return present;
+    return known;
   }
 
-  /// Someone dissents. Throws, unless more is soon to be learned.
-  LOCKSTEP_COLD void judge(bool complete) {
-    dissent_at_ = std::min(dissent_at_, now());
-    member_.failures().poll();
-    const bool reported = member_.failures().first_report() != nullptr;
-    const std::vector<missing_rank> absent = control_.absent();
-    const roll_call present = call_the_roll();
+  /// Some rank's signature differs. Throws, unless more signatures should soon be known.
+  LOCKSTEP_COLD void handle_mismatch(bool complete) {
+    mismatch_at_ = std::min(mismatch_at_, now());
+    job_.failures().poll();
+    const bool reported = job_.failures().first_report() != nullptr;
+    const missing_ranks absent = control_.absent();
+    const rank_signatures known = known_signatures();
     const std::size_t expected = state_.partner == everyone ? members_.size() : 2;
-    const bool all_known = present.size() + absent.size() >= expected;
+    const bool all_known = known.size() + absent.size() >= expected;
     // Naming the tensor that differs takes every rank.
-    const bool lists = all_known && present.differs_only_in_lists();
+    const bool lists = all_known && known.differ_only_in_lists();
     if (lists && !complete && !reported) return;
-    if (!(all_known && (complete || reported)) && now() < dissent_at_ + grace) return pause();
+    if (!(all_known && (complete || reported)) && now() < mismatch_at_ + grace) return pause();
     state_.only_lists_differ = lists && complete && !reported;
-    std::vector<missing_rank> unheard;
-    std::copy_if(absent.begin(), absent.end(), std::back_inserter(unheard),
-                 [&](const missing_rank& missing) { return !entered(missing.rank); });
+    missing_ranks to_come;
+    for (const missing_rank& missing : absent) {
+      if (!signature_of(missing.rank)) to_come.push_back(missing);
+    }
     disagree(
         text("the ranks disagree about ", state_.partner == everyone ? "collective" : "message",
              " #", state_.mine.position.sequence),
-        text(present.lines(), unheard.empty() ? "" : "\n  still to come: " + names_of(unheard),
-             whereabouts(unheard)),
-        present.remedy());
+        text(known.lines(), to_come.empty() ? "" : "\n  still to come: " + names_of(to_come),
+             last_activity(to_come)),
+        known.remedy());
   }
 
-  [[nodiscard]] std::vector<int> job_ranks(const std::vector<missing_rank>& absent) const {
-    std::vector<int> ranks;
-    ranks.reserve(absent.size());
-    for (const missing_rank& missing : absent) ranks.push_back(in_job(missing.rank));
-    std::sort(ranks.begin(), ranks.end());
-    return ranks;
+  [[nodiscard]] LOCKSTEP_COLD std::vector<int> job_ranks(const missing_ranks& absent) const {
+    std::vector<int> ranks(absent.size());
+    for (std::size_t i = 0; i < ranks.size(); ++i) ranks[i] = in_job(absent[i].rank);
+    return sorted_ranks(ranks);
   }
 
-  [[nodiscard]] std::string names_of(const std::vector<missing_rank>& absent) const {
+  [[nodiscard]] LOCKSTEP_COLD std::string names_of(const missing_ranks& absent) const {
     return absent.empty() ? "the transfer" : rank_list(job_ranks(absent));
   }
 
-  /// What each of the first few did last, or whom it waits for in turn, as lines.
-  [[nodiscard]] LOCKSTEP_COLD std::string whereabouts(
-      const std::vector<missing_rank>& absent) const {
+  /// Lines that say what each of the first few ranks did last, or whom it waits for in turn.
+  [[nodiscard]] LOCKSTEP_COLD std::string last_activity(const missing_ranks& absent) const {
     std::string lines;
-    std::vector<wait_note> notes = member_.failures().published_waits();
-    std::erase_if(notes, [&](const wait_note& note) {
-      return note.call.position.channel == state_.mine.position.channel;
-    });
+    std::vector<wait_note> waits = job_.failures().published_waits();
+    for (wait_note& wait : waits) {
+      if (wait.call.position.channel == state_.mine.position.channel) wait.awaited = -1;
+    }
     for (std::size_t i = 0; i < std::min(absent.size(), most_described); ++i) {
       int rank = in_job(absent[i].rank);
-      const std::string waits = absent[i].state == presence::alive ? follow_waits(rank, notes) : "";
-      const flight_ring* const record = member_.record_of(rank);
-      lines += waits;
+      const std::string chain = absent[i].state == presence::alive ? follow_waits(rank, waits) : "";
+      const flight_ring* const record = job_.record_of(rank);
+      lines += chain;
       if (record != nullptr) {
-        lines += last_seen({rank, latest_call(*record)}, true, absent[i].state);
-      } else if (waits.empty()) {
-        lines += last_seen({rank, control_.last_call(absent[i].rank)}, false, absent[i].state);
+        lines += describe_last_call(rank, latest_call(*record), true, absent[i].state);
+      } else if (chain.empty()) {
+        lines +=
+            describe_last_call(rank, control_.last_call(absent[i].rank), false, absent[i].state);
       }
     }
     return lines;
   }
 
-  [[nodiscard]] LOCKSTEP_COLD std::string describe(const std::vector<missing_rank>& absent) const {
-    return text(whereabouts(absent),
-                dissent_at_ < infinity
-                    ? "\n  besides, the lists of those that came differ:" + call_the_roll().lines()
-                    : "");
+  [[nodiscard]] LOCKSTEP_COLD std::string describe_absent() const {
+    std::string lines = last_activity(absent_);
+    if (mismatch_at_ < infinity)
+      lines += "\n  besides, the lists of those that came differ:" + known_signatures().lines();
+    return lines;
   }
 
-  /// Throws the job's first notice, which is this one unless another was quicker.
-  [[noreturn]] LOCKSTEP_COLD void give_up(const failure_notice& notice) const {
-    member_.failures().report(notice);
-    const failure_notice* const first = member_.failures().first_report();
-    throw_notice(call_, first != nullptr ? *first : notice, member_.size());
+  /// Reports `failure`, and throws the job's first failure, which may be another rank's.
+  [[noreturn]] LOCKSTEP_COLD void fail_job(const failure_notice& failure) const {
+    job_.failures().report(failure);
+    const failure_notice* const first = job_.failures().first_report();
+    throw_notice(call_, first != nullptr ? *first : failure, job_.size());
   }
 
   void require_reachable(const missing_rank& missing) const {
@@ -232,57 +236,59 @@ class waiter {
     const char* const how = missing.state == presence::left
                                 ? "it finished, or left its communicator,"
                                 : "its process ended, by a signal or a call to exit,";
-    give_up(failure_notice::of_rank(in_job(missing.rank),
-                                    text(how, " while rank ", member_.rank(), " waited in ",
-                                         state_.mine.numbered(), whereabouts({missing}))));
+    fail_job(failure_notice::of_rank(in_job(missing.rank),
+                                     text(how, " while rank ", job_.rank(), " waited in ",
+                                          state_.mine.numbered(), last_activity({missing}))));
   }
 
-  [[noreturn]] LOCKSTEP_COLD void time_out(const std::vector<missing_rank>& absent) const {
-    const double seconds = member_.limits().timeout;
-    give_up(failure_notice::of_timeout(
-        job_ranks(absent), seconds,
-        text(names_of(absent), absent.empty() ? " did not end" : " did not arrive", " within ",
-             seconds, " s\n  rank ", member_.rank(), " waited in ", state_.mine.numbered(),
-             describe(absent), "\n  If it is only slow, raise .timeout or LOCKSTEP_TIMEOUT.")));
+  [[noreturn]] LOCKSTEP_COLD void time_out() const {
+    const double seconds = job_.limits().timeout;
+    fail_job(failure_notice::of_timeout(
+        job_ranks(absent_), seconds,
+        text(names_of(absent_), absent_.empty() ? " did not end" : " did not arrive", " within ",
+             seconds, " s\n  rank ", job_.rank(), " waited in ", state_.mine.numbered(),
+             describe_absent(), "\n  If it is only slow, raise .timeout or LOCKSTEP_TIMEOUT.")));
   }
 
-  [[nodiscard]] bool holds_up_the_rank() const noexcept {
-    return member_.has_one_thread() &&
-           (state_.awaited_call == nullptr ||
-            state_.awaited_call->load() >= state_.mine.position.sequence);
+  /// Whether the rank can make no other call until this one ends.
+  [[nodiscard]] bool blocks_the_rank() const noexcept {
+    return job_.has_one_thread() && (state_.awaited_call == nullptr ||
+                                     state_.awaited_call->load() >= state_.mine.position.sequence);
   }
 
-  /// The last rank to post its note finds the ring, so the looks can grow rarer.
-  void look_for_deadlock(double waited, const std::vector<missing_rank>& absent) {
-    const int awaited = absent.empty() ? -1 : in_job(absent.front().rank);
-    if (note_ && std::exchange(note_->awaited, awaited) != awaited)
-      member_.failures().publish_wait(note_.get());
-    if (waited < next_look_ || !holds_up_the_rank()) return;
-    const std::vector<wait_note> notes = member_.failures().published_waits();
-    if (!note_) {
+  /// The last rank to publish its wait finds the cycle at once, so the checks can grow rarer.
+  LOCKSTEP_COLD void check_for_deadlock(double waited) {
+    const int awaited = absent_.empty() ? -1 : in_job(absent_.front().rank);
+    if (published_ && std::exchange(published_->awaited, awaited) != awaited)
+      job_.failures().publish_wait(published_.get());
+    if (waited < next_check_ || !blocks_the_rank()) return;
+    const std::vector<wait_note> waits = job_.failures().published_waits();
+    if (!published_) {
       // Collectives of the whole job cannot deadlock among themselves.
-      if (state_.mine.position.channel == world_channel && notes.empty()) return;
-      note_ = std::make_unique<wait_note>(member_.note_for(
+      if (state_.mine.position.channel == world_channel && waits.empty()) return;
+      published_ = std::make_unique<wait_note>(job_.describe_wait(
           state_.mine, group_, state_.partner == everyone ? everyone : in_job(state_.partner)));
-      note_->awaited = awaited;
-      member_.failures().publish_wait(note_.get());
-      posted_at_ = waited;
+      published_->awaited = awaited;
+      job_.failures().publish_wait(published_.get());
+      published_at_ = waited;
     }
-    next_look_ = waited + (waited - posted_at_);
-    const std::string words = explain_deadlock(*note_, notes);
-    if (!words.empty()) give_up(failure_notice::of_mismatch({}, words));
+    next_check_ = waited + (waited - published_at_);
+    const std::string message = explain_deadlock(*published_, waits);
+    if (!message.empty()) fail_job(failure_notice::of_mismatch({}, message));
   }
 
   call_info call_;
-  job_state& member_;
+  job_state& job_;
   control_plane& control_;
   const std::vector<int>& members_;
   std::int64_t group_;
   call_state& state_;
-  double dissent_at_ = infinity;
-  double next_look_ = patience_before_note;
-  double posted_at_ = 0;
-  std::unique_ptr<wait_note> note_;
+  missing_ranks absent_;  // As of the last `check_job`.
+  double mismatch_at_ = infinity;
+  double next_check_ = first_deadlock_check;
+  double published_at_ = 0;
+  std::unique_ptr<wait_note> published_;
 };
+using waiter = basic_waiter<>;
 
 }  // namespace lockstep::detail

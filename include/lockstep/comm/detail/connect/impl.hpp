@@ -9,6 +9,7 @@
 #include "lockstep/comm/detail/bootstrap/tcp_bootstrap.hpp"
 #include "lockstep/comm/detail/bootstrap/unix_rendezvous.hpp"
 #include "lockstep/comm/detail/run/outcome.hpp"
+#include "lockstep/comm/detail/transport/shm/transport.hpp"
 #include "lockstep/comm/detail/transport/tcp/transport.hpp"
 
 namespace lockstep {
@@ -60,8 +61,7 @@ LOCKSTEP_COLD communicator join_job(const call_info& call, const communicator_op
       needs_tcp(call, world)
           ? connect_over_tcp(call, make_tcp_config(call, world, limits.timeout), limits)
           : shm_transport(share_memory(call, describe_local_job(call, world), limits), world.rank);
-  return access::make<communicator>(
-      std::make_unique<checked_group>(std::move(backend), std::move(limits)));
+  return make_communicator(std::move(backend), std::move(limits));
 }
 
 LOCKSTEP_LAZY

@@ -1,11 +1,12 @@
-// Every collective on host memory, built from one step: all ranks post some bytes with their
-// signatures, wait for each other, and read. Shared memory and MPI supply only that step.
+// Every collective on host memory, built from one step, the round: all ranks send some bytes with
+// their signatures, wait for each other, and read. A host transport implements only the round.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "lockstep/comm/detail/collective_call.hpp"
@@ -13,11 +14,12 @@
 
 namespace lockstep::detail {
 
-/// A subclass is the control plane too: `announce` sends what the outboxes hold, and once `await`
-/// is complete the inboxes can be read until the next `announce`. Meanwhile, the next round's
-/// outboxes can be filled.
+/// A subclass is the control plane too: `announce` sends what the send buffers hold, and once
+/// `await` is complete the receive buffers can be read until the next `announce`. Meanwhile, the
+/// next round's send buffers can be filled.
+LOCKSTEP_LAZY
 // NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with defaults but no state.
-class round_transport : public control_plane, public data_plane {
+class basic_round_transport : public control_plane, public data_plane {
  public:
   [[nodiscard]] bool carries_signatures() const noexcept final { return true; }
 
@@ -28,7 +30,7 @@ class round_transport : public control_plane, public data_plane {
       return reduce_in_slices(coll, values, how);
     in_pieces(values.bytes, limits_.to_all, [&](std::int64_t offset) {
       const region piece = piece_of(values, offset, limits_.to_all);
-      post(audience::all, everyone, piece);
+      copy_to_peer(audience::all, everyone, piece);
       coll.exchange();
       combine(audience::all, piece, piece.data, how);
     });
@@ -36,14 +38,11 @@ class round_transport : public control_plane, public data_plane {
 
   void reduce_scatter(const collective_call& coll, device_context /*device*/, regions parts,
                       std::byte* out, const reduction& how) final {
-    const auto is_used = [](const region& part) { return part.bytes > 0; };
-    if (limits_.to_each < limits_.to_all && std::ranges::count_if(parts, is_used) == 1) {
-      const auto root = std::ranges::find_if(parts, is_used);
-      return reduce_to_one(coll, *root, root - parts.begin() == rank_ ? out : nullptr, how);
-    }
+    if (const int root = limits_.to_each < limits_.to_all ? only_filled(parts) : -1; root >= 0)
+      return reduce_to_one(coll, parts[to_size(root)], root == rank_ ? out : nullptr, how);
     in_pieces(longest_of(parts), limits_.to_each, [&](std::int64_t offset) {
       for_each_peer([&](int peer) {
-        post(audience::each, peer, piece_of(parts[to_size(peer)], offset, limits_.to_each));
+        copy_to_peer(audience::each, peer, piece_of(parts[to_size(peer)], offset, limits_.to_each));
       });
       coll.exchange();
       const region own = piece_of(parts[to_size(rank_)], offset, limits_.to_each);
@@ -57,11 +56,12 @@ class round_transport : public control_plane, public data_plane {
     const region source = {const_cast<std::byte*>(mine), own.bytes};
     in_pieces(longest_of(places), limits_.to_all, [&](std::int64_t offset) {
       const region piece = piece_of(source, offset, limits_.to_all);
-      post(audience::all, everyone, piece);
+      copy_to_peer(audience::all, everyone, piece);
       coll.exchange();
       copy_own(piece_of(own, offset, limits_.to_all), piece.data);
       for_each_peer([&](int peer) {
-        collect(audience::all, peer, piece_of(places[to_size(peer)], offset, limits_.to_all));
+        copy_from_peer(audience::all, peer,
+                       piece_of(places[to_size(peer)], offset, limits_.to_all));
       });
     });
   }
@@ -72,26 +72,26 @@ class round_transport : public control_plane, public data_plane {
       const auto piece = [&](regions list, int peer) {
         return piece_of(list[to_size(peer)], offset, limits_.to_each);
       };
-      for_each_peer([&](int peer) { post(audience::each, peer, piece(sent, peer)); });
+      for_each_peer([&](int peer) { copy_to_peer(audience::each, peer, piece(sent, peer)); });
       coll.exchange();
       copy_own(piece(received, rank_), piece(sent, rank_).data);
-      for_each_peer([&](int peer) { collect(audience::each, peer, piece(received, peer)); });
+      for_each_peer([&](int peer) { copy_from_peer(audience::each, peer, piece(received, peer)); });
     });
   }
 
   void send(const collective_call& coll, device_context /*device*/, region values, int to) final {
     in_pieces(values.bytes, limits_.to_partner, [&](std::int64_t offset) {
-      post(audience::partner, to, piece_of(values, offset, limits_.to_partner));
+      copy_to_peer(audience::partner, to, piece_of(values, offset, limits_.to_partner));
       coll.exchange();
     });
-    coll.exchange();  // The receiver has read the last piece, so other rounds may use its room.
+    coll.exchange();  // The receiver has read the last piece, so other rounds may reuse its buffer.
   }
 
   void receive(const collective_call& coll, device_context /*device*/, region values,
                int from) final {
     in_pieces(values.bytes, limits_.to_partner, [&](std::int64_t offset) {
       coll.exchange();
-      collect(audience::partner, from, piece_of(values, offset, limits_.to_partner));
+      copy_from_peer(audience::partner, from, piece_of(values, offset, limits_.to_partner));
     });
     coll.exchange();
   }
@@ -100,21 +100,22 @@ class round_transport : public control_plane, public data_plane {
   /// Whom a round's bytes are for: the same for all, different ones for each, or one partner.
   enum class audience : std::uint8_t { all, each, partner };
 
-  /// The most bytes in one outbox. All are multiples of 64, and `to_each` is at most `to_all`.
+  /// The most bytes in one send buffer. All are multiples of 64, and `to_each` is at most `to_all`.
   struct capacities {
     std::int64_t to_all;
     std::int64_t to_each;
     std::int64_t to_partner;
   };
 
-  round_transport(int rank, int size, capacities limits)
+  basic_round_transport(int rank, int size, capacities limits)
       : rank_(rank), size_(size), limits_(limits), sources_(to_size(size)) {}
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
   [[nodiscard]] const capacities& limits() const noexcept { return limits_; }
 
-  /// Room, aligned to 16, for 1 or more bytes that the next round takes to `peer` or `everyone`.
+  /// A buffer, aligned to 16, for 1 or more bytes that the next round takes to `peer` or
+  /// `everyone`.
   virtual std::byte* outbox(audience kind, int peer, std::int64_t bytes) = 0;
 
   /// What `peer` sent to this rank in the last round. `kind` and `bytes` are as it gave them.
@@ -123,7 +124,7 @@ class round_transport : public control_plane, public data_plane {
  private:
   static constexpr std::int64_t most_read_whole = std::int64_t{64} << 10;
 
-  /// Even no bytes take a round, which compares the signatures.
+  /// Calls `body(offset)` at least once, since even an empty call compares its signatures.
   template <class Body>
   static void in_pieces(std::int64_t bytes, std::int64_t piece, const Body& body) {
     std::int64_t offset = 0;
@@ -143,6 +144,15 @@ class round_transport : public control_plane, public data_plane {
     return longest;
   }
 
+  /// The one rank whose region is not empty, or -1 if there are none or several.
+  static int only_filled(regions list) noexcept {
+    int found = -1;
+    for (int peer = 0; to_size(peer) < list.size(); ++peer) {
+      if (list[to_size(peer)].bytes > 0 && std::exchange(found, peer) >= 0) return -1;
+    }
+    return found;
+  }
+
   static void copy_own(region to, const std::byte* from) noexcept {
     if (to.bytes > 0 && to.data != from) std::memcpy(to.data, from, to_size(to.bytes));
   }
@@ -154,12 +164,12 @@ class round_transport : public control_plane, public data_plane {
     }
   }
 
-  void post(audience kind, int peer, region piece) {
+  void copy_to_peer(audience kind, int peer, region piece) {
     if (piece.bytes > 0)
       std::memcpy(outbox(kind, peer, piece.bytes), piece.data, to_size(piece.bytes));
   }
 
-  void collect(audience kind, int peer, region piece) {
+  void copy_from_peer(audience kind, int peer, region piece) {
     if (piece.bytes > 0)
       std::memcpy(piece.data, inbox(kind, peer, piece.bytes), to_size(piece.bytes));
   }
@@ -172,30 +182,30 @@ class round_transport : public control_plane, public data_plane {
     how.combine(how, to, sources_, own.bytes);
   }
 
-  /// With one reader, a sender can fill its whole outbox. `out` is null on the senders.
+  /// With one reader, a sender can fill its whole buffer. `out` is null on the senders.
   void reduce_to_one(const collective_call& coll, region values, std::byte* out,
                      const reduction& how) {
     in_pieces(values.bytes, limits_.to_all, [&](std::int64_t offset) {
       const region piece = piece_of(values, offset, limits_.to_all);
-      post(audience::all, everyone, piece);
+      copy_to_peer(audience::all, everyone, piece);
       coll.exchange();
       if (out != nullptr) combine(audience::all, piece, out + offset, how);
     });
   }
 
-  /// Rank r reduces slice r of each piece, and then hands it round. So a rank reads twice the data,
+  /// Rank r reduces slice r of each piece, and then all-gathers it. So a rank reads twice the data,
   /// however many ranks there are.
   void reduce_in_slices(const collective_call& coll, region values, const reduction& how) {
     in_pieces(values.bytes, limits_.to_each * size_, [&](std::int64_t offset) {
       const region piece = piece_of(values, offset, limits_.to_each * size_);
       const std::int64_t width = 64 * ceil_div(piece.bytes, std::int64_t{64} * size_);
       const auto slice = [&](int peer) { return piece_of(piece, peer * width, width); };
-      for_each_peer([&](int peer) { post(audience::each, peer, slice(peer)); });
+      for_each_peer([&](int peer) { copy_to_peer(audience::each, peer, slice(peer)); });
       coll.exchange();
       combine(audience::each, slice(rank_), slice(rank_).data, how);
-      post(audience::all, everyone, slice(rank_));
+      copy_to_peer(audience::all, everyone, slice(rank_));
       coll.exchange();
-      for_each_peer([&](int peer) { collect(audience::all, peer, slice(peer)); });
+      for_each_peer([&](int peer) { copy_from_peer(audience::all, peer, slice(peer)); });
     });
   }
 
@@ -204,5 +214,6 @@ class round_transport : public control_plane, public data_plane {
   capacities limits_;
   std::vector<const std::byte*> sources_;
 };
+using round_transport = basic_round_transport<>;
 
 }  // namespace lockstep::detail

@@ -1,4 +1,4 @@
-// The seam between the communicator, which owns every check, and whatever carries its bytes.
+// The interfaces that a transport implements. It only carries bytes: the group does every check.
 // docs/architecture.md says how the parts fit together.
 #pragma once
 
@@ -12,39 +12,40 @@
 #include "lockstep/comm/detail/checks/flight_ring.hpp"
 #include "lockstep/comm/detail/checks/notice.hpp"
 #include "lockstep/comm/detail/transport/data_plane.hpp"
+#include "lockstep/core/detail/checked_size.hpp"
 
 namespace lockstep::detail {
 
-/// One rank's line to the whole job, which all its communicators share. No call waits, and any
-/// thread may make one. Ranks are numbered as in the job.
+/// Carries failures, and the waits that may be deadlocks, to the whole job. A rank's communicators
+/// all share one. No call blocks, and any thread may make one. Ranks are numbered as in the job.
 class failure_channel {
  public:
   virtual ~failure_channel() = default;
 
   /// Fails the job, unless it has failed already.
-  virtual void report(const failure_notice& notice) noexcept = 0;
+  virtual void report(const failure_notice& failure) noexcept = 0;
 
-  /// The first notice that this rank has made or received, which never changes; or null. Every
+  /// The first failure that this rank has reported or received, which never changes; or null. Every
   /// call asks, so it must cost next to nothing.
   [[nodiscard]] virtual const failure_notice* first_report() const noexcept = 0;
 
-  /// Takes in what has arrived, for a link that has no thread or shared memory to do so.
+  /// Takes in what has arrived, for a channel that has no thread or shared memory to do so.
   virtual void poll() {}
 
-  /// Fails the job if a rank is known to have died or been cut off. It is for a rank whose device
-  /// waits, and which so has no round in which to notice.
+  /// Fails the job if a rank is known to have died or been cut off. A rank that waits for its
+  /// device calls it, since that rank is in no round which would show the loss.
   virtual void report_losses() {}
 
-  /// Shows this rank's note to all the others; null withdraws it. Without these two, ranks that
+  /// Shows this rank's wait to all the others; null withdraws it. Without these two, ranks that
   /// wait for each other in different groups are reported only at the deadline.
-  virtual void publish_wait(const wait_note* /*note*/) {}
+  virtual void publish_wait(const wait_note* /*wait*/) {}
   [[nodiscard]] virtual std::vector<wait_note> published_waits() { return {}; }
 
   /// Where `rank` keeps its flight record, if that is in memory which this rank can reach.
   [[nodiscard]] virtual flight_ring* record_of(int /*rank*/) const noexcept { return nullptr; }
 };
 
-/// How a round stands.
+/// The state of a round, in which all ranks exchange their signatures once.
 struct round_status {
   bool complete = false;  ///< Every rank has announced it.
   bool mismatch = false;  ///< Some rank's `whole_digest` is not ours.
@@ -52,6 +53,7 @@ struct round_status {
   int straggler = -1;     ///< The last rank that had to be waited for, if any.
 };
 
+/// `stopped` is by a signal or a debugger.
 enum class presence : std::uint8_t { alive, stopped, left, dead };
 
 struct missing_rank {
@@ -76,20 +78,27 @@ class control_plane {
   /// Who has not announced the round, ascending. `left` and `dead` promise that it never will.
   [[nodiscard]] virtual std::vector<missing_rank> absent() = 0;
 
-  /// The latest signature known from a rank whose flight record is out of reach. After a dissent,
+  /// The latest signature known from a rank whose flight record is out of reach. After a mismatch,
   /// that of every rank in the round should soon be known.
   [[nodiscard]] virtual std::optional<signature> last_call(int /*rank*/) { return std::nullopt; }
 };
 
-/// The part of a group that this rank is about to join.
+/// 0, 1, ..., size - 1.
+LOCKSTEP_LAZY_COLD std::vector<int> all_ranks(int size) {
+  std::vector<int> ranks(to_size(size));
+  for (int rank = 0; rank < size; ++rank) ranks[to_size(rank)] = rank;
+  return ranks;
+}
+
+/// The subgroup that this rank is about to join, in a `split`.
 struct subgroup {
   std::vector<int> members;      ///< In their new order, as the old group numbers them.
   std::vector<int> job_members;  ///< The same, as the job numbers them.
-  int rank;                      ///< This rank's place among them.
+  int rank;                      ///< This rank's number among them.
   std::int64_t channel;          ///< The same on all members, and on no other group.
 };
 
-/// All that a communicator needs. One object may play several of the parts.
+/// All that a group needs. One object may implement several of the interfaces.
 struct transport {
   int rank;
   int size;
@@ -97,8 +106,8 @@ struct transport {
   std::shared_ptr<control_plane> control;
   std::shared_ptr<data_plane> host;
   std::shared_ptr<data_plane> device = {};  ///< Without it, device memory is refused.
-  /// Every rank of the group calls it, each for its own part, and may communicate through `coll`.
-  /// Without it, `split` is refused.
+  /// Every rank of the group calls it, each for its own subgroup, and may communicate through
+  /// `coll`. Without it, `split` is refused.
   std::function<transport(const collective_call& coll, const subgroup& part)> split = {};
   /// Whether a second thread may drive the group. If not, asynchronous calls run at once.
   bool allows_worker = true;

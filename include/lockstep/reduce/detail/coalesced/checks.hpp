@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/comm/detail/checks/diagnosis.hpp"
+#include "lockstep/comm/detail/checks/rank_lines.hpp"
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/reduce/detail/coalesced_plan/impl.hpp"
 
@@ -62,15 +62,13 @@ LOCKSTEP_LAZY
   for (const std::int64_t theirs : coll.share(first)) first = std::min(first, theirs);
 
   short_text<128> mine = {};
-  mine.assign(to_size(first) < length
-                  ? signature::describe_operand(name_of(tensors[to_size(first)].type()),
-                                                tensors[to_size(first)].extents())
-                  : text("none, in a list of ", length));
+  mine.assign(to_size(first) < length ? describe_operand(name_of(tensors[to_size(first)].type()),
+                                                         tensors[to_size(first)].extents())
+                                      : text("none, in a list of ", length));
   std::vector<std::string> all;
   for (const auto& theirs : coll.share(mine)) all.emplace_back(theirs.view());
   coll.disagree(text("the ranks' lists first differ at tensors[", first, "]"),
-                lines_by_rank(coll.members(), all, [&](std::size_t i) { return all[i]; }),
-                same_lists_remedy);
+                lines_by_rank(coll.members(), all), same_lists_remedy);
 }
 
 /// Runs `transfer`. If that shows the ranks' lists to differ, the error names the first tensor that

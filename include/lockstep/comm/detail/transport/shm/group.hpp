@@ -1,4 +1,4 @@
-// The layout of the shared memory in which one group holds its rounds.
+// The layout of one group's part of the shared memory: each rank's flags and payload buffers.
 #pragma once
 
 #include <atomic>
@@ -14,9 +14,9 @@ struct round_flag {
   std::int64_t digest;
 };
 
-/// What one rank says in one round. A small payload shares the flag's cache line, so that flag,
+/// What one rank sends in one round. A small payload shares the flag's cache line, so that flag,
 /// signature and data cross between cores in one transfer.
-struct alignas(128) mailbox {
+struct alignas(128) round_buffer {
   static constexpr std::int64_t capacity = std::int64_t{256} << 10;
 
   round_flag flag;
@@ -24,39 +24,42 @@ struct alignas(128) mailbox {
   std::byte large[capacity];
 };
 
-/// Rounds alternate between two mailboxes. No rank can be more than one round ahead of another, so
-/// a mailbox is never rewritten while it is read, and a round needs no closing barrier.
-struct seat {
-  mailbox mailboxes[2];
-  alignas(128) std::atomic<std::uint32_t> sleepers;  ///< Ranks that want this one to ring.
+/// Rounds alternate between two buffers. No rank can be more than one round ahead of another, so
+/// a buffer is never rewritten while it is read, and a round needs no closing barrier.
+struct rank_buffers {
+  round_buffer buffers[2];
+  alignas(
+      128) std::atomic<std::uint32_t> sleepers;  ///< Ranks that wait for this one to `wake` them.
   std::atomic<bool> has_left;
 };
 
-/// The same for the rounds that a rank holds with one partner. The payload is in its mailbox.
-struct alignas(64) pair_seat {
+/// The flags of a rank's rounds with one partner. The payload is in its `rank_buffers`.
+struct alignas(64) pair_flags {
   round_flag flags[2];
   std::atomic<std::uint32_t> sleepers;
 };
 
-/// All zeros is its starting state.
-class room {
+/// A view of that memory, which starts as all zeros.
+class shm_group {
  public:
-  room(std::byte* memory, int size) noexcept : memory_(memory), size_(size) {}
+  shm_group(std::byte* memory, int size) noexcept : memory_(memory), size_(size) {}
 
   static std::size_t bytes_for(int size) noexcept {
-    return header_bytes + to_size(size) * (sizeof(seat) + to_size(size) * sizeof(pair_seat));
+    return header_bytes +
+           to_size(size) * (sizeof(rank_buffers) + to_size(size) * sizeof(pair_flags));
   }
 
+  /// How many ranks have left.
   [[nodiscard]] std::atomic<int>& departures() const noexcept {
     return *reinterpret_cast<std::atomic<int>*>(memory_);
   }
 
-  [[nodiscard]] seat& operator[](int rank) const noexcept {
-    return reinterpret_cast<seat*>(memory_ + header_bytes)[rank];
+  [[nodiscard]] rank_buffers& operator[](int rank) const noexcept {
+    return reinterpret_cast<rank_buffers*>(memory_ + header_bytes)[rank];
   }
 
-  [[nodiscard]] pair_seat& between(int rank, int partner) const noexcept {
-    return reinterpret_cast<pair_seat*>(&(*this)[size_])[rank * size_ + partner];
+  [[nodiscard]] pair_flags& between(int rank, int partner) const noexcept {
+    return reinterpret_cast<pair_flags*>(&(*this)[size_])[rank * size_ + partner];
   }
 
  private:

@@ -1,4 +1,5 @@
-// The memory that the ranks of one machine share: their flight records, failures and mailboxes.
+// The memory that the ranks of one machine share. It holds a header, each rank's flight record and
+// failure, the whole job's `shm_group`, and then those of the subgroups.
 #pragma once
 
 #include <fcntl.h>
@@ -9,13 +10,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <ctime>
-#include <map>
+#include <forward_list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -29,26 +31,26 @@
 
 namespace lockstep::detail {
 
-/// What belongs to one rank, whichever group it is busy in. Others write only its doorbell.
-struct berth {
-  alignas(128) std::atomic<std::uint32_t> doorbell;
+/// What belongs to one rank, whichever group it is busy in. Others write only `wake_count`.
+struct rank_state {
+  alignas(128) std::atomic<std::uint32_t> wake_count;  ///< The futex on which others wait for it.
   alignas(128) std::atomic<pid_t> process;
-  std::atomic<bool> has_note;
-  seqlocked<wait_note> note;
-  failure_notice notice;
+  std::atomic<bool> has_wait;
+  seqlocked<wait_note> wait;
+  failure_notice failure;
   alignas(128) flight_ring record;
 
-  /// Wakes those that sleep on any of the `tones`.
-  void ring(std::uint32_t tones = FUTEX_BITSET_MATCH_ANY) noexcept {
-    doorbell.fetch_add(1);
-    ::syscall(SYS_futex, &doorbell, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, tones);
+  /// Wakes the sleepers whose mask has a bit in common with this one.
+  void wake(std::uint32_t wake_mask = FUTEX_BITSET_MATCH_ANY) noexcept {
+    wake_count.fetch_add(1);
+    ::syscall(SYS_futex, &wake_count, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, wake_mask);
   }
 
-  /// Sleeps until a time by `now()`, unless the doorbell has rung since it read `heard`.
-  void sleep(std::uint32_t heard, std::uint32_t tone, double until) noexcept {
+  /// Sleeps until a time by `now()`, unless `wake_count` is no longer `seen_count`.
+  void futex_wait(std::uint32_t seen_count, std::uint32_t wake_mask, double until) noexcept {
     const auto seconds = static_cast<std::time_t>(until);
     const timespec end{seconds, static_cast<long>((until - static_cast<double>(seconds)) * 1e9)};
-    ::syscall(SYS_futex, &doorbell, FUTEX_WAIT_BITSET, heard, &end, nullptr, tone);
+    ::syscall(SYS_futex, &wake_count, FUTEX_WAIT_BITSET, seen_count, &end, nullptr, wake_mask);
   }
 };
 
@@ -58,10 +60,15 @@ struct unmap {
 };
 using mapping = std::unique_ptr<void, unmap>;
 
+/// The mapping of a subgroup's `shm_group`, and its offset in the segment's file.
+struct subgroup_memory {
+  mapping memory;
+  std::int64_t offset;
+};
+
 /// Zeroed memory that survives `fork` as shared; or a part of `file`, if that is given.
-LOCKSTEP_LAZY
-mapping map_shared(const call_info& call, std::size_t bytes, int file = -1,
-                   std::int64_t offset = 0) {
+LOCKSTEP_LAZY_COLD mapping map_shared(const call_info& call, std::size_t bytes, int file = -1,
+                                      std::int64_t offset = 0) {
   const int flags = MAP_SHARED | (file < 0 ? MAP_ANONYMOUS : 0);
   void* const address = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, offset);
   if (address == MAP_FAILED) call.refuse_system(text("map ", bytes, " shared bytes"), errno);
@@ -69,31 +76,33 @@ mapping map_shared(const call_info& call, std::size_t bytes, int file = -1,
 }
 
 /// Whether a signal or a debugger has stopped a process, by what /proc says after its name.
-LOCKSTEP_COLD bool is_stopped(pid_t process) {
+LOCKSTEP_LAZY_COLD bool is_stopped(pid_t process) {
   const descriptor file(::open(text("/proc/", process, "/stat").c_str(), O_RDONLY | O_CLOEXEC));
   char line[128];
   const ssize_t length = file ? ::read(file.get(), line, sizeof line) : 0;
-  const std::string_view facts(line, to_size(std::max<ssize_t>(length, 0)));
-  const std::size_t name_end = facts.rfind(") ");
-  return name_end != std::string_view::npos && name_end + 2 < facts.size() &&
-         (facts[name_end + 2] == 'T' || facts[name_end + 2] == 't');
+  const std::string_view stat_line(line, to_size(std::max<ssize_t>(length, 0)));
+  const std::size_t name_end = stat_line.rfind(") ");
+  return name_end != std::string_view::npos && name_end + 2 < stat_line.size() &&
+         (stat_line[name_end + 2] == 'T' || stat_line[name_end + 2] == 't');
 }
 
 /// All zeros is its starting state. It has no name in any file system, so it cannot be left behind,
 /// other users cannot open it, and the size of /dev/shm does not limit it.
-class shm_segment {
+LOCKSTEP_LAZY
+class basic_shm_segment {
  public:
   /// For threads, and for processes that are forked later and watched by their parent.
-  shm_segment(const call_info& call, int size) : size_(size), file_(make_file(call, size)) {
+  LOCKSTEP_COLD basic_shm_segment(const call_info& call, int size)
+      : size_(size), file_(make_file(call, size)) {
     memory_ = map_shared(call, bytes_for(size), file_.get());
   }
 
   /// For unrelated processes. `rank` holds a lock on its own byte of `file`, which the kernel drops
   /// when the process dies, even before it is reaped, and which a forked child does not inherit.
-  shm_segment(const call_info& call, int size, descriptor file, int rank)
+  LOCKSTEP_COLD basic_shm_segment(const call_info& call, int size, descriptor file, int rank)
       : size_(size), file_(std::move(file)), has_locks_(true) {
-    struct stat facts = {};
-    if (::fstat(file_.get(), &facts) != 0 || to_size(facts.st_size) != bytes_for(size)) {
+    struct stat status = {};
+    if (::fstat(file_.get(), &status) != 0 || to_size(status.st_size) != bytes_for(size)) {
       call.refuse_launch(
           "", "rank 0 sent memory of another size; build every rank from the same lockstep");
     }
@@ -103,7 +112,7 @@ class shm_segment {
       call.refuse_system("lock the shared memory", errno);
   }
 
-  static descriptor make_file(const call_info& call, int size) {
+  LOCKSTEP_COLD static descriptor make_file(const call_info& call, int size) {
     descriptor file(::memfd_create("lockstep", MFD_CLOEXEC));
     if (!file || ::fchmod(file.get(), S_IRUSR | S_IWUSR) != 0)
       call.refuse_system("create shared memory", errno);
@@ -113,56 +122,60 @@ class shm_segment {
 
   /// What a job of `size` ranks takes in all, before any `split`.
   static std::size_t bytes_for(int size) noexcept {
-    return whole_pages(room_offset(size) + room::bytes_for(size));
+    return whole_pages(world_offset(size) + shm_group::bytes_for(size));
   }
 
   [[nodiscard]] int size() const noexcept { return size_; }
   [[nodiscard]] const descriptor& file() const noexcept { return file_; }
-  [[nodiscard]] berth& operator[](int rank) const noexcept {
-    return reinterpret_cast<berth*>(&common() + 1)[rank];
+  [[nodiscard]] rank_state& operator[](int rank) const noexcept {
+    return reinterpret_cast<rank_state*>(&header() + 1)[rank];
   }
 
-  /// The room of all the board's ranks.
-  [[nodiscard]] room main_room() const noexcept {
-    return {static_cast<std::byte*>(memory_.get()) + room_offset(size_), size_};
+  /// The group of all the segment's ranks.
+  [[nodiscard]] shm_group world_group() const noexcept {
+    return {static_cast<std::byte*>(memory_.get()) + world_offset(size_), size_};
   }
 
-  /// Makes a room for a subgroup, and returns its place in the file.
-  [[nodiscard]] std::int64_t add_room(const call_info& call, int ranks) const {
-    const std::size_t bytes = whole_pages(room::bytes_for(ranks));
-    const auto place =
-        static_cast<std::int64_t>(bytes_for(size_) + common().added.fetch_add(bytes));
-    reserve(call, file_, place, bytes);
-    return place;
+  /// Adds memory for a subgroup, and returns its offset in the file.
+  [[nodiscard]] std::int64_t add_group(const call_info& call, int ranks) const {
+    const std::size_t bytes = whole_pages(shm_group::bytes_for(ranks));
+    const auto offset =
+        static_cast<std::int64_t>(bytes_for(size_) + header().added.fetch_add(bytes));
+    reserve(call, file_, offset, bytes);
+    return offset;
   }
 
   /// Threads get the same address, so that a race detector can follow them.
-  [[nodiscard]] std::shared_ptr<void> map_room(const call_info& call, std::int64_t place,
-                                               int ranks) const {
+  [[nodiscard]] std::shared_ptr<const subgroup_memory> map_group(const call_info& call,
+                                                                 std::int64_t offset,
+                                                                 int ranks) const {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(rooms_, [](const auto& each) { return each.second.expired(); });
-    std::shared_ptr<void> memory = rooms_[place].lock();
-    if (!memory)
-      rooms_[place] = memory = map_shared(call, room::bytes_for(ranks), file_.get(), place);
+    mapped_.remove_if([](const auto& each) { return each.expired(); });
+    for (const auto& each : mapped_) {
+      if (auto memory = each.lock(); memory && memory->offset == offset) return memory;
+    }
+    auto memory = std::make_shared<const subgroup_memory>(subgroup_memory{
+        map_shared(call, shm_group::bytes_for(ranks), file_.get(), offset), offset});
+    mapped_.emplace_front(memory);
     return memory;
   }
 
-  void free_room(std::int64_t place, int ranks) const noexcept {
-    static_cast<void>(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, place,
-                                  static_cast<off_t>(whole_pages(room::bytes_for(ranks)))));
+  void free_group(std::int64_t offset, int ranks) const noexcept {
+    static_cast<void>(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+                                  static_cast<off_t>(whole_pages(shm_group::bytes_for(ranks)))));
   }
 
-  /// Rank 0 says so once every rank holds its lock or has died.
-  void declare_all_seated() const noexcept { common().all_seated.store(true); }
+  /// Rank 0 calls it once every rank holds its lock or has died.
+  void declare_all_seated() const noexcept { header().all_attached.store(true); }
 
-  /// `dead` only on a board with locks. It takes system calls, and more of them to tell `stopped`.
-  [[nodiscard]] presence presence_of(int rank, bool tell_stopped) const {
+  /// Only a segment with locks gives `dead`. It takes system calls, and more to tell `stopped`.
+  [[nodiscard]] presence liveness_of(int rank, bool tell_stopped) const {
     pid_t process = (*this)[rank].process.load();
     if (has_locks_) {
       struct flock lock = lock_of(rank);
       if (::fcntl(file_.get(), F_GETLK, &lock) != 0) return presence::alive;
       if (lock.l_type == F_UNLCK)
-        return rank == 0 || common().all_seated.load() ? presence::dead : presence::alive;
+        return rank == 0 || header().all_attached.load() ? presence::dead : presence::alive;
       process = lock.l_pid;  // As this process's namespace numbers it.
     }
     return tell_stopped && process > 0 && process != ::getpid() && is_stopped(process)
@@ -170,39 +183,40 @@ class shm_segment {
                : presence::alive;
   }
 
-  /// The rank whose notice came first, or -1.
-  [[nodiscard]] int first_reporter() const noexcept { return common().first_reporter.load() - 1; }
+  /// The rank whose failure came first, or -1.
+  [[nodiscard]] int first_reporter() const noexcept { return header().first_reporter.load() - 1; }
 
   [[nodiscard]] const failure_notice* first_report() const noexcept {
     const int reporter = first_reporter();
-    return reporter < 0 ? nullptr : &(*this)[reporter].notice;
+    return reporter < 0 ? nullptr : &(*this)[reporter].failure;
   }
 
-  /// Fails the job, unless it has failed already. The notice is complete before it can be found, so
-  /// a reporter that dies halfway leaves nothing half written. One thread at a time speaks for it.
-  void report(int reporter, const failure_notice& notice) const noexcept {
+  /// Fails the job, unless it has failed already. The failure is complete before it can be found,
+  /// so a reporter that dies halfway leaves nothing half written. One thread at a time reports for
+  /// a rank.
+  void report(int reporter, const failure_notice& failure) const noexcept {
     if (first_reporter() >= 0) return;
-    (*this)[reporter].notice = notice;
+    (*this)[reporter].failure = failure;
     int nobody = 0;
-    common().first_reporter.compare_exchange_strong(nobody, reporter + 1);
-    for (int rank = 0; rank < size_; ++rank) (*this)[rank].ring();
+    header().first_reporter.compare_exchange_strong(nobody, reporter + 1);
+    for (int rank = 0; rank < size_; ++rank) (*this)[rank].wake();
   }
 
-  /// Reports for a rank that cannot speak for itself.
-  void blame(int culprit, std::string_view reason) const noexcept {
+  /// Reports for a rank that is dead or never started.
+  void report_for(int culprit, std::string_view reason) const noexcept {
     report(culprit, failure_notice::of_rank(culprit, reason));
   }
 
-  /// How many ranks have a note posted.
-  [[nodiscard]] std::atomic<int>& note_count() const noexcept { return common().notes; }
+  /// How many ranks have published a wait.
+  [[nodiscard]] std::atomic<int>& wait_count() const noexcept { return header().waits; }
 
  private:
   // These are seldom written, so they are all sequentially consistent.
-  struct alignas(128) common_part {
+  struct alignas(128) segment_header {
     std::atomic<int> first_reporter;  // Plus one.
-    std::atomic<bool> all_seated;
-    std::atomic<std::size_t> added;
-    std::atomic<int> notes;
+    std::atomic<bool> all_attached;
+    std::atomic<std::size_t> added;  // Bytes, for subgroups.
+    std::atomic<int> waits;
   };
   static_assert(std::atomic<std::int64_t>::is_always_lock_free,
                 "atomics must work across processes");
@@ -212,21 +226,21 @@ class shm_segment {
     return (bytes + largest_page - 1) / largest_page * largest_page;
   }
 
-  static std::size_t room_offset(int size) noexcept {
-    return sizeof(common_part) + to_size(size) * sizeof(berth);
+  static std::size_t world_offset(int size) noexcept {
+    return sizeof(segment_header) + to_size(size) * sizeof(rank_state);
   }
 
   /// Takes the pages now, so that a shortage is an error here and never a SIGBUS later.
-  static void reserve(const call_info& call, const descriptor& file, std::int64_t place,
-                      std::size_t bytes) {
+  LOCKSTEP_COLD static void reserve(const call_info& call, const descriptor& file,
+                                    std::int64_t offset, std::size_t bytes) {
     rlimit limit = {};  // Going past it would raise SIGXFSZ.
-    if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < to_size(place) + bytes) {
-      call.refuse_launch("", text("cannot reserve ", to_size(place) + bytes,
+    if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < to_size(offset) + bytes) {
+      call.refuse_launch("", text("cannot reserve ", to_size(offset) + bytes,
                                   " shared bytes, since files are limited to ", limit.rlim_cur,
                                   "; raise `ulimit -f`"));
     }
     int code = EINTR;
-    while (code == EINTR) code = ::posix_fallocate(file.get(), place, static_cast<off_t>(bytes));
+    while (code == EINTR) code = ::posix_fallocate(file.get(), offset, static_cast<off_t>(bytes));
     if (code != 0) call.refuse_system(text("reserve ", bytes, " shared bytes"), code);
   }
 
@@ -239,8 +253,8 @@ class shm_segment {
     return lock;
   }
 
-  [[nodiscard]] common_part& common() const noexcept {
-    return *static_cast<common_part*>(memory_.get());
+  [[nodiscard]] segment_header& header() const noexcept {
+    return *static_cast<segment_header*>(memory_.get());
   }
 
   int size_;
@@ -248,7 +262,8 @@ class shm_segment {
   bool has_locks_ = false;
   mapping memory_ = {nullptr, unmap{0}};
   mutable std::mutex mutex_;
-  mutable std::map<std::int64_t, std::weak_ptr<void>> rooms_;
+  mutable std::forward_list<std::weak_ptr<const subgroup_memory>> mapped_;
 };
+using shm_segment = basic_shm_segment<>;
 
 }  // namespace lockstep::detail

@@ -1,15 +1,16 @@
-// The transport for threads, and for the processes of one machine.
+// The shared-memory transport, for threads and for the processes of one machine.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <numeric>
+#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "lockstep/comm/detail/checks/rank_lines.hpp"
 #include "lockstep/comm/detail/transport/round_transport.hpp"
 #include "lockstep/comm/detail/transport/shm/segment.hpp"
 #include "lockstep/exec/detail/cpu/thread_pool.hpp"
@@ -25,28 +26,28 @@ void prefetch_for_writing(const void* address) noexcept {
 #endif
 }
 
-/// The link of a job whose ranks are all on one board.
+/// For a job whose ranks all share one segment.
 LOCKSTEP_LAZY
 class shm_failure_channel final : public failure_channel {
  public:
-  shm_failure_channel(std::shared_ptr<const shm_segment> shared, int rank) noexcept
-      : board_(std::move(shared)), rank_(rank) {
-    (*board_)[rank].process.store(::getpid());
+  shm_failure_channel(std::shared_ptr<const shm_segment> segment, int rank) noexcept
+      : segment_(std::move(segment)), rank_(rank) {
+    (*segment_)[rank].process.store(::getpid());
   }
 
-  void report(const failure_notice& notice) noexcept override {
+  void report(const failure_notice& failure) noexcept override {
     const std::scoped_lock lock(mutex_);
-    board_->report(rank_, notice);
+    segment_->report(rank_, failure);
   }
 
   [[nodiscard]] const failure_notice* first_report() const noexcept override {
-    return board_->first_report();
+    return segment_->first_report();
   }
 
-  void report_losses() override {
-    for (int rank = 0; rank < board_->size(); ++rank) {
-      if (rank == rank_ || board_->presence_of(rank, false) != presence::dead ||
-          board_->main_room()[rank].has_left.load()) {
+  LOCKSTEP_COLD void report_losses() override {
+    for (int rank = 0; rank < segment_->size(); ++rank) {
+      if (rank == rank_ || segment_->liveness_of(rank, false) != presence::dead ||
+          segment_->world_group()[rank].has_left.load()) {
         continue;
       }
       return report(
@@ -54,29 +55,29 @@ class shm_failure_channel final : public failure_channel {
     }
   }
 
-  void publish_wait(const wait_note* note) override {
+  LOCKSTEP_COLD void publish_wait(const wait_note* wait) override {
     const std::scoped_lock lock(mutex_);
-    berth& mine = (*board_)[rank_];
-    if (note != nullptr) mine.note.store(*note);
-    const int had = mine.has_note.exchange(note != nullptr) ? 1 : 0;
-    board_->note_count().fetch_add((note != nullptr ? 1 : 0) - had);
+    rank_state& mine = (*segment_)[rank_];
+    if (wait != nullptr) mine.wait.store(*wait);
+    const int had = mine.has_wait.exchange(wait != nullptr) ? 1 : 0;
+    segment_->wait_count().fetch_add((wait != nullptr ? 1 : 0) - had);
   }
 
-  [[nodiscard]] std::vector<wait_note> published_waits() override {
-    std::vector<wait_note> posted;
-    for (int rank = 0; rank < board_->size() && board_->note_count().load() > 0; ++rank) {
-      if (!(*board_)[rank].has_note.load()) continue;
-      if (const auto note = (*board_)[rank].note.load()) posted.push_back(*note);
+  [[nodiscard]] LOCKSTEP_COLD std::vector<wait_note> published_waits() override {
+    std::vector<wait_note> waits;
+    for (int rank = 0; rank < segment_->size() && segment_->wait_count().load() > 0; ++rank) {
+      if (!(*segment_)[rank].has_wait.load()) continue;
+      if (const auto wait = (*segment_)[rank].wait.load()) waits.push_back(*wait);
     }
-    return posted;
+    return waits;
   }
 
   [[nodiscard]] flight_ring* record_of(int rank) const noexcept override {
-    return &(*board_)[rank].record;
+    return &(*segment_)[rank].record;
   }
 
  private:
-  std::shared_ptr<const shm_segment> board_;
+  std::shared_ptr<const shm_segment> segment_;
   int rank_;
   std::mutex mutex_;
 };
@@ -84,41 +85,39 @@ class shm_failure_channel final : public failure_channel {
 LOCKSTEP_LAZY
 class shm_rounds final : public round_transport {
  public:
-  /// A subgroup's room, and its place in the board's file.
-  struct annex {
-    std::shared_ptr<void> memory;
-    std::int64_t place;
-  };
+  using subgroup_mapping = std::shared_ptr<const subgroup_memory>;
 
-  /// `berths` are the members' places on the board. Without an annex, they use the main room.
-  shm_rounds(std::shared_ptr<const shm_segment> shared, std::vector<int> berths, int rank,
-             annex extra)
-      : round_transport(rank, static_cast<int>(berths.size()),
-                        {mailbox::capacity, mailbox::capacity / std::ssize(berths) / 64 * 64,
-                         mailbox::capacity / 2}),
-        board_(std::move(shared)),
-        berths_(std::move(berths)),
-        annex_(std::move(extra)),
-        room_(annex_.memory ? room(static_cast<std::byte*>(annex_.memory.get()), size())
-                            : board_->main_room()),
-        pair_rounds_(berths_.size()),
-        has_own_core_(std::cmp_less_equal(board_->size(), std::thread::hardware_concurrency())) {}
+  /// `members` are ranks of the segment. `own_memory` is null for the whole job's group.
+  LOCKSTEP_COLD shm_rounds(std::shared_ptr<const shm_segment> segment, std::vector<int> members,
+                           int rank, subgroup_mapping own_memory)
+      : round_transport(
+            rank, static_cast<int>(members.size()),
+            {round_buffer::capacity, round_buffer::capacity / std::ssize(members) / 64 * 64,
+             round_buffer::capacity / 2}),
+        segment_(std::move(segment)),
+        members_(std::move(members)),
+        own_memory_(std::move(own_memory)),
+        group_(own_memory_ ? shm_group(static_cast<std::byte*>(own_memory_->memory.get()), size())
+                           : segment_->world_group()),
+        pair_rounds_(members_.size()),
+        has_own_core_(std::cmp_less_equal(segment_->size(), std::thread::hardware_concurrency())) {}
 
   shm_rounds(const shm_rounds&) = delete;
   shm_rounds& operator=(const shm_rounds&) = delete;
 
-  ~shm_rounds() override {
-    room_[rank()].has_left.store(true);
-    berth_of(rank()).ring();
-    if (annex_.memory && room_.departures().fetch_add(1) + 1 == size())
-      board_->free_room(annex_.place, size());
+  LOCKSTEP_COLD ~shm_rounds() override {
+    group_[rank()].has_left.store(true);
+    state_of(rank()).wake();
+    if (own_memory_ && group_.departures().fetch_add(1) + 1 == size())
+      segment_->free_group(own_memory_->offset, size());
   }
 
   /// The control and host planes of a group, with what splits it.
-  static transport make(std::shared_ptr<const shm_segment> shared, std::vector<int> berths,
-                        int rank, annex extra) {
-    const auto rounds =
-        std::make_shared<shm_rounds>(std::move(shared), std::move(berths), rank, std::move(extra));
+  LOCKSTEP_COLD static transport make(std::shared_ptr<const shm_segment> segment,
+                                      std::vector<int> members, int rank,
+                                      subgroup_mapping own_memory) {
+    const auto rounds = std::make_shared<shm_rounds>(std::move(segment), std::move(members), rank,
+                                                     std::move(own_memory));
     return {rank,
             rounds->size(),
             {},
@@ -134,15 +133,15 @@ class shm_rounds final : public round_transport {
     partner_ = partner;
     round_ = partner == everyone ? ++group_round_ : ++pair_rounds_[to_size(partner)];
     digest_ = mine.whole_digest;
-    tone_ = std::uint32_t{1} << (mine.position.channel & 31);
+    wake_mask_ = std::uint32_t{1} << (mine.position.channel & 31);
     next_ = first_peer();
     seen_ = {};
     round_flag& flag = flag_of(rank());
     flag.digest = digest_;
-    // Sequentially consistent, like the accesses in `doze`: either the sleeper sees this round, or
-    // this rank sees the sleeper.
+    // Sequentially consistent, like the accesses in `futex_wait`: either the sleeper sees this
+    // round, or this rank sees the sleeper.
     flag.round.store(round_);
-    if (sleepers_of(rank()).load() != 0) berth_of(rank()).ring(tone_);
+    if (sleepers_of(rank()).load() != 0) state_of(rank()).wake(wake_mask_);
   }
 
   round_status await(double seconds) override {
@@ -151,26 +150,26 @@ class shm_rounds final : public round_transport {
       if (next_ == rank()) continue;
       if (!has_arrived(next_)) {
         const bool is_new = std::exchange(seen_.straggler, next_) != next_;
-        if (!(is_new && arrives_soon(next_)) && !(seconds > 0 && doze(next_, until))) {
+        if (!(is_new && arrives_soon(next_)) && !(seconds > 0 && futex_wait(next_, until))) {
           return so_far();
         }
       }
       seen_.mismatch = seen_.mismatch || flag_of(next_).digest != digest_;
     }
-    // All have finished with the other mailbox. Claim its line now, and not when the next call
+    // All have finished with the other buffer. Claim its line now, and not when the next call
     // waits.
-    if (partner_ == everyone) prefetch_for_writing(&room_[rank()].mailboxes[~round_ & 1].flag);
+    if (partner_ == everyone) prefetch_for_writing(&group_[rank()].buffers[~round_ & 1].flag);
     return {true, seen_.mismatch, seen_.was_slow, seen_.straggler};
   }
 
-  [[nodiscard]] std::vector<missing_rank> absent() override {
+  [[nodiscard]] LOCKSTEP_COLD std::vector<missing_rank> absent() override {
     std::vector<missing_rank> missing;
     for (int peer = next_; peer < peers_end(); ++peer) {
       if (has_arrived(peer)) continue;
       const presence state =
-          room_[peer].has_left.load()
+          group_[peer].has_left.load()
               ? presence::left
-              : board_->presence_of(berths_[to_size(peer)], missing.size() < most_described);
+              : segment_->liveness_of(members_[to_size(peer)], missing.size() < most_described);
       // It may have come just before it went.
       if (!has_arrived(peer)) missing.push_back({peer, state});
     }
@@ -187,29 +186,27 @@ class shm_rounds final : public round_transport {
   }
 
  private:
-  /// A pair's rounds alternate between the halves of the mailbox that the group's next round will
+  /// A pair's rounds alternate between the halves of the buffer that the group's next round will
   /// use. Every rank has finished reading it, and both partners are at the same round of the group.
   [[nodiscard]] std::byte* payload(audience kind, int from, int to, std::int64_t bytes,
                                    std::int64_t ahead) const noexcept {
     if (kind == audience::partner) {
       const std::int64_t round = pair_rounds_[to_size(from == rank() ? to : from)] + ahead;
-      return room_[from].mailboxes[(group_round_ + 1) & 1].large +
-             (round & 1) * limits().to_partner;
+      return group_[from].buffers[(group_round_ + 1) & 1].large + (round & 1) * limits().to_partner;
     }
-    mailbox& box = room_[from].mailboxes[(group_round_ + ahead) & 1];
-    if (kind == audience::each) return box.large + to * limits().to_each;
-    return bytes <= std::int64_t{sizeof box.small} ? box.small : box.large;
+    round_buffer& buffer = group_[from].buffers[(group_round_ + ahead) & 1];
+    if (kind == audience::each) return buffer.large + to * limits().to_each;
+    return bytes <= std::int64_t{sizeof buffer.small} ? buffer.small : buffer.large;
   }
 
-  transport split(const collective_call& coll, const subgroup& part) const {
+  LOCKSTEP_COLD transport split(const collective_call& coll, const subgroup& part) const {
     const int ranks = static_cast<int>(part.members.size());
-    const std::int64_t offered = part.rank == 0 ? board_->add_room(coll.call(), ranks) : 0;
-    const std::int64_t place = coll.share(offered)[to_size(part.members.front())];
-    std::vector<int> berths;
-    berths.reserve(part.members.size());
-    for (const int member : part.members) berths.push_back(berths_[to_size(member)]);
-    return make(board_, std::move(berths), part.rank,
-                {board_->map_room(coll.call(), place, ranks), place});
+    const std::int64_t offered = part.rank == 0 ? segment_->add_group(coll.call(), ranks) : 0;
+    const std::int64_t offset = coll.share(offered)[to_size(part.members.front())];
+    std::vector<int> members = part.members;
+    for (int& member : members) member = members_[to_size(member)];
+    return make(segment_, std::move(members), part.rank,
+                segment_->map_group(coll.call(), offset, ranks));
   }
 
   [[nodiscard]] int first_peer() const noexcept { return partner_ == everyone ? 0 : partner_; }
@@ -217,37 +214,37 @@ class shm_rounds final : public round_transport {
     return partner_ == everyone ? size() : partner_ + 1;
   }
 
-  [[nodiscard]] berth& berth_of(int peer) const noexcept {
-    return (*board_)[berths_[to_size(peer)]];
+  [[nodiscard]] rank_state& state_of(int peer) const noexcept {
+    return (*segment_)[members_[to_size(peer)]];
   }
 
-  [[nodiscard]] pair_seat& pair_seat_of(int peer) const noexcept {
-    return room_.between(peer, peer == rank() ? partner_ : rank());
+  [[nodiscard]] pair_flags& pair_flags_of(int peer) const noexcept {
+    return group_.between(peer, peer == rank() ? partner_ : rank());
   }
 
   [[nodiscard]] round_flag& flag_of(int peer) const noexcept {
-    return partner_ == everyone ? room_[peer].mailboxes[round_ & 1].flag
-                                : pair_seat_of(peer).flags[round_ & 1];
+    return partner_ == everyone ? group_[peer].buffers[round_ & 1].flag
+                                : pair_flags_of(peer).flags[round_ & 1];
   }
 
   [[nodiscard]] std::atomic<std::uint32_t>& sleepers_of(int peer) const noexcept {
-    return partner_ == everyone ? room_[peer].sleepers : pair_seat_of(peer).sleepers;
+    return partner_ == everyone ? group_[peer].sleepers : pair_flags_of(peer).sleepers;
   }
 
-  /// Acquires the digest and the payload. It is sequentially consistent for `doze`'s sake, which
-  /// takes the same instruction on x86-64 and on aarch64.
+  /// Acquires the digest and the payload. It is sequentially consistent for `futex_wait`'s sake,
+  /// which takes the same instruction on x86-64 and on aarch64.
   [[nodiscard]] bool has_arrived(int peer) const noexcept {
     return flag_of(peer).round.load() == round_;
   }
 
-  /// Waits a moment without sleeping, and says whether `peer` came.
+  /// Spins and yields briefly, and says whether `peer` came.
   [[nodiscard]] bool arrives_soon(int peer) noexcept {
     const std::atomic<std::int64_t>& theirs = flag_of(peer).round;
     const auto comes_within = [&](int tries, const auto& between) {
       for (; tries > 0 && theirs.load() != round_; --tries) between();
       return tries > 0;
     };
-    // A pause takes a tenth as long as a prompt round, so the first looks go without.
+    // A pause takes a tenth as long as a prompt round, so the first loads go without one.
     if (has_own_core_ && (comes_within(200, [] {}) || comes_within(256, relax))) return true;
     seen_.was_slow = true;
     // The peer may need this very core. On a busy machine each yield can last a whole time slice.
@@ -259,17 +256,17 @@ class shm_rounds final : public round_transport {
   }
 
   /// Sleeps until `peer` comes or leaves, the job fails, or the time is up. Says whether it came.
-  [[nodiscard]] bool doze(int peer, double until) const noexcept {
-    const std::uint32_t heard = berth_of(peer).doorbell.load();
+  [[nodiscard]] bool futex_wait(int peer, double until) const noexcept {
+    const std::uint32_t seen_count = state_of(peer).wake_count.load();
     sleepers_of(peer).fetch_add(1);
-    if (!has_arrived(peer) && !room_[peer].has_left.load() && board_->first_reporter() < 0) {
-      berth_of(peer).sleep(heard, tone_, until);
+    if (!has_arrived(peer) && !group_[peer].has_left.load() && segment_->first_reporter() < 0) {
+      state_of(peer).futex_wait(seen_count, wake_mask_, until);
     }
     sleepers_of(peer).fetch_sub(1);
     return has_arrived(peer);
   }
 
-  /// A missing rank must not hide a dissent among those after it.
+  /// A missing rank must not hide a mismatch among those after it.
   [[nodiscard]] round_status so_far() const noexcept {
     round_status seen = seen_;
     for (int peer = next_; peer < peers_end() && !seen.mismatch; ++peer) {
@@ -278,10 +275,10 @@ class shm_rounds final : public round_transport {
     return seen;
   }
 
-  std::shared_ptr<const shm_segment> board_;
-  std::vector<int> berths_;
-  annex annex_;
-  room room_;
+  std::shared_ptr<const shm_segment> segment_;
+  std::vector<int> members_;
+  subgroup_mapping own_memory_;
+  shm_group group_;
   std::int64_t group_round_ = 0;
   std::vector<std::int64_t> pair_rounds_;
   bool has_own_core_;
@@ -289,18 +286,16 @@ class shm_rounds final : public round_transport {
   int partner_ = everyone;
   std::int64_t round_ = 0;
   std::int64_t digest_ = 0;
-  std::uint32_t tone_ = 0;  // So that a sleeper is not woken by the rounds of other channels.
-  int next_ = 0;            // Those before it have arrived.
+  std::uint32_t wake_mask_ = 0;  // So that a sleeper is not woken by the rounds of other channels.
+  int next_ = 0;                 // Those before it have arrived.
   round_status seen_;
 };
 
-/// For `rank` of a job whose ranks are all on this board.
-LOCKSTEP_LAZY
-transport shm_transport(const std::shared_ptr<const shm_segment>& shared, int rank) {
-  std::vector<int> berths(to_size(shared->size()));
-  std::iota(berths.begin(), berths.end(), 0);
-  transport made = shm_rounds<>::make(shared, std::move(berths), rank, {});
-  made.job = std::make_shared<shm_failure_channel<>>(shared, rank);
+/// For `rank` of a job whose ranks all share this segment.
+LOCKSTEP_LAZY_COLD transport shm_transport(const std::shared_ptr<const shm_segment>& segment,
+                                           int rank) {
+  transport made = shm_rounds<>::make(segment, all_ranks(segment->size()), rank, {});
+  made.job = std::make_shared<shm_failure_channel<>>(segment, rank);
   made.name = "shared memory";
   return made;
 }

@@ -1,0 +1,177 @@
+// The definitions of reduce/async.hpp: they queue a collective for the communicator's worker
+// thread, or run it at once on a device or on a transport that allows no worker.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lockstep/comm/detail/call_queue.hpp"
+#include "lockstep/comm/detail/run_collective.hpp"
+#include "lockstep/core/detail/event_count.hpp"
+#include "lockstep/core/detail/function_ref.hpp"
+#include "lockstep/reduce/async.hpp"
+#include "lockstep/reduce/detail/coalesced/impl.hpp"
+#include "lockstep/reduce/detail/collectives/impl.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// Shared by a `pending` and the worker.
+LOCKSTEP_LAZY
+class basic_async_state final : public async_call {
+ public:
+  /// `group` is null for `local`.
+  explicit basic_async_state(const checked_group* group) noexcept {
+    if (group != nullptr) job_ = group->shared_job();
+  }
+
+  /// Makes the call, and keeps what it throws.
+  void run(function_ref<void()> call) noexcept {
+    try {
+      call();
+    } catch (...) {
+      thrown_ = std::current_exception();
+      if (const auto job = job_.lock()) job->mark_async_failure();
+    }
+    ended_.advance();
+  }
+
+  /// After the call has been pushed to `group`'s worker.
+  void mark_queued(checked_group& group) {
+    awaited_call_ = group.worker()->awaited_call;
+    sequence_ = group.issue_async();
+  }
+
+  [[nodiscard]] bool is_done() const noexcept override { return ended_.load() != 0; }
+
+  void wait() override {
+    finish();
+    if (!thrown_) return;
+    if (const auto job = job_.lock()) job->mark_failure_awaited();
+    std::rethrow_exception(thrown_);
+  }
+
+  void finish() noexcept override {
+    if (is_done()) return;
+    // Only a wait on the thread that issues the calls keeps the rank from making others.
+    if (awaited_call_ && issuer_ == std::this_thread::get_id()) awaited_call_->store(sequence_);
+    ended_.wait_past(0);
+  }
+
+ private:
+  std::weak_ptr<job_state> job_;
+  std::shared_ptr<std::atomic<std::int64_t>> awaited_call_;
+  std::int64_t sequence_ = 0;
+  std::thread::id issuer_ = std::this_thread::get_id();
+  std::exception_ptr thrown_;
+  event_count ended_;  // 0 or 1. It publishes the call's work and `thrown_`.
+};
+using async_state = basic_async_state<>;
+
+/// The group's worker, which starts at the first use. Null if it cannot have one.
+LOCKSTEP_LAZY
+call_queue* queue_of(checked_group* group) {
+  if (group == nullptr || !group->backend().allows_worker) return nullptr;
+  try {
+    if (!group->worker()) group->worker() = std::make_unique<call_queue>();
+  } catch (const std::system_error&) {
+    return nullptr;  // The system refuses a thread.
+  }
+  return static_cast<call_queue*>(group->worker().get());
+}
+
+inline namespace LOCKSTEP_BUILD {
+
+/// The worker's own engine, since the caller goes on using its executor. It lasts as long as the
+/// worker's thread.
+LOCKSTEP_LAZY
+cpu_engine& worker_engine(simd_level level) {
+  thread_local std::optional<cpu_engine> engine;
+  if (!engine || engine->level() != level) engine.emplace(level, 1);
+  return *engine;
+}
+
+/// Runs `body(coll, engine, args)` after the communicator's earlier calls. `body` must own whatever
+/// it refers to.
+template <class Exec, class Args, class Body>
+pending start_collective(const call_info& call, Exec& exec, communicator& comm, const Args& args,
+                         Body body) {
+  checked_group* const group = as_checked(group_of(call, comm));
+  const auto state = std::make_shared<async_state>(group);
+  if constexpr (std::is_same_v<typename Exec::space, host>) {
+    if (call_queue* const queue = queue_of(group)) {
+      queue->push([=, level = engine_of(exec).level(), scope = group->scope(),
+                   file = std::string(call.site.file_name()), label = std::string(args.label)] {
+        Args kept = args;
+        kept.label = label;
+        state->run([&] {
+          const collective_call coll({call.operation, {file.c_str(), call.site.line}}, group,
+                                     &scope);
+          try {
+            group->require_healthy(coll.call());
+            body(coll, worker_engine(level), kept);
+          } catch (...) {
+            coll.fail_and_rethrow();
+          }
+        });
+      });
+      state->mark_queued(*group);
+      return access::make<pending>(state);
+    }
+  }
+  state->run([&] {
+    run_collective(call, comm,
+                   [&](const collective_call& coll) { body(coll, engine_of(exec), args); });
+  });
+  return access::make<pending>(state);
+}
+
+}  // namespace LOCKSTEP_BUILD
+}  // namespace detail
+
+inline namespace LOCKSTEP_ABI {
+
+template <executor Exec>
+pending all_reduce_async(Exec& exec, communicator& comm,
+                         const any_output<typename Exec::space>& values,
+                         const all_reduce_args& args, call_site site) {
+  using namespace detail;
+  return start_collective({"all_reduce_async", site}, exec, comm, args,
+                          [values](const collective_call& coll, auto& engine, const auto& kept) {
+                            all_reduce_view(coll, engine, values, kept);
+                          });
+}
+
+template <executor Exec>
+pending all_reduce_coalesced_async(Exec& exec, communicator& comm, const tensor_list& tensors,
+                                   const all_reduce_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
+                          [list = std::vector<any_view>(tensors.begin(), tensors.end())](
+                              const collective_call& coll, auto& engine, const auto& kept) {
+                            all_reduce_list(coll, engine,
+                                            plan_for<Exec>(coll, list, use::write, kept), kept);
+                          });
+}
+
+template <executor Exec>
+pending all_reduce_coalesced_async(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                                   const all_reduce_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
+                          [&plan](const collective_call& coll, auto& engine, const auto& kept) {
+                            all_reduce_list(coll, engine, access::internals(plan), kept);
+                          });
+}
+
+}  // namespace LOCKSTEP_ABI
+}  // namespace lockstep
