@@ -1,10 +1,12 @@
 // A transport as a user would write one, between threads.
 #include <condition_variable>
 #include <lockstep/comm/connect_over.hpp>
+#include <lockstep/comm/detail/transport/external/transport.hpp>
 #include <lockstep/comm/split.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <lockstep/reduce/send.hpp>
 #include <map>
+#include <mutex>
 
 #include "comm/scenario.hpp"
 #include "support/transports.hpp"

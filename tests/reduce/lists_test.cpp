@@ -1,6 +1,8 @@
 // Plans and asynchronous calls. The conformance suite has their results on random lists.
+#include <chrono>
 #include <lockstep/comm/split.hpp>
 #include <lockstep/reduce/async.hpp>
+#include <thread>
 
 #include "support/allocations.hpp"
 #include "support/transports.hpp"

@@ -57,7 +57,7 @@ class collective_call {
   }
 
   /// Calls `finish` until it succeeds, with the warnings, failures and deadline of any other wait.
-  void wait(attempt finish) const { group_->wait(call_, finish); }
+  void wait(wait_attempt finish) const { group_->wait(call_, finish); }
 
   /// The plane for memory in `space`, ready for one operation. Null if the rank is alone and has
   /// only its own copy to make; the call has then been recorded.

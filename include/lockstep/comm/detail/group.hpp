@@ -20,7 +20,7 @@ class data_plane;
 struct region;
 
 /// Tries to finish a wait, for about so many seconds at most.
-using attempt = function_ref<bool(double seconds)>;
+using wait_attempt = function_ref<bool(double seconds)>;
 
 /// One rank's end of a group of ranks. `checked_group` is its implementation.
 class group {
@@ -57,7 +57,7 @@ class group {
                      const std::string* queued_scope) = 0;
   virtual void exchange(const call_info& call) = 0;
   virtual void agree(const call_info& call) = 0;
-  virtual void wait(const call_info& call, attempt finish) = 0;
+  virtual void wait(const call_info& call, wait_attempt finish) = 0;
   [[nodiscard]] virtual bool has_device_plane() const noexcept = 0;
   [[nodiscard]] virtual data_plane* plane_for(const call_info& call, memory_space space) = 0;
   /// One of two lists with a region for each rank, kept so that no call allocates one.

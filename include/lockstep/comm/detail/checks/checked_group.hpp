@@ -166,7 +166,7 @@ class basic_checked_group final : public group {
     if (state_.rounds == 0) exchange(call);
   }
 
-  void wait(const call_info& call, attempt finish) override { waiter_for(call).until(finish); }
+  void wait(const call_info& call, wait_attempt finish) override { waiter_for(call).until(finish); }
 
   [[nodiscard]] data_plane* plane_for(const call_info& call, memory_space space) override {
     const bool on_host = space == memory_space::host;

@@ -70,7 +70,7 @@ class basic_waiter {
   }
 
   /// Returns once `finish` succeeds. Throws if the job fails first, or at the deadline.
-  __attribute__((noinline)) void until(attempt finish) {
+  __attribute__((noinline)) void until(wait_attempt finish) {
     wait_monitor monitor(call_, job_.limits());
     state_.has_waited = true;
     monitor.run([&](double seconds) { return finish(seconds) || check_job(finish, monitor); },
@@ -113,7 +113,7 @@ class basic_waiter {
 
   /// After a failed attempt: throws if the wait is hopeless. Returns whether a further attempt
   /// succeeded meanwhile.
-  LOCKSTEP_COLD bool check_job(attempt finish, const wait_monitor& monitor) {
+  LOCKSTEP_COLD bool check_job(wait_attempt finish, const wait_monitor& monitor) {
     for (double failed_at = infinity;;) {
       // Read before a last attempt, since a rank that failed after its part has done that part.
       job_.failures().poll();
