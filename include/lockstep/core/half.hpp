@@ -59,8 +59,10 @@ class half_float {
   std::uint16_t bits_;
 };
 
-using bf16 = half_float<detail::bf16_format>;  ///< bfloat16: float's range, 8 significant bits.
-using f16 = half_float<detail::f16_format>;    ///< IEEE binary16: up to 65504, 11 significant bits.
+/// bfloat16: float's range, 8 significant bits.
+using bf16 = half_float<detail::bf16_format>;
+/// IEEE binary16: up to 65504, 11 significant bits.
+using f16 = half_float<detail::f16_format>;
 
 }  // namespace lockstep
 

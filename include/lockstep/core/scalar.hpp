@@ -49,4 +49,3 @@ class flag {
 
 }  // namespace lockstep
 
-#include "lockstep/core/detail/scalar_checks.hpp"

@@ -135,7 +135,7 @@ class sample_set {
                      const element_values& values = {}) {
     static constexpr call_info call = {"conformance", nowhere};
     sample& made = samples_.emplace_back(type, rows, width, seed_ + std::ssize(samples_), values);
-    made.upload_to(allocate_result(call, engine_of(exec_), made.bytes()), space_of<Exec>::value,
+    made.upload_to(allocate_result(call, engine_of(exec_), made.bytes()), Exec::space::value,
                    [&exec = exec_](region to, const std::byte* from) {
                      copy_bytes(call, engine_of(exec), to, from);
                      exec.synchronize();

@@ -19,9 +19,6 @@ struct access {
   }
 };
 
-template <class Exec>
-using space_of = typename Exec::space;
-
 /// What an executor's kernels run on: a `cpu_engine` or a `cuda_engine`.
 template <class Exec>
 auto& engine_of(Exec& exec) noexcept {

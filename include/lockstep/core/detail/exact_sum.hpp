@@ -1,7 +1,7 @@
-// A sum of doubles that does not depend on their order.
+// A sum of doubles that does not depend on their order. It calls the compiler's builtins, because
+// public headers reach it and <cmath> is slow to compile.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 #include "lockstep/core/detail/portable.hpp"
@@ -41,7 +41,7 @@ class exact_sum {
   LOCKSTEP_PORTABLE void add_product(double left, double right) noexcept {
     const double product = left * right;
     add(product);
-    const double lost = std::isfinite(product) ? std::fma(left, right, -product) : 0;
+    const double lost = __builtin_isfinite(product) ? __builtin_fma(left, right, -product) : 0;
     if (lost != 0) add(lost);
   }
 
@@ -83,13 +83,13 @@ class exact_sum {
       if (i < end) carry += sign * limbs_[i];
       const std::uint64_t digit = static_cast<std::uint64_t>(carry) & limb_mask;
       if (digit == 0) continue;
-      const int width = std::ilogb(static_cast<double>(digit)) + 1;
+      const int width = __builtin_ilogb(static_cast<double>(digit)) + 1;
       const int shift = detail::lesser(i * limb_bits + width - top, 63);
       const bool inexact = leading << (64 - shift) != 0;
       leading = digit << (64 - width) | leading >> shift | (inexact ? 1U : 0U);
       top = i * limb_bits + width;
     }
-    return std::ldexp(static_cast<double>(leading), top - 64 - 1074);
+    return __builtin_ldexp(static_cast<double>(leading), top - 64 - 1074);
   }
 
   std::int64_t limbs_[limb_count] = {};

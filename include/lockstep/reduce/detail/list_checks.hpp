@@ -18,20 +18,15 @@ namespace lockstep::detail {
 LOCKSTEP_LAZY
 std::vector<bool> find_repeats(const call_info& call, view_span tensors,
                                function_ref<std::string(std::size_t)> name_at) {
-  struct entry {
-    address_range bounds;
-    std::size_t index;
-  };
-  std::vector<entry> by_address(tensors.size());
-  entry* end = by_address.data();
+  std::vector<numbered_range> by_address(tensors.size());
+  numbered_range* end = by_address.data();
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].size() > 0) *end++ = {bounds_of(tensors[i]), i};
   }
-  std::sort(by_address.data(), end,
-            [](const entry& a, const entry& b) { return a.bounds.begin < b.bounds.begin; });
+  sort_by_address(by_address.data(), end);
   std::vector<bool> repeated(tensors.size());
-  for (const entry* a = by_address.data(); a != end; ++a) {
-    for (const entry* b = a + 1; b != end && b->bounds.begin < a->bounds.end; ++b) {
+  for (const numbered_range* a = by_address.data(); a != end; ++a) {
+    for (const numbered_range* b = a + 1; b != end && b->bounds.begin < a->bounds.end; ++b) {
       const std::size_t earlier = std::min(a->index, b->index);
       const std::size_t later = std::max(a->index, b->index);
       if (same_elements(tensors[earlier], tensors[later])) {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 #include "lockstep/tensor/any_view.hpp"
@@ -14,6 +13,20 @@ struct address_range {
   std::uintptr_t begin;
   std::uintptr_t end;
 };
+
+/// A range, and which of several it is.
+struct numbered_range {
+  address_range bounds;
+  std::size_t index;
+};
+
+/// The one sort of ranges, since each use of `std::sort` is slow to compile.
+LOCKSTEP_LAZY
+void sort_by_address(numbered_range* begin, numbered_range* end) noexcept {
+  std::sort(begin, end, [](const numbered_range& a, const numbered_range& b) {
+    return a.bounds.begin < b.bounds.begin;
+  });
+}
 
 /// From the first byte of a view that is not empty to one past its last.
 LOCKSTEP_LAZY
@@ -34,26 +47,26 @@ LOCKSTEP_LAZY
 bool same_elements(const any_view& a, const any_view& b) noexcept {
   if (a.data() != b.data() || a.type() != b.type() || a.size() != b.size()) return false;
   if (a.is_contiguous() && b.is_contiguous()) return true;
-  if (!std::ranges::equal(a.extents(), b.extents())) return false;
+  if (a.rank() != b.rank()) return false;
   for (std::size_t i = 0; i < a.extents().size(); ++i) {
+    if (a.extents()[i] != b.extents()[i]) return false;
     if (a.extents()[i] > 1 && a.strides()[i] != b.strides()[i]) return false;
   }
   return true;
 }
 
 /// Every range of bytes that the view covers, sorted by address. Only interleaved views need it.
-LOCKSTEP_LAZY_COLD std::vector<address_range> byte_ranges_of(const any_view& values) {
-  std::vector<address_range> ranges;
+LOCKSTEP_LAZY_COLD std::vector<numbered_range> byte_ranges_of(const any_view& values) {
+  std::vector<numbered_range> ranges;
   const std::int64_t size = size_of(values.type());
   for_each_run(values, [&](std::int64_t offset, std::int64_t count, std::int64_t stride) {
     for (std::int64_t i = 0; i < (stride == 1 ? 1 : count); ++i) {
       const auto begin =
           reinterpret_cast<std::uintptr_t>(values.data()) + to_size((offset + i * stride) * size);
-      ranges.push_back({begin, begin + to_size((stride == 1 ? count : 1) * size)});
+      ranges.push_back({{begin, begin + to_size((stride == 1 ? count : 1) * size)}, ranges.size()});
     }
   });
-  std::sort(ranges.begin(), ranges.end(),
-            [](address_range a, address_range b) { return a.begin < b.begin; });
+  sort_by_address(ranges.data(), ranges.data() + ranges.size());
   return ranges;
 }
 
@@ -67,9 +80,9 @@ bool overlap(const any_view& a, const any_view& b) {
   const auto left = byte_ranges_of(a);
   const auto right = byte_ranges_of(b);
   for (std::size_t i = 0, j = 0; i < left.size() && j < right.size();) {
-    if (left[i].end <= right[j].begin) {
+    if (left[i].bounds.end <= right[j].bounds.begin) {
       ++i;
-    } else if (right[j].end <= left[i].begin) {
+    } else if (right[j].bounds.end <= left[i].bounds.begin) {
       ++j;
     } else {
       return true;
@@ -97,9 +110,10 @@ bool repeats_elements(const any_view& values) {
   }
   if (nested) return false;
   const auto ranges = byte_ranges_of(values);
-  return std::adjacent_find(ranges.begin(), ranges.end(), [](address_range a, address_range b) {
-           return b.begin < a.end;
-         }) != ranges.end();
+  for (std::size_t i = 1; i < ranges.size(); ++i) {
+    if (ranges[i].bounds.begin < ranges[i - 1].bounds.end) return true;
+  }
+  return false;
 }
 
 }  // namespace lockstep::detail

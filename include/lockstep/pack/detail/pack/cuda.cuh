@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "lockstep/tensor/detail/overlap.hpp"
 #include "lockstep/exec/detail/cuda/copy.cuh"
 #include "lockstep/exec/detail/cuda/engine.cuh"
 #include "lockstep/pack/detail/pack/types.hpp"

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/rl/detail/kl_controller/types.hpp"
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/reduce/detail/moments/power_sums.hpp"
 #include "lockstep/rl/detail/running_moments/types.hpp"

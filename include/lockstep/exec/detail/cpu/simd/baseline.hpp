@@ -29,7 +29,14 @@ __attribute__((noinline)) void store_f16(f16* to, part x) noexcept {
 #pragma push_macro("LOCKSTEP_LANE_OP")
 #undef LOCKSTEP_LANE_OP
 #define LOCKSTEP_LANE_OP __attribute__((noinline)) inline
+// A kernel is then a list of calls, for which g++'s -O2 does no more than its far quicker -O1.
+#pragma push_macro("LOCKSTEP_KERNEL_ENTRY")
+#if defined(__OPTIMIZE__) && !defined(__clang__)
+#undef LOCKSTEP_KERNEL_ENTRY
+#define LOCKSTEP_KERNEL_ENTRY __attribute__((flatten, noinline, optimize("O1")))
+#endif
 #include "lockstep/exec/detail/cpu/simd/lanes.inl"
+#pragma pop_macro("LOCKSTEP_KERNEL_ENTRY")
 #pragma pop_macro("LOCKSTEP_LANE_OP")
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD::baseline

@@ -14,6 +14,9 @@
 // plain template, and gains the target only by being inlined into `run`.
 #define LOCKSTEP_LANE_OP LOCKSTEP_TARGET inline
 
+// The function into which a whole kernel is inlined.
+#define LOCKSTEP_KERNEL_ENTRY LOCKSTEP_TARGET __attribute__((flatten, noinline))
+
 // Unrolled by hand, so that the parts stay in registers at -O2.
 #define LOCKSTEP_PART(number, ...)      \
   if constexpr (parts > (number)) {     \

@@ -229,6 +229,6 @@ LOCKSTEP_LANE_OP floats times_power_of_two(const floats& x, const floats& n,
 
 /// Compiles `Kernel::run<floats>` for this instruction set.
 template <class Kernel, class... Args>
-LOCKSTEP_TARGET __attribute__((flatten, noinline)) auto run(const Args&... args) noexcept {
+LOCKSTEP_KERNEL_ENTRY auto run(const Args&... args) noexcept {
   return Kernel::template run<floats>(args...);
 }
