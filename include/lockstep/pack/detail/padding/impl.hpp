@@ -12,21 +12,25 @@ namespace lockstep {
 namespace detail::inline LOCKSTEP_BUILD {
 
 /// Checks the operands, and copies the tokens in the direction of `params.way`.
-template <class Engine, class Padded, class Packed, class Mask>
-void convert_rows(const call_info& call, Engine& engine, const Padded& padded, const Packed& packed,
-                  const Mask& mask, padding_params params) {
+template <class Engine, class Space>
+void convert_rows(const call_info& call, Engine& engine,
+                  const token_or_feature_input<Space>& values,
+                  const token_or_feature_output<Space>& out, const mask_input<Space>& mask,
+                  padding_params params) {
   const bool packs = params.way == direction::to_flat;
+  const operand& padded = packs ? static_cast<const operand&>(values) : out;
+  const operand& packed = packs ? static_cast<const operand&>(out) : values;
   const char* const padded_name = packs ? "values" : "out";
   const char* const packed_name = packs ? "out" : "values";
   if (padded.cu_seqlens) call.refuse(padded_name, "packed", "give padded rows");
   if (!packed.cu_seqlens) call.refuse(packed_name, "padded", "give packed(values, cu_seqlens)");
   row_checker check(call, engine.probe());
   row_checker check_packed(call, engine.probe());
-  params.padded = check.take(padded_name, padded);
+  params.padded = packs ? check.take("values", values) : check.take("out", out);
   params.mask = check.take("mask", mask);
-  params.packed = check_packed.take(packed_name, packed);
+  params.packed = packs ? check_packed.take("out", out) : check_packed.take("values", values);
   params.packed_rows = check_packed.rows();
-  check.keep_apart(packed_name, packed.values, Packed::demanded.usage);
+  check.keep_apart(packed_name, packed.values, packs ? use::write : use::read);
   check.keep_apart("cu_seqlens", *packed.cu_seqlens, use::read);
   if (!packs && overlap(padded.values, mask.values)) refuse_overlap(call, "out", "mask");
   const row_layout& rows = check.rows();
@@ -102,7 +106,7 @@ void restore_padding(Exec& exec, const token_or_feature_input<typename Exec::spa
   const call_info call{"restore_padding", site};
   const auto pad_bits =
       std::bit_cast<std::uint64_t>(args.pad_value.as(call, "pad_value", args.out.values.type()));
-  convert_rows(call, engine_of(exec), args.out, values, args.mask,
+  convert_rows(call, engine_of(exec), values, args.out, args.mask,
                {{}, {}, {}, {}, direction::from_flat, args.side == side::left, pad_bits});
 }
 
