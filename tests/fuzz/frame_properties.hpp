@@ -198,7 +198,7 @@ inline std::vector<std::string> frame_seeds() {
           0, frame_kind::departure,
           body_writer().add_record(inner::departure::of_rank(inner::departure::cause::died, 1))) +
       scripted(1, frame_kind::failure,
-               inner::write_notice(inner::failure_notice::of_timeout({0, 3}, 2, "late")));
+               inner::write_failure(inner::failure_notice::of_timeout({0, 3}, 2, "late")));
   return {handshake,
           "\2" + scripted(1, frame_kind::claims, claims({{2, 2, 0}, {3, 3, 1}, {3, 4, 2}})) +
               scripted(1, frame_kind::withdrawn, "\1") +

@@ -13,59 +13,61 @@
 
 namespace {
 
-struct table {
-  struct gathering {
+struct shared_state {
+  struct all_gather {
     std::vector<std::byte> bytes;
     int arrived = 0;
   };
   std::mutex mutex;
   std::condition_variable changed;
-  std::map<int, gathering> gatherings;
+  std::map<int, all_gather> all_gathers;
   bool saw_unequal_sizes = false;
   std::function<void(std::vector<std::byte>&)> damage = [](auto&) {};
 };
 
-class seat {
+class thread_transport {
  public:
-  seat(table& shared, int rank, int size) : table_(&shared), rank_(rank), size_(size) {}
+  thread_transport(shared_state& shared, int rank, int size)
+      : shared_(&shared), rank_(rank), size_(size) {}
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
   void start_all_gather(std::span<const std::byte> mine) {
-    const std::scoped_lock lock(table_->mutex);
-    table::gathering& next = table_->gatherings[++count_];
+    const std::scoped_lock lock(shared_->mutex);
+    shared_state::all_gather& next = shared_->all_gathers[++count_];
     const std::size_t whole = mine.size() * static_cast<std::size_t>(size_);
-    if (next.arrived++ > 0 && next.bytes.size() != whole) table_->saw_unequal_sizes = true;
+    if (next.arrived++ > 0 && next.bytes.size() != whole) shared_->saw_unequal_sizes = true;
     next.bytes.resize(whole);
     std::ranges::copy(mine, next.bytes.begin() + rank_ * std::ssize(mine));
-    if (next.arrived == size_) table_->damage(next.bytes);
-    table_->changed.notify_all();
+    if (next.arrived == size_) shared_->damage(next.bytes);
+    shared_->changed.notify_all();
   }
 
   std::optional<std::span<const std::byte>> wait(double seconds) {
-    std::unique_lock lock(table_->mutex);
-    const table::gathering& next = table_->gatherings[count_];
-    const bool has_ended = table_->changed.wait_for(lock, std::chrono::duration<double>(seconds),
-                                                    [&] { return next.arrived == size_; });
+    std::unique_lock lock(shared_->mutex);
+    const shared_state::all_gather& next = shared_->all_gathers[count_];
+    const bool has_ended = shared_->changed.wait_for(lock, std::chrono::duration<double>(seconds),
+                                                     [&] { return next.arrived == size_; });
     if (!has_ended) return std::nullopt;
     return next.bytes;
   }
 
  private:
-  table* table_;
+  shared_state* shared_;
   int rank_;
   int size_;
   int count_ = 0;
 };
 
-static_assert(ls::Transport<seat> && !ls::Transport<table>);
+static_assert(ls::Transport<thread_transport> && !ls::Transport<shared_state>);
 
-void run_over_table(int ranks, const rank_function& body,
-                    const ls::communicator_options& options = test_options()) {
-  table shared;
+void run_over_own_transport(int ranks, const rank_function& body,
+                            const ls::communicator_options& options = test_options()) {
+  shared_state shared;
   over_threads::run(ranks, [&](ls::communicator& threads) {
-    ls::communicator comm = ls::connect_over(seat(shared, threads.rank(), ranks), options);
+    ls::communicator comm =
+        ls::connect_over(thread_transport(shared, threads.rank(), ranks), options);
     body(comm);
   });
   EXPECT(!shared.saw_unequal_sizes);
@@ -82,21 +84,22 @@ TEST_CASE("a user's transport passes the checks that it has the means for") {
                                 check.name == "a rank that leaves";
     if (!check.suits_any_transport && !has_last_words) continue;
     INFO(std::string(check.name));
-    CHECK_NOTHROW(run_over_table(3, check.run, check.options));
+    CHECK_NOTHROW(run_over_own_transport(3, check.run, check.options));
     ++passed;
   }
   CHECK(passed >= 18);
 }
 
 TEST_CASE("a user's transport has a deadline, and refuses what it cannot do") {
-  table shared;
-  ls::communicator alone = ls::connect_over(seat(shared, 0, 2), {.timeout = 0.05});
+  shared_state shared;
+  ls::communicator alone = ls::connect_over(thread_transport(shared, 0, 2), {.timeout = 0.05});
   CHECK_REFUSED(ls::timeout_error, ls::barrier(alone), "within 0.05 s");
-  CHECK_REFUSED(ls::argument_error, ls::connect_over(seat(shared, 2, 2)), "rank 2 of 2");
-  CHECK_NOTHROW(run_over_table(2, [](ls::communicator& comm) {
+  CHECK_REFUSED(ls::argument_error, ls::connect_over(thread_transport(shared, 2, 2)),
+                "rank 2 of 2");
+  CHECK_NOTHROW(run_over_own_transport(2, [](ls::communicator& comm) {
     EXPECT_SAYS(thrown_by<ls::error>([&] { (void)ls::split(comm, {.color = 0}); }), "subgroups");
   }));
-  CHECK_NOTHROW(run_over_table(2, [](ls::communicator& comm) {
+  CHECK_NOTHROW(run_over_own_transport(2, [](ls::communicator& comm) {
     ls::cpu_executor exec;
     const auto one = flat_of({1});
     EXPECT_SAYS(thrown_by<ls::error>([&] { ls::send(exec, comm, one, {.to = 1 - comm.rank()}); }),
@@ -105,11 +108,12 @@ TEST_CASE("a user's transport has a deadline, and refuses what it cannot do") {
 }
 
 TEST_CASE("a transport that damages its result is refused before the result is read") {
-  const auto run_with = [](const decltype(table::damage)& damage) {
-    table shared;
+  const auto run_with = [](const decltype(shared_state::damage)& damage) {
+    shared_state shared;
     shared.damage = damage;
     over_threads::run(2, [&](ls::communicator& threads) {
-      ls::communicator comm = ls::connect_over(seat(shared, threads.rank(), 2), test_options());
+      ls::communicator comm =
+          ls::connect_over(thread_transport(shared, threads.rank(), 2), test_options());
       ls::cpu_executor exec;
       auto values = flat_of({1, 2});
       auto out = flat_of({0, 0});

@@ -95,25 +95,25 @@ struct departure {
 inline constexpr std::string_view rank_died = "its process ended, by a signal or a call to exit";
 
 LOCKSTEP_LAZY
-LOCKSTEP_COLD body_writer write_notice(const failure_notice& notice) {
+LOCKSTEP_COLD body_writer write_failure(const failure_notice& failure) {
   body_writer out;
-  out.add(static_cast<int>(notice.kind)).add(notice.message.view());
-  if (notice.kind == failure_notice::cause::rank_failed) {
-    out.add(notice.culprit);
-  } else if (notice.kind == failure_notice::cause::mismatch) {
-    out.add(notice.position.channel).add(notice.position.sequence);
+  out.add(static_cast<int>(failure.kind)).add(failure.message.view());
+  if (failure.kind == failure_notice::cause::rank_failed) {
+    out.add(failure.culprit);
+  } else if (failure.kind == failure_notice::cause::mismatch) {
+    out.add(failure.position.channel).add(failure.position.sequence);
   } else {
     std::vector<int> missing;
-    for (const auto& [begin, end] : notice.missing) {
+    for (const auto& [begin, end] : failure.missing) {
       for (int rank = begin; rank < end; ++rank) missing.push_back(rank);
     }
-    out.add(missing).add_seconds(notice.seconds);
+    out.add(missing).add_seconds(failure.seconds);
   }
   return out;
 }
 
 LOCKSTEP_LAZY
-LOCKSTEP_COLD failure_notice read_notice(body_reader& in, int size) {
+LOCKSTEP_COLD failure_notice read_failure(body_reader& in, int size) {
   using cause = failure_notice::cause;
   const auto kind = static_cast<cause>(in.between(0, static_cast<int>(cause::mismatch)));
   const std::string message = in.message();

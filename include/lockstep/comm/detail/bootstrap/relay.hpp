@@ -63,7 +63,7 @@ class basic_relay final : public connector {
       case frame_kind::wait_note: return send_to_master(kind, whole);
       case frame_kind::departure: return depart(id, departure::read(body, size_));
       case frame_kind::failure:
-        read_notice(body, size_);
+        read_failure(body, size_);
         send_to_master(kind, whole);
         return fail(kind, whole);
       default: reject_frame("a frame out of turn");

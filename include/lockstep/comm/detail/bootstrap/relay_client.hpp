@@ -126,17 +126,17 @@ class basic_relay_client {
     messages_.erase(key);
   }
 
-  /// Shows all ranks what this one waits for. An empty note withdraws the last.
-  LOCKSTEP_COLD void publish_wait_note(std::string_view contents) {
+  /// Shows all ranks what this one waits for. Empty contents withdraw that.
+  LOCKSTEP_COLD void publish_wait(std::string_view contents) {
     to_relay().send(frame_kind::wait_note, body_writer().add(rank_).add(contents));
   }
 
   /// By rank.
-  [[nodiscard]] const id_map<std::string>& wait_notes() const noexcept { return wait_notes_; }
+  [[nodiscard]] const id_map<std::string>& waits() const noexcept { return waits_; }
 
   /// Fails the job, unless it has failed already.
-  LOCKSTEP_COLD void report(const failure_notice& notice) {
-    if (keep_failure(notice)) to_relay().send(frame_kind::failure, write_notice(notice));
+  LOCKSTEP_COLD void report(const failure_notice& cause) {
+    if (keep_failure(cause)) to_relay().send(frame_kind::failure, write_failure(cause));
   }
 
   /// Fails the job for ranks that have died or lost their link, and blames the rank at fault.
@@ -170,9 +170,9 @@ class basic_relay_client {
  private:
   connection& to_relay() noexcept { return *link_.to_relay; }
 
-  bool keep_failure(const failure_notice& notice) noexcept {
+  bool keep_failure(const failure_notice& cause) noexcept {
     if (has_failed_.load(std::memory_order_relaxed)) return false;
-    failure_ = notice;
+    failure_ = cause;
     has_failed_.store(true, std::memory_order_release);
     return true;
   }
@@ -226,11 +226,11 @@ class basic_relay_client {
   LOCKSTEP_COLD void handle_rare_frame(frame_kind kind, body_reader& body) {
     if (kind == frame_kind::wait_note) {
       const int author = body.between(0, size_ - 1);
-      if ((wait_notes_[author] = body.bytes()).empty()) wait_notes_.erase(author);
+      if ((waits_[author] = body.bytes()).empty()) waits_.erase(author);
     } else if (kind == frame_kind::departure) {
       while (!body.at_end()) record(departure::read(body, size_));
     } else if (kind == frame_kind::failure) {
-      keep_failure(read_notice(body, size_));
+      keep_failure(read_failure(body, size_));
     } else if (kind != frame_kind::status) {
       reject_frame("a frame out of turn");
     }
@@ -242,7 +242,7 @@ class basic_relay_client {
   id_map<std::int64_t> groups_;  // Used as a set.
   id_map<round_update> rounds_;
   id_map<id_map<std::string>> messages_;  // By round, then by sender.
-  id_map<std::string> wait_notes_;
+  id_map<std::string> waits_;
   id_map<departure> departures_;
   std::int64_t departure_count_ = 0;
   failure_notice failure_ = {};

@@ -53,10 +53,10 @@ class basic_tcp_failure_channel final : public failure_channel {
     work(client_);
   }
 
-  LOCKSTEP_COLD void report(const failure_notice& notice) noexcept override {
+  LOCKSTEP_COLD void report(const failure_notice& failure) noexcept override {
     const std::lock_guard lock(mutex_);
     try {
-      client_.report(notice);
+      client_.report(failure);
     } catch (...) {  // Out of memory. The others will learn of it when this rank leaves.
       return;
     }
@@ -81,20 +81,20 @@ class basic_tcp_failure_channel final : public failure_channel {
     }
   }
 
-  LOCKSTEP_COLD void publish_wait(const wait_note* note) override {
-    if (size() > most_ranks_with_notes) return;
+  LOCKSTEP_COLD void publish_wait(const wait_note* wait) override {
+    if (size() > most_ranks_with_waits) return;
     const std::lock_guard lock(mutex_);
-    client_.publish_wait_note(note == nullptr ? "" : bytes_of_record(*note));
+    client_.publish_wait(wait == nullptr ? "" : bytes_of_record(*wait));
   }
 
   [[nodiscard]] LOCKSTEP_COLD std::vector<wait_note> published_waits() override {
     const std::lock_guard lock(mutex_);
-    std::vector<wait_note> notes;
-    for (const auto [author, bytes] : client_.wait_notes()) {
-      wait_note note;
-      if (read_record(bytes, note) && note.rank == author) notes.push_back(note);
+    std::vector<wait_note> waits;
+    for (const auto [author, bytes] : client_.waits()) {
+      wait_note wait;
+      if (read_record(bytes, wait) && wait.rank == author) waits.push_back(wait);
     }
-    return notes;
+    return waits;
   }
 
   /// Receives until `is_done(client)`, or the time `until`. One thread reads for all that wait.
@@ -128,8 +128,8 @@ class basic_tcp_failure_channel final : public failure_channel {
   }
 
  private:
-  /// Every note goes to every rank, which a large job could not afford.
-  static constexpr int most_ranks_with_notes = 64;
+  /// Every wait goes to every rank, which a large job could not afford.
+  static constexpr int most_ranks_with_waits = 64;
 
   std::mutex mutex_;  // For all that follows.
   std::condition_variable received_;
