@@ -1,9 +1,12 @@
 // Each test forks plain processes and gives them a launcher's variables.
+#include <sys/wait.h>
+
 #include <csignal>
 #include <deque>
 #include <lockstep/comm/connect.hpp>
 #include <lockstep/comm/detail/bootstrap/unix_rendezvous.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <thread>
 
 #include "support/transports.hpp"
 
