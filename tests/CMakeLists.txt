@@ -79,7 +79,7 @@ function(add_kernel_tests)
   endforeach()
 endfunction()
 
-add_plain_tests(core/exact_sum core/half embed/preflight exec/executor rl/state tensor/operands tensor/view)
+add_plain_tests(core/exact_sum core/half embed/preflight exec/executor exec/workspace rl/state tensor/operands tensor/view)
 # These run on a device too.
 set(shared_bodies embed/embed pack/pack pack/padding rl/custom_loss rl/filters rl/full_kl rl/gae rl/groups
                   rl/linear rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards

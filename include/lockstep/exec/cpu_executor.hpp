@@ -35,7 +35,7 @@ class cpu_executor {
 
   /// The memory kept between calls.
   [[nodiscard]] std::int64_t workspace_bytes() const noexcept {
-    return internals_.scratch.bytes() + internals_.staging.bytes() + internals_.held.bytes();
+    return internals_.workspace.allocated_bytes();
   }
 
   /// Has nothing to wait for. It lets one piece of code serve every executor.

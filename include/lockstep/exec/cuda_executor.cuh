@@ -41,8 +41,7 @@ class cuda_executor {
   [[nodiscard]] cudaStream_t stream() const noexcept { return stream_; }
   [[nodiscard]] int device() const noexcept { return device_; }
 
-  /// The device memory that local calls may use without allocating. Collectives and linear
-  /// log-probs keep more of their own, which only a first call allocates.
+  /// The most temporary device memory that a call has needed, or that was reserved.
   [[nodiscard]] std::int64_t workspace_bytes() const noexcept {
     return owner_ ? owner_->workspace_bytes() : 0;
   }

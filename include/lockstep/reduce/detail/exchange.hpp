@@ -88,19 +88,17 @@ void all_reduce_accumulator(const collective_call& coll, Accumulator& accumulato
   all_reduce_words(coll, words + layout.sum_bytes, layout.bytes - layout.sum_bytes, op::max);
 }
 
-/// A view as contiguous bytes: its own memory if it is contiguous, else a copy in `spare`, which
-/// `read` fills and `write_back` returns to the view.
+/// A view as contiguous bytes: its own memory if it is contiguous, else a copy in the workspace,
+/// which `read` fills and `write_back` returns to the view.
 template <class Engine>
 class contiguous_operand {
  public:
-  template <class Workspace>
-  contiguous_operand(const call_info& call, Engine& engine, Workspace& spare,
-                     const any_view& values)
+  contiguous_operand(const call_info& call, Engine& engine, const any_view& values)
       : call_(call),
         engine_(engine),
         values_(values),
-        data_(values.is_contiguous() ? bytes_of(values)
-                                     : spare.reserve(call, values.size_bytes())) {}
+        scope_(call, engine.workspace),
+        data_(values.is_contiguous() ? bytes_of(values) : scope_.take(values.size_bytes())) {}
 
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
   [[nodiscard]] region bytes() const noexcept { return {data_, values_.size_bytes()}; }
@@ -115,6 +113,7 @@ class contiguous_operand {
   const call_info& call_;
   Engine& engine_;
   const any_view& values_;
+  workspace_scope scope_;
   std::byte* data_;
 };
 

@@ -65,10 +65,9 @@ void add_run(simd_level level, float* sum, const element_run& from, std::int64_t
 LOCKSTEP_LAZY
 class tokens_by_index {
  public:
-  tokens_by_index(const call_info& call, workspace& memory, const embed_params& params) {
+  tokens_by_index(const call_info& call, workspace_scope& scope, const embed_params& params) {
     const row_layout& rows = params.indices.rows;
-    starts_ =
-        memory.reserve<std::int64_t>(call, checked_add(call, params.table_rows(), rows.tokens + 3));
+    starts_ = scope.take<std::int64_t>(checked_add(call, params.table_rows(), rows.tokens + 3));
     offsets_ = starts_ + params.table_rows() + 2;
     std::fill(starts_, offsets_, 0);
     const auto for_each_live = [&](auto visit) {
@@ -107,15 +106,16 @@ void scatter_gradients(const call_info& call, Engine& engine, const embed_params
   require_in_range(call, params.indices, params.limit);
   const std::int64_t bytes = params.table_rows() * params.width() * size_of(params.first_row.type);
   if (bytes == 0) return;
-  const tokens_by_index<> tokens(call, engine.staging, params);
+  workspace_scope scope(call, engine.workspace);
+  const tokens_by_index<> tokens(call, scope, params);
   const stores mode = accumulate ? stores::cached : stores_for(bytes);
   const std::int64_t rows_moved =
       tokens.start(params.table_rows()) + (accumulate ? 0 : params.table_rows());
   const int workers =
       engine.workers_for(params.table_rows(), 0.3 * static_cast<double>(rows_moved) *
                                                   static_cast<double>(params.width()));
-  const worker_blocks sums(call, engine.scratch, workers,
-                           checked_multiply(call, params.width(), sizeof(float)));
+  const worker_buffers sums(call, engine.workspace, workers,
+                            checked_multiply(call, params.width(), sizeof(float)));
   const simd_level level = engine.level();
   engine.parallel_for(
       params.table_rows(), workers, [&](std::int64_t begin, std::int64_t end, int worker) {

@@ -116,7 +116,8 @@ __launch_bounds__(block_threads, blocks_per_sm::sum_groups_kernel) void sum_grou
 }
 
 template <on_cuda Engine>
-token_keys sort_tokens(const call_info& call, Engine& engine, const embed_params& params) {
+token_keys sort_tokens(const call_info& call, Engine& engine, workspace_scope& scope,
+                       const embed_params& params) {
   const std::int64_t tokens = params.indices.rows.tokens;
   const auto number_bits = static_cast<int>(std::bit_width(to_size(tokens)));
   const int key_bits =
@@ -135,8 +136,8 @@ token_keys sort_tokens(const call_info& call, Engine& engine, const embed_params
     });
   };
   sort(nullptr);
-  auto* const memory = engine.scratch.template reserve<std::uint64_t>(
-      call, 2 * tokens + ceil_div(static_cast<std::int64_t>(sort_bytes), 8));
+  auto* const memory =
+      scope.take<std::uint64_t>(2 * tokens + ceil_div(static_cast<std::int64_t>(sort_bytes), 8));
   keys = {memory, memory + tokens};
   engine.launch(call, key_kernel<Engine>, ceil_div(tokens, block_threads), block_threads, params,
                 index_watch(call, engine, params.indices.rows, params.limit),
@@ -149,7 +150,8 @@ template <on_cuda Engine>
 void scatter_gradients(const call_info& call, Engine& engine, const embed_params& params,
                        bool accumulate) {
   const std::int64_t tokens = params.indices.rows.tokens;
-  const token_keys sorted = tokens == 0 ? token_keys{} : sort_tokens(call, engine, params);
+  workspace_scope scope(call, engine.workspace);
+  const token_keys sorted = tokens == 0 ? token_keys{} : sort_tokens(call, engine, scope, params);
   if (!accumulate) {
     engine.launch(call, clear_table_kernel<Engine>, blocks_for_warps(params.table_rows()),
                   block_threads, params);

@@ -31,12 +31,12 @@ struct shard_row_of_index {
 
 /// Checks the indices against the whole table, and replaces those in `params` by the shard's rows.
 template <class Engine, class Args>
-void map_to_shard(const call_info& call, Engine& engine, const Args& args,
+void map_to_shard(const call_info& call, Engine& engine, workspace_scope& scope, const Args& args,
                   const vocab_window& window, embed_params& params) {
   const row_layout& rows = params.indices.rows;
   check_indices(call, engine, params.indices,
                 args.indices.limit("indices", args.name, window.vocabulary));
-  auto* const local = engine.held.template reserve<std::int64_t>(call, rows.tokens);
+  auto* const local = scope.take<std::int64_t>(rows.tokens);
   for_each_index(call, engine, rows.tokens, shard_row_of_index{params.indices, window, local});
   params.indices = {rows, token_array::over(local, sizeof *local, rows), {}, {true, -1}};
   params.limit.is_known_to_hold = true;
@@ -56,7 +56,8 @@ void sharded_embed(Exec& exec, const table_input<typename Exec::space>& table,
     embed_params params =
         check_embedding(call, engine.probe(), "table", table, args, "out", args.out);
     const vocab_window window = vocab_window::of(call, args.shard, params.table_rows());
-    map_to_shard(call, engine, args, window, params);
+    workspace_scope scope(call, engine.workspace);
+    map_to_shard(call, engine, scope, args, window, params);
     const any_view& out = args.out.values;
     coll.begin(call_terms{.label = args.label,
                           .type = name_of(out.type()),
@@ -67,7 +68,7 @@ void sharded_embed(Exec& exec, const table_input<typename Exec::space>& table,
     static_cast<void>(coll.plane_for(Exec::space::value));
     gather_vectors(call, engine, params);
     if (coll.is_alone()) return;
-    const contiguous_operand flat(call, engine, engine.staging, out);
+    const contiguous_operand flat(call, engine, out);
     flat.read();
     all_reduce_bytes(coll, engine, flat.bytes(), out.type(), op::sum);
     flat.write_back();
@@ -85,7 +86,8 @@ void sharded_embed_grad(Exec& exec, const table_output<typename Exec::space>& gr
                                         "grad_out", args.grad_out);
   const vocab_window window = vocab_window::of(call, args.shard, params.table_rows());
   params.indices.ignored = check_padding_index(call, args, window.vocabulary);
-  map_to_shard(call, engine, args, window, params);
+  workspace_scope scope(call, engine.workspace);
+  map_to_shard(call, engine, scope, args, window, params);
   scatter_gradients(call, engine, params, args.accumulate);
 }
 

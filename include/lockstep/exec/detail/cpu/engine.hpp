@@ -9,6 +9,7 @@
 
 #include "lockstep/core/detail/aligned_memory.hpp"
 #include "lockstep/core/detail/unique_pointer.hpp"
+#include "lockstep/exec/detail/workspace.hpp"
 #include "lockstep/exec/simd_level.hpp"
 #include "lockstep/tensor/operands.hpp"
 
@@ -17,35 +18,14 @@ namespace lockstep::detail {
 struct accumulator_layout;
 class thread_pool;
 
-/// Memory that is kept from call to call, so that the steady state allocates nothing.
-class workspace {
+/// A buffer from the workspace for each worker, on cache lines of its own.
+class worker_buffers {
  public:
-  /// At least `count` uninitialised elements. What an earlier call returned may be gone.
-  template <class T = std::byte>
-  T* reserve(const call_info& call, std::int64_t count) {
-    const std::int64_t bytes = checked_multiply(call, count, std::int64_t{sizeof(T)});
-    if (bytes > bytes_) {
-      memory_ = {};
-      bytes_ = 0;
-      memory_ = {call, bytes};
-      bytes_ = bytes;
-    }
-    return reinterpret_cast<T*>(memory_.data());
-  }
-
-  [[nodiscard]] std::int64_t bytes() const noexcept { return bytes_; }
-
- private:
-  aligned_memory memory_;
-  std::int64_t bytes_ = 0;
-};
-
-/// One block of the workspace for each worker, on cache lines of its own.
-class worker_blocks {
- public:
-  worker_blocks(const call_info& call, workspace& memory, int workers, std::int64_t bytes_each)
-      : step_(checked_round_up(call, bytes_each, 128)),
-        first_(memory.reserve(call, checked_multiply(call, step_, workers))) {}
+  LOCKSTEP_LAZY
+  worker_buffers(const call_info& call, workspace& memory, int workers, std::int64_t bytes_each)
+      : scope_(call, memory),
+        step_(checked_round_up(call, bytes_each, 128)),
+        first_(scope_.take(checked_multiply(call, step_, workers))) {}
 
   template <class T = std::byte>
   [[nodiscard]] T* of(int worker) const noexcept {
@@ -53,6 +33,7 @@ class worker_blocks {
   }
 
  private:
+  workspace_scope scope_;
   std::int64_t step_;
   std::byte* first_;
 };
@@ -100,11 +81,20 @@ class cpu_engine {
     return new (spare_) T{};
   }
 
-  workspace scratch;  ///< For one kernel.
-  workspace staging;  ///< For what a call keeps across its kernels.
-  workspace held;     ///< For what a call keeps while it runs others, which use the two above.
+  detail::workspace workspace{allocate_block, nullptr, /*keeps_addresses=*/false};
 
  private:
+  static workspace_block* allocate_block(const call_info& call, const void* /*state*/,
+                                         std::int64_t bytes) {
+    struct host_block : workspace_block {
+      explicit host_block(aligned_memory given) noexcept : memory(std::move(given)) {
+        data = memory.data();
+      }
+      aligned_memory memory;
+    };
+    return new host_block({call, bytes});
+  }
+
   LOCKSTEP_LAZY
   static void destroy_unless_inherited(thread_pool* pool) noexcept;
   struct release {

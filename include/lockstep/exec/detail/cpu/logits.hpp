@@ -77,8 +77,8 @@ void for_each_logits(const call_info& call, cpu_engine& engine, const logits_par
   const std::int64_t width = params.inputs[0].inner;
   const int workers =
       engine.workers_for(tokens, static_cast<double>(tokens) * static_cast<double>(100 + width));
-  const worker_blocks buffers(
-      call, engine.scratch, workers,
+  const worker_buffers buffers(
+      call, engine.workspace, workers,
       checked_multiply(call, cpu_logits<>::floats_needed(params), std::int64_t{sizeof(float)}));
   engine.parallel_for(tokens, workers, [&](std::int64_t begin, std::int64_t end, int worker) {
     for (std::int64_t number = begin; number < end; ++number) {

@@ -66,9 +66,10 @@ struct mask_kernel {
 /// `words` has room for the row's bits and one word more.
 LOCKSTEP_LAZY
 live_span read_mask(simd_level level, const row_params& params, const row_span& row,
-                    const live_span* memo, std::uint64_t* words) noexcept {
-  const bool is_known = params.spans == span_memo::reuse;
-  const live_span span = is_known ? memo[row.index] : live_span{0, row.length, row.length};
+                    std::uint64_t* words) noexcept {
+  const bool is_known = params.saved_spans != nullptr;
+  const live_span span =
+      is_known ? params.saved_spans[row.index] : live_span{0, row.length, row.length};
   const bool must_read = is_known ? span.live < span.length : params.mask.present && row.length > 0;
   if (must_read) return run_kernel<mask_kernel>(level, params.mask, row, words);
   std::fill_n(words, span.length / 64, UINT64_MAX);

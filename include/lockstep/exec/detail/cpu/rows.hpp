@@ -26,12 +26,8 @@ class cpu_row {
                             (buffer_count + 1) * std::int64_t{sizeof(float)});
   }
 
-  cpu_row(simd_level level, const row_params& params, live_span* memo, float* memory) noexcept
-      : level_(level),
-        params_(params),
-        memo_(memo),
-        memory_(memory),
-        buffer_length_(buffer_length(params)) {
+  cpu_row(simd_level level, const row_params& params, float* memory) noexcept
+      : level_(level), params_(params), memory_(memory), buffer_length_(buffer_length(params)) {
     dense_.mask_bits = reinterpret_cast<std::uint64_t*>(buffer(buffer_count));
     for (int slot = 0; slot < row_params::most_inputs; ++slot) {
       if (params.inputs[slot].present) input_slots_ = slot + 1;
@@ -82,8 +78,8 @@ class cpu_row {
   /// Reads the mask of a row, and makes its operands dense floats.
   void open(std::int64_t index) noexcept {
     place_ = params_.rows[index];
-    dense_.span = read_mask(level_, params_, place_, memo_, dense_.mask_bits);
-    if (params_.spans == span_memo::keep) memo_[index] = dense_.span;
+    dense_.span = read_mask(level_, params_, place_, dense_.mask_bits);
+    if (params_.spans_to_save != nullptr) params_.spans_to_save[index] = dense_.span;
     if (live() == 0) return;
     for (int slot = 0; slot < input_slots_; ++slot) {
       const token_array& input = params_.inputs[slot];
@@ -142,7 +138,6 @@ class cpu_row {
 
   simd_level level_;
   const row_params& params_;
-  live_span* memo_;
   float* memory_;
   std::int64_t buffer_length_;
   int input_slots_ = 0;  ///< Past these two, all are absent.
@@ -169,18 +164,15 @@ void walk_rows(const call_info& call, cpu_engine& engine, const row_params& para
   const double nanoseconds = 0.6 * static_cast<double>(params.rows.tokens) +
                              100.0 * static_cast<double>(params.rows.count);
   const int workers = engine.workers_for(params.rows.count, nanoseconds);
-  const worker_blocks blocks(
-      call, engine.scratch, workers,
+  const worker_buffers blocks(
+      call, engine.workspace, workers,
       checked_add(call, accumulator_bytes, cpu_row<>::bytes_needed(call, params)));
-  auto* const memo = params.spans == span_memo::none
-                         ? nullptr
-                         : engine.staging.reserve<live_span>(call, params.rows.count);
   for (int worker = 0; worker < workers; ++worker) each.start(blocks.of(worker));
   // When the data exceeds the caches, a short row ends before the hardware prefetcher has started.
   const bool prefetches =
       params.rows.tokens >= 1 << 20 && params.rows.tokens / params.rows.count <= 512;
   const auto run_rows = [&](std::int64_t begin, std::int64_t end, int worker) {
-    cpu_row<> row(engine.level(), params, memo,
+    cpu_row<> row(engine.level(), params,
                   reinterpret_cast<float*>(blocks.of(worker) + accumulator_bytes));
     for (std::int64_t index = begin; index < end; ++index) {
       if (prefetches && index + 4 < end) row.prefetch_row(index + 4);
@@ -206,6 +198,12 @@ void for_each_row(const call_info& call, cpu_engine& engine, const row_params& p
   };
   walk_rows(call, engine, params,
             {&program, start, run, sizeof(accumulator), sizeof(accumulator::sums)}, target);
+}
+
+/// Room for `row_params::spans_to_save`, or null where that would not be used.
+template <class Engine>
+live_span* take_spans(workspace_scope& scope, const Engine& /*engine*/, const row_layout& rows) {
+  return scope.take<live_span>(on_cpu<Engine> && rows.tokens > 0 ? rows.count : 0);
 }
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD

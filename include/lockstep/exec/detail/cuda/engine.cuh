@@ -16,10 +16,7 @@ class cuda_engine {
   LOCKSTEP_LAZY
   cuda_engine(const call_info& call, cudaStream_t handle, bool is_synchronous)
       : stream(call, handle),
-        scratch(stream),
-        staging(stream),
-        held(stream),
-        nccl_buffer(stream),
+        workspace(allocate_workspace_block<>, &stream, /*keeps_addresses=*/true),
         faults(call, stream),
         accumulators_(std::make_shared<accumulator_pool>(call, stream)),
         is_synchronous_(is_synchronous) {
@@ -30,6 +27,9 @@ class cuda_engine {
     fixed_ = allocate_on(call, stream, bytes);
     stream.zero(call, fixed_.get(), to_size(bytes));
   }
+
+  cuda_engine(const cuda_engine&) = delete;
+  cuda_engine& operator=(const cuda_engine&) = delete;
 
   LOCKSTEP_LAZY
   [[nodiscard]] memory_probe probe() const noexcept {
@@ -77,10 +77,7 @@ class cuda_engine {
   }
 
   cuda_stream stream;
-  device_workspace scratch;      ///< For one operation's kernels.
-  device_workspace staging;      ///< For what a collective keeps across operations.
-  device_workspace held;         ///< For what a call keeps while it runs others.
-  device_workspace nccl_buffer;  ///< For operands that NCCL cannot take in place.
+  detail::workspace workspace;
   fault_log faults;
 
  private:

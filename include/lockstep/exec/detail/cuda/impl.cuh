@@ -19,11 +19,12 @@ class owned_cuda_engine final : public cuda_engine_owner {
   [[nodiscard]] cuda_engine& engine() noexcept override { return engine_; }
   [[nodiscard]] int device() const noexcept override { return engine_.stream.device(); }
   [[nodiscard]] std::int64_t workspace_bytes() const noexcept override {
-    return engine_.scratch.bytes();
+    return engine_.workspace.peak_bytes();
   }
   void reserve(integer bytes, call_site site) override {
     const call_info call{"reserve", site};
-    engine_.scratch.reserve(call, require_at_least(call, "bytes", bytes, 0));
+    workspace_scope scope(call, engine_.workspace);
+    static_cast<void>(scope.take(require_at_least(call, "bytes", bytes, 0)));
   }
   void synchronize(call_site site) const override {
     engine_.faults.throw_first({"synchronize", site});

@@ -37,10 +37,6 @@ struct live_span {
   std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
 };
 
-/// Whether a pass saves each row's `live_span`, or uses the saved one. A second pass over the same
-/// rows then need not read the mask of a row with no holes.
-enum class span_memo : std::uint8_t { none, keep, reuse };
-
 /// The operands of a row program.
 struct row_params {
   static constexpr int most_inputs = 6;
@@ -50,7 +46,10 @@ struct row_params {
   token_array mask = {};
   fixed_array<token_array, most_inputs> inputs = {};
   fixed_array<token_array, most_outputs> outputs = {};
-  span_memo spans = span_memo::none;
+  /// A first pass on the CPU can save each row's span. A second, which is given them, then need not
+  /// read the mask of a row with no holes.
+  live_span* spans_to_save = nullptr;
+  const live_span* saved_spans = nullptr;
 };
 
 /// The base of a formula. One that gathers something declares its own number of slots for it.

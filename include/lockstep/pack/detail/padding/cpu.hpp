@@ -14,11 +14,12 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD {
 template <class Visit>
 void for_each_span(const call_info& call, cpu_engine& engine, const row_layout& rows,
                    const token_array& mask, const Visit& visit) {
-  auto* const bits = engine.scratch.reserve<std::uint64_t>(call, rows.longest / 64 + 2);
+  workspace_scope scope(call, engine.workspace);
+  auto* const bits = scope.take<std::uint64_t>(rows.longest / 64 + 2);
   const row_params params{rows, mask};
   for (std::int64_t index = 0; index < rows.count; ++index) {
     const row_span row = rows[index];
-    visit(row, read_mask(engine.level(), params, row, nullptr, bits), bits);
+    visit(row, read_mask(engine.level(), params, row, bits), bits);
   }
 }
 

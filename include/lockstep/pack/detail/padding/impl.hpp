@@ -47,7 +47,8 @@ void convert_rows(const call_info& call, Engine& engine,
         "give both the same rows and features");
   }
   require_offsets(call, engine, params.packed_rows);
-  auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
+  workspace_scope scope(call, engine.workspace);
+  auto* const lengths = scope.take<std::int64_t>(rows.count);
   const bool has_lengths = packs || params.mask.present;
   if (has_lengths) measure_rows(call, engine, rows, length_params{params.mask, lengths});
   require_each(call, engine, rows.count,
@@ -80,7 +81,8 @@ void row_offsets(Exec& exec, const row_offsets_args<typename Exec::space>& args,
     call.refuse("cu_seqlens", "int32",
                 text("it may have to hold ", rows.tokens, ", so give int64"));
   }
-  auto* const lengths = engine.held.template reserve<std::int64_t>(call, rows.count);
+  workspace_scope scope(call, engine.workspace);
+  auto* const lengths = scope.take<std::int64_t>(rows.count);
   measure_rows(call, engine, rows, length_params{mask, lengths});
   const token_array offsets{
       .data = bytes_of(out),

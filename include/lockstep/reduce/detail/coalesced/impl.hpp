@@ -44,7 +44,8 @@ void transfer_buckets(const collective_call& coll, Engine& engine, const list_pl
   for_each_bucket(plan, [&](const bucket& next, view_span sources, view_span targets) {
     if (needs_buffer(sources, targets)) largest = std::max(largest, next.layout.bytes());
   });
-  std::byte* const buffer = engine.staging.reserve(coll.call(), largest);
+  workspace_scope scope(coll.call(), engine.workspace);
+  std::byte* const buffer = scope.take(largest);
   with_list_diagnosis(coll, plan, [&] {
     for_each_bucket(plan, [&](const bucket& next, view_span sources, view_span targets) {
       const bool copies = needs_buffer(sources, targets);
@@ -124,9 +125,10 @@ void all_gather_list(const collective_call& coll, Engine& engine, const list_pla
     }
   });
   begin_with_plan(coll, plan, call_terms{.label = args.label}, space, use::read);
+  workspace_scope scope(call, engine.workspace);
   // Every tensor is packed before any output is written, so the two lists may overlap.
-  std::byte* const packed = engine.staging.reserve(
-      call, checked_add(call, total, checked_multiply(call, largest, coll.size())));
+  std::byte* const packed =
+      scope.take(checked_add(call, total, checked_multiply(call, largest, coll.size())));
   std::byte* const gathered = packed + total;
   std::byte* mine = packed;
   for_each_bucket(plan, [&](const bucket& next, view_span sources, view_span) {

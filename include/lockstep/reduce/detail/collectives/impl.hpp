@@ -15,7 +15,7 @@ template <class Engine, class Field>
 void all_reduce_view(const collective_call& coll, Engine& engine, const Field& values,
                      const all_reduce_args& args) {
   const any_view& ours = usable(coll.call(), "values", values);
-  const contiguous_operand flat(coll.call(), engine, engine.staging, ours);
+  const contiguous_operand flat(coll.call(), engine, ours);
   call_terms terms = terms_for(ours, args.label);
   terms.reduction = checked_name(coll.call(), args.op);
   coll.begin(terms);
@@ -45,7 +45,7 @@ void reduce(Exec& exec, communicator& comm, const any_output<typename Exec::spac
     auto& engine = engine_of(exec);
     const any_view& ours = usable(coll.call(), "values", values);
     const int root = require_rank(coll, "root", args.root);
-    const contiguous_operand flat(coll.call(), engine, engine.staging, ours);
+    const contiguous_operand flat(coll.call(), engine, ours);
     coll.begin(reducing(coll.call(), rooted(terms_for(ours, args.label), root), args.op));
     flat.read();
     reduce_scatter_bytes(
@@ -63,7 +63,7 @@ void broadcast(Exec& exec, communicator& comm, const any_output<typename Exec::s
     auto& engine = engine_of(exec);
     const any_view& ours = usable(coll.call(), "values", values);
     const int root = require_rank(coll, "root", args.root);
-    const contiguous_operand flat(coll.call(), engine, engine.staging, ours);
+    const contiguous_operand flat(coll.call(), engine, ours);
     coll.begin(rooted(terms_for(ours, args.label), root));
     if (root == coll.rank()) flat.read();
     broadcast_bytes(coll, engine, flat.bytes(), root);

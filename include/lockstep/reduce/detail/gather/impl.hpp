@@ -20,8 +20,8 @@ void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::s
     const any_view& out = usable(coll.call(), "out", args.out);
     const rank_partition parts = begin_partitioned(coll, call_terms{.label = args.label},
                                                    {"values", &ours}, {"out", &out}, args.counts);
-    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
-    const contiguous_operand to(coll.call(), engine, engine.staging, out);
+    const contiguous_operand from(coll.call(), engine, ours);
+    const contiguous_operand to(coll.call(), engine, out);
     from.read();
     all_gather_bytes(coll, engine, from.data(), parts.of(to.data()));
     to.write_back();
@@ -42,8 +42,8 @@ void gather(Exec& exec, communicator& comm, const any_input<typename Exec::space
     const rank_partition parts =
         begin_partitioned(coll, rooted(call_terms{.label = args.label}, root), {"values", &ours},
                           {"out", is_root ? &out : nullptr}, args.counts);
-    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
-    const contiguous_operand to(coll.call(), engine, engine.staging, out);
+    const contiguous_operand from(coll.call(), engine, ours);
+    const contiguous_operand to(coll.call(), engine, out);
     from.read();
     all_to_all_bytes(
         coll, engine, [&](int rank) { return rank == root ? from.bytes() : region{}; },

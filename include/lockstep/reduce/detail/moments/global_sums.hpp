@@ -7,15 +7,16 @@
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-/// The power sums of the first input of `params` over all ranks, in one exchange. The engine keeps
-/// the rows' live spans for the caller's next pass.
+/// The power sums of the first input of `params` over all ranks, in one exchange.
+/// `spans_to_save` is that of `row_params`.
 template <class Engine>
 stored_accumulator<moments_accumulator> global_sums(const collective_call& coll, Engine& engine,
-                                                    const row_params& params) {
+                                                    const row_params& params,
+                                                    live_span* spans_to_save = nullptr) {
   stored_accumulator<moments_accumulator> accumulator(coll.call(), engine);
   for_each_row(coll.call(), engine,
-               {params.rows, params.mask, {params.inputs[0]}, {}, span_memo::keep},
-               moments_program{}, accumulator.target());
+               {params.rows, params.mask, {params.inputs[0]}, {}, spans_to_save}, moments_program{},
+               accumulator.target());
   all_reduce_kept(coll, engine, accumulator);
   return accumulator;
 }

@@ -31,10 +31,11 @@ __global__ void add_squares_kernel(double* totals, const std::byte* from, dtype 
 
 /// The tensor's own memory if it is contiguous, else a copy.
 template <on_cuda Engine>
-std::byte* flat_copy_of(const call_info& call, Engine& engine, const any_view& values) {
+std::byte* flat_copy_of(const call_info& call, Engine& engine, workspace_scope& scope,
+                        const any_view& values) {
   engine.probe()(call, "a tensor", values);
   if (values.is_contiguous()) return bytes_of(values);
-  std::byte* const flat = engine.staging.reserve(call, values.size_bytes());
+  std::byte* const flat = scope.take(values.size_bytes());
   move_flat(call, engine, values, direction::to_flat, flat);
   return flat;
 }
@@ -44,12 +45,14 @@ template <on_cuda Engine>
 exact_sum sum_of_squares(const call_info& call, Engine& engine, view_span tensors) {
   exact_sum sum;
   if (tensors.empty()) return sum;
-  auto* const totals = engine.scratch.template reserve<double>(call, norm_warps);
+  workspace_scope scope(call, engine.workspace);
+  auto* const totals = scope.take<double>(norm_warps);
   engine.stream.zero(call, totals, norm_warps * sizeof(double));
   for (const any_view& values : tensors) {
+    workspace_scope copy_scope(call, engine.workspace);
     const std::int64_t warps = std::min(norm_warps, ceil_div(values.size(), warp_lanes));
     engine.launch(call, add_squares_kernel<>, blocks_for_warps(warps), block_threads, totals,
-                  flat_copy_of(call, engine, values), values.type(), values.size());
+                  flat_copy_of(call, engine, copy_scope, values), values.type(), values.size());
   }
   std::vector<double> copy(norm_warps);
   engine.stream.copy_and_wait(call, copy.data(), totals, norm_warps * sizeof(double));
@@ -60,7 +63,8 @@ exact_sum sum_of_squares(const call_info& call, Engine& engine, view_span tensor
 template <on_cuda Engine>
 void scale_tensors(const call_info& call, Engine& engine, view_span tensors, double factor) {
   for (const any_view& values : tensors) {
-    std::byte* const flat = flat_copy_of(call, engine, values);
+    workspace_scope scope(call, engine.workspace);
+    std::byte* const flat = flat_copy_of(call, engine, scope, values);
     convert_elements(call, engine, {conversion::rule::number, values.type(), values.type(), factor},
                      flat, flat, values.size());
     if (!values.is_contiguous()) move_flat(call, engine, values, direction::from_flat, flat);

@@ -180,9 +180,10 @@ void exchange_rows(Exec& exec, communicator& comm, const any_view& values,
     terms.settings[0] = {"plan", routes.plan_digest};
     coll.begin(terms);
 
-    const contiguous_operand flat(call, engine, engine.scratch, values);
+    const contiguous_operand flat(call, engine, values);
     flat.read();
-    std::byte* const ordered = engine.staging.reserve(call, original.rows() * row_bytes);
+    workspace_scope scope(call, engine.workspace);
+    std::byte* const ordered = scope.take(original.rows() * row_bytes);
     const std::int64_t longest = routes.most_rows * row_bytes;
     if (!restores) {
       permute_rows(call, engine, routes.send_order, row_bytes, flat.data(), direction::to_flat,

@@ -69,8 +69,8 @@ void reduce_scatter(Exec& exec, communicator& comm, const any_input<typename Exe
     const rank_partition parts =
         begin_partitioned(coll, reducing(coll.call(), call_terms{.label = args.label}, args.op),
                           {"out", &out}, {"values", &ours}, args.counts);
-    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
-    const contiguous_operand to(coll.call(), engine, engine.staging, out);
+    const contiguous_operand from(coll.call(), engine, ours);
+    const contiguous_operand to(coll.call(), engine, out);
     from.read();
     reduce_scatter_bytes(coll, engine, parts.of(from.data()), to.data(), out.type(), args.op);
     to.write_back();
@@ -90,8 +90,8 @@ void scatter(Exec& exec, communicator& comm, const any_input<typename Exec::spac
     const rank_partition parts =
         begin_partitioned(coll, rooted(call_terms{.label = args.label}, root), {"out", &out},
                           {"values", is_root ? &ours : nullptr}, args.counts);
-    const contiguous_operand from(coll.call(), engine, engine.scratch, ours);
-    const contiguous_operand to(coll.call(), engine, engine.staging, out);
+    const contiguous_operand from(coll.call(), engine, ours);
+    const contiguous_operand to(coll.call(), engine, out);
     from.read();
     all_to_all_bytes(
         coll, engine, [&](int rank) { return is_root ? parts.part(from.data(), rank) : region{}; },
@@ -136,8 +136,8 @@ void all_to_all(Exec& exec, communicator& comm, const any_input<typename Exec::s
       coll.begin(terms);
       longest = row_bytes * require_fitting_counts(coll, args.send_counts, args.receive_counts);
     }
-    const contiguous_operand from(call, engine, engine.scratch, ours);
-    const contiguous_operand to(call, engine, engine.staging, out);
+    const contiguous_operand from(call, engine, ours);
+    const contiguous_operand to(call, engine, out);
     from.read();
     all_to_all_bytes(coll, engine, sent.of(from.data()), received.of(to.data()), longest);
     to.write_back();

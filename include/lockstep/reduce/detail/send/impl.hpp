@@ -28,7 +28,7 @@ void send_or_receive(const collective_call& coll, Engine& engine, const any_view
   terms.settings[0] = {"from", sends ? coll.rank() : partner};
   terms.settings[1] = {"to", sends ? partner : coll.rank()};
   coll.begin(terms);
-  const contiguous_operand flat(coll.call(), engine, engine.staging, values);
+  const contiguous_operand flat(coll.call(), engine, values);
   const device_context where = device_context_of(engine);
   if (sends) {
     flat.read();

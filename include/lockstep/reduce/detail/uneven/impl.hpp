@@ -94,7 +94,7 @@ class padder {
                           .strides = result.strides(),
                           .space = values_.space(),
                           .writable = true});
-    const contiguous_operand flat(call, engine, engine.scratch, values_);
+    const contiguous_operand flat(call, engine, values_);
     flat.read();
     move_flat(call, engine, inner, direction::from_flat, flat.data());
   }

@@ -16,12 +16,12 @@ template <on_cpu Engine>
 void compute_group_advantages(const call_info& call, Engine& engine, const groups_params& params) {
   constexpr std::int64_t none = -1;
   const auto buckets = static_cast<std::int64_t>(std::bit_ceil(to_size(2 * params.count + 1)));
+  workspace_scope scope(call, engine.workspace);
   // A bucket holds this rank's first row with some group id. `sums_index` gives each row's index in
   // `sums`.
-  auto* const first_row =
-      engine.staging.template reserve<std::int64_t>(call, buckets + params.total);
+  auto* const first_row = scope.take<std::int64_t>(buckets + params.total);
   std::int64_t* const sums_index = first_row + buckets;
-  auto* const sums = engine.scratch.template reserve<group_sums>(call, params.count);
+  auto* const sums = scope.take<group_sums>(params.count);
   std::fill_n(first_row, buckets, none);
   std::int64_t groups = 0;
   const auto place = [&](std::int64_t row, bool is_own) {

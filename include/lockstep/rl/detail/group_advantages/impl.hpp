@@ -50,7 +50,8 @@ void group_advantages(Exec& exec, communicator& comm,
                   text("the ranks have ", total,
                        " rows in all, so give a size that divides that, or each row's group"));
     }
-    auto* const all = engine.held.template reserve<scored_row>(call, total);
+    workspace_scope scope(call, engine.workspace);
+    auto* const all = scope.take<scored_row>(total);
     for_each_index(call, engine, count, write_scored_row{all + first, scores, groups, first, size});
     share_records(coll, engine, all, counts);
     compute_group_advantages(call, engine,

@@ -45,7 +45,8 @@ class linear_pass {
         engine_(engine),
         params_(params),
         gradients_(gradients),
-        features_(params.hidden.inner) {
+        features_(params.hidden.inner),
+        scope_(call, engine.workspace) {
     const live_indices& all = params.logprobs.tokens;
     const std::int64_t tokens = all.rows.tokens;
     slots_ = std::min(tokens, params.most_live_tokens.value_or(tokens));
@@ -57,8 +58,8 @@ class linear_pass {
                              ranks,
                              gradients.hidden.present,
                              ranks == 0 && params.cap != 0 ? 2 : 1};
-    buffers_ = linear_workspace::plan(
-        call, needs, engine.held.reserve(call, params.workspace_bytes), params.workspace_bytes);
+    buffers_ = linear_workspace::plan(call, needs, scope_.take(params.workspace_bytes),
+                                      params.workspace_bytes);
     check_indices(call, engine, all, params.logprobs.limit);
     for_each_index(call, engine, slots_, clear_slot{buffers_.compacted});
     for_each_counted(call, engine, row_layout{1, tokens, tokens},
@@ -246,6 +247,7 @@ class linear_pass {
   const linear_gradients& gradients_;
   std::int64_t features_;
   std::int64_t slots_ = 0;
+  workspace_scope scope_;
   linear_workspace buffers_ = {};
 };
 

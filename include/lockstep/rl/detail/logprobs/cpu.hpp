@@ -52,8 +52,8 @@ void for_each_token(const call_info& call, cpu_engine& engine, const logprobs_pa
   const std::int64_t count = params.logits.inner;
   const std::int64_t row_bytes =
       strided ? checked_round_up(call, count * std::int64_t{sizeof(T)}, cache_line) : 0;
-  const worker_blocks spare(call, engine.scratch, workers,
-                            row_bytes + (caches_weights ? weight_cache<T>::bytes_for(count) : 0));
+  const worker_buffers spare(call, engine.workspace, workers,
+                             row_bytes + (caches_weights ? weight_cache<T>::bytes_for(count) : 0));
   engine.parallel_for(tokens, workers, [&](std::int64_t begin, std::int64_t end, int worker) {
     const auto cache =
         caches_weights ? weight_cache<T>(spare.of(worker) + row_bytes, count) : weight_cache<T>();
@@ -70,9 +70,9 @@ template <class T>
 void compute_logprobs(const call_info& call, cpu_engine& engine, const logprobs_params& params,
                       bool refuse_non_finite) {
   const row_layout& rows = params.tokens.rows;
+  workspace_scope scope(call, engine.workspace);
   // A refused call writes nothing, so the outputs are buffered until all are known to be finite.
-  auto* const held =
-      refuse_non_finite ? engine.staging.reserve<token_outputs>(call, rows.tokens) : nullptr;
+  auto* const held = refuse_non_finite ? scope.take<token_outputs>(rows.tokens) : nullptr;
   for_each_token<T>(
       call, engine, params, params.logits.inner_stride != 1, false,
       [&](const token_logits<T>& token) {

@@ -161,7 +161,7 @@ __global__ __launch_bounds__(block_threads, blocks_per_sm::logprobs_kernel) void
 }
 
 template <class T>
-logprobs_launch plan_launch(const call_info& call, cuda_engine& engine,
+logprobs_launch plan_launch(const call_info& call, cuda_engine& engine, workspace_scope& scope,
                             const logprobs_params& params, const gradient_params* backward) {
   const std::int64_t tokens = params.tokens.rows.tokens;
   logprobs_launch planned{params, index_watch(call, engine, params.tokens.rows, params.limit),
@@ -171,7 +171,7 @@ logprobs_launch plan_launch(const call_info& call, cuda_engine& engine,
                                   planned.parts.count * std::int64_t{sizeof(softmax_sums)};
   const std::int64_t plan_bytes =
       backward == nullptr ? 0 : tokens * std::int64_t{sizeof(gradient_plan)};
-  std::byte* const memory = engine.scratch.reserve(call, part_bytes + plan_bytes);
+  std::byte* const memory = scope.take(part_bytes + plan_bytes);
   planned.parts.shared = reinterpret_cast<softmax_sums*>(memory);
   if (backward == nullptr) return planned;
   planned.backward = *backward;
@@ -183,7 +183,8 @@ template <class T>
 void compute_logprobs(const call_info& call, cuda_engine& engine, const logprobs_params& params,
                       bool refuse_non_finite) {
   if (params.tokens.rows.tokens == 0) return;
-  logprobs_launch planned = plan_launch<T>(call, engine, params, nullptr);
+  workspace_scope scope(call, engine.workspace);
+  logprobs_launch planned = plan_launch<T>(call, engine, scope, params, nullptr);
   if (refuse_non_finite) {
     planned.non_finite_logits =
         engine.faults.sink(call, fault_stage::values,

@@ -80,7 +80,8 @@ void compute_logits_grad(const call_info& call, cuda_engine& engine, const logpr
                          const gradient_params& backward) {
   const std::int64_t tokens = params.tokens.rows.tokens;
   if (tokens == 0) return;
-  const logprobs_launch planned = plan_launch<T>(call, engine, params, &backward);
+  workspace_scope scope(call, engine.workspace);
+  const logprobs_launch planned = plan_launch<T>(call, engine, scope, params, &backward);
   if (backward.saved_logsumexp.present) {
     engine.launch(call, plan_from_saved_kernel<T>, ceil_div(tokens, warp_lanes), warp_lanes,
                   planned);

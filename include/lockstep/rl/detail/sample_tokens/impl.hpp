@@ -84,8 +84,8 @@ void sample_tokens(Exec& exec, const next_logits_input<typename Exec::space>& lo
     call.refuse("tokens", "int32", text("it must hold ", own.inner - 1, ", so give int64"));
   }
 
-  results.sampled = program.sampled =
-      engine.held.template reserve<sampled_token>(call, params.rows.count);
+  workspace_scope scope(call, engine.workspace);
+  results.sampled = program.sampled = scope.take<sampled_token>(params.rows.count);
   for_each_logits(call, engine, params, program);
   require_each(call, engine, params.rows.count, valid_logits_test{program.sampled, params.mask});
   params.output = probabilities;

@@ -40,9 +40,10 @@ void run_sharded_logprobs(Exec& exec, const logits_input<typename Exec::space>& 
     take_outputs(check, args, whole);
 
     const std::int64_t tokens = check.rows().tokens;
-    const partial_table table{engine.held.template reserve<softmax_partial>(
-                                  call, checked_multiply(call, tokens, coll.size())),
-                              tokens, coll.size()};
+    workspace_scope scope(call, engine.workspace);
+    const partial_table table{
+        scope.take<softmax_partial>(checked_multiply(call, tokens, coll.size())), tokens,
+        coll.size()};
     part.logits = own;
     part.logits.inner = window.count;
     part.first_column = window.first;

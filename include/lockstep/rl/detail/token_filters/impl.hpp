@@ -23,19 +23,19 @@ void normalize_weights(Exec& exec, communicator& comm,
     auto& engine = engine_of(exec);
     row_checker check(call, engine.probe());
     const token_array weights = check.take("weights", args.weights);
-    const row_params params{check.rows(),
-                            check.take("mask", args.mask),
-                            {weights},
-                            {check.take("out", args.out)},
-                            span_memo::reuse};
+    row_params params{
+        check.rows(), check.take("mask", args.mask), {weights}, {check.take("out", args.out)}};
     coll.begin(
         call_terms{.label = args.label, .reduction = args.mean_of_rows ? "mean_of_rows" : ""});
     stored_accumulator<mean_accumulator> sums(call, engine);
-    for_each_row(call, engine, {params.rows, params.mask, params.inputs, {}, span_memo::keep},
+    workspace_scope scope(call, engine.workspace);
+    live_span* const spans = take_spans(scope, engine, params.rows);
+    for_each_row(call, engine, {params.rows, params.mask, params.inputs, {}, spans},
                  mean_program{args.mean_of_rows}, sums.target());
     all_reduce_kept(coll, engine, sums);
     auto* const factor = engine.template spare<float>();
     derive_into<mean_accumulator>(call, engine, sums.words(), inverse_mean{}, factor);
+    params.saved_spans = spans;
     for_each_row(call, engine, params, rescale_program{factor});
   });
 }

@@ -50,10 +50,12 @@ void whiten(Exec& exec, communicator& comm, const whiten_args<typename Exec::spa
       return for_each_row(call, engine_of(exec), params, whiten_rows_program{settings});
     }
     auto& engine = engine_of(exec);
-    const auto sums = global_sums(coll, engine, params);
+    workspace_scope scope(call, engine.workspace);
+    live_span* const spans = take_spans(scope, engine, params.rows);
+    const auto sums = global_sums(coll, engine, params, spans);
     auto* const formula = engine.template spare<whiten_formula>();
     derive_into<moments_accumulator>(call, engine, sums.words(), settings, formula);
-    params.spans = span_memo::reuse;
+    params.saved_spans = spans;
     for_each_row(call, engine, params, whiten_global_program{formula});
   });
 }

@@ -31,10 +31,10 @@ class basic_nccl_plane final : public data_plane {
     if (values.bytes == 0) return;
     Engine& engine = engine_for(coll, device, {&values, 1});
     const nccl_reduction mapped(how, coll.size(), widens_);
-    std::byte* const encoded =
-        mapped.keeps_size() && is_nccl_aligned(values)
-            ? values.data
-            : engine.nccl_buffer.reserve(coll.call(), mapped.encoded_bytes(values.bytes));
+    workspace_scope scope(coll.call(), engine.workspace);
+    std::byte* const encoded = mapped.keeps_size() && is_nccl_aligned(values)
+                                   ? values.data
+                                   : scope.take(mapped.encoded_bytes(values.bytes));
     mapped.encode(coll.call(), engine, encoded, values);
     comm_.enqueue(coll, engine.stream, [&](ncclComm_t handle, nccl_group_status& check) {
       check(ncclAllReduce(encoded, encoded, mapped.encoded_count(values.bytes), mapped.nccl_type(),

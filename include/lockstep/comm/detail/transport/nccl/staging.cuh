@@ -21,12 +21,15 @@ inline bool is_nccl_aligned(region part) noexcept {
          reinterpret_cast<std::uintptr_t>(part.data) % slot_alignment == 0;
 }
 
-/// Hands out aligned buffers from the engine's `nccl_buffer`, for one call.
+/// Hands out aligned buffers from the engine's workspace, for one call.
 LOCKSTEP_LAZY
 class basic_nccl_staging {
  public:
   basic_nccl_staging(const call_info& call, cuda_engine& engine, std::int64_t bytes)
-      : call_(call), stream_(engine.stream), next_(engine.nccl_buffer.reserve(call, bytes)) {}
+      : call_(call),
+        stream_(engine.stream),
+        scope_(call, engine.workspace),
+        next_(scope_.take(bytes)) {}
 
   static std::int64_t bytes_for(regions parts) noexcept {
     std::int64_t bytes = 0;
@@ -66,6 +69,7 @@ class basic_nccl_staging {
  private:
   const call_info& call_;
   const cuda_stream& stream_;
+  workspace_scope scope_;
   std::byte* next_;
 };
 using nccl_staging = basic_nccl_staging<>;
