@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/comm/detail/checks/waiter.hpp"
 #include "lockstep/comm/detail/transport/round_transport.hpp"
 #include "lockstep/comm/detail/transport/tcp/failure_channel.hpp"
 #include "lockstep/launch/detail/parsing.hpp"
