@@ -156,7 +156,8 @@ class field : public operand {
 
  protected:
   struct absent {};
-  explicit field(absent /*tag*/) noexcept {}
+  /// Not inlined, since most calls leave several operands out.
+  [[gnu::noinline]] explicit field(absent /*tag*/) noexcept {}
 
  private:
   template <class View, bool Packed>

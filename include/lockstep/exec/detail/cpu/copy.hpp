@@ -89,7 +89,8 @@ LOCKSTEP_INLINE void store_first(const V& values, T* to, std::int64_t count) noe
   }
 }
 
-/// Converts between float and a 16-bit type.
+/// Converts whole groups of 16 between float and a 16-bit type. Streaming needs `to` on a cache
+/// line.
 struct convert_kernel {
   template <class V, class To, class From>
   static LOCKSTEP_INLINE void run(To* to, const From* from, std::int64_t count, stores mode,
@@ -97,9 +98,6 @@ struct convert_kernel {
     constexpr std::int64_t per_line = cache_line / std::int64_t{sizeof(To)};
     std::int64_t at = 0;
     if (mode == stores::streaming) {
-      for (const std::int64_t head = elements_before_line(to, count); at < head; ++at) {
-        to[at] = static_cast<float>(from[at]);
-      }
       for (; at + per_line <= count; at += per_line) {
         for (std::int64_t i = 0; i < per_line; i += lane_count) {
           prefetch(from + at + i, lookahead);
@@ -107,10 +105,29 @@ struct convert_kernel {
         }
       }
     }
-    for (; at + lane_count <= count; at += lane_count) V::load(from + at).store(to + at);
-    for (; at < count; ++at) to[at] = static_cast<float>(from[at]);
+    for (; at < count; at += lane_count) V::load(from + at).store(to + at);
   }
 };
+
+/// For strided elements, and the ends that the kernel leaves. It is compiled once, not for each
+/// instruction set.
+template <class To, class From>
+__attribute__((noinline)) void convert_each(To* to, std::int64_t to_stride, const From* from,
+                                            std::int64_t from_stride, std::int64_t count) noexcept {
+  for (std::int64_t i = 0; i < count; ++i)
+    to[i * to_stride] = static_cast<float>(from[i * from_stride]);
+}
+
+template <class To, class From>
+void convert_dense(simd_level level, To* to, const From* from, std::int64_t count, stores mode,
+                   std::int64_t lookahead) noexcept {
+  const std::int64_t head = mode == stores::streaming ? elements_before_line(to, count) : 0;
+  const std::int64_t tail = count - (count - head) % lane_count;
+  if (head > 0) convert_each(to, 1, from, 1, head);
+  if (tail > head)
+    run_kernel<convert_kernel>(level, to + head, from + head, tail - head, mode, lookahead);
+  if (tail < count) convert_each(to + tail, 1, from + tail, 1, count - tail);
+}
 
 /// Copies `count` elements, bit for bit if the types are equal. If not, both must be real.
 LOCKSTEP_LAZY
@@ -134,13 +151,10 @@ void copy_run(simd_level level, const element_run& to, const element_run& from, 
       auto* const target = reinterpret_cast<To*>(to.data);
       const auto* const source = reinterpret_cast<const From*>(from.data);
       if constexpr (sizeof(To) != sizeof(From)) {
-        if (dense)
-          return run_kernel<convert_kernel>(level, target, source, count, mode, from.lookahead);
+        if (dense) return convert_dense(level, target, source, count, mode, from.lookahead);
       }
       if constexpr (!std::is_same_v<To, From>) {
-        for (std::int64_t i = 0; i < count; ++i) {
-          target[i * to.stride] = static_cast<float>(source[i * from.stride]);
-        }
+        convert_each(target, to.stride, source, from.stride, count);
       }
     });
   });

@@ -34,7 +34,7 @@ class thread_pool {
 
   /// Workers are numbered from 1; the caller is 0. If the system refuses a thread, fewer do the
   /// work.
-  explicit thread_pool(int workers) {
+  [[gnu::cold]] explicit thread_pool(int workers) {
     try {
       // Growing later could throw while a running thread is in no vector.
       threads_.reserve(static_cast<std::size_t>(workers));

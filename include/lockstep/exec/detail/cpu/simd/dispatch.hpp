@@ -43,16 +43,30 @@ LOCKSTEP_INLINE void prefetch_all(const void* address, std::int64_t bytes) noexc
 
 enum class across : std::uint8_t { sum, min, max };
 
-/// Combines the lanes in one fixed tree.
-template <across Way, class V, int Gap = 8>
-LOCKSTEP_INLINE float fold_lanes(const V& a) noexcept {
+template <across Way, int Gap, class V>
+LOCKSTEP_INLINE float fold_from_gap(const V& a) noexcept {
   if constexpr (Gap == 0) {
     return a.first();
   } else {
     const V b = a.template followed_by<Gap>(a);
-    return fold_lanes<Way, V, Gap / 2>(Way == across::sum   ? a + b
+    return fold_from_gap<Way, Gap / 2>(Way == across::sum   ? a + b
                                        : Way == across::min ? min(a, b)
                                                             : max(a, b));
+  }
+}
+
+template <across Way, class V>
+__attribute__((noinline)) float fold_by_call(const V& a) noexcept {
+  return fold_from_gap<Way, lane_count / 2>(a);
+}
+
+/// Combines the lanes in one fixed tree.
+template <across Way, class V>
+LOCKSTEP_INLINE float fold_lanes(const V& a) noexcept {
+  if constexpr (V::is_tuned) {
+    return fold_from_gap<Way, lane_count / 2>(a);
+  } else {
+    return fold_by_call<Way>(a);
   }
 }
 
