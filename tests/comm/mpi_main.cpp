@@ -6,7 +6,7 @@
 #include <lockstep/mpi.hpp>
 
 #include "comm/huge_operands.hpp"
-#include "comm/mpi_loans.hpp"
+#include "comm/mpi_send_audit.hpp"
 #include "comm/scenario.hpp"
 
 namespace {

@@ -15,6 +15,6 @@ set_tests_properties(comm.trace PROPERTIES FIXTURES_REQUIRED trace LABELS comm)
 
 # .ci/mpi builds and runs it.
 if(NOT mpi_problem)
-  lockstep_add_program(lockstep_mpi_tests EXCLUDE_FROM_ALL comm/mpi_main.cpp comm/mpi_loans.cpp)
+  lockstep_add_program(lockstep_mpi_tests EXCLUDE_FROM_ALL comm/mpi_main.cpp comm/mpi_send_audit.cpp)
   target_link_libraries(lockstep_mpi_tests PRIVATE lockstep::mpi lockstep_scenarios)
 endif()

@@ -193,12 +193,12 @@ inline std::vector<std::string> frame_seeds() {
   const body_writer p2p_message = body_writer().add(2).add(0).add(0).add(1).add("text");
   const std::string ending =
       scripted(0, frame_kind::p2p_message, p2p_message) +
-      scripted(0, frame_kind::wait_note, body_writer().add(1).add("held up")) +
+      scripted(0, frame_kind::wait_record, body_writer().add(1).add("held up")) +
       scripted(
           0, frame_kind::departure,
           body_writer().add_record(inner::departure::of_rank(inner::departure::cause::died, 1))) +
       scripted(1, frame_kind::failure,
-               inner::write_failure(inner::failure_notice::of_timeout({0, 3}, 2, "late")));
+               inner::write_failure(inner::failure_record::of_timeout({0, 3}, 2, "late")));
   return {handshake,
           "\2" + scripted(1, frame_kind::claims, claims({{2, 2, 0}, {3, 3, 1}, {3, 4, 2}})) +
               scripted(1, frame_kind::withdrawn, "\1") +

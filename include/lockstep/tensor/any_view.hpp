@@ -33,7 +33,7 @@ class any_view {
   template <detail::lends_view Source>
   any_view(Source&& source) noexcept
       : any_view(source.view(), std::make_index_sequence<detail::lent_view<Source>::rank>{}) {
-    detail::require_lasting<Source>();
+    detail::require_not_temporary<Source>();
   }
 
   /// Checks what `basic_view`'s constructors check.

@@ -29,7 +29,7 @@ struct any_rows {
 template <class Values>
 [[nodiscard]] auto packed(Values&& values, const any_view& cu_seqlens) noexcept {
   if constexpr (detail::lends_view<Values>) {
-    detail::require_lasting<Values>();
+    detail::require_not_temporary<Values>();
     return packed_rows<detail::lent_view<Values>>{values.view(), cu_seqlens};
   } else {
     return packed_rows<any_view>{values, cu_seqlens};

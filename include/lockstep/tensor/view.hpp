@@ -59,7 +59,7 @@ class basic_view {
   /// From a tensor, or from a view with the same axes. It may add const and forget static extents.
   template <detail::converts_to_view<basic_view> Source>
   basic_view(Source&& source) noexcept {
-    detail::require_lasting<Source>();
+    detail::require_not_temporary<Source>();
     const auto lent = source.view();
     data_ = lent.data();
     extents_ = lent.extents();

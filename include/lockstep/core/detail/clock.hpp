@@ -14,12 +14,12 @@ double now() noexcept {
 }
 
 /// How long a wait may sleep before it looks for dead peers and lets the program interrupt it.
-inline constexpr double longest_nap = 0.05;
+inline constexpr double max_sleep = 0.05;
 
 /// The seconds for which to sleep next, on the way to `deadline`.
 LOCKSTEP_LAZY
-double nap_until(double deadline) noexcept {
-  return held_within(deadline - now(), 0.0, longest_nap);
+double sleep_seconds_until(double deadline) noexcept {
+  return clamp_between(deadline - now(), 0.0, max_sleep);
 }
 
 }  // namespace lockstep::detail

@@ -37,7 +37,7 @@ LOCKSTEP_FORMULA constexpr T greater(T a, T b) noexcept {
 
 /// `std::clamp`. NaN stays NaN.
 template <class T>
-LOCKSTEP_FORMULA constexpr T held_within(T value, T low, T high) noexcept {
+LOCKSTEP_FORMULA constexpr T clamp_between(T value, T low, T high) noexcept {
   return lesser(greater(value, low), high);
 }
 

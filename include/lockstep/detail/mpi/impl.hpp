@@ -38,7 +38,7 @@ inline MPI_Comm duplicate(const call_info& call, MPI_Comm comm, const timeouts& 
   const auto time_out = [&] {
     const std::string message =
         text("the ranks did not all join within ", limits.timeout, " s", details);
-    throw_notice(call, failure_notice::of_timeout({}, limits.timeout, message), 0);
+    throw_failure(call, failure_record::of_timeout({}, limits.timeout, message), 0);
   };
   try {
     monitor.run(try_finish, time_out, [&] { return details; });

@@ -30,7 +30,7 @@ struct vocab_window {
 /// All-gathers the windows between the hosts. Every rank throws unless they cover the vocabulary
 /// exactly once.
 LOCKSTEP_LAZY
-void require_tiling(const collective_call& coll, const vocab_window& own) {
+void require_full_coverage(const collective_call& coll, const vocab_window& own) {
   const std::vector<vocab_window> all = coll.share(own);
   std::vector<vocab_window> sorted = all;
   std::sort(sorted.begin(), sorted.end(),

@@ -5,15 +5,15 @@
 #include <cstdint>
 
 #include "lockstep/exec/detail/stored_accumulator.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
 /// Replaces `stored` by the merge of all ranks' accumulators. One on a device stays there, unless
 /// the communicator serves only the host.
 template <class Engine, class Accumulator>
-void all_reduce_kept(const collective_call& coll, Engine& engine,
-                     stored_accumulator<Accumulator>& stored) {
+void all_reduce_stored(const collective_call& coll, Engine& engine,
+                       stored_accumulator<Accumulator>& stored) {
   if (coll.is_alone()) return coll.exchange();
   if constexpr (!on_cpu<Engine>) {
     if (stored.on_device() && coll.has_device_plane()) {

@@ -38,7 +38,7 @@ constexpr auto space_for() noexcept {
 }
 
 template <class Source, bool Owns>
-constexpr void require_lasting_source() noexcept {
+constexpr void require_not_temporary_source() noexcept {
   static_assert(std::is_lvalue_reference_v<Source> || !Owns,
                 "lockstep: a temporary owner cannot lend a view; store it in a variable first");
 }
@@ -56,7 +56,8 @@ template <class Asked, class... Axes, class Range>
 auto view_of_range(Range&& source, const std::array<std::int64_t, sizeof...(Axes)>& extents,
                    call_site site) {
   using traits = traits_of_range<Range>;
-  require_lasting_source<Range, !std::ranges::enable_borrowed_range<std::remove_cvref_t<Range>>>();
+  require_not_temporary_source<Range,
+                               !std::ranges::enable_borrowed_range<std::remove_cvref_t<Range>>>();
   auto* const data = traits::data(source);
   using result = basic_view<std::remove_pointer_t<decltype(data)>,
                             decltype(space_for<Asked, typename traits::space>()), Axes...>;
@@ -97,7 +98,7 @@ concept erased_source = requires { adapter_of<Source>::owns; };
 
 template <class Source>
 any_view borrow_from(const call_info& call, Source&& source, borrow_request wanted) {
-  require_lasting_source<Source, adapter_of<Source>::owns>();
+  require_not_temporary_source<Source, adapter_of<Source>::owns>();
   return adapter_of<Source>::borrow(call, source, wanted);
 }
 

@@ -12,7 +12,7 @@
 namespace lockstep::detail {
 
 [[noreturn]] LOCKSTEP_COLD void refuse_offset(const call_info& call, std::string_view owner,
-                                              std::int64_t at, const offset_finding& found) {
+                                              std::int64_t at, const offset_check& found) {
   constexpr const char* rules[] = {"", "must be", "must be at least", "the number of tokens is"};
   call.refuse_shape(text("cu_seqlens[", at, "] of ", owner), text(found.value),
                     rules[static_cast<int>(found.broken)], text(found.expected),
@@ -21,10 +21,10 @@ namespace lockstep::detail {
 
 /// Checks cu_seqlens that are in host memory, and sets `rows.longest`.
 LOCKSTEP_LAZY
-void require_good_offsets(const call_info& call, row_layout& rows) {
+void require_valid_offsets(const call_info& call, row_layout& rows) {
   rows.longest = 0;
   for (std::int64_t at = 0; at <= rows.count; ++at) {
-    const offset_finding found = rows.judge_offset(at);
+    const offset_check found = rows.check_offset(at);
     if (found.broken != offset_rule::none) refuse_offset(call, rows.owner, at, found);
     if (at > 0) rows.longest = std::max(rows.longest, rows[at - 1].length);
   }
@@ -47,7 +47,7 @@ class row_checker {
   }
 
   /// For an operand that is not per token, and may share nothing with one that is written.
-  void keep_apart(const char* name, const any_view& values, use usage) const {
+  void require_disjoint(const char* name, const any_view& values, use usage) const {
     for (int i = 0; i < count_; ++i) {
       if (usage == use::read && !taken_[i].written) continue;
       if (!overlap(values, *taken_[i].values)) continue;
@@ -94,8 +94,8 @@ class row_checker {
       require_same_rows(name, argument);
     }
     record({name, &values, demanded.usage == use::write, !by_row || first_is_per_row_});
-    if (is_packed) keep_apart("cu_seqlens", *argument.cu_seqlens, use::read);
-    if (first_->cu_seqlens) keep_apart("cu_seqlens", *first_->cu_seqlens, use::read);
+    if (is_packed) require_disjoint("cu_seqlens", *argument.cu_seqlens, use::read);
+    if (first_->cu_seqlens) require_disjoint("cu_seqlens", *first_->cu_seqlens, use::read);
 
     // An axis of one element may have any stride, which could overflow when counted in bytes.
     const auto step = [&](std::size_t axis) {
@@ -169,7 +169,7 @@ class row_checker {
       rows.longest = rows.tokens;
       return rows;
     }
-    require_good_offsets(call_, rows);
+    require_valid_offsets(call_, rows);
     return rows;
   }
 

@@ -17,7 +17,7 @@ LOCKSTEP_FORMULA std::int64_t read_index(const std::byte* address, dtype type) n
 }
 
 /// Writes a whole number as any type that a mask or an index may have.
-LOCKSTEP_FORMULA void write_whole(std::byte* address, dtype type, std::int64_t value) noexcept {
+LOCKSTEP_FORMULA void write_integer(std::byte* address, dtype type, std::int64_t value) noexcept {
   if (type == dtype::i64) {
     *reinterpret_cast<std::int64_t*>(address) = value;
   } else if (type == dtype::i32) {
@@ -54,7 +54,7 @@ struct token_address {
 /// The rules for cu_seqlens.
 enum class offset_rule : std::uint8_t { none, starts_at_zero, never_falls, ends_at_tokens };
 
-struct offset_finding {
+struct offset_check {
   offset_rule broken;
   std::int64_t value;
   std::int64_t expected;
@@ -77,12 +77,12 @@ struct row_layout {
   [[nodiscard]] LOCKSTEP_FORMULA row_span operator[](std::int64_t row) const noexcept {
     if (offsets == nullptr) return {row, 0, longest};
     // On a device, kernels may run before the offsets are checked, so those are clamped.
-    const auto start = held_within<std::int64_t>(offset(row), 0, tokens);
-    return {row, start, held_within(offset(row + 1), start, tokens) - start};
+    const auto start = clamp_between<std::int64_t>(offset(row), 0, tokens);
+    return {row, start, clamp_between(offset(row + 1), start, tokens) - start};
   }
 
   /// The row that holds the `token`-th of all tokens.
-  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t row_holding(std::int64_t token) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t row_of_token(std::int64_t token) const noexcept {
     if (offsets == nullptr) return token / longest;
     std::int64_t low = 0;
     for (std::int64_t high = count; high - low > 1;) {
@@ -100,12 +100,12 @@ struct row_layout {
 
   /// The same token's row and column as the user knows them.
   [[nodiscard]] LOCKSTEP_FORMULA token_address place_of(std::int64_t token) const noexcept {
-    const row_span holder = (*this)[row_holding(token)];
+    const row_span holder = (*this)[row_of_token(token)];
     return {holder, address_of(token).column - holder.start};
   }
 
   /// What is wrong with the offset `at`, from 0 to `count`, if anything.
-  [[nodiscard]] LOCKSTEP_FORMULA offset_finding judge_offset(std::int64_t at) const noexcept {
+  [[nodiscard]] LOCKSTEP_FORMULA offset_check check_offset(std::int64_t at) const noexcept {
     const std::int64_t value = offset(at);
     if (at == 0 && value != 0) return {offset_rule::starts_at_zero, value, 0};
     if (at > 0 && value < offset(at - 1)) return {offset_rule::never_falls, value, offset(at - 1)};
@@ -117,7 +117,7 @@ struct row_layout {
   template <class Visitor>
   void for_each_token(std::int64_t begin, std::int64_t end, Visitor&& visit) const {
     if (begin >= end) return;
-    for (std::int64_t index = row_holding(begin); begin < end; ++index) {
+    for (std::int64_t index = row_of_token(begin); begin < end; ++index) {
       const row_span row = (*this)[index];
       const std::int64_t first = offsets == nullptr ? index * longest : row.start;
       for (; begin < end && begin - first < row.length; ++begin) visit(row, begin - first, begin);
@@ -158,9 +158,9 @@ struct token_array {
   }
 
   // Both do nothing if the operand was left out.
-  LOCKSTEP_FORMULA void set_whole(const row_span& row, std::int64_t column,
-                                  std::int64_t value) const noexcept {
-    if (present) write_whole(at(row, column), type, value);
+  LOCKSTEP_FORMULA void set_integer(const row_span& row, std::int64_t column,
+                                    std::int64_t value) const noexcept {
+    if (present) write_integer(at(row, column), type, value);
   }
   LOCKSTEP_FORMULA void set_real(const row_span& row, std::int64_t column,
                                  double value) const noexcept {

@@ -12,7 +12,7 @@ template <class Range>
 inline void tensor_list::take(Range& tensors) {
   constexpr bool is_named = std::is_lvalue_reference_v<Range>;
   if constexpr (!is_named && !std::ranges::enable_view<std::remove_cvref_t<Range>>) {
-    detail::require_lasting<std::remove_cvref_t<decltype(*std::begin(tensors))>>();
+    detail::require_not_temporary<std::remove_cvref_t<decltype(*std::begin(tensors))>>();
   }
   if constexpr (is_named && std::is_constructible_v<detail::view_span, Range&>) {
     all_ = detail::view_span(tensors);

@@ -66,7 +66,7 @@ using lent_view = decltype(std::declval<Source&>().view());
 /// Refuses a temporary that owns its memory, which a member `view_type` marks. `Source` is as a
 /// forwarding reference deduced it.
 template <class Source>
-constexpr void require_lasting() noexcept {
+constexpr void require_not_temporary() noexcept {
   static_assert(
       std::is_lvalue_reference_v<Source> || !requires { typename Source::view_type; },
       "lockstep: a temporary tensor cannot lend a view; store it in a variable first");

@@ -17,7 +17,7 @@ namespace lockstep::detail {
 
 inline constexpr std::string_view frame_magic = "lockstep";
 /// Raise it whenever a frame changes, or the layout of the shared memory, a `signature` or a
-/// `wait_note`.
+/// `wait_record`.
 inline constexpr std::uint64_t protocol_version = 2;
 inline constexpr std::size_t frame_header_bytes = 24;
 /// The longest body from a peer that has not yet proved the token, and from one that has.
@@ -43,9 +43,9 @@ enum class frame_kind : std::uint16_t {
   result,       ///< Down: a whole round.
   partial,      ///< Down: who seems to be stopped, and the signatures so far of a slow round.
   p2p_message,  ///< From rank to rank: the receiver, the sender, a round and the contents.
-  wait_note,    ///< From a rank to all: its number, and its `wait_note` or nothing.
+  wait_record,  ///< From a rank to all: its number, and its `wait_record` or nothing.
   departure,    ///< Both ways: `departure`s.
-  failure,      ///< Both ways: a `failure_notice`.
+  failure,      ///< Both ways: a `failure_record`.
   shm_request,  ///< To rank 0 on a Unix socket: rank, world size, seconds left, and timeout.
   shm_grant,    ///< From rank 0: no body, but the shared memory's descriptor.
 };

@@ -66,7 +66,7 @@ class basic_master final : public acceptor {
       case frame_kind::post: return post(id, round_part::read(body, size_));
       case frame_kind::p2p_message:
         return send(entry_of(body.between(0, size_ - 1)).machine, kind, whole);
-      case frame_kind::wait_note: return broadcast(kind, whole);
+      case frame_kind::wait_record: return broadcast(kind, whole);
       case frame_kind::departure: return depart(departure::read(body, size_));
       case frame_kind::failure: read_failure(body, size_); return fail(kind, whole);
       default: reject_frame("a frame out of turn");

@@ -12,7 +12,7 @@
 
 #include "lockstep/comm/detail/bootstrap/frames.hpp"
 #include "lockstep/comm/detail/bootstrap/id_map.hpp"
-#include "lockstep/comm/detail/checks/notice.hpp"
+#include "lockstep/comm/detail/checks/failure_record.hpp"
 
 namespace lockstep::detail {
 
@@ -95,12 +95,12 @@ struct departure {
 inline constexpr std::string_view rank_died = "its process ended, by a signal or a call to exit";
 
 LOCKSTEP_LAZY
-LOCKSTEP_COLD body_writer write_failure(const failure_notice& failure) {
+LOCKSTEP_COLD body_writer write_failure(const failure_record& failure) {
   body_writer out;
   out.add(static_cast<int>(failure.kind)).add(failure.message.view());
-  if (failure.kind == failure_notice::cause::rank_failed) {
+  if (failure.kind == failure_record::cause::rank_failed) {
     out.add(failure.culprit);
-  } else if (failure.kind == failure_notice::cause::mismatch) {
+  } else if (failure.kind == failure_record::cause::mismatch) {
     out.add(failure.position.channel).add(failure.position.sequence);
   } else {
     std::vector<int> missing;
@@ -113,16 +113,16 @@ LOCKSTEP_COLD body_writer write_failure(const failure_notice& failure) {
 }
 
 LOCKSTEP_LAZY
-LOCKSTEP_COLD failure_notice read_failure(body_reader& in, int size) {
-  using cause = failure_notice::cause;
+LOCKSTEP_COLD failure_record read_failure(body_reader& in, int size) {
+  using cause = failure_record::cause;
   const auto kind = static_cast<cause>(in.between(0, static_cast<int>(cause::mismatch)));
   const std::string message = in.message();
-  if (kind == cause::rank_failed) return failure_notice::of_rank(in.between(0, size - 1), message);
+  if (kind == cause::rank_failed) return failure_record::of_rank(in.between(0, size - 1), message);
   if (kind == cause::mismatch) {
-    return failure_notice::of_mismatch({in.number(), in.number()}, message);
+    return failure_record::of_mismatch({in.number(), in.number()}, message);
   }
   const std::vector<int> missing = in.ranks(size);
-  return failure_notice::of_timeout(missing, in.seconds(), message);
+  return failure_record::of_timeout(missing, in.seconds(), message);
 }
 
 struct round_key {

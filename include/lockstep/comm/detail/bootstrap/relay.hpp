@@ -60,7 +60,7 @@ class basic_relay final : public connector {
     switch (kind) {
       case frame_kind::post: return post(id, body);
       case frame_kind::p2p_message: return route(body.between(0, size_ - 1), whole, true);
-      case frame_kind::wait_note: return send_to_master(kind, whole);
+      case frame_kind::wait_record: return send_to_master(kind, whole);
       case frame_kind::departure: return depart(id, departure::read(body, size_));
       case frame_kind::failure:
         read_failure(body, size_);
@@ -80,7 +80,7 @@ class basic_relay final : public connector {
       case frame_kind::result: return complete(round_key::read(body), whole);
       case frame_kind::partial: return forward_partial(body, whole);
       case frame_kind::p2p_message: return route(body.between(0, size_ - 1), whole, false);
-      case frame_kind::wait_note:
+      case frame_kind::wait_record:
       case frame_kind::departure: return broadcast(true, kind, whole);
       case frame_kind::join_timeout:
       case frame_kind::failure: return fail(kind, whole);

@@ -48,7 +48,7 @@ class basic_relay_client {
     try {
       send_departure(departure::cause::finished, 0);
       while (is_sending() && now() < to_relay().sent_at() + 1) {
-        await_traffic(true, longest_nap);
+        await_traffic(true, max_sleep);
         progress();
       }
     } catch (...) {  // Out of memory. The others will take it for a death.
@@ -67,7 +67,7 @@ class basic_relay_client {
   [[nodiscard]] double received_at() const noexcept { return link_.to_relay->received_at(); }
 
   /// The first failure that this rank has received or reported, or null. It is written once.
-  [[nodiscard]] const failure_notice* failure() const noexcept {
+  [[nodiscard]] const failure_record* failure() const noexcept {
     return has_failed_.load(std::memory_order_acquire) ? &failure_ : nullptr;
   }
 
@@ -128,20 +128,20 @@ class basic_relay_client {
 
   /// Shows all ranks what this one waits for. Empty contents withdraw that.
   LOCKSTEP_COLD void publish_wait(std::string_view contents) {
-    to_relay().send(frame_kind::wait_note, body_writer().add(rank_).add(contents));
+    to_relay().send(frame_kind::wait_record, body_writer().add(rank_).add(contents));
   }
 
   /// By rank.
   [[nodiscard]] const id_map<std::string>& waits() const noexcept { return waits_; }
 
   /// Fails the job, unless it has failed already.
-  LOCKSTEP_COLD void report(const failure_notice& cause) {
+  LOCKSTEP_COLD void report(const failure_record& cause) {
     if (keep_failure(cause)) to_relay().send(frame_kind::failure, write_failure(cause));
   }
 
   /// Fails the job for ranks that have died or lost their link, and blames the rank at fault.
   LOCKSTEP_COLD void report_loss(const departure& gone) {
-    report(failure_notice::of_rank(
+    report(failure_record::of_rank(
         gone.kind == departure::cause::disconnected ? gone.relay_rank : gone.ranks.front(),
         gone.kind == departure::cause::died ? rank_died : gone.reason));
   }
@@ -170,7 +170,7 @@ class basic_relay_client {
  private:
   connection& to_relay() noexcept { return *link_.to_relay; }
 
-  bool keep_failure(const failure_notice& cause) noexcept {
+  bool keep_failure(const failure_record& cause) noexcept {
     if (has_failed_.load(std::memory_order_relaxed)) return false;
     failure_ = cause;
     has_failed_.store(true, std::memory_order_release);
@@ -224,7 +224,7 @@ class basic_relay_client {
   }
 
   LOCKSTEP_COLD void handle_rare_frame(frame_kind kind, body_reader& body) {
-    if (kind == frame_kind::wait_note) {
+    if (kind == frame_kind::wait_record) {
       const int author = body.between(0, size_ - 1);
       if ((waits_[author] = body.bytes()).empty()) waits_.erase(author);
     } else if (kind == frame_kind::departure) {
@@ -245,7 +245,7 @@ class basic_relay_client {
   id_map<std::string> waits_;
   id_map<departure> departures_;
   std::int64_t departure_count_ = 0;
-  failure_notice failure_ = {};
+  failure_record failure_ = {};
   std::atomic<bool> has_failed_ = false;
   bool is_closed_ = false;
   pid_t process_ = ::getpid();

@@ -35,7 +35,7 @@ class basic_tcp_bootstrap {
         is_published_ = publisher_.publish(own_port_);
       }
       if (!link_.to_relay) find_relay();
-      receive(link_.to_relay ? nap_until(deadline_) : 0.005);
+      receive(link_.to_relay ? sleep_seconds_until(deadline_) : 0.005);
       if (!has_joined() && now() >= deadline_) time_out();
       if (!has_joined()) monitor_.tick(monitor_.waited(), [&] { return describe_wait(); });
     }
@@ -156,7 +156,7 @@ class basic_tcp_bootstrap {
     status_.is_final = false;
     link_.to_relay->send(frame_kind::status_request, body_writer().add_seconds(expired));
     const double until = now() + seconds;
-    while (!status_.is_final && !has_joined() && now() < until) receive(nap_until(until));
+    while (!status_.is_final && !has_joined() && now() < until) receive(sleep_seconds_until(until));
   }
 
   LOCKSTEP_COLD std::string describe_wait() {

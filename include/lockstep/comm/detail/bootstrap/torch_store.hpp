@@ -59,7 +59,7 @@ LOCKSTEP_COLD store_answer ask_store(const ip_address& address, int store_port, 
   const descriptor socket = address.connect(store_port);
   if (!socket) return {0, system_message(errno)};
   const auto becomes = [&](short ready) {
-    while (!wait_for_socket(socket, nap_until(deadline), ready)) {
+    while (!wait_for_socket(socket, sleep_seconds_until(deadline), ready)) {
       if (now() >= deadline) return false;
     }
     return true;

@@ -139,7 +139,7 @@ class basic_unix_rendezvous {
 
   LOCKSTEP_COLD bool await(const descriptor& socket, double deadline,
                            const std::vector<int>& missing) {
-    while (!wait_for_socket(socket, nap_until(deadline))) {
+    while (!wait_for_socket(socket, sleep_seconds_until(deadline))) {
       if (now() >= deadline) return false;
       report_wait(missing);
     }
@@ -151,7 +151,7 @@ class basic_unix_rendezvous {
     pollfd* next = watched.data();
     for (const auto [rank, socket] : ranks_) (++next)->fd = socket.get();
     for (const auto [id, socket] : pending_) (++next)->fd = socket.get();
-    const int milliseconds = static_cast<int>(nap_until(deadline_) * 1000) + 1;
+    const int milliseconds = static_cast<int>(sleep_seconds_until(deadline_) * 1000) + 1;
     if (::poll(watched.data(), watched.size(), milliseconds) <= 0) return;
 
     next = watched.data();

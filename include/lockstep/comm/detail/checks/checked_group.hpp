@@ -69,7 +69,7 @@ class basic_checked_group final : public group {
     }
     if (std::uncaught_exceptions() > exceptions_at_start_ && !has_left()) {
       if (channel_ == world_channel) {
-        job_->failures().report(failure_notice::of_rank(
+        job_->failures().report(failure_record::of_rank(
             rank(),
             "an exception destroyed its communicator; to pass the message on, use a run function "
             "or call abort"));
@@ -244,14 +244,14 @@ class basic_checked_group final : public group {
   LOCKSTEP_COLD void throw_first_error(const call_info& call) const {
     job_->failures().poll();  // An abort from another thread may still have to be sent.
     if (const std::exception_ptr first = job_->first_error()) std::rethrow_exception(first);
-    const failure_notice* const failure = job_->failures().first_report();
+    const failure_record* const failure = job_->failures().first_report();
     // A rank that is late for a mismatch enters that call, so that its error shows its own too.
-    if (failure == nullptr || (failure->kind == failure_notice::cause::mismatch &&
+    if (failure == nullptr || (failure->kind == failure_record::cause::mismatch &&
                                failure->position == call_position{channel_, sequence_ + 1})) {
       return;
     }
     try {
-      throw_notice(call, *failure, job_->size());
+      throw_failure(call, *failure, job_->size());
     } catch (...) {
       job_->fail(std::current_exception());  // Later calls throw this same error.
       throw;

@@ -13,15 +13,15 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/detail/checks/notice.hpp"
+#include "lockstep/comm/detail/checks/failure_record.hpp"
 #include "lockstep/comm/detail/checks/rank_lines.hpp"
 
 namespace lockstep::detail {
 
 /// How many calls the rank had issued on `channel`, if it lists that.
-LOCKSTEP_LAZY_COLD std::optional<std::int64_t> progress_on(const wait_note& wait,
+LOCKSTEP_LAZY_COLD std::optional<std::int64_t> progress_on(const wait_record& wait,
                                                            std::int64_t channel) {
-  const auto listed = std::clamp<std::int64_t>(wait.channels, 0, wait_note::most_channels);
+  const auto listed = std::clamp<std::int64_t>(wait.channels, 0, wait_record::most_channels);
   for (std::int64_t i = 0; i < listed; ++i) {
     if (wait.progress[i].channel == channel) return wait.progress[i].sequence;
   }
@@ -29,20 +29,20 @@ LOCKSTEP_LAZY_COLD std::optional<std::int64_t> progress_on(const wait_note& wait
 }
 
 /// Whether the call of `wait` needs the rank of `other`, which had not reached it.
-LOCKSTEP_LAZY_COLD bool waits_for(const wait_note& wait, const wait_note& other) {
+LOCKSTEP_LAZY_COLD bool waits_for(const wait_record& wait, const wait_record& other) {
   if (wait.partner != everyone && wait.partner != other.rank) return false;
   if (!progress_on(other, wait.group)) return false;
   const auto reached = progress_on(other, wait.call.position.channel);
   // A pair's channel is listed only from its first message on.
   return reached ? *reached < wait.call.position.sequence
-                 : other.channels <= std::int64_t{wait_note::most_channels};
+                 : other.channels <= std::int64_t{wait_record::most_channels};
 }
 
 /// The shortest cycle of waits through `mine`, as a headline and lines; or "" if there is none.
-LOCKSTEP_LAZY_COLD std::string explain_deadlock(const wait_note& mine,
-                                                const std::vector<wait_note>& waits) {
+LOCKSTEP_LAZY_COLD std::string explain_deadlock(const wait_record& mine,
+                                                const std::vector<wait_record>& waits) {
   // A breadth-first search. Node 0 is `mine`, and node i is `waits[i - 1]`.
-  const auto wait_at = [&](int node) -> const wait_note& {
+  const auto wait_at = [&](int node) -> const wait_record& {
     return node == 0 ? mine : waits[to_size(node - 1)];
   };
   std::vector<int> queue(1);
@@ -53,7 +53,7 @@ LOCKSTEP_LAZY_COLD std::string explain_deadlock(const wait_note& mine,
       std::string lines;
       std::vector<int> ranks;
       for (int awaited = mine.rank; node >= 0; node = parents[to_size(node)]) {
-        const wait_note& wait = wait_at(node);
+        const wait_record& wait = wait_at(node);
         lines = text("\n  rank ", wait.rank, " waits for rank ", awaited, " in ",
                      wait.call.numbered(), lines);
         ranks.push_back(awaited = wait.rank);
@@ -74,10 +74,10 @@ LOCKSTEP_LAZY_COLD std::string explain_deadlock(const wait_note& mine,
 
 /// Follows the chain of waits from `rank`, and returns a line for each. It leaves `rank` at the end
 /// of the chain: a rank that, as far as is known, waits for nobody.
-LOCKSTEP_LAZY_COLD std::string follow_waits(int& rank, std::vector<wait_note>& waits) {
+LOCKSTEP_LAZY_COLD std::string follow_waits(int& rank, std::vector<wait_record>& waits) {
   std::string lines;
   for (std::size_t i = 0; i < waits.size();) {
-    wait_note& wait = waits[i++];
+    wait_record& wait = waits[i++];
     if (wait.rank != rank || wait.awaited < 0) continue;
     lines += text("\n  rank ", rank, " itself waits for rank ", wait.awaited, " in ",
                   wait.call.numbered());

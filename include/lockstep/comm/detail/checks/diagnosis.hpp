@@ -21,13 +21,13 @@ LOCKSTEP_LAZY_COLD std::optional<signature> latest_call(const flight_ring& recor
 /// A line about a missing rank of the job. If `has_record`, no `call` means that it has made none.
 LOCKSTEP_LAZY_COLD std::string describe_last_call(int rank, const std::optional<signature>& call,
                                                   bool has_record,
-                                                  presence state = presence::alive) {
+                                                  liveness state = liveness::alive) {
   return text(
       "\n  rank ", rank,
       call         ? text(" last entered ", call->numbered())
       : has_record ? " has made no call yet"
                    : " has not been heard from in this call",
-      state == presence::stopped ? "; its process is stopped, by a signal or a debugger" : "");
+      state == liveness::stopped ? "; its process is stopped, by a signal or a debugger" : "");
 }
 
 /// The last few calls on a channel before `position`, as lines.

@@ -95,12 +95,12 @@ class basic_job_state {
   /// Keeps the first error, and tells the other ranks unless the job has failed already.
   LOCKSTEP_COLD void fail(const std::exception_ptr& thrown) {
     if (keep_first(thrown, false))
-      failures_->report(failure_notice::of_rank(rank_, reason_of(thrown)));
+      failures_->report(failure_record::of_rank(rank_, reason_of(thrown)));
   }
 
   LOCKSTEP_COLD void abort(const call_info& call, std::string_view reason) {
     keep_first(std::make_exception_ptr(explain_failure(call, rank_, reason)), true);
-    failures_->report(failure_notice::of_rank(rank_, reason));
+    failures_->report(failure_record::of_rank(rank_, reason));
   }
 
   /// Keeps this rank in a subgroup that an exception destroyed, until the program's next call. If
@@ -146,14 +146,14 @@ class basic_job_state {
   }
 
   /// What this rank publishes while it waits in `call`.
-  [[nodiscard]] LOCKSTEP_COLD wait_note describe_wait(const signature& call, std::int64_t group,
-                                                      int partner) const {
-    wait_note wait = {rank_, partner, group, -1, 0, {}, call};
+  [[nodiscard]] LOCKSTEP_COLD wait_record describe_wait(const signature& call, std::int64_t group,
+                                                        int partner) const {
+    wait_record wait = {rank_, partner, group, -1, 0, {}, call};
     const std::scoped_lock lock(mutex_);
     for (const channel_counter& each : channels_) {
       const std::size_t index = to_size(wait.channels++);
       // The count is current, since only a rank whose calls all come from one thread gets here.
-      if (index < wait_note::most_channels) wait.progress[index] = {each.channel, each.count()};
+      if (index < wait_record::most_channels) wait.progress[index] = {each.channel, each.count()};
     }
     return wait;
   }

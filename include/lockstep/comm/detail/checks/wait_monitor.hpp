@@ -51,11 +51,11 @@ class basic_wait_monitor {
   /// is followed by `time_out()`, which throws or else makes a later try succeed.
   void run(function_ref<bool(double seconds)> try_finish, function_ref<void()> time_out,
            description describe) {
-    for (double next_tick = 0; !try_finish(nap_until(began_ + limits_.timeout));) {
+    for (double next_tick = 0; !try_finish(sleep_seconds_until(began_ + limits_.timeout));) {
       const double seconds = waited();
       if (seconds >= limits_.timeout) time_out();
       if (seconds < next_tick) continue;
-      next_tick = seconds + longest_nap / 2;
+      next_tick = seconds + max_sleep / 2;
       tick(seconds, describe);
     }
   }

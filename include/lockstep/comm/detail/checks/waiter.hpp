@@ -87,7 +87,7 @@ class basic_waiter {
     const std::string message =
         text(headline, lines, recent_calls(job_.record(), state_.mine.position), "\n  ", remedy);
     if (!state_.only_lists_differ) {
-      job_.failures().report(failure_notice::of_mismatch(state_.mine.position, message));
+      job_.failures().report(failure_record::of_mismatch(state_.mine.position, message));
     }
     auto made = error_from_lines<collective_mismatch>(call_, message);
     made.sequence = state_.mine.position.sequence;
@@ -117,18 +117,18 @@ class basic_waiter {
     for (double failed_at = infinity;;) {
       // Read before a last attempt, since a rank that failed after its part has done that part.
       job_.failures().poll();
-      const failure_notice* const failure = job_.failures().first_report();
+      const failure_record* const failure = job_.failures().first_report();
       absent_ = control_.absent();
       if (finish(0)) return true;
       if (failure == nullptr) break;
       // The call's own round may explain a mismatch better.
       failed_at = std::min(failed_at, now());
-      const bool is_ours = failure->kind == failure_notice::cause::mismatch &&
+      const bool is_ours = failure->kind == failure_record::cause::mismatch &&
                            failure->position.channel == state_.mine.position.channel &&
                            failure->position.sequence > 0;
-      if (!is_ours || now() >= failed_at + grace) throw_notice(call_, *failure, job_.size());
+      if (!is_ours || now() >= failed_at + grace) throw_failure(call_, *failure, job_.size());
       pause();
-      if (finish(longest_nap)) return true;
+      if (finish(max_sleep)) return true;
     }
     for (const missing_rank& missing : absent_) require_reachable(missing);
     const double waited = monitor.waited();
@@ -198,13 +198,13 @@ class basic_waiter {
   /// Lines that say what each of the first few ranks did last, or whom it waits for in turn.
   [[nodiscard]] LOCKSTEP_COLD std::string last_activity(const missing_ranks& absent) const {
     std::string lines;
-    std::vector<wait_note> waits = job_.failures().published_waits();
-    for (wait_note& wait : waits) {
+    std::vector<wait_record> waits = job_.failures().published_waits();
+    for (wait_record& wait : waits) {
       if (wait.call.position.channel == state_.mine.position.channel) wait.awaited = -1;
     }
     for (std::size_t i = 0; i < std::min(absent.size(), most_described); ++i) {
       int rank = in_job(absent[i].rank);
-      const std::string chain = absent[i].state == presence::alive ? follow_waits(rank, waits) : "";
+      const std::string chain = absent[i].state == liveness::alive ? follow_waits(rank, waits) : "";
       const flight_ring* const record = job_.record_of(rank);
       lines += chain;
       if (record != nullptr) {
@@ -225,25 +225,25 @@ class basic_waiter {
   }
 
   /// Reports `failure`, and throws the job's first failure, which may be another rank's.
-  [[noreturn]] LOCKSTEP_COLD void fail_job(const failure_notice& failure) const {
+  [[noreturn]] LOCKSTEP_COLD void fail_job(const failure_record& failure) const {
     job_.failures().report(failure);
-    const failure_notice* const first = job_.failures().first_report();
-    throw_notice(call_, first != nullptr ? *first : failure, job_.size());
+    const failure_record* const first = job_.failures().first_report();
+    throw_failure(call_, first != nullptr ? *first : failure, job_.size());
   }
 
   void require_reachable(const missing_rank& missing) const {
-    if (missing.state != presence::left && missing.state != presence::dead) return;
-    const char* const how = missing.state == presence::left
+    if (missing.state != liveness::left && missing.state != liveness::dead) return;
+    const char* const how = missing.state == liveness::left
                                 ? "it finished, or left its communicator,"
                                 : "its process ended, by a signal or a call to exit,";
-    fail_job(failure_notice::of_rank(in_job(missing.rank),
+    fail_job(failure_record::of_rank(in_job(missing.rank),
                                      text(how, " while rank ", job_.rank(), " waited in ",
                                           state_.mine.numbered(), last_activity({missing}))));
   }
 
   [[noreturn]] LOCKSTEP_COLD void time_out() const {
     const double seconds = job_.limits().timeout;
-    fail_job(failure_notice::of_timeout(
+    fail_job(failure_record::of_timeout(
         job_ranks(absent_), seconds,
         text(names_of(absent_), absent_.empty() ? " did not end" : " did not arrive", " within ",
              seconds, " s\n  rank ", job_.rank(), " waited in ", state_.mine.numbered(),
@@ -262,11 +262,11 @@ class basic_waiter {
     if (published_ && std::exchange(published_->awaited, awaited) != awaited)
       job_.failures().publish_wait(published_.get());
     if (waited < next_check_ || !blocks_the_rank()) return;
-    const std::vector<wait_note> waits = job_.failures().published_waits();
+    const std::vector<wait_record> waits = job_.failures().published_waits();
     if (!published_) {
       // Collectives of the whole job cannot deadlock among themselves.
       if (state_.mine.position.channel == world_channel && waits.empty()) return;
-      published_ = std::make_unique<wait_note>(job_.describe_wait(
+      published_ = std::make_unique<wait_record>(job_.describe_wait(
           state_.mine, group_, state_.partner == everyone ? everyone : in_job(state_.partner)));
       published_->awaited = awaited;
       job_.failures().publish_wait(published_.get());
@@ -274,7 +274,7 @@ class basic_waiter {
     }
     next_check_ = waited + (waited - published_at_);
     const std::string message = explain_deadlock(*published_, waits);
-    if (!message.empty()) fail_job(failure_notice::of_mismatch({}, message));
+    if (!message.empty()) fail_job(failure_record::of_mismatch({}, message));
   }
 
   call_info call_;
@@ -287,7 +287,7 @@ class basic_waiter {
   double mismatch_at_ = infinity;
   double next_check_ = first_deadlock_check;
   double published_at_ = 0;
-  std::unique_ptr<wait_note> published_;
+  std::unique_ptr<wait_record> published_;
 };
 using waiter = basic_waiter<>;
 

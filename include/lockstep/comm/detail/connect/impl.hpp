@@ -27,7 +27,7 @@ LOCKSTEP_COLD std::shared_ptr<const shm_segment> share_memory(const call_info& c
   if (job.rank == 0) {
     // Each rank disconnects only when it has locked its byte of the file, as here.
     rendezvous.serve(shared->file());
-    shared->declare_all_seated();
+    shared->mark_all_attached();
   }
   return shared;
 }

@@ -130,7 +130,7 @@ LOCKSTEP_LAZY_DEFINITION
 std::string flight_trace(const communicator& comm) {
   using namespace detail;
   const checked_group* const checked = as_checked(access::internals(comm).get());
-  const failure_notice* const first = checked ? checked->job().failures().first_report() : nullptr;
+  const failure_record* const first = checked ? checked->job().failures().first_report() : nullptr;
   const std::string failure =
       first == nullptr
           ? "null"

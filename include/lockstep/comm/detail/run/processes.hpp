@@ -116,8 +116,8 @@ class forked_job {
 
   /// After a timeout, some rank is stuck. After another failure that they caught, ranks may go on.
   [[nodiscard]] bool has_timed_out() const noexcept {
-    const failure_notice* const failure = job_.segment->first_report();
-    return failure != nullptr && failure->kind == failure_notice::cause::timeout;
+    const failure_record* const failure = job_.segment->first_report();
+    return failure != nullptr && failure->kind == failure_record::cause::timeout;
   }
 
   static std::string describe_death(int status) {

@@ -30,9 +30,9 @@ class basic_round_transport : public control_plane, public data_plane {
       return reduce_in_slices(coll, values, how);
     in_pieces(values.bytes, limits_.to_all, [&](std::int64_t offset) {
       const region piece = piece_of(values, offset, limits_.to_all);
-      copy_to_peer(audience::all, everyone, piece);
+      copy_to_peer(send_pattern::all, everyone, piece);
       coll.exchange();
-      combine(audience::all, piece, piece.data, how);
+      combine(send_pattern::all, piece, piece.data, how);
     });
   }
 
@@ -42,11 +42,12 @@ class basic_round_transport : public control_plane, public data_plane {
       return reduce_to_one(coll, parts[to_size(root)], root == rank_ ? out : nullptr, how);
     in_pieces(longest_of(parts), limits_.to_each, [&](std::int64_t offset) {
       for_each_peer([&](int peer) {
-        copy_to_peer(audience::each, peer, piece_of(parts[to_size(peer)], offset, limits_.to_each));
+        copy_to_peer(send_pattern::each, peer,
+                     piece_of(parts[to_size(peer)], offset, limits_.to_each));
       });
       coll.exchange();
       const region own = piece_of(parts[to_size(rank_)], offset, limits_.to_each);
-      if (own.bytes > 0) combine(audience::each, own, out + offset, how);
+      if (own.bytes > 0) combine(send_pattern::each, own, out + offset, how);
     });
   }
 
@@ -56,11 +57,11 @@ class basic_round_transport : public control_plane, public data_plane {
     const region source = {const_cast<std::byte*>(mine), own.bytes};
     in_pieces(longest_of(places), limits_.to_all, [&](std::int64_t offset) {
       const region piece = piece_of(source, offset, limits_.to_all);
-      copy_to_peer(audience::all, everyone, piece);
+      copy_to_peer(send_pattern::all, everyone, piece);
       coll.exchange();
       copy_own(piece_of(own, offset, limits_.to_all), piece.data);
       for_each_peer([&](int peer) {
-        copy_from_peer(audience::all, peer,
+        copy_from_peer(send_pattern::all, peer,
                        piece_of(places[to_size(peer)], offset, limits_.to_all));
       });
     });
@@ -72,16 +73,17 @@ class basic_round_transport : public control_plane, public data_plane {
       const auto piece = [&](regions list, int peer) {
         return piece_of(list[to_size(peer)], offset, limits_.to_each);
       };
-      for_each_peer([&](int peer) { copy_to_peer(audience::each, peer, piece(sent, peer)); });
+      for_each_peer([&](int peer) { copy_to_peer(send_pattern::each, peer, piece(sent, peer)); });
       coll.exchange();
       copy_own(piece(received, rank_), piece(sent, rank_).data);
-      for_each_peer([&](int peer) { copy_from_peer(audience::each, peer, piece(received, peer)); });
+      for_each_peer(
+          [&](int peer) { copy_from_peer(send_pattern::each, peer, piece(received, peer)); });
     });
   }
 
   void send(const collective_call& coll, device_context /*device*/, region values, int to) final {
     in_pieces(values.bytes, limits_.to_partner, [&](std::int64_t offset) {
-      copy_to_peer(audience::partner, to, piece_of(values, offset, limits_.to_partner));
+      copy_to_peer(send_pattern::partner, to, piece_of(values, offset, limits_.to_partner));
       coll.exchange();
     });
     coll.exchange();  // The receiver has read the last piece, so other rounds may reuse its buffer.
@@ -91,14 +93,14 @@ class basic_round_transport : public control_plane, public data_plane {
                int from) final {
     in_pieces(values.bytes, limits_.to_partner, [&](std::int64_t offset) {
       coll.exchange();
-      copy_from_peer(audience::partner, from, piece_of(values, offset, limits_.to_partner));
+      copy_from_peer(send_pattern::partner, from, piece_of(values, offset, limits_.to_partner));
     });
     coll.exchange();
   }
 
  protected:
   /// Whom a round's bytes are for: the same for all, different ones for each, or one partner.
-  enum class audience : std::uint8_t { all, each, partner };
+  enum class send_pattern : std::uint8_t { all, each, partner };
 
   /// The most bytes in one send buffer. All are multiples of 64, and `to_each` is at most `to_all`.
   struct capacities {
@@ -116,10 +118,10 @@ class basic_round_transport : public control_plane, public data_plane {
 
   /// A buffer, aligned to 16, for 1 or more bytes that the next round takes to `peer` or
   /// `everyone`.
-  virtual std::byte* outbox(audience kind, int peer, std::int64_t bytes) = 0;
+  virtual std::byte* buffer_to(send_pattern kind, int peer, std::int64_t bytes) = 0;
 
   /// What `peer` sent to this rank in the last round. `kind` and `bytes` are as it gave them.
-  virtual const std::byte* inbox(audience kind, int peer, std::int64_t bytes) = 0;
+  virtual const std::byte* buffer_from(send_pattern kind, int peer, std::int64_t bytes) = 0;
 
  private:
   static constexpr std::int64_t most_read_whole = std::int64_t{64} << 10;
@@ -164,21 +166,21 @@ class basic_round_transport : public control_plane, public data_plane {
     }
   }
 
-  void copy_to_peer(audience kind, int peer, region piece) {
+  void copy_to_peer(send_pattern kind, int peer, region piece) {
     if (piece.bytes > 0)
-      std::memcpy(outbox(kind, peer, piece.bytes), piece.data, to_size(piece.bytes));
+      std::memcpy(buffer_to(kind, peer, piece.bytes), piece.data, to_size(piece.bytes));
   }
 
-  void copy_from_peer(audience kind, int peer, region piece) {
+  void copy_from_peer(send_pattern kind, int peer, region piece) {
     if (piece.bytes > 0)
-      std::memcpy(piece.data, inbox(kind, peer, piece.bytes), to_size(piece.bytes));
+      std::memcpy(piece.data, buffer_from(kind, peer, piece.bytes), to_size(piece.bytes));
   }
 
   /// Reduces `own` with what the others sent.
-  void combine(audience kind, region own, std::byte* to, const reduction& how) {
+  void combine(send_pattern kind, region own, std::byte* to, const reduction& how) {
     if (own.bytes == 0) return;
     sources_[to_size(rank_)] = own.data;
-    for_each_peer([&](int peer) { sources_[to_size(peer)] = inbox(kind, peer, own.bytes); });
+    for_each_peer([&](int peer) { sources_[to_size(peer)] = buffer_from(kind, peer, own.bytes); });
     how.combine(how, to, sources_, own.bytes);
   }
 
@@ -187,9 +189,9 @@ class basic_round_transport : public control_plane, public data_plane {
                      const reduction& how) {
     in_pieces(values.bytes, limits_.to_all, [&](std::int64_t offset) {
       const region piece = piece_of(values, offset, limits_.to_all);
-      copy_to_peer(audience::all, everyone, piece);
+      copy_to_peer(send_pattern::all, everyone, piece);
       coll.exchange();
-      if (out != nullptr) combine(audience::all, piece, out + offset, how);
+      if (out != nullptr) combine(send_pattern::all, piece, out + offset, how);
     });
   }
 
@@ -200,12 +202,12 @@ class basic_round_transport : public control_plane, public data_plane {
       const region piece = piece_of(values, offset, limits_.to_each * size_);
       const std::int64_t width = 64 * ceil_div(piece.bytes, std::int64_t{64} * size_);
       const auto slice = [&](int peer) { return piece_of(piece, peer * width, width); };
-      for_each_peer([&](int peer) { copy_to_peer(audience::each, peer, slice(peer)); });
+      for_each_peer([&](int peer) { copy_to_peer(send_pattern::each, peer, slice(peer)); });
       coll.exchange();
-      combine(audience::each, slice(rank_), slice(rank_).data, how);
-      copy_to_peer(audience::all, everyone, slice(rank_));
+      combine(send_pattern::each, slice(rank_), slice(rank_).data, how);
+      copy_to_peer(send_pattern::all, everyone, slice(rank_));
       coll.exchange();
-      for_each_peer([&](int peer) { copy_from_peer(audience::all, peer, slice(peer)); });
+      for_each_peer([&](int peer) { copy_from_peer(send_pattern::all, peer, slice(peer)); });
     });
   }
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/comm/detail/checks/failure_record.hpp"
 #include "lockstep/comm/detail/checks/flight_ring.hpp"
-#include "lockstep/comm/detail/checks/notice.hpp"
 #include "lockstep/comm/detail/transport/data_plane.hpp"
 #include "lockstep/core/detail/checked_size.hpp"
 
@@ -23,23 +23,23 @@ class failure_channel {
   virtual ~failure_channel() = default;
 
   /// Fails the job, unless it has failed already.
-  virtual void report(const failure_notice& failure) noexcept = 0;
+  virtual void report(const failure_record& failure) noexcept = 0;
 
   /// The first failure that this rank has reported or received, which never changes; or null. Every
   /// call asks, so it must cost next to nothing.
-  [[nodiscard]] virtual const failure_notice* first_report() const noexcept = 0;
+  [[nodiscard]] virtual const failure_record* first_report() const noexcept = 0;
 
   /// Takes in what has arrived, for a channel that has no thread or shared memory to do so.
   virtual void poll() {}
 
   /// Fails the job if a rank is known to have died or been cut off. A rank that waits for its
   /// device calls it, since that rank is in no round which would show the loss.
-  virtual void report_losses() {}
+  virtual void report_dead_ranks() {}
 
   /// Shows this rank's wait to all the others; null withdraws it. Without these two, ranks that
   /// wait for each other in different groups are reported only at the deadline.
-  virtual void publish_wait(const wait_note* /*wait*/) {}
-  [[nodiscard]] virtual std::vector<wait_note> published_waits() { return {}; }
+  virtual void publish_wait(const wait_record* /*wait*/) {}
+  [[nodiscard]] virtual std::vector<wait_record> published_waits() { return {}; }
 
   /// Where `rank` keeps its flight record, if that is in memory which this rank can reach.
   [[nodiscard]] virtual flight_ring* record_of(int /*rank*/) const noexcept { return nullptr; }
@@ -54,11 +54,11 @@ struct round_status {
 };
 
 /// `stopped` is by a signal or a debugger.
-enum class presence : std::uint8_t { alive, stopped, left, dead };
+enum class liveness : std::uint8_t { alive, stopped, left, dead };
 
 struct missing_rank {
   int rank;
-  presence state = presence::alive;
+  liveness state = liveness::alive;
 };
 
 /// Carries one group's signatures between hosts. Ranks are numbered as in the group. Destroying it

@@ -34,7 +34,7 @@ embed_params check_embedding(const call_info& call, memory_probe probe, const ch
                             {bytes_of(rows), rows.type(), rows.strides()[1]},
                             has_steps ? rows.strides()[0] * size_of(rows.type()) : 0,
                             check.take(vectors_name, vectors)};
-  check.keep_apart(table_name, rows, Table::demanded.usage);
+  check.require_disjoint(table_name, rows, Table::demanded.usage);
   if (params.width() != rows.extents()[1]) {
     call.refuse_shape(vectors_name, vectors.values.shape_text(), text(table_name, " is"),
                       rows.shape_text(), "give both the same number of features");

@@ -9,7 +9,7 @@ namespace lockstep::detail {
 
 template <class Engine>
 __global__ __launch_bounds__(block_threads, blocks_per_sm::gather_kernel) void gather_kernel(
-    const __grid_constant__ embed_params params, const __grid_constant__ index_watch checker) {
+    const __grid_constant__ embed_params params, const __grid_constant__ index_checker checker) {
   checker.check_offsets(params.indices);
   if (warp_in_grid() >= params.indices.rows.tokens) return;
   const token_place place(params.indices.rows, warp_in_grid());
@@ -24,7 +24,7 @@ template <on_cuda Engine>
 void gather_vectors(const call_info& call, Engine& engine, const embed_params& params) {
   engine.launch(call, gather_kernel<Engine>, blocks_for_warps(params.indices.rows.tokens),
                 block_threads, params,
-                index_watch(call, engine, params.indices.rows, params.limit));
+                index_checker(call, engine, params.indices.rows, params.limit));
   engine.conclude(call);
 }
 

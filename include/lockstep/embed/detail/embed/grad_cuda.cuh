@@ -30,7 +30,8 @@ struct token_keys {
 
 template <class Engine>
 __global__ void key_kernel(const __grid_constant__ embed_params params,
-                           const __grid_constant__ index_watch checker, const token_keys unsorted) {
+                           const __grid_constant__ index_checker checker,
+                           const token_keys unsorted) {
   checker.check_offsets(params.indices);
   const std::int64_t number = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (number >= params.indices.rows.tokens) return;
@@ -140,7 +141,7 @@ token_keys sort_tokens(const call_info& call, Engine& engine, workspace_scope& s
       scope.take<std::uint64_t>(2 * tokens + ceil_div(static_cast<std::int64_t>(sort_bytes), 8));
   keys = {memory, memory + tokens};
   engine.launch(call, key_kernel<Engine>, ceil_div(tokens, block_threads), block_threads, params,
-                index_watch(call, engine, params.indices.rows, params.limit),
+                index_checker(call, engine, params.indices.rows, params.limit),
                 token_keys{memory, number_bits});
   sort(memory + 2 * tokens);
   return {keys.Current(), number_bits};

@@ -98,7 +98,7 @@ LOCKSTEP_LAZY
 /// Throws `index_error` for the first live index outside the limit. The indices are in host memory.
 LOCKSTEP_LAZY
 void require_in_range(const call_info& call, const live_indices& all, const index_limit& limit) {
-  if (limit.is_known_to_hold) return;
+  if (limit.already_checked) return;
   if (const auto bad = find_bad_index(all, limit.bound)) {
     refuse_bad_index(call, limit.argument, limit.table, *bad);
   }

@@ -11,11 +11,11 @@
 namespace lockstep::detail {
 
 /// Kernels read every index through this, which checks it.
-class index_watch {
+class index_checker {
  public:
   template <on_cuda Engine>
-  index_watch(const call_info& call, Engine& engine, const row_layout& rows,
-              const index_limit& limit)
+  index_checker(const call_info& call, Engine& engine, const row_layout& rows,
+                const index_limit& limit)
       : offsets_(call, engine, rows),
         sink_(engine.faults.sink(call, fault_stage::indices, raise<>, limit.argument, limit.table)),
         bound_(limit.bound) {}
@@ -46,7 +46,7 @@ class index_watch {
 
 template <class Engine>
 __global__ void check_indices_kernel(const __grid_constant__ live_indices all,
-                                     const __grid_constant__ index_watch checker) {
+                                     const __grid_constant__ index_checker checker) {
   checker.check_offsets(all);
   const std::int64_t number = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (number < all.rows.tokens) static_cast<void>(checker.read(all, {all.rows, number}));
@@ -57,7 +57,7 @@ void check_indices(const call_info& call, Engine& engine, const live_indices& al
                    const index_limit& limit) {
   constexpr int threads = 128;
   engine.launch(call, check_indices_kernel<Engine>, ceil_div(all.rows.tokens, threads), threads,
-                all, index_watch(call, engine, all.rows, limit));
+                all, index_checker(call, engine, all.rows, limit));
 }
 
 /// Calls `body` with a copy of the indices in host memory.
@@ -81,7 +81,7 @@ auto with_host_indices(const call_info& call, cuda_engine& engine, live_indices 
   }
   if (rows.offsets != nullptr) {
     rows.offsets = download(rows.offsets, rows.count * rows.offset_step, rows.offset_type);
-    require_good_offsets(call, rows);
+    require_valid_offsets(call, rows);
   }
   return body(all);
 }

@@ -18,7 +18,7 @@ struct index_limit {
   const char* argument;
   std::string_view table;
   std::int64_t bound;
-  bool is_known_to_hold = false;
+  bool already_checked = false;
 };
 
 /// An index operand that remembers the bound, if it was made from `bounded_indices`.

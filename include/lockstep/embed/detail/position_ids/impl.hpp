@@ -23,8 +23,8 @@ struct positions_params {
   }
   LOCKSTEP_FORMULA void visit(const row_span& row, std::int64_t column, bool live,
                               std::int64_t seen) const noexcept {
-    positions.set_whole(row, column,
-                        !live && pad_value >= 0 ? pad_value : greater<std::int64_t>(seen - 1, 0));
+    positions.set_integer(row, column,
+                          !live && pad_value >= 0 ? pad_value : greater<std::int64_t>(seen - 1, 0));
   }
   LOCKSTEP_FORMULA void finish(const row_span& /*row*/, std::int64_t /*seen*/) const noexcept {}
 };

@@ -11,7 +11,7 @@
 #include "lockstep/embed/sharded_embed.hpp"
 #include "lockstep/exec/detail/cpu/loops.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -39,7 +39,7 @@ void map_to_shard(const call_info& call, Engine& engine, workspace_scope& scope,
   auto* const local = scope.take<std::int64_t>(rows.tokens);
   for_each_index(call, engine, rows.tokens, shard_row_of_index{params.indices, window, local});
   params.indices = {rows, token_array::over(local, sizeof *local, rows), {}, {true, -1}};
-  params.limit.is_known_to_hold = true;
+  params.limit.already_checked = true;
 }
 
 }  // namespace detail
@@ -63,7 +63,7 @@ void sharded_embed(Exec& exec, const table_input<typename Exec::space>& table,
                           .type = name_of(out.type()),
                           .shape = out.extents(),
                           .settings = {setting{"vocabulary", window.vocabulary}}});
-    require_tiling(coll, window);
+    require_full_coverage(coll, window);
     // `plane_for` throws if the transport cannot carry this memory, so ask before any write.
     static_cast<void>(coll.plane_for(Exec::space::value));
     gather_vectors(call, engine, params);

@@ -25,7 +25,7 @@ class cpu_logits {
       return is_buffered(array) ? std::exchange(memory, memory + width())
                                 : array.at<float>(address_);
     };
-    for (int slot = 0; slot < logits_params::most_inputs && params.inputs[slot].present; ++slot) {
+    for (int slot = 0; slot < logits_params::max_inputs && params.inputs[slot].present; ++slot) {
       inputs_[slot] = floats_for(params.inputs[slot]);
       if (!is_buffered(params.inputs[slot])) continue;
       copy_run(level, run_of(inputs_[slot]), vector_of(params.inputs[slot], address_), width());
@@ -66,7 +66,7 @@ class cpu_logits {
   const logits_params& params_;
   std::int64_t number_;
   token_address address_;
-  const float* inputs_[logits_params::most_inputs] = {};
+  const float* inputs_[logits_params::max_inputs] = {};
   float* output_ = nullptr;
 };
 

@@ -15,8 +15,8 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD {
 struct dense_row {
   live_span span;
   std::uint64_t* mask_bits = nullptr;
-  const float* inputs[row_params::most_inputs] = {};
-  float* outputs[row_params::most_outputs] = {};
+  const float* inputs[row_params::max_inputs] = {};
+  float* outputs[row_params::max_outputs] = {};
 };
 
 /// Calls `body(i)` for i from 0 to before `Count`, unrolled so that arrays stay in registers.

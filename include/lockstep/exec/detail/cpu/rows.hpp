@@ -29,11 +29,11 @@ class cpu_row {
   cpu_row(simd_level level, const row_params& params, float* memory) noexcept
       : level_(level), params_(params), memory_(memory), buffer_length_(buffer_length(params)) {
     dense_.mask_bits = reinterpret_cast<std::uint64_t*>(buffer(buffer_count));
-    for (int slot = 0; slot < row_params::most_inputs; ++slot) {
+    for (int slot = 0; slot < row_params::max_inputs; ++slot) {
       if (params.inputs[slot].present) input_slots_ = slot + 1;
     }
-    for (int slot = 0; slot < row_params::most_outputs; ++slot) {
-      dense_.outputs[slot] = buffer(row_params::most_inputs + slot);
+    for (int slot = 0; slot < row_params::max_outputs; ++slot) {
+      dense_.outputs[slot] = buffer(row_params::max_inputs + slot);
       if (params.outputs[slot].present) output_slots_ = slot + 1;
     }
   }
@@ -116,7 +116,7 @@ class cpu_row {
 
  private:
   static constexpr int buffer_count =
-      row_params::most_inputs + row_params::most_outputs + spare_buffers;
+      row_params::max_inputs + row_params::max_outputs + spare_buffers;
 
   struct deferred_addition {
     float* target = nullptr;

@@ -28,7 +28,7 @@ class offsets_checker {
   LOCKSTEP_DEVICE void check(const row_layout& rows) const {
     if (rows.offsets == nullptr || blockIdx.x != 0) return;
     for (std::int64_t at = threadIdx.x; at <= rows.count; at += blockDim.x) {
-      const offset_finding found = rows.judge_offset(at);
+      const offset_check found = rows.check_offset(at);
       if (found.broken == offset_rule::none) continue;
       sink_.report(at, {at, static_cast<std::int64_t>(found.broken), found.value, found.expected});
     }

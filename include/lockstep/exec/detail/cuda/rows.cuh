@@ -121,7 +121,7 @@ class cuda_row {
         continue;
       }
 #pragma unroll
-      for (int slot = 0; slot < row_params::most_outputs; ++slot) {
+      for (int slot = 0; slot < row_params::max_outputs; ++slot) {
         if (params.outputs[slot].present) *params.outputs[slot].at<float>(place_, column) = 0;
       }
     }

@@ -105,8 +105,8 @@ class tile {
       const int own = lane_index() * Count;
       const std::int64_t reach = (wanted + Count - 1) / Count * Count;
       origin = span.data + (first + own) * stride * Size;
-      begin = static_cast<int>(held_within<std::int64_t>(-first, 0, reach)) - own;
-      end = static_cast<int>(held_within<std::int64_t>(span.count - first, 0, reach)) - own;
+      begin = static_cast<int>(clamp_between<std::int64_t>(-first, 0, reach)) - own;
+      end = static_cast<int>(clamp_between<std::int64_t>(span.count - first, 0, reach)) - own;
     }
 
     [[nodiscard]] LOCKSTEP_DEVICE bool holds_whole(int at) const {

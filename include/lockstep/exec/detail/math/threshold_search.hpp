@@ -14,7 +14,7 @@ struct pivot_sides {
 
 /// Gathers `least_above` into range 0, and `greatest_rest` into range 1.
 template <class Token, class V>
-LOCKSTEP_FORMULA void note_sides(const Token& token, const V& value, float pivot) noexcept {
+LOCKSTEP_FORMULA void gather_pivot_sides(const Token& token, const V& value, float pivot) noexcept {
   constexpr auto nothing = static_cast<float>(not_a_number);
   token.range(0, select(value > pivot, value, nothing));
   token.range(1, select(value > pivot, nothing, value));

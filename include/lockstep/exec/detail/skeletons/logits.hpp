@@ -22,11 +22,11 @@
 namespace lockstep::detail {
 
 struct logits_params {
-  static constexpr int most_inputs = 2;
+  static constexpr int max_inputs = 2;
 
   row_layout rows;
   token_array mask = {};
-  fixed_array<token_array, most_inputs> inputs = {};
+  fixed_array<token_array, max_inputs> inputs = {};
   token_array output = {};
   token_array result = {};  ///< One float for each token.
 };

@@ -39,13 +39,13 @@ struct live_span {
 
 /// The operands of a row program.
 struct row_params {
-  static constexpr int most_inputs = 6;
-  static constexpr int most_outputs = 4;
+  static constexpr int max_inputs = 6;
+  static constexpr int max_outputs = 4;
 
   row_layout rows;
   token_array mask = {};
-  fixed_array<token_array, most_inputs> inputs = {};
-  fixed_array<token_array, most_outputs> outputs = {};
+  fixed_array<token_array, max_inputs> inputs = {};
+  fixed_array<token_array, max_outputs> outputs = {};
   /// A first pass on the CPU can save each row's span. A second, which is given them, then need not
   /// read the mask of a row with no holes.
   live_span* spans_to_save = nullptr;

@@ -36,7 +36,7 @@ struct write_offsets {
   LOCKSTEP_FORMULA void operator()(std::int64_t /*only*/) const noexcept {
     std::int64_t total = 0;
     for (std::int64_t row = 0; row <= rows; total += row < rows ? lengths[row] : 0, ++row) {
-      offsets.set_whole(whole_row(row), 0, total);
+      offsets.set_integer(whole_row(row), 0, total);
     }
   }
 };

@@ -30,8 +30,8 @@ void convert_rows(const call_info& call, Engine& engine,
   params.mask = check.take("mask", mask);
   params.packed = packs ? check_packed.take("out", out) : check_packed.take("values", values);
   params.packed_rows = check_packed.rows();
-  check.keep_apart(packed_name, packed.values, packs ? use::write : use::read);
-  check.keep_apart("cu_seqlens", *packed.cu_seqlens, use::read);
+  check.require_disjoint(packed_name, packed.values, packs ? use::write : use::read);
+  check.require_disjoint("cu_seqlens", *packed.cu_seqlens, use::read);
   if (!packs && overlap(padded.values, mask.values)) refuse_overlap(call, "out", "mask");
   const row_layout& rows = check.rows();
   if (params.padded.type != params.packed.type) {
@@ -72,7 +72,7 @@ void row_offsets(Exec& exec, const row_offsets_args<typename Exec::space>& args,
   const row_layout& rows = check.rows();
   const any_view& out = usable(call, "cu_seqlens", args.cu_seqlens);
   engine.probe()(call, "cu_seqlens", out);
-  check.keep_apart("cu_seqlens", out, use::write);
+  check.require_disjoint("cu_seqlens", out, use::write);
   if (out.rank() != 1 || out.size() != rows.count + 1) {
     call.refuse_shape("cu_seqlens", out.shape_text(), "must be", text("(", rows.count + 1, ")"),
                       "give it one element more than there are rows");

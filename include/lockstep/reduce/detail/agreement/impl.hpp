@@ -13,7 +13,7 @@
 #include "lockstep/core/detail/digest.hpp"
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/reduce/agreement.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 
 namespace lockstep {
 namespace detail {

@@ -11,9 +11,9 @@
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/pack/detail/pack/cpu.hpp"
 #include "lockstep/reduce/coalesced.hpp"
+#include "lockstep/reduce/detail/argument_checks.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 #include "lockstep/reduce/detail/coalesced/checks.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
-#include "lockstep/reduce/detail/parts.hpp"
 
 namespace lockstep {
 namespace detail::inline LOCKSTEP_BUILD {

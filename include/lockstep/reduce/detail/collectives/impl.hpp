@@ -4,8 +4,8 @@
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/reduce/collectives.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
-#include "lockstep/reduce/detail/parts.hpp"
+#include "lockstep/reduce/detail/argument_checks.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 
 namespace lockstep {
 namespace detail::inline LOCKSTEP_BUILD {

@@ -17,7 +17,7 @@ stored_accumulator<moments_accumulator> global_sums(const collective_call& coll,
   for_each_row(coll.call(), engine,
                {params.rows, params.mask, {params.inputs[0]}, {}, spans_to_save}, moments_program{},
                accumulator.target());
-  all_reduce_kept(coll, engine, accumulator);
+  all_reduce_stored(coll, engine, accumulator);
   return accumulator;
 }
 

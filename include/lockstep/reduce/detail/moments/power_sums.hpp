@@ -30,7 +30,7 @@ struct shifted_sums {
     return pivot + sum / static_cast<double>(count);
   }
 
-  [[nodiscard]] LOCKSTEP_PORTABLE moments own_moments() const noexcept {
+  [[nodiscard]] LOCKSTEP_PORTABLE moments row_moments() const noexcept {
     return moments_from(count, mean(), squares - sum * sum / static_cast<double>(count));
   }
 
@@ -56,11 +56,11 @@ struct power_sums {
 
   /// The moments, if the sums hold `count` values.
   [[nodiscard]] moments over(std::int64_t count) const noexcept {
-    return power_sums(*this).use_up(count);
+    return power_sums(*this).moments_in_place(count);
   }
 
   /// `over` that overwrites the sums, since a kernel has no stack space for a copy.
-  [[nodiscard]] LOCKSTEP_PORTABLE moments use_up(std::int64_t count) noexcept {
+  [[nodiscard]] LOCKSTEP_PORTABLE moments moments_in_place(std::int64_t count) noexcept {
     if (count == 0) return {};
     const auto n = static_cast<double>(count);
     const double mean = first.value() / n;

@@ -10,7 +10,7 @@
 
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 #include "lockstep/reduce/detail/list_checks.hpp"
 #include "lockstep/reduce/detail/norm/cpu.hpp"
 #include "lockstep/reduce/norm.hpp"

@@ -8,8 +8,8 @@
 
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
-#include "lockstep/reduce/detail/parts.hpp"
+#include "lockstep/reduce/detail/argument_checks.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 #include "lockstep/reduce/scatter.hpp"
 
 namespace lockstep {

@@ -11,7 +11,7 @@ struct zeros_formula : token_formula {
   template <class Token>
   LOCKSTEP_DEVICE void operator()(const Token& token) const {
 #pragma unroll
-    for (int slot = 0; slot < row_params::most_outputs; ++slot) token.write(slot, 0.0F);
+    for (int slot = 0; slot < row_params::max_outputs; ++slot) token.write(slot, 0.0F);
   }
 };
 

@@ -42,7 +42,7 @@ token_count count_tokens(Exec& exec, communicator& comm,
                    counted.target());
     }
     coll.begin(call_terms{.label = args.label});
-    all_reduce_kept(coll, engine_of(exec), counted);
+    all_reduce_stored(coll, engine_of(exec), counted);
     return access::make<token_count>(std::move(counted));
   });
 }

@@ -15,7 +15,7 @@ template <class Loss, class... Numbers>
 constexpr int arity_of() noexcept {
   if constexpr (sizeof...(Numbers) > 0 && std::is_invocable_v<const Loss&, Numbers...>) {
     return sizeof...(Numbers);
-  } else if constexpr (sizeof...(Numbers) < row_params::most_inputs) {
+  } else if constexpr (sizeof...(Numbers) < row_params::max_inputs) {
     return arity_of<Loss, Numbers..., dual<no_lanes>>();
   } else {
     return 0;

@@ -13,12 +13,12 @@ template <class Exec>
 custom_loss_params check_custom_loss(const call_info& call, Exec& exec,
                                      const custom_loss_args<typename Exec::space>& args,
                                      int arity) {
-  static_assert(std::extent_v<decltype(args.others)> == row_params::most_inputs - 1);
+  static_assert(std::extent_v<decltype(args.others)> == row_params::max_inputs - 1);
   row_checker check(call, engine_of(exec).probe());
   const token_array input = check.take("input", args.input);
   row_params params{check.rows(), check.take("mask", args.mask), {input}};
   constexpr const char* names[] = {"others[0]", "others[1]", "others[2]", "others[3]", "others[4]"};
-  for (int at = 0; at < row_params::most_inputs - 1; ++at) {
+  for (int at = 0; at < row_params::max_inputs - 1; ++at) {
     if (args.others[at].present != (at + 1 < arity)) {
       call.refuse(names[at], args.others[at].present ? "given" : "missing",
                   text("the loss takes ", arity, " numbers, so give ", arity - 1, " others"));

@@ -100,7 +100,7 @@ struct groups_params {
       advantage = spread == 0 ? 0 : advantage / spread;
     }
     advantages.set_real(whole_row(row), 0, std::isnan(score) ? 0 : advantage);
-    flat.set_whole(whole_row(row), 0, group.is_flat() ? 1 : 0);
+    flat.set_integer(whole_row(row), 0, group.is_flat() ? 1 : 0);
   }
 };
 

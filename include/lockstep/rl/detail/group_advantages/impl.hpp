@@ -8,7 +8,7 @@
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/exec/detail/cpu/loops.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/reduce/detail/shared_records.hpp"
+#include "lockstep/reduce/detail/all_gather_records.hpp"
 #include "lockstep/rl/detail/group_advantages/cpu.hpp"
 #include "lockstep/rl/group_advantages.hpp"
 
@@ -53,7 +53,7 @@ void group_advantages(Exec& exec, communicator& comm,
     workspace_scope scope(call, engine.workspace);
     auto* const all = scope.take<scored_row>(total);
     for_each_index(call, engine, count, write_scored_row{all + first, scores, groups, first, size});
-    share_records(coll, engine, all, counts);
+    all_gather_records(coll, engine, all, counts);
     compute_group_advantages(call, engine,
                              groups_params{all, total, first, count, args.baseline, args.scale, eps,
                                            args.keep_lone_scores, advantages, flat});

@@ -60,7 +60,7 @@ struct importance_program {
       const auto weight_at = [&](weight_level level) {
         const double limit = formula.log_ratio_clamp;
         const double exponent = mean_of(sum, level == weight_level::sequence_sum ? 1 : row.live());
-        return static_cast<float>(std::exp(held_within(exponent, -limit, limit)));
+        return static_cast<float>(std::exp(clamp_between(exponent, -limit, limit)));
       };
       formula.row_weight = weight_at(formula.level);
       formula.row_compared = weight_at(formula.judged_by);

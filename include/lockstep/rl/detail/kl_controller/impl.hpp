@@ -33,7 +33,7 @@ double update_adaptive_kl(adaptive_kl_state& state, double kl, std::int64_t sequ
     call.refuse("sequences", text(count),
                 text("keep it below five times the horizon of ", state.horizon, ", or raise that"));
   }
-  state.beta *= 1 + held_within(error, -largest_error, largest_error) * share;
+  state.beta *= 1 + clamp_between(error, -largest_error, largest_error) * share;
   return state.beta;
 }
 

@@ -43,7 +43,7 @@ struct reward_program {
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     const auto totals = row.map(formula);
     const float raw_score = scores.real_at(row.place(), 0);
-    const float score = held_within(raw_score, -score_clip, score_clip);
+    const float score = clamp_between(raw_score, -score_clip, score_clip);
     const std::int64_t end = row.span().first + row.span().length;
     const bool goes_after = scores_after_last_token && end < row.place().length;
     row.add_to_output(0, goes_after ? end : end - 1, score);

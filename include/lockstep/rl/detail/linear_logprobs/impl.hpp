@@ -55,7 +55,7 @@ void check_weight_gradient(const call_info& call, const row_checker& check, cons
     call.refuse_shape("grad_weight", grad.shape_text(), "weight is", weight.shape_text(),
                       "give both the same shape");
   }
-  check.keep_apart("grad_weight", grad, use::write);
+  check.require_disjoint("grad_weight", grad, use::write);
   if (overlap(grad, weight)) refuse_overlap(call, "grad_weight", "weight");
 }
 
@@ -70,7 +70,7 @@ void run_linear_logprobs(Exec& exec, const feature_input<typename Exec::space>& 
                    row_checker check(call, engine.probe());
                    linear_params params = check_linear(call, engine.probe(), check, hidden, args);
                    take_outputs(check, args, params.logprobs);
-                   check.keep_apart("weight", params.weight, use::read);
+                   check.require_disjoint("weight", params.weight, use::read);
                    const linear_gradients none = {};
                    linear_pass<engine_type<Exec>> pass(call, engine, params, coll.size(), none);
                    if (args.shard)
@@ -95,7 +95,7 @@ void run_linear_logprobs_grad(Exec& exec, const feature_input<typename Exec::spa
   linear_gradients gradients{take_upstream(check, args),
                              check.take("grad_hidden", args.grad_hidden), nullptr, args.accumulate};
   check_upstream(call, gradients.upstream);
-  check.keep_apart("weight", params.weight, use::read);
+  check.require_disjoint("weight", params.weight, use::read);
   if (gradients.hidden.present && gradients.hidden.inner != params.hidden.inner) {
     call.refuse_shape("grad_hidden", args.grad_hidden.values.shape_text(), "hidden is",
                       hidden.values.shape_text(), "give both the same shape");

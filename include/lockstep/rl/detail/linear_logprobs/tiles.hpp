@@ -156,7 +156,7 @@ class linear_pass {
                            params_.logprobs.limit,
                            logits,
                            params_.logprobs.scale};
-      tile.limit.is_known_to_hold = true;
+      tile.limit.already_checked = true;
       tile.first_column = params_.window.first + first;
       visit(tile);
     }

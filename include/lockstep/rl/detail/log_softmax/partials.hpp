@@ -8,7 +8,7 @@
 
 #include "lockstep/embed/detail/vocab_window.hpp"
 #include "lockstep/exec/detail/cpu/loops.hpp"
-#include "lockstep/reduce/detail/shared_records.hpp"
+#include "lockstep/reduce/detail/all_gather_records.hpp"
 #include "lockstep/rl/detail/logprobs/formula.hpp"
 
 namespace lockstep::detail {
@@ -110,7 +110,7 @@ void begin_sharded_call(const collective_call& coll, std::string_view label,
       call_terms{.label = label,
                  .settings = {setting{"tokens", slots}, setting{"vocabulary", window.vocabulary}},
                  .remark = remark});
-  require_tiling(coll, window);
+  require_full_coverage(coll, window);
 }
 
 /// All-gathers the partial sums and merges them in rank order, so that all ranks write the same
@@ -123,8 +123,8 @@ void merge_partials(const collective_call& coll, Engine& engine, const logprobs_
     if (is_compacted)
       for_each_index(coll.call(), engine, params.tokens.rows.tokens,
                      mix_in_position{table, table.of_rank(coll.rank())});
-    share_records(coll, engine, table.parts,
-                  std::vector<std::int64_t>(to_size(table.ranks), table.slots));
+    all_gather_records(coll, engine, table.parts,
+                       std::vector<std::int64_t>(to_size(table.ranks), table.slots));
     is_compacted
         ? require_each(coll.call(), engine, table.slots, same_compacted_token_test{{table}})
         : require_each(coll.call(), engine, table.slots, same_token_test{table});

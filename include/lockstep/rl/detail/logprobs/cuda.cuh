@@ -47,7 +47,7 @@ struct gradient_plan {
 };
 
 struct logprobs_launch : logprobs_params {
-  index_watch watch;
+  index_checker watch;
   row_parts parts;
   fault_sink non_finite_logits = {};
   gradient_params backward = {};
@@ -164,7 +164,7 @@ template <class T>
 logprobs_launch plan_launch(const call_info& call, cuda_engine& engine, workspace_scope& scope,
                             const logprobs_params& params, const gradient_params* backward) {
   const std::int64_t tokens = params.tokens.rows.tokens;
-  logprobs_launch planned{params, index_watch(call, engine, params.tokens.rows, params.limit),
+  logprobs_launch planned{params, index_checker(call, engine, params.tokens.rows, params.limit),
                           row_parts::of<T>(engine, params)};
   // Room for shared parts even if this call has none, so that a smaller batch needs no more.
   const std::int64_t part_bytes = std::min(tokens, engine.blocks_to_fill_gpu()) *

@@ -220,7 +220,7 @@ struct policy_program {
       if (own.level != ratio_level::token) {
         const double limit = own.log_ratio_clamp;
         const double mean = mean_of(row.map(difference_formula{}).sum[0], row.live());
-        own.row_ratio = std::exp(held_within(mean, -limit, limit));
+        own.row_ratio = std::exp(clamp_between(mean, -limit, limit));
         own.row_is_clamped = std::abs(mean) > limit;
       }
       // Through the mean, each token's gradient needs the whole row's sum first.

@@ -34,7 +34,7 @@ void mark_responses(const call_info& /*call*/, cpu_engine& engine, const row_lay
   alignas(std::int64_t) std::byte ones[512];
   const std::int64_t ones_count = std::min(std::int64_t{sizeof ones} / size, rows.longest);
   for (std::int64_t at = 0; at < ones_count; ++at)
-    write_whole(ones + at * size, params.mask.type, 1);
+    write_integer(ones + at * size, params.mask.type, 1);
   for (std::int64_t index = 0; index < rows.count; ++index) {
     const row_span row = rows[index];
     const std::int64_t end = params.tokens.type == dtype::i64
@@ -50,8 +50,8 @@ void mark_responses(const call_info& /*call*/, cpu_engine& engine, const row_lay
                std::min(ones_count, length - at));
     }
     if (length < row.length) zero_run(engine.level(), mask_from(length), row.length - length);
-    params.lengths.set_whole(whole_row(index), 0, length);
-    params.ended.set_whole(whole_row(index), 0, end < row.length ? 1 : 0);
+    params.lengths.set_integer(whole_row(index), 0, length);
+    params.ended.set_integer(whole_row(index), 0, end < row.length ? 1 : 0);
   }
 }
 

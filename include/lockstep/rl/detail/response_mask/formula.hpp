@@ -31,12 +31,12 @@ struct response_params {
   }
   LOCKSTEP_FORMULA void visit(const row_span& row, std::int64_t column, bool is_an_end,
                               std::int64_t seen) const noexcept {
-    mask.set_whole(row, column, seen == (is_an_end ? 1 : 0) ? 1 : 0);
-    if (is_an_end && seen == 1) lengths.set_whole(whole_row(row.index), 0, column + 1);
+    mask.set_integer(row, column, seen == (is_an_end ? 1 : 0) ? 1 : 0);
+    if (is_an_end && seen == 1) lengths.set_integer(whole_row(row.index), 0, column + 1);
   }
   LOCKSTEP_FORMULA void finish(const row_span& row, std::int64_t seen) const noexcept {
-    if (seen == 0) lengths.set_whole(whole_row(row.index), 0, row.length);
-    ended.set_whole(whole_row(row.index), 0, seen > 0 ? 1 : 0);
+    if (seen == 0) lengths.set_integer(whole_row(row.index), 0, row.length);
+    ended.set_integer(whole_row(row.index), 0, seen > 0 ? 1 : 0);
   }
 };
 

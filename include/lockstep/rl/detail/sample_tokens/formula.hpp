@@ -60,7 +60,7 @@ struct logit_pivot_formula : logit_weights {
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     const auto logit = token.read(0);
     token.add(0, sums_weights ? weight_of(logit) : select(logit > least, 1.0F, 0.0F));
-    note_sides(token, logit, least);
+    gather_pivot_sides(token, logit, least);
   }
 };
 
@@ -202,7 +202,7 @@ struct sampling_program {
       kept.least = found.value;
       kept.first = index_of_tie(
           row, found.value,
-          static_cast<std::int64_t>(held_within(ties, 1.0, static_cast<double>(row.width()))));
+          static_cast<std::int64_t>(clamp_between(ties, 1.0, static_cast<double>(row.width()))));
     }
     const auto by_min_p = static_cast<float>(static_cast<double>(kept.max_logit) + min_p_distance);
     return by_min_p > kept.least ? kept_tokens{kept.max_logit, by_min_p, 0, row.width()} : kept;

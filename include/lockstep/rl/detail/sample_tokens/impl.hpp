@@ -37,7 +37,7 @@ struct write_samples {
   LOCKSTEP_FORMULA void operator()(std::int64_t index) const noexcept {
     const row_span row = whole_row(index);
     const bool is_live = mask.is_live(row, 0);
-    tokens.set_whole(row, 0, is_live ? sampled[index].token : 0);
+    tokens.set_integer(row, 0, is_live ? sampled[index].token : 0);
     logprobs.set_real(row, 0, is_live ? sampled[index].logprob : 0);
     filtered_logprobs.set_real(row, 0, is_live ? sampled[index].filtered_logprob : 0);
   }

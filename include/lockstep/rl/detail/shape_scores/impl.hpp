@@ -29,9 +29,9 @@ struct shape_score {
     if (!ended.is_live(row, 0)) score -= unended_penalty;
     if (overlong_penalty != 0) {
       const double excess = static_cast<double>(lengths.index_at(row, 0)) - (max_length - buffer);
-      score -= overlong_penalty * held_within(excess / buffer, 0.0, 1.0);
+      score -= overlong_penalty * clamp_between(excess / buffer, 0.0, 1.0);
     }
-    out.set_real(row, 0, held_within(score / divisor, low, high));
+    out.set_real(row, 0, clamp_between(score / divisor, low, high));
   }
 };
 

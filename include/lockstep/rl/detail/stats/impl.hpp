@@ -8,7 +8,7 @@
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 #include "lockstep/rl/stats.hpp"
 
 namespace lockstep {

@@ -95,7 +95,7 @@ struct pivot_formula : token_formula {
     const auto raw = token.read(0);
     const auto value = select(any_non_finite(raw), static_cast<float>(not_a_number), raw);
     token.count(0, value > pivot);
-    note_sides(token, value, pivot);
+    gather_pivot_sides(token, value, pivot);
   }
 };
 

@@ -32,7 +32,7 @@ void normalize_weights(Exec& exec, communicator& comm,
     live_span* const spans = take_spans(scope, engine, params.rows);
     for_each_row(call, engine, {params.rows, params.mask, params.inputs, {}, spans},
                  mean_program{args.mean_of_rows}, sums.target());
-    all_reduce_kept(coll, engine, sums);
+    all_reduce_stored(coll, engine, sums);
     auto* const factor = engine.template spare<float>();
     derive_into<mean_accumulator>(call, engine, sums.words(), inverse_mean{}, factor);
     params.saved_spans = spans;

@@ -38,7 +38,7 @@ struct whiten_settings {
   }
 
   LOCKSTEP_PORTABLE whiten_formula operator()(moments_accumulator& all) const noexcept {
-    return (*this)(all.sums.values.use_up(all.sums.count));
+    return (*this)(all.sums.values.moments_in_place(all.sums.count));
   }
 };
 
@@ -48,7 +48,7 @@ struct whiten_rows_program {
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
-    row.map(settings(shifted_sums_of(row).own_moments()));
+    row.map(settings(shifted_sums_of(row).row_moments()));
   }
 };
 

@@ -78,7 +78,7 @@ class mpi_failure_channel final : public failure_channel {
     return std::exchange(next_tag_, next_tag_ + 2);
   }
 
-  void report(const failure_notice& notice) noexcept override {
+  void report(const failure_record& notice) noexcept override {
     const std::scoped_lock lock(mutex_);
     if (first_report() != nullptr) return;
     store_notice(notice);
@@ -86,7 +86,7 @@ class mpi_failure_channel final : public failure_channel {
     if (may_call_mpi()) ignoring_errors([&] { send_notice(); });
   }
 
-  [[nodiscard]] const failure_notice* first_report() const noexcept override {
+  [[nodiscard]] const failure_record* first_report() const noexcept override {
     return has_notice_.load(std::memory_order_acquire) ? &notice_ : nullptr;
   }
 
@@ -99,15 +99,15 @@ class mpi_failure_channel final : public failure_channel {
     outgoing_.remove_if([](pending_send& sent) { return is_complete(sent.request); });
   }
 
-  void publish_wait(const wait_note* note) override {
+  void publish_wait(const wait_record* note) override {
     const std::scoped_lock lock(mutex_);
     ignoring_errors(
         [&] { note != nullptr ? send_to_all(kind::note, *note) : send_to_all(kind::no_note, 0); });
   }
 
-  [[nodiscard]] std::vector<wait_note> published_waits() override {
+  [[nodiscard]] std::vector<wait_record> published_waits() override {
     const std::scoped_lock lock(mutex_);
-    std::vector<wait_note> posted;
+    std::vector<wait_record> posted;
     posted.reserve(waits_.size());
     for (const auto& [rank, note] : waits_) posted.push_back(note);
     return posted;
@@ -159,7 +159,7 @@ class mpi_failure_channel final : public failure_channel {
 
   static constexpr int control_tag = 0;
   static constexpr std::size_t longest_message =
-      sizeof(kind) + std::max(sizeof(failure_notice), sizeof(wait_note));
+      sizeof(kind) + std::max(sizeof(failure_record), sizeof(wait_record));
 
   /// For a rank that is already failing or leaving. If MPI fails too, the deadline still holds.
   template <class Body>
@@ -182,7 +182,7 @@ class mpi_failure_channel final : public failure_channel {
     return outgoing_.empty();
   }
 
-  void store_notice(const failure_notice& notice) noexcept {
+  void store_notice(const failure_record& notice) noexcept {
     notice_ = notice;
     has_notice_.store(true, std::memory_order_release);  // Publishes `notice_`.
   }
@@ -231,9 +231,9 @@ class mpi_failure_channel final : public failure_channel {
   void handle_message(int from) {
     switch (deserialize<kind>(0)) {
       case kind::notice:
-        if (first_report() == nullptr) store_notice(deserialize<failure_notice>());
+        if (first_report() == nullptr) store_notice(deserialize<failure_record>());
         break;
-      case kind::note: waits_[from] = deserialize<wait_note>(); break;
+      case kind::note: waits_[from] = deserialize<wait_record>(); break;
       case kind::no_note: waits_.erase(from); break;
       case kind::call: signatures_[from] = deserialize<signature>(); break;
       case kind::departure:
@@ -249,13 +249,13 @@ class mpi_failure_channel final : public failure_channel {
   std::atomic<std::thread::id> calling_thread_ = std::this_thread::get_id();
   std::atomic<bool> has_notice_ = false;
   std::mutex mutex_;  // For all that follows.
-  failure_notice notice_ = {};
+  failure_record notice_ = {};
   bool must_send_notice_ = false;
   int next_tag_ = control_tag + 1;
   std::vector<std::byte> incoming_ = std::vector<std::byte>(longest_message);
   MPI_Request receiving_ = MPI_REQUEST_NULL;
   std::list<pending_send> outgoing_;
-  std::map<int, wait_note> waits_;
+  std::map<int, wait_record> waits_;
   std::map<int, signature> signatures_;
   std::map<std::pair<int, std::int64_t>, departure> departures_;
 };

@@ -128,7 +128,7 @@ class mpi_rounds final : public round_transport {
       const auto left = failures_->departure_of(theirs.address.rank, channel_);
       const bool has_left = left && (partner_ == everyone ? left->group_rounds < group_rounds_
                                                           : left->pair_rounds < theirs.pair_rounds);
-      missing.push_back({peer, has_left ? presence::left : presence::alive});
+      missing.push_back({peer, has_left ? liveness::left : liveness::alive});
     });
     return missing;
   }
@@ -138,14 +138,14 @@ class mpi_rounds final : public round_transport {
   }
 
  protected:
-  std::byte* outbox(audience /*kind*/, int peer, std::int64_t bytes) override {
+  std::byte* buffer_to(send_pattern /*kind*/, int peer, std::int64_t bytes) override {
     if (status_.mismatch) resume_after_mismatch();
     const int place = peer == everyone ? rank() : peer;
     state_of(place).bytes_out = bytes;
     return send_buffer(place);
   }
 
-  const std::byte* inbox(audience /*kind*/, int peer, std::int64_t /*bytes*/) override {
+  const std::byte* buffer_from(send_pattern /*kind*/, int peer, std::int64_t /*bytes*/) override {
     return receive_buffer(peer);
   }
 

@@ -80,7 +80,7 @@ class basic_nccl_comm {
         require_nccl(coll.call(), what, begin(*state_.handle));
       }
       const ncclResult_t status = async_status_of(*state_.handle);
-      if (is_nccl_failure(status)) failures.report_losses();
+      if (is_nccl_failure(status)) failures.report_dead_ranks();
       if (failures.first_report() != nullptr) return false;
       require_nccl(coll.call(), what, status);
       if (status == ncclSuccess && is_init) state_.is_launching = false;

@@ -7,7 +7,7 @@
 #include <memory>
 #include <thread>
 
-#include "lockstep/comm/detail/checks/notice.hpp"
+#include "lockstep/comm/detail/checks/failure_record.hpp"
 #include "lockstep/comm/detail/checks/wait_monitor.hpp"
 #include "lockstep/comm/detail/transport/nccl/status.cuh"
 #include "lockstep/exec/detail/cuda/stream.cuh"
@@ -25,7 +25,7 @@ class nccl_stream_waiter final : public stream_waiter {
     if (alive) poll_stream(call, *alive, is_idle);
     if (!has_failed_.load()) return;
     try {
-      throw_notice(call, notice_, ranks_);
+      throw_failure(call, notice_, ranks_);
     } catch (const error&) {
       if (!alive) throw;
       alive->job().fail(std::current_exception());
@@ -35,7 +35,7 @@ class nccl_stream_waiter final : public stream_waiter {
 
   /// Records that the streams' results are not to be trusted, so that every wait throws `notice`.
   /// The caller holds the watchdog's mutex. The flag publishes the notice.
-  void fail(const failure_notice& notice) noexcept {
+  void fail(const failure_record& notice) noexcept {
     if (has_failed_.load()) return;
     notice_ = notice;
     has_failed_.store(true);
@@ -75,7 +75,7 @@ class nccl_stream_waiter final : public stream_waiter {
   }
 
   int ranks_;
-  failure_notice notice_ = {};
+  failure_record notice_ = {};
   std::atomic<bool> has_failed_ = false;
 };
 

@@ -152,7 +152,7 @@ class basic_nccl_watchdog {
         check(comm, checks_peers);
       }
     }
-    const failure_notice* const notice = failures_.first_report();
+    const failure_record* const notice = failures_.first_report();
     if (notice == nullptr) return;
     failed_at_ = now();
     for (const nccl_comm_state& comm : comms_) {
@@ -183,7 +183,7 @@ class basic_nccl_watchdog {
         comm.is_launching || *comm.handle == nullptr ? ncclSuccess : async_status_of(*comm.handle);
     // A peer's death explains more than the network error that it causes.
     if (checks_peers || is_nccl_failure(status) || waited > seconds_before_peer_check) {
-      failures_.report_losses();
+      failures_.report_dead_ranks();
     }
     const auto call = [&] { return comm.pending.front().call.numbered(); };
     if (is_nccl_failure(status)) {
@@ -194,12 +194,12 @@ class basic_nccl_watchdog {
   }
 
   void report(std::string_view reason) const {
-    failures_.report(failure_notice::of_rank(job_->rank(), reason));
+    failures_.report(failure_record::of_rank(job_->rank(), reason));
   }
 
   void report_timeout(std::string_view awaited) const {
     const double timeout = job_->limits().timeout;
-    failures_.report(failure_notice::of_timeout(
+    failures_.report(failure_record::of_timeout(
         {}, timeout,
         text("work on the GPU did not end within ", timeout, " s\n  rank ", job_->rank(),
              " waited for ", awaited,

@@ -36,8 +36,8 @@ struct rank_state {
   alignas(128) std::atomic<std::uint32_t> wake_count;  ///< The futex on which others wait for it.
   alignas(128) std::atomic<pid_t> process;
   std::atomic<bool> has_wait;
-  seqlocked<wait_note> wait;
-  failure_notice failure;
+  seqlocked<wait_record> wait;
+  failure_record failure;
   alignas(128) flight_ring record;
 
   /// Wakes the sleepers whose mask has a bit in common with this one.
@@ -166,27 +166,27 @@ class basic_shm_segment {
   }
 
   /// Rank 0 calls it once every rank holds its lock or has died.
-  void declare_all_seated() const noexcept { header().all_attached.store(true); }
+  void mark_all_attached() const noexcept { header().all_attached.store(true); }
 
   /// Only a segment with locks gives `dead`. It takes system calls, and more to tell `stopped`.
-  [[nodiscard]] presence liveness_of(int rank, bool tell_stopped) const {
+  [[nodiscard]] liveness liveness_of(int rank, bool tell_stopped) const {
     pid_t process = (*this)[rank].process.load();
     if (has_locks_) {
       struct flock lock = lock_of(rank);
-      if (::fcntl(file_.get(), F_GETLK, &lock) != 0) return presence::alive;
+      if (::fcntl(file_.get(), F_GETLK, &lock) != 0) return liveness::alive;
       if (lock.l_type == F_UNLCK)
-        return rank == 0 || header().all_attached.load() ? presence::dead : presence::alive;
+        return rank == 0 || header().all_attached.load() ? liveness::dead : liveness::alive;
       process = lock.l_pid;  // As this process's namespace numbers it.
     }
     return tell_stopped && process > 0 && process != ::getpid() && is_stopped(process)
-               ? presence::stopped
-               : presence::alive;
+               ? liveness::stopped
+               : liveness::alive;
   }
 
   /// The rank whose failure came first, or -1.
   [[nodiscard]] int first_reporter() const noexcept { return header().first_reporter.load() - 1; }
 
-  [[nodiscard]] const failure_notice* first_report() const noexcept {
+  [[nodiscard]] const failure_record* first_report() const noexcept {
     const int reporter = first_reporter();
     return reporter < 0 ? nullptr : &(*this)[reporter].failure;
   }
@@ -194,7 +194,7 @@ class basic_shm_segment {
   /// Fails the job, unless it has failed already. The failure is complete before it can be found,
   /// so a reporter that dies halfway leaves nothing half written. One thread at a time reports for
   /// a rank.
-  void report(int reporter, const failure_notice& failure) const noexcept {
+  void report(int reporter, const failure_record& failure) const noexcept {
     if (first_reporter() >= 0) return;
     (*this)[reporter].failure = failure;
     int nobody = 0;
@@ -204,7 +204,7 @@ class basic_shm_segment {
 
   /// Reports for a rank that is dead or never started.
   void report_for(int culprit, std::string_view reason) const noexcept {
-    report(culprit, failure_notice::of_rank(culprit, reason));
+    report(culprit, failure_record::of_rank(culprit, reason));
   }
 
   /// How many ranks have published a wait.

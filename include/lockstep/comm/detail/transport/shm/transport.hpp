@@ -35,27 +35,27 @@ class shm_failure_channel final : public failure_channel {
     (*segment_)[rank].process.store(::getpid());
   }
 
-  void report(const failure_notice& failure) noexcept override {
+  void report(const failure_record& failure) noexcept override {
     const std::scoped_lock lock(mutex_);
     segment_->report(rank_, failure);
   }
 
-  [[nodiscard]] const failure_notice* first_report() const noexcept override {
+  [[nodiscard]] const failure_record* first_report() const noexcept override {
     return segment_->first_report();
   }
 
-  LOCKSTEP_COLD void report_losses() override {
+  LOCKSTEP_COLD void report_dead_ranks() override {
     for (int rank = 0; rank < segment_->size(); ++rank) {
-      if (rank == rank_ || segment_->liveness_of(rank, false) != presence::dead ||
+      if (rank == rank_ || segment_->liveness_of(rank, false) != liveness::dead ||
           segment_->world_group()[rank].has_left.load()) {
         continue;
       }
       return report(
-          failure_notice::of_rank(rank, "its process ended, by a signal or a call to exit"));
+          failure_record::of_rank(rank, "its process ended, by a signal or a call to exit"));
     }
   }
 
-  LOCKSTEP_COLD void publish_wait(const wait_note* wait) override {
+  LOCKSTEP_COLD void publish_wait(const wait_record* wait) override {
     const std::scoped_lock lock(mutex_);
     rank_state& mine = (*segment_)[rank_];
     if (wait != nullptr) mine.wait.store(*wait);
@@ -63,8 +63,8 @@ class shm_failure_channel final : public failure_channel {
     segment_->wait_count().fetch_add((wait != nullptr ? 1 : 0) - had);
   }
 
-  [[nodiscard]] LOCKSTEP_COLD std::vector<wait_note> published_waits() override {
-    std::vector<wait_note> waits;
+  [[nodiscard]] LOCKSTEP_COLD std::vector<wait_record> published_waits() override {
+    std::vector<wait_record> waits;
     for (int rank = 0; rank < segment_->size() && segment_->wait_count().load() > 0; ++rank) {
       if (!(*segment_)[rank].has_wait.load()) continue;
       if (const auto wait = (*segment_)[rank].wait.load()) waits.push_back(*wait);
@@ -166,9 +166,9 @@ class shm_rounds final : public round_transport {
     std::vector<missing_rank> missing;
     for (int peer = next_; peer < peers_end(); ++peer) {
       if (has_arrived(peer)) continue;
-      const presence state =
+      const liveness state =
           group_[peer].has_left.load()
-              ? presence::left
+              ? liveness::left
               : segment_->liveness_of(members_[to_size(peer)], missing.size() < most_described);
       // It may have come just before it went.
       if (!has_arrived(peer)) missing.push_back({peer, state});
@@ -177,25 +177,25 @@ class shm_rounds final : public round_transport {
   }
 
  protected:
-  std::byte* outbox(audience kind, int peer, std::int64_t bytes) override {
+  std::byte* buffer_to(send_pattern kind, int peer, std::int64_t bytes) override {
     return payload(kind, rank(), peer, bytes, 1);
   }
 
-  const std::byte* inbox(audience kind, int peer, std::int64_t bytes) override {
+  const std::byte* buffer_from(send_pattern kind, int peer, std::int64_t bytes) override {
     return payload(kind, peer, rank(), bytes, 0);
   }
 
  private:
   /// A pair's rounds alternate between the halves of the buffer that the group's next round will
   /// use. Every rank has finished reading it, and both partners are at the same round of the group.
-  [[nodiscard]] std::byte* payload(audience kind, int from, int to, std::int64_t bytes,
+  [[nodiscard]] std::byte* payload(send_pattern kind, int from, int to, std::int64_t bytes,
                                    std::int64_t ahead) const noexcept {
-    if (kind == audience::partner) {
+    if (kind == send_pattern::partner) {
       const std::int64_t round = pair_rounds_[to_size(from == rank() ? to : from)] + ahead;
       return group_[from].buffers[(group_round_ + 1) & 1].large + (round & 1) * limits().to_partner;
     }
     round_buffer& buffer = group_[from].buffers[(group_round_ + ahead) & 1];
-    if (kind == audience::each) return buffer.large + to * limits().to_each;
+    if (kind == send_pattern::each) return buffer.large + to * limits().to_each;
     return bytes <= std::int64_t{sizeof buffer.small} ? buffer.small : buffer.large;
   }
 

@@ -53,7 +53,7 @@ class basic_tcp_failure_channel final : public failure_channel {
     work(client_);
   }
 
-  LOCKSTEP_COLD void report(const failure_notice& failure) noexcept override {
+  LOCKSTEP_COLD void report(const failure_record& failure) noexcept override {
     const std::lock_guard lock(mutex_);
     try {
       client_.report(failure);
@@ -62,7 +62,7 @@ class basic_tcp_failure_channel final : public failure_channel {
     }
   }
 
-  [[nodiscard]] const failure_notice* first_report() const noexcept override {
+  [[nodiscard]] const failure_record* first_report() const noexcept override {
     return client_.failure();
   }
 
@@ -71,7 +71,7 @@ class basic_tcp_failure_channel final : public failure_channel {
     if (!has_reader_) client_.progress();
   }
 
-  LOCKSTEP_COLD void report_losses() override {
+  LOCKSTEP_COLD void report_dead_ranks() override {
     const std::lock_guard lock(mutex_);
     if (!has_reader_) client_.progress();
     for (const auto [id, gone] : client_.departures()) {
@@ -81,17 +81,17 @@ class basic_tcp_failure_channel final : public failure_channel {
     }
   }
 
-  LOCKSTEP_COLD void publish_wait(const wait_note* wait) override {
+  LOCKSTEP_COLD void publish_wait(const wait_record* wait) override {
     if (size() > most_ranks_with_waits) return;
     const std::lock_guard lock(mutex_);
     client_.publish_wait(wait == nullptr ? "" : bytes_of_record(*wait));
   }
 
-  [[nodiscard]] LOCKSTEP_COLD std::vector<wait_note> published_waits() override {
+  [[nodiscard]] LOCKSTEP_COLD std::vector<wait_record> published_waits() override {
     const std::lock_guard lock(mutex_);
-    std::vector<wait_note> waits;
+    std::vector<wait_record> waits;
     for (const auto [author, bytes] : client_.waits()) {
-      wait_note wait;
+      wait_record wait;
       if (read_record(bytes, wait) && wait.rank == author) waits.push_back(wait);
     }
     return waits;
@@ -102,7 +102,7 @@ class basic_tcp_failure_channel final : public failure_channel {
   void await(double until, const IsDone& is_done) {
     std::unique_lock lock(mutex_);
     for (bool first = true; !is_done(client_) && (first || now() < until); first = false) {
-      const double nap = nap_until(until);
+      const double nap = sleep_seconds_until(until);
       if (has_reader_ || client_.is_closed()) {
         received_.wait_for(lock, std::chrono::nanoseconds(static_cast<std::int64_t>(nap * 1e9)));
         continue;

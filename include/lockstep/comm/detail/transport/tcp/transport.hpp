@@ -108,16 +108,16 @@ class basic_tcp_rounds final : public round_transport {
   }
 
  protected:
-  std::byte* outbox(audience kind, int peer, std::int64_t bytes) override {
-    std::string& buffer = kind == audience::each ? messages_out_[peer] : payload_out_;
+  std::byte* buffer_to(send_pattern kind, int peer, std::int64_t bytes) override {
+    std::string& buffer = kind == send_pattern::each ? messages_out_[peer] : payload_out_;
     buffer.reserve(32);  // On the heap, where it is aligned.
     buffer.resize(to_size(bytes));
     return reinterpret_cast<std::byte*>(buffer.data());
   }
 
-  const std::byte* inbox(audience kind, int peer, std::int64_t bytes) override {
+  const std::byte* buffer_from(send_pattern kind, int peer, std::int64_t bytes) override {
     const std::string_view sent =
-        kind == audience::each ? messages_in_[in_job(peer)] : payloads_in_[to_size(peer)];
+        kind == send_pattern::each ? messages_in_[in_job(peer)] : payloads_in_[to_size(peer)];
     if (std::ssize(sent) != bytes) refuse_size(peer, sent.size(), bytes);
     return reinterpret_cast<const std::byte*>(sent.data());
   }
@@ -181,7 +181,7 @@ class basic_tcp_rounds final : public round_transport {
     if (status_.complete) return;
     struct peer_state {
       bool is_awaited;
-      presence state;
+      liveness state;
     };
     std::vector<peer_state> peers(members_.size());
     const auto state_of = [&](int peer) -> peer_state& { return peers[to_size(peer)]; };
@@ -192,16 +192,16 @@ class basic_tcp_rounds final : public round_transport {
     const bool blames_link =
         update_.posts.members == 0 && suspect != not_a_member && suspect != rank();
     for (int peer = 0; peer < size(); ++peer) {
-      state_of(peer) = {blames_link ? peer == suspect : is_counterpart(peer), presence::alive};
+      state_of(peer) = {blames_link ? peer == suspect : is_counterpart(peer), liveness::alive};
     }
-    if (blames_link && now() > announced_at_ + 2) state_of(suspect).state = presence::stopped;
+    if (blames_link && now() > announced_at_ + 2) state_of(suspect).state = liveness::stopped;
     for (const auto& [bytes, ranks] : update_.posts.signatures) {
       for (const int each : ranks) {
         if (in_group(each) != not_a_member) state_of(in_group(each)).is_awaited = false;
       }
     }
     for (const int each : update_.stopped) {
-      if (in_group(each) != not_a_member) state_of(in_group(each)).state = presence::stopped;
+      if (in_group(each) != not_a_member) state_of(in_group(each)).state = liveness::stopped;
     }
     if (const missing_rank gone = first_departed(client); gone.rank != not_a_member) {
       state_of(gone.rank) = {true, gone.state};
@@ -220,7 +220,7 @@ class basic_tcp_rounds final : public round_transport {
       for (const int each : gone.ranks) {
         if (gone.kind != cause::link_closed && !is_counterpart(in_group(each))) continue;
         if (gone.kind != cause::link_closed && gone.kind != cause::disconnected) {
-          return {in_group(each), gone.kind == cause::died ? presence::dead : presence::left};
+          return {in_group(each), gone.kind == cause::died ? liveness::dead : liveness::left};
         }
         client.report_loss(gone);
         return {not_a_member};

@@ -1,4 +1,4 @@
-#include "comm/mpi_loans.hpp"
+#include "comm/mpi_send_audit.hpp"
 
 #include <algorithm>
 #include <lockstep/comm/detail/transport/mpi/requests.hpp>

@@ -16,7 +16,7 @@
 namespace lockstep::detail {
 
 /// Why the job failed. It is small enough for a network to send without waiting for the receiver.
-struct failure_notice {
+struct failure_record {
   enum class cause : std::int32_t { rank_failed, timeout, mismatch };
 
   cause kind;
@@ -26,20 +26,20 @@ struct failure_notice {
   std::int32_t missing[64][2];  ///< Of a timeout: the first runs of ranks, as [begin, end).
   short_text<3072> message;     ///< A rank's reason; else a headline and further lines.
 
-  static failure_notice of_rank(int culprit, std::string_view reason) noexcept {
+  static failure_record of_rank(int culprit, std::string_view reason) noexcept {
     return make(cause::rank_failed, culprit, reason);
   }
 
-  static failure_notice of_mismatch(call_position position, std::string_view message) noexcept {
-    failure_notice made = make(cause::mismatch, -1, message);
+  static failure_record of_mismatch(call_position position, std::string_view message) noexcept {
+    failure_record made = make(cause::mismatch, -1, message);
     made.position = position;
     return made;
   }
 
   /// `ranks` ascend.
-  LOCKSTEP_COLD static failure_notice of_timeout(const std::vector<int>& ranks, double seconds,
+  LOCKSTEP_COLD static failure_record of_timeout(const std::vector<int>& ranks, double seconds,
                                                  std::string_view message) noexcept {
-    failure_notice made = make(cause::timeout, -1, message);
+    failure_record made = make(cause::timeout, -1, message);
     made.seconds = seconds;
     std::size_t next = 0;
     for (auto& [begin, end] : made.missing) {
@@ -50,9 +50,9 @@ struct failure_notice {
   }
 
  private:
-  LOCKSTEP_COLD static failure_notice make(cause kind, int culprit,
+  LOCKSTEP_COLD static failure_record make(cause kind, int culprit,
                                            std::string_view message) noexcept {
-    failure_notice made = {};
+    failure_record made = {};
     made.kind = kind;
     made.culprit = culprit;
     made.message.assign(message);
@@ -78,14 +78,14 @@ LOCKSTEP_COLD Error error_from_lines(const call_info& call, std::string_view mes
 }
 
 /// Throws the failure as `call`'s error, in a job of `size` ranks.
-LOCKSTEP_LAZY_COLD [[noreturn]] void throw_notice(const call_info& call,
-                                                  const failure_notice& failure, int size) {
-  if (failure.kind == failure_notice::cause::mismatch) {
+LOCKSTEP_LAZY_COLD [[noreturn]] void throw_failure(const call_info& call,
+                                                   const failure_record& failure, int size) {
+  if (failure.kind == failure_record::cause::mismatch) {
     auto made = error_from_lines<collective_mismatch>(call, failure.message.view());
     made.sequence = failure.position.sequence;
     throw std::move(made);
   }
-  if (failure.kind == failure_notice::cause::timeout) {
+  if (failure.kind == failure_record::cause::timeout) {
     auto made = error_from_lines<timeout_error>(call, failure.message.view());
     made.seconds = failure.seconds;
     for (const auto& [begin, end] : failure.missing) {
@@ -108,7 +108,7 @@ LOCKSTEP_LAZY_COLD std::string reason_of(const std::exception_ptr& thrown) {
 }
 
 /// Where a rank waits, and how many calls it has issued on each of its channels. See deadlock.hpp.
-struct wait_note {
+struct wait_record {
   static constexpr std::size_t most_channels = 64;
 
   std::int32_t rank;

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/reduce/detail/exchange.hpp"
+#include "lockstep/reduce/detail/byte_collectives.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
@@ -21,8 +21,8 @@ inline std::int64_t count_before(const std::vector<std::int64_t>& counts, int ra
 /// rank order, and already holds this rank's. Records on a device are staged through the host if
 /// the communicator carries only host memory.
 template <class Engine, class Record>
-void share_records(const collective_call& coll, Engine& engine, Record* all,
-                   const std::vector<std::int64_t>& counts) {
+void all_gather_records(const collective_call& coll, Engine& engine, Record* all,
+                        const std::vector<std::int64_t>& counts) {
   if (coll.is_alone()) return coll.agree();
   Record* const own = all + count_before(counts, coll.rank());
   if constexpr (!on_cpu<Engine>) {
