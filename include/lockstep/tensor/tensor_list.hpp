@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "lockstep/tensor/any_view.hpp"
@@ -16,9 +17,10 @@ namespace lockstep {
 /// That allocates only for more than 8. A temporary list of tensors does not compile.
 class tensor_list {
  public:
-  template <class Range>
-    requires(!std::is_base_of_v<tensor_list, std::remove_cvref_t<Range>>) &&
-            requires(Range& tensors) { any_view(*std::begin(tensors)); }
+  // With a requires-clause, nvcc 12.1 refuses a struct with such a field.
+  template <class Range,
+            class = std::enable_if_t<!std::is_base_of_v<tensor_list, std::remove_cvref_t<Range>>>,
+            class = decltype(any_view(*std::begin(std::declval<Range&>())))>
   tensor_list(Range&& tensors) {
     take<Range>(tensors);
   }

@@ -13,9 +13,10 @@ template <class T, class Item = std::nullptr_t>
 struct required : T {
   required() = delete;
 
-  template <class Source>
-    requires(!std::is_same_v<std::remove_cvref_t<Source>, required> &&
-             std::is_convertible_v<Source, T>)
+  // With a requires-clause, nvcc 12.1 refuses a struct with such a field if `T` cannot be copied.
+  template <class Source,
+            class = std::enable_if_t<!std::is_same_v<std::remove_cvref_t<Source>, required>>,
+            class = std::enable_if_t<std::is_convertible_v<Source, T>>>
   required(Source&& source) : T(std::forward<Source>(source)) {}
 
   required(std::initializer_list<Item> items)

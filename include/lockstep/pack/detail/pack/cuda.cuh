@@ -204,8 +204,7 @@ template <on_cuda Engine>
 void launch_pack(const call_info& call, Engine& engine, direction way, view_span tensors,
                  layout_ref layout, std::byte* buffer) {
   const memory_probe probe = engine.probe();
-  const std::int64_t bytes[] = {layout.bytes};
-  probe(call, "buffer", any_view({buffer, dtype::u8, bytes, {}, memory_space::device}));
+  probe(call, "buffer", any_view({buffer, dtype::u8, {&layout.bytes, 1}, {}, memory_space::device}));
   for (std::size_t at = 0; at < tensors.size(); ++at) {
     // A name is built only for a tensor that is refused.
     if (!is_on_device(call, probe.device, tensors[at]))

@@ -168,9 +168,8 @@ class basic_nccl_plane final : public data_plane {
     for (const regions parts : {some, more}) {
       const region* const filled = first_filled(parts);
       if (filled == nullptr) continue;
-      const std::int64_t extents[] = {filled->bytes};
       engine.probe()(coll.call(), "an operand",
-                     any_view({filled->data, dtype::u8, extents, {}, memory_space::device}));
+                     any_view({filled->data, dtype::u8, {&filled->bytes, 1}, {}, memory_space::device}));
     }
     return engine;
   }
