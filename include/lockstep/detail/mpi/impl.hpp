@@ -81,7 +81,8 @@ inline communicator connect(MPI_Comm comm, const communicator_options& options, 
 template <rank_body Body>
 void run(MPI_Comm comm, Body&& body, const communicator_options& options, call_site site) {
   const std::exception_ptr thrown =
-      detail::run_rank(detail::join_over_mpi({"mpi::run", site}, comm, options), std::ref(body));
+      detail::run_rank(detail::join_over_mpi({"mpi::run", site}, comm, options),
+                       [&](communicator& joined) { std::invoke(body, joined); });
   if (thrown) std::rethrow_exception(thrown);
 }
 
