@@ -75,12 +75,13 @@ struct adapter<DLTensor> {
                   "give one below 2^63, from the start of the memory");
     }
     const auto* const start = static_cast<const std::byte*>(source.data);
-    return foreign_view(call, {.data = start == nullptr ? start : start + source.byte_offset,
-                               .type = dtype_from(call, source.dtype),
-                               .extents = {source.shape, rank},
-                               .strides = {source.strides, source.strides == nullptr ? 0 : rank},
-                               .space = space_from(call, source.device, wanted),
-                               .writable = wanted.may_write});
+    return foreign_view(
+        call, any_view_args{.data = start == nullptr ? start : start + source.byte_offset,
+                            .type = dtype_from(call, source.dtype),
+                            .extents = {source.shape, rank},
+                            .strides = {source.strides, source.strides == nullptr ? 0 : rank},
+                            .space = space_from(call, source.device, wanted),
+                            .writable = wanted.may_write});
   }
 };
 

@@ -49,12 +49,13 @@ View view_of_strided(const call_info& call, const Mdspan& source,
   // A strided layout need not put its first element at offset 0.
   if (((extents[At] > 0) && ...) && first != nullptr)
     first += source.mapping()(static_cast<typename Mdspan::index_type>(At * 0)...);
-  return typed_view<View>(call, foreign_view(call, {.data = first,
-                                                    .type = dtype_of<typename View::element_type>,
-                                                    .extents = extents,
-                                                    .strides = strides,
-                                                    .space = View::space::value,
-                                                    .writable = true}));
+  return typed_view<View>(
+      call, foreign_view(call, any_view_args{.data = first,
+                                             .type = dtype_of<typename View::element_type>,
+                                             .extents = extents,
+                                             .strides = strides,
+                                             .space = View::space::value,
+                                             .writable = true}));
 }
 
 template <class Asked, class... Axes, class Mdspan>

@@ -41,7 +41,7 @@ class basic_hostfile_parser {
       std::string_view line = take_until(rest, "\n");
       skip(rest, "\n");
       line = trimmed(take_until(line, "#"));
-      if (!line.empty()) entries.push_back(parse_line({.number = number, .line = line}));
+      if (!line.empty()) entries.push_back(parse_line(entry{.number = number, .line = line}));
     }
     for (const entry& each : entries) ++hosts_[each.host].lines;
     host_pool pool{.dialect = dialect_};

@@ -92,12 +92,12 @@ any_view part_of(const any_view& out, const any_view& like, int rank) {
   if (like.size() == 0) return {};
   const bool stacked = out.rank() > like.rank();
   const std::int64_t first = rank * (stacked ? 1 : like.extents()[0]) * out.strides()[0];
-  return any_view({.data = bytes_of(out) + first * size_of(out.type()),
-                   .type = out.type(),
-                   .extents = like.extents(),
-                   .strides = out.strides().subspan(stacked ? 1 : 0),
-                   .space = out.space(),
-                   .writable = true});
+  return any_view(any_view_args{.data = bytes_of(out) + first * size_of(out.type()),
+                                .type = out.type(),
+                                .extents = like.extents(),
+                                .strides = out.strides().subspan(stacked ? 1 : 0),
+                                .space = out.space(),
+                                .writable = true});
 }
 
 template <class Engine>

@@ -18,11 +18,11 @@ any_view make_result(const call_info& call, Engine& engine, result_ref result, c
   const std::int64_t count = row_major_strides(call, extents, strides);
   const auto memory =
       allocate_result(call, engine, checked_multiply(call, count, size_of(like.type())));
-  const any_view all({.data = memory.get(),
-                      .type = like.type(),
-                      .extents = extents,
-                      .space = like.space(),
-                      .writable = true});
+  const any_view all(any_view_args{.data = memory.get(),
+                                   .type = like.type(),
+                                   .extents = extents,
+                                   .space = like.space(),
+                                   .writable = true});
   *static_cast<any_tensor*>(result.target) = {memory, all};
   return all;
 }

@@ -88,12 +88,12 @@ class padder {
         is_left_ && rows.bytes > values_.size_bytes()
             ? (extents_[axis_] - values_.extents()[axis_]) * result.strides()[axis_]
             : 0;
-    const any_view inner({.data = rows.data + skipped * size_of(values_.type()),
-                          .type = values_.type(),
-                          .extents = values_.extents(),
-                          .strides = result.strides(),
-                          .space = values_.space(),
-                          .writable = true});
+    const any_view inner(any_view_args{.data = rows.data + skipped * size_of(values_.type()),
+                                       .type = values_.type(),
+                                       .extents = values_.extents(),
+                                       .strides = result.strides(),
+                                       .space = values_.space(),
+                                       .writable = true});
     const contiguous_operand flat(call, engine, values_);
     flat.read();
     move_flat(call, engine, inner, direction::from_flat, flat.data());
