@@ -62,6 +62,15 @@ class Gpu:
             self.stream = self._on_device(made_by, "StreamCreateWithFlags", NON_BLOCKING)
 
     def upload(self, capsule, storage):
+        """The native module borrows its tensors inside a call, so a capture pauses for the copy."""
+        is_capturing = vars(self._of_thread).get("is_capturing")
+        if is_capturing:
+            self._end_capture()
+        self._upload(capsule, storage)
+        if is_capturing:
+            self._begin_capture()
+
+    def _upload(self, capsule, storage):
         copies = vars(self._of_thread).setdefault("copies", {})
         host, size = storage.data_ptr(), storage.nbytes()
         if host not in copies:
@@ -83,15 +92,24 @@ class Gpu:
             has_peers = any(isinstance(x, _native.Group) and x.size > 1 for x in arguments)
             if has_peers or not self.is_used() or not self.stream:
                 return function(*arguments, **named)
-            graph = c_void_p()
-            cuda("StreamBeginCapture", self.stream, THREAD_LOCAL_CAPTURE)
+            self._begin_capture()
             try:
                 return function(*arguments, **named)
             finally:
-                cuda("StreamEndCapture", self.stream, byref(graph))
-                cuda("GraphLaunch", made_by("GraphInstantiate", graph, c_ulonglong(0)), self.stream)
+                self._end_capture()
 
         return through_a_graph
+
+    def _begin_capture(self):
+        cuda("StreamBeginCapture", self.stream, THREAD_LOCAL_CAPTURE)
+        self._of_thread.is_capturing = True
+
+    def _end_capture(self):
+        """Launches what was captured."""
+        self._of_thread.is_capturing = False
+        graph = c_void_p()
+        cuda("StreamEndCapture", self.stream, byref(graph))
+        cuda("GraphLaunch", made_by("GraphInstantiate", graph, c_ulonglong(0)), self.stream)
 
     def _copy(self, to, source, size):
         self._on_device(cuda, "MemcpyAsync", to, source, c_size_t(size), ANY_DIRECTION, self.stream)

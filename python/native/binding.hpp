@@ -1,4 +1,4 @@
-// What the parts of the extension module share. Its functions write to tensors that the Python
+// What the files that use nanobind share. The module's functions write to tensors that the Python
 // package has allocated, and the package documents them.
 #pragma once
 
@@ -6,12 +6,15 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
 #include <string_view>
+#include <vector>
 
-#include "objects.hpp"
+#include "keywords.hpp"
 
 namespace binding {
 
@@ -19,23 +22,43 @@ namespace nb = nanobind;
 using nb::literals::operator""_a;  // NOLINT(misc-unused-using-decls): the includers use it.
 using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
-/// Ends a wait in which Python code raised. The first time it is caught, that exception is still
-/// pending, and is what the caller sees. A `python_error` cannot serve, since a failed communicator
-/// throws its first error again and again.
+/// The Python objects behind a `keywords`.
+struct python_call {
+  nb::handle call;       ///< A `Call` of _call.py.
+  nb::handle arguments;  ///< A dict.
+  std::vector<nb::object> operands = {};
+  /// It is the last member, so that the GIL is held again when `operands` are freed.
+  std::optional<nb::gil_scoped_release> released = {};
+
+  nb::handle operator[](const char* name) const;
+};
+
+/// Defines a function for `Call.run`. It runs `on_cuda` if the call's tensors are on a GPU.
+template <class Result>
+void def_op(nb::module_& module, const char* name, op<Result> on_cpu,
+            op<Result> on_cuda = nullptr) {
+  const auto run = [=](const context& where, group* ranks, nb::handle call,
+                       const nb::typed<nb::dict, nb::str, nb::any>& arguments) {
+    python_call python{call, arguments};
+    keywords in(where, ranks, python);
+    return (where.stream && on_cuda != nullptr ? on_cuda : on_cpu)(in);
+  };
+  module.def(name, run, "context"_a, "group"_a.none(), "call"_a, "arguments"_a);
+}
+
+/// Thrown to end a wait in which Python code raised. The Python exception is still pending when
+/// this is first caught, and the caller sees that one. A `python_error` could be restored only
+/// once, but a failed communicator rethrows its first error in every later call.
 struct interruption : ls::error {
   using ls::error::error;
 };
 
-/// Messages are cut to fixed sizes on their way between ranks, perhaps inside a character.
+/// Replaces invalid UTF-8. A message from another rank may be truncated inside a character.
 nb::str lenient_str(std::string_view text);
 
 void translate_errors();
 void bind_collectives(nb::module_& module);
-void bind_lookups(nb::module_& module);
+void bind_preflight(nb::module_& module);
 void bind_statistics(nb::module_& module);
-void bind_losses(nb::module_& module);
-void bind_advantages(nb::module_& module);
-void bind_rows(nb::module_& module);
-void bind_vocabulary(nb::module_& module);
 
 }  // namespace binding

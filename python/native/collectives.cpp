@@ -12,7 +12,7 @@
 namespace binding {
 namespace {
 
-/// Runs Python code in the middle of a wait, which ends if the code raises.
+/// Runs Python code during a wait for other ranks, and ends the wait if that code raises.
 template <class Body>
 void call_python(const Body& body) {
   const nb::gil_scoped_acquire gil;
@@ -38,72 +38,70 @@ void warn(std::string_view message) {
   });
 }
 
-ls::communicator_options patience(std::optional<double> timeout, double warn_after) {
-  return {timeout, warn_after, warn, check_signals};
+using cpu_collective = collective_call<ls::cpu_executor>;
+
+ls::communicator_options options_of(keywords& in) {
+  return {in.get<std::optional<double>>("timeout"), in.get<double>("warn_after"), warn,
+          check_signals};
 }
 
-group connect(const context& call, std::optional<double> timeout, double warn_after) {
-  return {ls::connect(patience(timeout, warn_after), call.site()), ""};
+group connect(keywords& in) {
+  const ls::communicator_options options = options_of(in);
+  in.release_gil();
+  return {ls::connect(options, in.call.site()), ""};
 }
 
-group connect_over(const context& call, nb::object transport, std::optional<double> timeout,
-                   double warn_after) {
-  return {ls::connect_over(python_transport(std::move(transport)), patience(timeout, warn_after),
-                           call.site()),
-          ""};
+group connect_over(keywords& in) {
+  const ls::communicator_options options = options_of(in);
+  python_transport transport(nb::borrow(in.python["transport"]));
+  return {ls::connect_over(std::move(transport), options, in.call.site()), ""};
 }
 
-/// Only destruction ends a link between machines, and that may wait for the other ranks.
+/// Destroys the communicator without the GIL, since closing its connections may wait for peers.
 void leave(group& ranks) {
   std::optional leaving(std::move(ranks.comm));
   const nb::gil_scoped_release released;
   leaving.reset();
 }
 
-void barrier(const context& call, group& ranks, const std::string& label) {
-  const auto scope = ranks.open_scope();
-  ls::barrier(ranks.comm, {.label = label}, call.site());
+void barrier(keywords& in) {
+  const ls::barrier_args args{FIELD(label)};
+  const cpu_collective call(in);
+  ls::barrier(call.comm, args, call.site);
 }
 
-void all_reduce(const context& call, group& ranks, const operand& tensor, ls::op op,
-                const std::string& label) {
-  const auto scope = ranks.open_scope();
-  ls::all_reduce(call.exec, ranks.comm, tensor.values, {.op = op, .label = label}, call.site());
+void all_reduce(keywords& in) {
+  const ls::any_view tensor = in.view("tensor");
+  const ls::all_reduce_args args{FIELD(op), FIELD(label)};
+  const cpu_collective call(in);
+  ls::all_reduce(call.exec, call.comm, tensor, args, call.site);
 }
 
-void all_reduce_coalesced(const context& call, group& ranks,
-                          const std::vector<const operand*>& tensors, ls::op op,
-                          std::int64_t bucket_bytes, const std::string& label) {
-  std::vector<ls::any_view> views;
-  views.reserve(tensors.size());
-  for (const operand* tensor : tensors) views.push_back(tensor->values);
-  const auto scope = ranks.open_scope();
-  ls::all_reduce_coalesced(call.exec, ranks.comm, views,
-                           {.op = op, .bucket_bytes = bucket_bytes, .label = label}, call.site());
+void all_reduce_coalesced(keywords& in) {
+  std::vector<ls::any_view> tensors;
+  for (const ls::any_rows& each : in.operands("tensors")) tensors.push_back(each.values);
+  const ls::all_reduce_coalesced_args args{FIELD(op), FIELD(bucket_bytes), FIELD(label)};
+  const cpu_collective call(in);
+  ls::all_reduce_coalesced(call.exec, call.comm, tensors, args, call.site);
 }
 
-void all_gather(const context& call, group& ranks, const operand& tensor, const operand& out,
-                const std::string& label) {
-  const auto scope = ranks.open_scope();
-  ls::all_gather(call.exec, ranks.comm, tensor.values, {.out = out.values, .label = label},
-                 call.site());
+void all_gather(keywords& in) {
+  const ls::any_view tensor = in.view("tensor");
+  const ls::all_gather_args<ls::host> args{.out = in.view("out"), FIELD(label)};
+  const cpu_collective call(in);
+  ls::all_gather(call.exec, call.comm, tensor, args, call.site);
 }
 
-void broadcast(const context& call, group& ranks, const operand& tensor, std::int64_t root,
-               const std::string& label) {
-  const auto scope = ranks.open_scope();
-  ls::broadcast(call.exec, ranks.comm, tensor.values, {.root = root, .label = label}, call.site());
+void broadcast(keywords& in) {
+  const ls::any_view tensor = in.view("tensor");
+  const ls::broadcast_args args{FIELD(root), FIELD(label)};
+  const cpu_collective call(in);
+  ls::broadcast(call.exec, call.comm, tensor, args, call.site);
 }
 
 }  // namespace
 
 void bind_collectives(nb::module_& module) {
-  nb::enum_<ls::op>(module, "Op")
-      .value("sum", ls::op::sum)
-      .value("mean", ls::op::mean)
-      .value("min", ls::op::min)
-      .value("max", ls::op::max);
-
   nb::class_<group>(module, "Group")
       .def(nb::init<>())
       .def_rw("scope", &group::scope)
@@ -125,18 +123,13 @@ void bind_collectives(nb::module_& module) {
       .def("leave", leave);
 
   module.attr("DEFAULT_BUCKET_BYTES") = ls::default_bucket_bytes;
-  module.def("connect", connect, "call"_a, "timeout"_a.none(), "warn_after"_a, without_gil());
-  module.def("connect_over", connect_over, "call"_a, "transport"_a, "timeout"_a.none(),
-             "warn_after"_a);
-  module.def("barrier", barrier, "call"_a, "group"_a, "label"_a, without_gil());
-  module.def("all_reduce", all_reduce, "call"_a, "group"_a, "tensor"_a, "op"_a, "label"_a,
-             without_gil());
-  module.def("all_reduce_coalesced", all_reduce_coalesced, "call"_a, "group"_a, "tensors"_a, "op"_a,
-             "bucket_bytes"_a, "label"_a, without_gil());
-  module.def("all_gather", all_gather, "call"_a, "group"_a, "tensor"_a, "out"_a, "label"_a,
-             without_gil());
-  module.def("broadcast", broadcast, "call"_a, "group"_a, "tensor"_a, "root"_a, "label"_a,
-             without_gil());
+  def_op(module, "connect", connect);
+  def_op(module, "connect_over", connect_over);
+  def_op(module, "barrier", barrier);
+  def_op(module, "all_reduce", all_reduce);
+  def_op(module, "all_reduce_coalesced", all_reduce_coalesced);
+  def_op(module, "all_gather", all_gather);
+  def_op(module, "broadcast", broadcast);
 }
 
 }  // namespace binding

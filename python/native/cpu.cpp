@@ -1,4 +1,4 @@
-// The CPU's kernels.
-#include "local_math.hpp"
+// Instantiates the CPU kernels.
+#include "ops.hpp"
 
-const binding::local_math& binding::cpu_math() noexcept { return math_on<ls::cpu_executor>; }
+binding::op_table binding::cpu_ops() { return all_ops<ls::cpu_executor>(); }

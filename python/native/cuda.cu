@@ -1,22 +1,23 @@
-// The CUDA kernels. The runtime is not called before `open_stream`, so no driver is needed until
-// then.
+// Instantiates the CUDA kernels. Only `open_stream` and later calls need a driver.
 #include <bit>
 #include <lockstep/cuda.cuh>
 #include <lockstep/exec/detail/cuda/status.cuh>
 
-#include "local_math.hpp"
+#include "ops.hpp"
 
 namespace binding {
 
 bool built_with_cuda() noexcept { return true; }
 
+op_table cuda_ops() { return all_ops<ls::cuda_executor>(); }
+
 stream_executor open_stream(const context& call, int device, std::uintptr_t stream,
-                            const std::string& place) {
-  // Every device's default stream is 0, which means that of the current device.
-  const ls::detail::device_guard scope({"cuda_executor", call.site()}, device);
+                            const std::string& location) {
+  // Stream 0 means the current device's default stream, so `device` must be current.
+  const ls::detail::device_guard guard({"cuda_executor", call.site()}, device);
   return {std::make_shared<ls::cuda_executor>(std::bit_cast<cudaStream_t>(stream),
                                               ls::cuda_options{}, call.site()),
-          &math_on<ls::cuda_executor>, place};
+          location};
 }
 
 std::optional<int> cuda_status_of(const ls::error& cause) noexcept {

@@ -1,4 +1,4 @@
-// Each of lockstep's errors as its exception in lockstep_torch.errors, with the same fields.
+// Translates lockstep's errors to the exceptions of lockstep_torch.errors, with the same fields.
 #include <exception>
 #include <initializer_list>
 #include <utility>

@@ -44,7 +44,7 @@ operand borrow(const context& call, const nb::capsule& dlpack, const operand* of
           std::make_shared<nb::ndarray<>>(array)};
 }
 
-void bind_basics(nb::module_& module) {
+void bind_executors_and_operands(nb::module_& module) {
   nb::class_<ls::cpu_executor>(module, "Executor")
       .def(
           "__init__",
@@ -54,7 +54,8 @@ void bind_basics(nb::module_& module) {
           "threads"_a, "file"_a, "line"_a)
       .def_prop_ro("threads", &ls::cpu_executor::threads);
 
-  nb::class_<stream_executor>(module, "StreamExecutor").def_ro("place", &stream_executor::place);
+  nb::class_<stream_executor>(module, "StreamExecutor")
+      .def_ro("location", &stream_executor::location);
 
   nb::class_<context>(module, "Context")
       .def(
@@ -63,22 +64,32 @@ void bind_basics(nb::module_& module) {
             new (self) context{exec, file, line};
           },
           "executor"_a, "file"_a, "line"_a, nb::keep_alive<1, 2>())
-      .def_prop_ro("place", &context::place)
+      .def_prop_ro("location", &context::location)
       .def(
           "run_on", [](context& self, const stream_executor& stream) { self.stream = stream; },
           "stream"_a);
   module.def("built_with_cuda", built_with_cuda);
-  module.def("open_stream", open_stream, "call"_a, "device"_a, "stream"_a, "place"_a,
+  module.def("open_stream", open_stream, "call"_a, "device"_a, "stream"_a, "location"_a,
              without_gil());
 
-  nb::class_<operand>(module, "Operand")
-      .def("__init__", [](operand* self) { new (self) operand{{.present = false}, nullptr}; })
-      .def_prop_ro("address", [](const operand& self) {
-        return std::bit_cast<std::uintptr_t>(self.values.data());
-      });
+  nb::class_<operand>(module, "Operand").def_prop_ro("address", [](const operand& self) {
+    return std::bit_cast<std::uintptr_t>(self.values.data());
+  });
   module.def("borrow", borrow, "call"_a, "dlpack"_a, "offsets"_a.none(), nb::keep_alive<0, 3>(),
              nb::sig("def borrow(call: Context, dlpack: object, offsets: Operand | None) "
                      "-> Operand"));
+}
+
+void bind_ops(nb::module_& module) {
+  const op_table cpu = cpu_ops();
+  const op_table cuda = cuda_ops();
+  for (std::size_t i = 0; i < cpu.entries.size(); ++i) {
+    const auto define = [&]<class Op>(Op on_cpu) {
+      def_op(module, cpu.entries[i].first, on_cpu,
+             cuda.entries.empty() ? nullptr : std::get<Op>(cuda.entries[i].second));
+    };
+    std::visit(define, cpu.entries[i].second);
+  }
 }
 
 }  // namespace
@@ -88,12 +99,9 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's expansion is nanobind's.
   // PyTorch never frees an autograd function's class, and so keeps our modules alive at exit.
   nanobind::set_leak_warnings(false);
   binding::translate_errors();
-  binding::bind_basics(module);
+  binding::bind_executors_and_operands(module);
   binding::bind_collectives(module);
-  binding::bind_lookups(module);
+  binding::bind_preflight(module);
   binding::bind_statistics(module);
-  binding::bind_losses(module);
-  binding::bind_advantages(module);
-  binding::bind_rows(module);
-  binding::bind_vocabulary(module);
+  binding::bind_ops(module);
 }

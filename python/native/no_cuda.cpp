@@ -1,12 +1,14 @@
 // Takes the place of cuda.cu in a build without CUDA.
-#include "objects.hpp"
+#include "keywords.hpp"
 
 namespace binding {
 
 bool built_with_cuda() noexcept { return false; }
 
+op_table cuda_ops() { return {}; }
+
 stream_executor open_stream(const context& /*call*/, int /*device*/, std::uintptr_t /*stream*/,
-                            const std::string& /*place*/) {
+                            const std::string& /*location*/) {
   throw ls::error("lockstep: this module was built without CUDA");
 }
 

@@ -11,7 +11,7 @@
 
 namespace binding {
 
-/// It is made with the GIL held, and takes it for each call and to end.
+/// The constructor needs the GIL. `start_all_gather`, `wait` and the destructor acquire it.
 class python_transport {
  public:
   explicit python_transport(nb::object transport) : transport_(std::move(transport)) {}
@@ -48,7 +48,7 @@ class python_transport {
       body();
     } catch (nb::python_error& raised) {
       const std::string reason = nb::str(raised.value()).c_str();
-      if (raised.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // It is raised again.
+      if (raised.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // Python raises it again.
       ls::peer_failure failure("lockstep: the process group failed: " + reason);
       failure.reason = reason;
       throw std::move(failure);

@@ -4,12 +4,11 @@
 #include <lockstep/rl/running_moments.hpp>
 
 #include "binding.hpp"
-#include "local_math.hpp"
 
 namespace binding {
 namespace {
 
-/// Such as "Spread(max=1.0, mean=0.5, min=0.0, std=0.5)".
+/// A `repr` such as "Spread(max=1.0, mean=0.5, min=0.0, std=0.5)".
 nb::str list_fields(nb::handle self) {
   nb::list fields;
   for (const nb::handle name : nb::module_::import_("builtins").attr("dir")(self)) {
@@ -25,24 +24,25 @@ void bind_stats(nb::module_& module, const char* name, const char* doc) {
   nb::class_<shared>(module, name, doc)
       .def(nb::init<>())
       .def("reset", &shared::reset,
-           "Forgets all that was added. They keep their device and stream.");
-  module.def("place_of", [](const shared& stats) { return stats.place(); }, "kept"_a);
+           "Clears the statistics, which stay on their device and stream.");
+  module.def("location_of", [](const shared& stats) { return stats.location(); }, "value"_a);
 }
 
 void bind_count(nb::module_& module) {
-  nb::class_<placed_count>(module, "TokenCount",
-                           "Live tokens and rows, over all ranks. Reading one waits for its GPU.")
+  nb::class_<located_count>(module, "TokenCount",
+                            "Live tokens and rows, over all ranks. Reading one waits for its GPU.")
       .def_prop_ro(
-          "tokens", [](const placed_count& self) { return self.value.tokens(); }, without_gil())
+          "tokens", [](const located_count& self) { return self.value.tokens(); }, without_gil())
       .def_prop_ro(
-          "rows", [](const placed_count& self) { return self.value.rows(); }, without_gil())
+          "rows", [](const located_count& self) { return self.value.rows(); }, without_gil())
       .def("__repr__", list_fields);
-  module.def("place_of", [](const placed_count& count) { return count.place; }, "kept"_a);
+  module.def("location_of", [](const located_count& count) { return count.location; }, "value"_a);
 }
 
 void bind_summaries(nb::module_& module) {
-  nb::class_<ls::token_origin>(module, "TokenOrigin",
-                               "A rank, its call with these statistics, and the place there.")
+  nb::class_<ls::token_origin>(
+      module, "TokenOrigin",
+      "A token's rank, row and column, and which call with these statistics it was in.")
       .def_ro("rank", &ls::token_origin::rank)
       .def_ro("call", &ls::token_origin::call)
       .def_ro("row", &ls::token_origin::row)
@@ -119,7 +119,7 @@ void bind_summaries(nb::module_& module) {
       .def_ro("effective_fraction", &weights::effective_fraction)
       .def_ro("outside_fraction", &weights::outside_fraction);
 
-  nb::class_<ls::moments>(module, "Moments", "Of the live values of all ranks.")
+  nb::class_<ls::moments>(module, "Moments", "The moments of the live values of all ranks.")
       .def_ro("count", &ls::moments::count)
       .def_ro("mean", &ls::moments::mean)
       .def_ro("variance", &ls::moments::variance)
@@ -155,15 +155,9 @@ nb::class_<State> bind_state(nb::module_& module, const char* name) {
           "call"_a, "path"_a);
 }
 
-void bind_controller(nb::module_& module) {
+void bind_controllers(nb::module_& module) {
   using controller = ls::adaptive_kl_controller;
-  bind_state<controller>(module, "Controller")
-      .def(
-          "__init__",
-          [](controller* self, const context& call, double beta, double target, double horizon) {
-            new (self) controller({beta, target, horizon}, call.site());
-          },
-          "call"_a, "beta"_a, "target"_a, "horizon"_a)
+  bind_state<controller>(module, "AdaptiveKLController")
       .def_prop_ro("beta", &controller::beta)
       .def(
           "update",
@@ -171,19 +165,18 @@ void bind_controller(nb::module_& module) {
             return self.update(kl, sequences, call.site());
           },
           "call"_a, "kl"_a, "sequences"_a);
+  def_op<controller>(module, "adaptive_kl_controller", [](keywords& in) {
+    const ls::adaptive_kl_options args{FIELD(beta), FIELD(target), FIELD(horizon)};
+    return controller(args, in.call.site());
+  });
 
   using fixed = ls::fixed_kl_controller;
-  bind_state<fixed>(module, "FixedController")
-      .def(
-          "__init__",
-          [](fixed* self, const context& call, double beta) {
-            new (self) fixed(beta, call.site());
-          },
-          "call"_a, "beta"_a)
-      .def_prop_ro("beta", &fixed::beta);
+  bind_state<fixed>(module, "FixedKLController").def_prop_ro("beta", &fixed::beta);
+  def_op<fixed>(module, "fixed_kl_controller",
+                [](keywords& in) { return fixed(in.get<ls::real>("beta"), in.call.site()); });
 
   using running = ls::running_moments;
-  bind_state<running>(module, "Running")
+  bind_state<running>(module, "RunningMoments")
       .def(nb::init<>())
       .def_prop_ro("total", &running::total)
       .def_prop_ro("scale", &running::scale)
@@ -208,19 +201,13 @@ void bind_statistics(nb::module_& module) {
                                    "Sums that the losses on pairs add to.");
   bind_stats<ls::importance_stats>(module, "ImportanceStats",
                                    "Sums that `importance_weights` adds to.");
-  module.def(
-      "count_rows",
-      [](const context& call, group& ranks, std::int64_t rows, const std::string& label) {
-        const auto scope = ranks.open_scope();
-        return ls::count_rows(ranks.comm, rows, {label}, call.site());
-      },
-      "call"_a, "group"_a, "rows"_a, "label"_a, without_gil());
-  module.def("count_tokens", dispatch(&local_math::count_tokens), "call"_a, "group"_a, "masks"_a,
-             "label"_a, without_gil());
-  module.def("reduce_stats", dispatch(&local_math::reduce_stats), "call"_a, "group"_a, "stats"_a,
-             "label"_a, without_gil());
-  module.def("synchronize", dispatch(&local_math::synchronize), "call"_a, without_gil());
-  bind_controller(module);
+  def_op<std::int64_t>(module, "count_rows", [](keywords& in) {
+    const auto rows = in.get<ls::integer>("rows");
+    const ls::count_rows_args args{FIELD(label)};
+    const collective_call<ls::cpu_executor> call(in);
+    return ls::count_rows(call.comm, rows, args, call.site);
+  });
+  bind_controllers(module);
 }
 
 }  // namespace binding

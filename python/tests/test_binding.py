@@ -21,7 +21,7 @@ TOKENS = torch.zeros(2, 3, dtype=torch.int64)
 def test_a_slice_is_borrowed_where_it_lies():
     sliced = torch.zeros(2, 4, 8, dtype=torch.bfloat16, requires_grad=True)[1:, :-1, 1:6]
     with Call("test") as call:
-        assert call.per_token("logits", sliced).address == sliced.data_ptr()
+        assert call.borrow_rows("logits", sliced).address == sliced.data_ptr()
 
 
 def test_the_module_does_not_link_to_libtorch():

@@ -1,4 +1,4 @@
-"""Which device and stream a call chooses. All but the last test use stand-ins for a GPU."""
+"""Which device and stream a call chooses. All but the last test use mocks of a GPU."""
 
 import threading
 from types import SimpleNamespace
@@ -25,15 +25,15 @@ def on(device):
 
 class Context:
     def __init__(self, *_):
-        self.place = "cpu"
+        self.location = "cpu"
 
     def run_on(self, executor):
-        self.executor, self.place = executor, executor.place
+        self.executor, self.location = executor, executor.location
 
 
 @pytest.fixture
 def torch_cuda(monkeypatch):
-    """Stands in for torch.cuda. `handles` has the current stream of each device."""
+    """Mocks torch.cuda. `handles` has the current stream of each device."""
     state = SimpleNamespace(handles={}, is_capturing=False)
 
     def current_stream(device):
@@ -47,10 +47,10 @@ def torch_cuda(monkeypatch):
 
 @pytest.fixture
 def gpus(torch_cuda, monkeypatch):
-    """Stands in for the module's executors too."""
+    """Mocks the module's executors too."""
 
-    def open_stream(call, device, stream, place):
-        return SimpleNamespace(device=device, stream=stream, place=place)
+    def open_stream(call, device, stream, location):
+        return SimpleNamespace(device=device, stream=stream, location=location)
 
     monkeypatch.setattr(_native, "built_with_cuda", lambda: True)
     monkeypatch.setattr(_native, "open_stream", open_stream)
@@ -74,7 +74,7 @@ def test_each_device_and_current_stream_has_one_executor(gpus):
     assert executor_for("cuda:1") is first[1]
 
 
-def test_threads_take_turns_at_one_stream_but_not_at_two(gpus):
+def test_threads_are_serialized_on_one_stream_but_not_on_two(gpus):
     same, other = (threading.Thread(target=executor_for, args=[f"cuda:{i}"]) for i in range(2))
     with Call("test") as call:
         call.require_tensor("values", on("cuda:0"))
@@ -94,7 +94,7 @@ def test_threads_take_turns_at_one_stream_but_not_at_two(gpus):
 )
 def test_mixed_devices_are_both_named(gpus, first, second):
     message = f"values is on device {second}, but rewards is on {first}; move them to one device"
-    for _ in range(2):  # The first refusal must have given the stream back.
+    for _ in range(2):  # The first refusal must have released the stream.
         with pytest.raises(ls.ArgumentError, match=message), Call("gae") as call:
             call.require_tensor("rewards", on(first))
             call.require_tensor("values", on(second))
@@ -107,7 +107,7 @@ def test_statistics_of_the_cpu_are_refused_on_a_gpu(request):
     message = r"stats is on cpu, but the tensors are on cuda:1 \(default stream\); give another"
     with pytest.raises(ls.ArgumentError, match=message), Call("aggregate_loss") as call:
         call.require_tensor("losses", on("cuda:1"))
-        call.stats(stats, ls.LossStats)
+        call.require_stats(stats, ls.LossStats)
 
 
 def test_a_stream_is_not_opened_during_a_capture(gpus):

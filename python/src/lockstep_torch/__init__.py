@@ -13,8 +13,8 @@ GIL, use as many threads as PyTorch does, and name the caller's line in their er
 
 A `preset`, such as "verl", replaces a call's conventions by that trainer's.
 
-The math takes CUDA tensors too, and joins the current stream of their device without waiting for
-it. What only a kernel can see, such as a bad index, is raised by `synchronize` or `reduce_stats`.
+The math takes CUDA tensors too, and runs asynchronously on the current stream of their device.
+`synchronize` or `reduce_stats` raises the errors that only a kernel can see, such as a bad index.
 """
 
 from ._native import (

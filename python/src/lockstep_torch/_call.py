@@ -1,10 +1,11 @@
-"""What every call needs on its way to the extension module: a place, an executor and operands."""
+"""Prepares a call of the native module: its caller's line, its executor and its tensors."""
 
-import enum
 import inspect
 import os
+from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
-from typing import Literal, NamedTuple, NoReturn, TypeVar
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,7 +14,9 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]  # It is 
 from . import _native, _streams
 from .errors import ArgumentError
 
-Choice = TypeVar("Choice", bound=enum.Enum)
+Arguments = dict[str, Any]
+Result = TypeVar("Result")
+NativeOp = Callable[[_native.Context, _native.Group | None, object, Arguments], Result]
 Stats = (
     _native.PolicyStats
     | _native.ValueStats
@@ -23,11 +26,8 @@ Stats = (
     | _native.ImportanceStats
 )
 Preset = Literal["none", "verl", "openrlhf", "trl", "trlx", "trlx_distributed", "deepspeed_chat"]
-Kept = TypeVar("Kept", bound=Stats)
 
-ABSENT = _native.Operand()
-
-# PyTorch's frames lie between a caller and us when a module or an autograd function is called.
+# A module or an autograd function puts PyTorch's frames between the user's and this package's.
 _INNER_FOLDERS = tuple(f"{Path(file).parent}{os.sep}" for file in (__file__, torch.__file__))
 _DTYPES = frozenset(
     {torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -35,7 +35,7 @@ _DTYPES = frozenset(
     | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
 )
 
-# A CPU executor serves one call at a time, so each call takes one out and puts it back.
+# A CPU executor serves one call at a time, so each call takes one from this pool.
 _idle_executors: list[_native.Executor] = []
 
 
@@ -59,8 +59,10 @@ def caller() -> Site:
     return Site(printable(frame.f_code.co_filename), frame.f_lineno)
 
 
-def refusal(operation: str, site: Site, argument: str, value: str, remedy: str) -> ArgumentError:
-    """An error in the same form as the library's own."""
+def argument_error(
+    operation: str, site: Site, argument: str, value: str, remedy: str
+) -> ArgumentError:
+    """An `ArgumentError` with the same fields and wording as those from C++."""
     file = Path(site.file).name
     error = ArgumentError(
         f"lockstep::{operation}: {argument} is {value}; {remedy} (called at {file}:{site.line})"
@@ -88,16 +90,20 @@ def _take_executor(site: Site) -> _native.Executor:
 
 
 class Call:
-    """One public call, as a `with` block. A backward pass gives its forward pass's `site`.
+    """One public call, as a `with` block. `arguments` are the public function's `locals()`.
 
-    It runs where its first tensor lies: on the CPU, or on that GPU's current stream.
+    It runs on its first tensor's device: on the CPU, or on that GPU's current stream. A backward
+    pass gives its forward pass's `site`.
     """
 
+    group: _native.Group | None = None
+
     def __init__(
-        self, operation: str, cu_seqlens: Tensor | None = None, site: Site | None = None
+        self, operation: str, arguments: Arguments | None = None, site: Site | None = None
     ) -> None:
         self.operation = operation
-        self.cu_seqlens = cu_seqlens
+        self.arguments = arguments or {}
+        self.cu_seqlens: Tensor | None = self.arguments.get("cu_seqlens")
         self.site = site or caller()
         self._first: tuple[str, torch.device] | None = None
         self._stream: _streams.Stream | None = None
@@ -110,43 +116,45 @@ class Call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _idle_executors.append(self._executor)
         if self._stream is not None:
-            self._stream.give_back()
+            self._stream.release()
+
+    def run(self, op: NativeOp[Result], /, **more: object) -> Result:
+        """Runs `op` on the call's arguments and on `more`, such as outputs, which override them.
+
+        The field list of `op`, in python/native, reads them by name, and checks them with the
+        methods below. Check one tensor before this, since that chooses the device.
+        """
+        return op(self.context, self.group, self, self.arguments | more)
 
     def refuse(self, argument: str, value: str, remedy: str) -> NoReturn:
-        raise refusal(self.operation, self.site, argument, value, remedy)
+        raise argument_error(self.operation, self.site, argument, value, remedy)
 
-    def choice(self, name: str, value: str, choices: type[Choice]) -> Choice:
-        if value not in choices.__members__:
-            self.refuse(name, repr(value), f"give one of {', '.join(choices.__members__)}")
-        return choices[value]
+    def normalizer(self, given: object) -> _native.TokenCount | float:
+        if isinstance(given, Real):
+            return float(given)
+        if not isinstance(given, _native.TokenCount):
+            remedy = "give the result of count_tokens, or a number"
+            self.refuse("normalizer", f"of type {type(given).__name__}", remedy)
+        if (location := _native.location_of(given)) != "cpu":
+            remedy = "count them here, or give its .tokens or .rows"
+            self._require_location("normalizer", location, remedy)
+        return given
 
-    def preset(self, name: str) -> _native.Preset:
-        return self.choice("preset", name, _native.Preset)
-
-    def stats(self, stats: Kept | None, kind: type[Kept]) -> Kept | None:
-        """Checks statistics to add to. It must come after the call's first tensor."""
-        if stats is None:
-            return None
+    def require_stats(self, stats: Stats, kind: type) -> None:
         if not isinstance(stats, kind):
             self.refuse("stats", f"of type {type(stats).__name__}", f"give a {kind.__name__}")
-        any_stats: Stats = stats
-        if place := _native.place_of(any_stats):
-            self.require_place("stats", place, f"give another {kind.__name__} here")
-        return stats
-
-    def require_place(self, name: str, place: str, remedy: str) -> None:
-        if place != self.context.place:
-            self.refuse(name, f"on {place}, but the tensors are on {self.context.place}", remedy)
+        if location := _native.location_of(stats):
+            self._require_location("stats", location, f"give another {kind.__name__} here")
 
     def run_on(self, stream: _streams.Stream) -> None:
-        if not stream.take():
+        if not stream.acquire():
             remedy = "make this call after that one, and not from a signal handler"
             self.refuse("the stream", "in use by another call of this thread", remedy)
         self._stream = stream
         self.context.run_on(stream.executor)
 
     def require_tensor(self, name: str, tensor: object) -> Tensor:
-        """Refuses what DLPack cannot describe or this call cannot read. C++ checks the rest."""
+        """Checks the type, device, layout and dtype, as DLPack needs. C++ checks the rest."""
         if not isinstance(tensor, Tensor):
             self.refuse(name, f"of type {type(tensor).__name__}", "give a torch.Tensor")
         self._require_device(name, tensor.device)
@@ -163,26 +171,30 @@ class Call:
             self.refuse(name, "a lazily negated view", "give .resolve_neg()")
         return tensor
 
-    def whole(self, name: str, tensor: Tensor) -> _native.Operand:
-        """Borrows a tensor that is not per token."""
-        return self._borrow(name, tensor, None)
+    def borrow(
+        self, name: str, tensor: Tensor, offsets: _native.Operand | None = None
+    ) -> _native.Operand:
+        """A view of the tensor for C++, without a copy."""
+        # Unlike `Tensor.__dlpack__`, `to_dlpack` takes a GPU that is not the current one, and does
+        # not synchronize streams. The kernels need no event, since they run on the current stream.
+        capsule = to_dlpack(aligned(self.require_tensor(name, tensor).detach()))
+        return _native.borrow(self.context, capsule, offsets)
 
-    def per_token(self, name: str, tensor: Tensor) -> _native.Operand:
-        """Borrows padded rows, or packed ones if the call has `cu_seqlens`."""
+    def borrow_rows(self, name: str, tensor: Tensor) -> _native.Operand:
+        """A view of padded rows, or of packed ones if the call has `cu_seqlens`."""
         packed = self.cu_seqlens
-        return self._borrow(
-            name, tensor, None if packed is None else self.whole("cu_seqlens", packed)
+        return self.borrow(
+            name, tensor, None if packed is None else self.borrow("cu_seqlens", packed)
         )
 
-    def maybe_per_token(self, name: str, tensor: Tensor | None) -> _native.Operand:
-        return ABSENT if tensor is None else self.per_token(name, tensor)
-
-    def maybe_per_row(self, name: str, tensor: Tensor | None) -> _native.Operand:
-        return ABSENT if tensor is None else self.whole(name, tensor)
-
     def output_like(self, name: str, tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """Room for one value for each of `tensor`'s."""
+        """An uninitialized tensor with the shape and device of `tensor`."""
         return self.require_tensor(name, tensor).new_empty(tensor.shape, dtype=dtype)
+
+    def _require_location(self, name: str, location: str, remedy: str) -> None:
+        here = self.context.location
+        if location != here:
+            self.refuse(name, f"on {location}, but the tensors are on {here}", remedy)
 
     def _require_device(self, name: str, device: torch.device) -> None:
         if self._first is not None and device == self._first[1]:
@@ -205,18 +217,10 @@ class Call:
             )
             self.refuse(name, f"on device {device}", remedy)
         handle = torch.cuda.current_stream(device).cuda_stream
-        stream = _streams.opened.get(_streams.place_of(device.index, handle))
+        stream = _streams.opened.get(_streams.location_of(device.index, handle))
         if stream is None:
-            if torch.cuda.is_current_stream_capturing():  # The graph would swallow the set-up.
+            if torch.cuda.is_current_stream_capturing():  # The set-up would only be recorded.
                 remedy = "make one call on it first, and give it to torch.cuda.graph as stream="
                 self.refuse("the stream", "new to lockstep and being captured", remedy)
             stream = _streams.open_stream(self.context, device.index, handle)
         self.run_on(stream)
-
-    def _borrow(
-        self, name: str, tensor: Tensor, offsets: _native.Operand | None
-    ) -> _native.Operand:
-        # Unlike `Tensor.__dlpack__`, this takes a GPU that is not the current one, and knows
-        # nothing of streams. The kernels need no event, since they join the current stream.
-        capsule = to_dlpack(aligned(self.require_tensor(name, tensor).detach()))
-        return _native.borrow(self.context, capsule, offsets)

@@ -1,4 +1,4 @@
-"""Names the option of a wrong type, where nanobind would list an inner function's signature."""
+"""Turns the `TypeError` of a scalar argument into an `ArgumentError` that gives a remedy."""
 
 import functools
 import inspect
@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import ParamSpec, SupportsFloat, SupportsIndex, TypeVar, get_args
 
-from ._call import caller, refusal
+from ._call import argument_error, caller
 
-Arguments = ParamSpec("Arguments")
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _ACCEPTED: dict[object, tuple[type, str]] = {
@@ -24,7 +24,7 @@ def is_int64(value: object) -> bool:
 
 
 def _remedy(annotation: object, value: object) -> str | None:
-    """For a value that does not fit a scalar annotation, such as `float | None`."""
+    """The remedy if `value` does not fit a scalar annotation such as `float | None`, else None."""
     kind, *others = get_args(annotation) or [annotation]
     if kind not in _ACCEPTED or (value is None and type(None) in others):
         return None
@@ -34,12 +34,12 @@ def _remedy(annotation: object, value: object) -> str | None:
     return None if isinstance(value, accepted) else f"give {words}"
 
 
-def naming_bad_scalars(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """The arguments are looked at only after a call has failed."""
+def checks_scalars(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Checks the arguments against the annotations, but only after a call has raised."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
-    def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+    def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
         try:
             return function(*arguments, **named)
         except TypeError:
@@ -47,7 +47,9 @@ def naming_bad_scalars(function: Callable[Arguments, Result]) -> Callable[Argume
             for name, parameter in signature.parameters.items():
                 if name in given and (remedy := _remedy(parameter.annotation, given[name])):
                     operation = function.__qualname__
-                    raise refusal(operation, caller(), name, repr(given[name]), remedy) from None
+                    raise argument_error(
+                        operation, caller(), name, repr(given[name]), remedy
+                    ) from None
             raise
 
     return call

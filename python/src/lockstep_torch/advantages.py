@@ -8,12 +8,12 @@ from torch import Tensor
 from . import _native
 from ._call import Call, Preset
 from ._native import RewardStats
-from ._scalars import naming_bad_scalars
+from ._scalars import checks_scalars
 from .communicator import Collective, Communicator
 from .losses import KLEstimator
 
 
-@naming_bad_scalars
+@checks_scalars
 def kl_rewards(
     logprobs: Tensor,
     *,
@@ -37,29 +37,20 @@ def kl_rewards(
 
     A row with no live token gets no score. It adds to `stats`, and does not communicate.
     """
-    with Call("kl_rewards", cu_seqlens) as call:
+    with Call("kl_rewards", locals()) as call:
         rewards = call.output_like("logprobs", logprobs)
-        _native.kl_rewards(
-            call.context,
-            logprobs=call.per_token("logprobs", logprobs),
-            ref_logprobs=call.per_token("ref_logprobs", ref_logprobs),
-            scores=call.maybe_per_row("scores", scores),
-            token_scores=call.maybe_per_token("token_scores", token_scores),
-            mask=call.maybe_per_token("mask", mask),
-            rewards=call.per_token("rewards", rewards),
-            stats=call.stats(stats, RewardStats),
-            beta=beta,
-            estimator=call.choice("estimator", estimator, _native.KLEstimator),
-            log_ratio_clamp=log_ratio_clamp,
-            kl_clamp=kl_clamp,
-            score_clip=score_clip,
-            placement=call.choice("placement", placement, _native.ScorePlacement),
-            preset=call.preset(preset),
-        )
+        call.run(_native.kl_rewards, rewards=rewards)
     return rewards
 
 
-@naming_bad_scalars
+def _lambdas(call: Call, lam: float | Tensor) -> dict[str, object]:
+    """C++ has one field for a number, and another for a tensor."""
+    if isinstance(lam, Tensor):
+        return {"lam": 1, "row_lambdas": call.borrow("lam", lam)}
+    return {"row_lambdas": None}
+
+
+@checks_scalars
 def gae(
     rewards: Tensor,
     *,
@@ -79,28 +70,14 @@ def gae(
     and value 0. `bootstrap` (batch) is each row's value after its last live step. `lam` may have
     one value for each row, and `returns_lam` gives the returns a lambda of their own.
     """
-    with Call("gae", cu_seqlens) as call:
+    with Call("gae", locals()) as call:
         advantages = call.output_like("rewards", rewards)
         returns = torch.empty_like(advantages)
-        _native.gae(
-            call.context,
-            rewards=call.per_token("rewards", rewards),
-            values=call.per_token("values", values),
-            mask=call.maybe_per_token("mask", mask),
-            bootstrap=call.maybe_per_row("bootstrap", bootstrap),
-            advantages=call.per_token("advantages", advantages),
-            returns=call.per_token("returns", returns),
-            gamma=gamma,
-            lam=1 if isinstance(lam, Tensor) else lam,
-            row_lambdas=call.maybe_per_row("lam", lam if isinstance(lam, Tensor) else None),
-            returns_lam=returns_lam,
-            holes=call.choice("holes", holes, _native.HoleRule),
-            preset=call.preset(preset),
-        )
+        call.run(_native.gae, advantages=advantages, returns=returns, **_lambdas(call, lam))
     return advantages, returns
 
 
-@naming_bad_scalars
+@checks_scalars
 def whiten(
     comm: Communicator,
     values: Tensor,
@@ -121,26 +98,13 @@ def whiten(
     bits however the rows are split. `keep_mean` adds the mean back, and `per_row` uses each row's
     own moments. On a GPU it waits for the stream only if there are other ranks.
     """
-    with Collective("whiten", comm, cu_seqlens, takes_cuda=True) as call:
+    with Collective("whiten", comm, locals(), takes_cuda=True) as call:
         out = call.output_like("values", values)
-        _native.whiten(
-            call.context,
-            call.group,
-            values=call.per_token("values", values),
-            mask=call.maybe_per_token("mask", mask),
-            out=call.per_token("out", out),
-            eps=eps,
-            variance_floor=variance_floor,
-            unbiased=unbiased,
-            keep_mean=keep_mean,
-            per_row=per_row,
-            label=label,
-            preset=call.preset(preset),
-        )
+        call.run(_native.whiten, out=out)
     return out
 
 
-@naming_bad_scalars
+@checks_scalars
 def discounted_returns(
     rewards: Tensor,
     *,
@@ -152,20 +116,10 @@ def discounted_returns(
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """For REINFORCE++ and ReMax. Returns the returns less each row's baseline, and the returns."""
-    with Call("discounted_returns", cu_seqlens) as call:
+    with Call("discounted_returns", locals()) as call:
         returns = call.output_like("rewards", rewards)
         advantages = torch.empty_like(returns)
-        _native.discounted_returns(
-            call.context,
-            rewards=call.per_token("rewards", rewards),
-            mask=call.maybe_per_token("mask", mask),
-            returns=call.per_token("returns", returns),
-            advantages=call.per_token("advantages", advantages),
-            baselines=call.maybe_per_row("baselines", baselines),
-            gamma=gamma,
-            holes=call.choice("holes", holes, _native.HoleRule),
-            preset=call.preset(preset),
-        )
+        call.run(_native.discounted_returns, advantages=advantages, returns=returns)
     return advantages, returns
 
 
@@ -175,7 +129,7 @@ class GroupAdvantages(NamedTuple):
     """True where all of the row's group have one score."""
 
 
-@naming_bad_scalars
+@checks_scalars
 def group_advantages(
     comm: Communicator,
     scores: Tensor,
@@ -194,28 +148,14 @@ def group_advantages(
     One collective. Rows with the same number in `groups` are a group, on whichever ranks they are;
     or `group_size` takes runs of rows. Equal scores give exactly 0, and NaN means "not scored".
     """
-    with Collective("group_advantages", comm, takes_cuda=True) as call:
+    with Collective("group_advantages", comm, locals(), takes_cuda=True) as call:
         advantages = call.output_like("scores", scores)
         flat = torch.empty_like(advantages, dtype=torch.bool)
-        _native.group_advantages(
-            call.context,
-            call.group,
-            scores=call.whole("scores", scores),
-            groups=call.maybe_per_row("groups", groups),
-            group_size=group_size,
-            advantages=call.whole("advantages", advantages),
-            flat=call.whole("flat", flat),
-            baseline=call.choice("baseline", baseline, _native.GroupBaseline),
-            scale=call.choice("scale", scale, _native.GroupScale),
-            eps=eps,
-            keep_lone_scores=keep_lone_scores,
-            label=label,
-            preset=call.preset(preset),
-        )
+        call.run(_native.group_advantages, advantages=advantages, flat=flat)
     return GroupAdvantages(advantages, flat)
 
 
-@naming_bad_scalars
+@checks_scalars
 def shape_scores(
     scores: Tensor,
     *,
@@ -234,20 +174,7 @@ def shape_scores(
     `response_mask` gives `ended` and `lengths`.
     `overlong_penalty` is reached over the last `overlong_buffer` tokens before `max_length`.
     """
-    with Call("shape_scores") as call:
+    with Call("shape_scores", locals()) as call:
         out = call.output_like("scores", scores)
-        _native.shape_scores(
-            call.context,
-            scores=call.whole("scores", scores),
-            out=call.whole("out", out),
-            ended=call.maybe_per_row("ended", ended),
-            unended_penalty=unended_penalty,
-            lengths=call.maybe_per_row("lengths", lengths),
-            max_length=max_length,
-            overlong_buffer=overlong_buffer,
-            overlong_penalty=overlong_penalty,
-            scale=divisor,
-            low=low,
-            high=high,
-        )
+        call.run(_native.shape_scores, out=out)
     return out

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._scalars import naming_bad_scalars
+from ._scalars import checks_scalars
 from .communicator import Collective, Communicator
 
 Op = Literal["sum", "mean", "min", "max"]
@@ -23,41 +23,35 @@ def _listed(call: Collective, name: str, tensors: Iterable[Tensor]) -> list[Tens
     return [call.require_tensor(f"{name}[{i}]", each) for i, each in enumerate(tensors)]
 
 
-def _reduce_list(
-    call: Collective, tensors: list[Tensor], op: Op, bucket_bytes: int, label: str
-) -> None:
-    reduction = call.choice("op", op, _native.Op)
+def _reduce_list(call: Collective, tensors: list[Tensor]) -> None:
     operands = [call.overwritten(f"tensors[{i}]", each) for i, each in enumerate(tensors)]
-    _native.all_reduce_coalesced(call.context, call.group, operands, reduction, bucket_bytes, label)
+    call.run(_native.all_reduce_coalesced, tensors=operands)
 
 
-def _gather(call: Collective, tensor: Tensor, label: str) -> Tensor:
-    operand = call.whole("tensor", tensor)
-    out = tensor.new_empty((call.group.size, *tensor.shape))
-    _native.all_gather(call.context, call.group, operand, call.whole("out", out), label)
+def _gather(call: Collective, tensor: Tensor) -> Tensor:
+    out = call.require_tensor("tensor", tensor).new_empty((call.group.size, *tensor.shape))
+    call.run(_native.all_gather, tensor=tensor, out=out)
     return out
 
 
-@naming_bad_scalars
+@checks_scalars
 def barrier(comm: Communicator, *, label: str = "") -> None:
     """Returns once every rank has entered a barrier with this label, from any line."""
-    with Collective("barrier", comm) as call:
-        _native.barrier(call.context, call.group, label)
+    with Collective("barrier", comm, locals()) as call:
+        call.run(_native.barrier)
 
 
-@naming_bad_scalars
+@checks_scalars
 def all_reduce(comm: Communicator, tensor: Tensor, *, op: Op = "sum", label: str = "") -> None:
     """Replaces `tensor` by its reduction over all ranks, with the same bits on each.
 
     bf16 and f16 accumulate in float32. The mean of integers is truncated toward zero.
     """
-    with Collective("all_reduce", comm) as call:
-        reduction = call.choice("op", op, _native.Op)
-        operand = call.overwritten("tensor", tensor)
-        _native.all_reduce(call.context, call.group, operand, reduction, label)
+    with Collective("all_reduce", comm, locals()) as call:
+        call.run(_native.all_reduce, tensor=call.overwritten("tensor", tensor))
 
 
-@naming_bad_scalars
+@checks_scalars
 def all_reduce_coalesced(
     comm: Communicator,
     tensors: Iterable[Tensor],
@@ -71,11 +65,11 @@ def all_reduce_coalesced(
     The ranks must list the same dtypes and shapes in the same order. A tensor that is listed twice,
     as a tied weight is, is reduced once.
     """
-    with Collective("all_reduce_coalesced", comm) as call:
-        _reduce_list(call, _listed(call, "tensors", tensors), op, bucket_bytes, label)
+    with Collective("all_reduce_coalesced", comm, locals()) as call:
+        _reduce_list(call, _listed(call, "tensors", tensors))
 
 
-@naming_bad_scalars
+@checks_scalars
 def all_reduce_gradients(
     comm: Communicator,
     parameters: Iterable[Tensor],
@@ -89,7 +83,7 @@ def all_reduce_gradients(
     The sum is right for losses that are divided by `count_tokens`. A missing gradient, as on a rank
     with no micro-batch, counts as zeros; one that every rank lacks stays `None`.
     """
-    with Collective("all_reduce_gradients", comm) as call:
+    with Collective("all_reduce_gradients", comm, locals()) as call:
         trained = [each for each in _listed(call, "parameters", parameters) if each.requires_grad]
         for each in trained:
             if each.grad is not None and each.grad.is_sparse:
@@ -97,41 +91,40 @@ def all_reduce_gradients(
         present = torch.tensor(
             [each.grad is not None for each in trained], dtype=torch.bool, device="cpu"
         )
-        operand = call.whole("present", present)
-        _native.all_reduce(call.context, call.group, operand, _native.Op.max, label)
+        call.run(_native.all_reduce, tensor=present, op="max")
         gradients = []
         for each, anywhere in zip(trained, present.tolist(), strict=True):
             if anywhere and each.grad is None:
                 each.grad = torch.zeros_like(each)
             if each.grad is not None:
                 gradients.append(each.grad)
-        _reduce_list(call, gradients, op, bucket_bytes, label)
+        _reduce_list(call, gradients)
 
 
-@naming_bad_scalars
+@checks_scalars
 def broadcast(comm: Communicator, tensor: Tensor, *, root: int = 0, label: str = "") -> None:
     """Replaces `tensor` by the root's. Broadcasts with one label match from any line."""
-    with Collective("broadcast", comm) as call:
+    with Collective("broadcast", comm, locals()) as call:
         is_root = comm.rank == root
-        operand = call.whole("tensor", tensor) if is_root else call.overwritten("tensor", tensor)
-        _native.broadcast(call.context, call.group, operand, root, label)
+        operand = call.borrow("tensor", tensor) if is_root else call.overwritten("tensor", tensor)
+        call.run(_native.broadcast, tensor=operand)
 
 
-@naming_bad_scalars
+@checks_scalars
 def all_gather(comm: Communicator, tensor: Tensor, *, label: str = "") -> Tensor:
     """Every rank's tensor, stacked along a new first axis. The shapes must be equal."""
-    with Collective("all_gather", comm) as call:
-        return _gather(call, tensor, label)
+    with Collective("all_gather", comm, locals()) as call:
+        return _gather(call, tensor)
 
 
-@naming_bad_scalars
+@checks_scalars
 def gather_rows(comm: Communicator, tensor: Tensor, *, label: str = "") -> list[Tensor]:
     """Every rank's tensor, in rank order. They may have different numbers of rows, or none."""
-    with Collective("gather_rows", comm) as call:
+    with Collective("gather_rows", comm, locals()) as call:
         if call.require_tensor("tensor", tensor).dim() == 0:
             call.refuse("tensor", "a scalar", "give it an axis of rows, or use all_gather")
-        counts = _gather(call, torch.tensor(len(tensor), device="cpu"), label).tolist()
+        counts = _gather(call, torch.tensor(len(tensor), device="cpu")).tolist()
         padded = tensor.new_zeros((max(counts), *tensor.shape[1:]))
         padded[: len(tensor)] = tensor.detach()
-        gathered = _gather(call, padded, label)
+        gathered = _gather(call, padded)
         return [rows[:count] for rows, count in zip(gathered, counts, strict=True)]

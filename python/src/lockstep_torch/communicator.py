@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._call import Call, aligned, caller, printable, refusal
-from ._scalars import naming_bad_scalars
+from ._call import Arguments, Call, aligned, argument_error, caller, printable
+from ._scalars import checks_scalars
 
 
 def _describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    place = f" (raised at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-    return printable(f"{type(error).__name__}: {error}{place}")
+    origin = f" (raised at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    return printable(f"{type(error).__name__}: {error}{origin}")
 
 
 def _leave(group: _native.Group, busy: threading.Lock, old_error: object) -> None:
-    """For a communicator that was never closed. Passes on the exception that ends the program."""
+    """Finalizes an unclosed communicator, and sends the peers any uncaught exception."""
     if not busy.acquire(blocking=False):
         return  # A daemon thread is still inside a collective.
     error = getattr(sys, "last_value", None)
@@ -83,7 +83,7 @@ class Communicator:
         """Leaves the job. A rank that still waits for this one raises `PeerFailure`."""
         if self._group is None or self._closed:
             return
-        with self._hold("close") as group:
+        with self._lock("close") as group:
             self._closed = True
             self._finalizer.detach()
             group.leave()
@@ -102,15 +102,15 @@ class Communicator:
 
     def _open_group(self, operation: str) -> _native.Group:
         if self._closed:
-            raise refusal(operation, caller(), "comm", "closed", "use it before closing it")
+            raise argument_error(operation, caller(), "comm", "closed", "use it before closing it")
         return self._group or _native.Group()
 
-    def _hold(self, operation: str) -> "_Hold":
-        return _Hold(self, operation)
+    def _lock(self, operation: str) -> "_GroupLock":
+        return _GroupLock(self, operation)
 
 
-class _Hold:
-    """Gives one thread the communicator's group, for a `with` block."""
+class _GroupLock:
+    """Gives one thread exclusive use of the communicator's group, for a `with` block."""
 
     def __init__(self, comm: Communicator, operation: str) -> None:
         self._comm = comm
@@ -123,7 +123,9 @@ class _Hold:
             return group
         if not comm._busy.acquire(blocking=False):
             remedy = "make its calls from one thread, so that every rank has the same order"
-            raise refusal(self._operation, caller(), "comm", "in use by another call", remedy)
+            raise argument_error(
+                self._operation, caller(), "comm", "in use by another call", remedy
+            )
         group.scope = " > ".join(comm._scopes)
         return group
 
@@ -135,25 +137,27 @@ class _Hold:
 class Collective(Call):
     """A call that communicates. Whatever it raises reaches the peers, so that none waits for it."""
 
+    group: _native.Group
+
     def __init__(
         self,
         operation: str,
         comm: Communicator,
-        cu_seqlens: Tensor | None = None,
+        arguments: Arguments,
         *,
         takes_cuda: bool = False,
     ) -> None:
-        super().__init__(operation, cu_seqlens)
+        super().__init__(operation, arguments)
         if not isinstance(comm, Communicator):
             remedy = "give the result of connect(), or LOCAL for this process alone"
             self.refuse("comm", f"of type {type(comm).__name__}", remedy)
-        self._hold = comm._hold(operation)
+        self._group_lock = comm._lock(operation)
         self._takes_cuda = takes_cuda
-        self._stand_ins: list[tuple[Tensor, Tensor]] = []
+        self._aligned_copies: list[tuple[Tensor, Tensor]] = []
 
     def __enter__(self) -> "Collective":
         super().__enter__()
-        self.group = self._hold.__enter__()
+        self.group = self._group_lock.__enter__()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -161,14 +165,14 @@ class Collective(Call):
             if error is not None:
                 self.group.abort(printable(str(error) or type(error).__name__), *self.site)
                 return
-            for tensor, stand_in in self._stand_ins:
-                tensor.copy_(stand_in)
+            for tensor, copy in self._aligned_copies:
+                tensor.copy_(copy)
         finally:
-            self._hold.__exit__()
+            self._group_lock.__exit__()
             super().__exit__(kind, error, traceback)
 
     def overwritten(self, name: str, tensor: Tensor) -> _native.Operand:
-        """Borrows a tensor, and tells autograd that what it saved of it is no longer good."""
+        """Borrows a tensor that is written in place, and bumps its version counter for autograd."""
         if self.require_tensor(name, tensor).grad_fn is not None and torch.is_grad_enabled():
             remedy = "this call is not differentiable, so give .detach().clone()"
             self.refuse(name, "part of an autograd graph", remedy)
@@ -176,8 +180,8 @@ class Collective(Call):
         tensor = tensor.detach()
         usable = aligned(tensor)
         if usable is not tensor:
-            self._stand_ins.append((tensor, usable))
-        return self.whole(name, usable)
+            self._aligned_copies.append((tensor, usable))
+        return self.borrow(name, usable)
 
     def _use_gpu(self, name: str, device: torch.device) -> None:
         if not self._takes_cuda:
@@ -190,7 +194,7 @@ LOCAL = Communicator(None)
 """A world of one, for statistics over this process alone. It never fails, and threads share it."""
 
 
-@naming_bad_scalars
+@checks_scalars
 def connect(*, timeout: float | None = None, warn_after: float = 30) -> Communicator:
     """Joins the ranks that a launcher such as torchrun started. Without one, there is one rank.
 
@@ -198,5 +202,5 @@ def connect(*, timeout: float | None = None, warn_after: float = 30) -> Communic
     gives a `WaitWarning` after `warn_after` seconds, and raises `PeerTimeout` after `timeout`, by
     default LOCKSTEP_TIMEOUT or 600. Signal handlers run during a wait, so Ctrl-C ends it.
     """
-    with Call("connect") as call:
-        return Communicator(_native.connect(call.context, timeout, warn_after))
+    with Call("connect", locals()) as call:
+        return Communicator(call.run(_native.connect))

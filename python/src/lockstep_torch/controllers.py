@@ -1,4 +1,4 @@
-"""What a trainer carries from step to step, and keeps in its checkpoints."""
+"""KL controllers and running moments: the state that a trainer keeps in its checkpoints."""
 
 import functools
 import os
@@ -7,22 +7,24 @@ from typing import ClassVar, Generic, TypeVar
 from . import _native
 from ._call import Call
 from ._native import Moments
-from ._scalars import naming_bad_scalars
+from ._scalars import checks_scalars
 
-State = TypeVar("State", _native.Controller, _native.FixedController, _native.Running)
+State = TypeVar(
+    "State", _native.AdaptiveKLController, _native.FixedKLController, _native.RunningMoments
+)
 
 
-class _Saved(Generic[State]):
+class _Checkpointed(Generic[State]):
     """Loading raises `ArgumentError`, and changes nothing, for cut, damaged or foreign state.
 
     `pickle`, `torch.save` and `copy` go through `state_bytes`.
     """
 
     _state: State
-    _any_options: ClassVar[dict[str, float]] = {}  # For an object that saved state will fill.
+    _placeholder_options: ClassVar[dict[str, float]] = {}  # Unpickling constructs with these.
 
     def __reduce__(self) -> tuple[object, ...]:
-        return functools.partial(type(self), **self._any_options), (), self.state_bytes()
+        return functools.partial(type(self), **self._placeholder_options), (), self.state_bytes()
 
     def __setstate__(self, saved: bytes) -> None:
         self.restore_state(saved)
@@ -32,7 +34,7 @@ class _Saved(Generic[State]):
         return self._state.state_bytes()
 
     def restore_state(self, saved: bytes) -> None:
-        """Takes on what `state_bytes` gave."""
+        """Replaces the state by one from `state_bytes`."""
         with Call("restore_state") as call:
             if not isinstance(saved, bytes):
                 call.refuse(
@@ -41,7 +43,7 @@ class _Saved(Generic[State]):
             self._state.restore(call.context, saved)
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
-        """Writes `state_bytes` to a file, whole or not at all."""
+        """Writes `state_bytes` to a file, atomically."""
         with Call("save_state") as call:
             self._state.save(call.context, os.fspath(path))
 
@@ -51,25 +53,25 @@ class _Saved(Generic[State]):
             self._state.load(call.context, os.fspath(path))
 
 
-class AdaptiveKLController(_Saved[_native.Controller]):
+class AdaptiveKLController(_Checkpointed[_native.AdaptiveKLController]):
     """Steers `beta`, the weight of the KL penalty, toward a `target` KL.
 
     Over `horizon` sequences it can change by about a fifth. Give every rank's controller the
     numbers of `reduce_stats`, and all hold the same beta.
     """
 
-    _any_options: ClassVar = {"beta": 1, "target": 1}
+    _placeholder_options: ClassVar = {"beta": 1, "target": 1}
 
-    @naming_bad_scalars
+    @checks_scalars
     def __init__(self, *, beta: float, target: float, horizon: float = 10000) -> None:
-        with Call("adaptive_kl_controller") as call:
-            self._state = _native.Controller(call.context, beta, target, horizon)
+        with Call("adaptive_kl_controller", locals()) as call:
+            self._state = call.run(_native.adaptive_kl_controller)
 
     @property
     def beta(self) -> float:
         return self._state.beta
 
-    @naming_bad_scalars
+    @checks_scalars
     def update(self, kl: float, sequences: int) -> float:
         """beta *= 1 + clamp(kl / target - 1, -0.2, 0.2) * sequences / horizon. Returns the new one.
 
@@ -80,15 +82,15 @@ class AdaptiveKLController(_Saved[_native.Controller]):
             return self._state.update(call.context, kl, sequences)
 
 
-class FixedKLController(_Saved[_native.FixedController]):
-    """The same calls for a weight that never changes."""
+class FixedKLController(_Checkpointed[_native.FixedKLController]):
+    """The interface of `AdaptiveKLController`, for a `beta` that never changes."""
 
-    _any_options: ClassVar = {"beta": 1}
+    _placeholder_options: ClassVar = {"beta": 1}
 
-    @naming_bad_scalars
+    @checks_scalars
     def __init__(self, *, beta: float) -> None:
-        with Call("fixed_kl_controller") as call:
-            self._state = _native.FixedController(call.context, beta)
+        with Call("fixed_kl_controller", locals()) as call:
+            self._state = call.run(_native.fixed_kl_controller)
 
     @property
     def beta(self) -> float:
@@ -98,11 +100,11 @@ class FixedKLController(_Saved[_native.FixedController]):
         return self.beta
 
 
-class RunningMoments(_Saved[_native.Running]):
+class RunningMoments(_Checkpointed[_native.RunningMoments]):
     """The moments of all scores so far, for scaling rewards."""
 
     def __init__(self) -> None:
-        self._state = _native.Running()
+        self._state = _native.RunningMoments()
 
     @property
     def total(self) -> Moments:
@@ -114,7 +116,7 @@ class RunningMoments(_Saved[_native.Running]):
         return self._state.scale
 
     def update(self, batch: Moments) -> None:
-        """Takes in the result of `masked_moments`, which is the same on every rank."""
+        """Adds the result of `masked_moments`, which is the same on every rank."""
         with Call("running_moments") as call:
             if not isinstance(batch, Moments):
                 call.refuse(

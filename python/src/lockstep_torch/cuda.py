@@ -1,4 +1,4 @@
-"""Whether CUDA tensors are taken, and what their kernels met."""
+"""Whether this build takes CUDA tensors, and the errors that its kernels defer."""
 
 from . import _native, _streams
 from ._call import Call
@@ -19,4 +19,4 @@ def synchronize() -> None:
     for stream in list(_streams.opened.values()):
         with Call("synchronize") as call:
             call.run_on(stream)
-            _native.synchronize(call.context)
+            call.run(_native.synchronize)

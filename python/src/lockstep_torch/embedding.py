@@ -7,54 +7,37 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Call, aligned
-from ._scalars import naming_bad_scalars
+from ._call import Arguments, Call, aligned
+from ._gradients import save, saved
+from ._scalars import checks_scalars
 
 
 class _Embed(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        table: Tensor,
-        indices: Tensor,
-        mask: Tensor | None,
-        cu_seqlens: Tensor | None,
-        padding_index: int | None,
-        name: str,
+        ctx: Any, arguments: Arguments, table: Tensor, indices: Tensor, mask: Tensor | None
     ) -> Tensor:
-        with Call("embed", cu_seqlens) as call:
-            rows = call.whole("table", table)
-            places = call.per_token("indices", indices)
-            out = table.new_empty((*indices.shape, *table.shape[1:]))
-            live = call.maybe_per_token("mask", mask)
-            _native.embed(call.context, rows, places, live, call.per_token("out", out), name)
-            if padding_index is not None and not 0 <= padding_index < len(table):
-                remedy = f"give a row of '{name}', from 0 to {len(table) - 1}"
-                call.refuse("padding_index", str(padding_index), remedy)
-        ctx.site, ctx.padding_index, ctx.table_name = call.site, padding_index, name
+        with Call("embed", arguments) as call:
+            call.require_tensor("table", table)
+            out = table.new_empty(call.require_tensor("indices", indices).shape + table.shape[1:])
+            call.run(_native.embed, out=out)
+            if (row := arguments["padding_index"]) is not None and not 0 <= row < len(table):
+                remedy = f"give a row of '{arguments['name']}', from 0 to {len(table) - 1}"
+                call.refuse("padding_index", str(row), remedy)
         ctx.table_shape = table.shape
-        ctx.save_for_backward(indices, mask, cu_seqlens)
+        save(ctx, call, table=None, indices=indices, mask=mask)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        indices, mask, cu_seqlens = ctx.saved_tensors
-        grad_table = grad_out.new_empty(ctx.table_shape)
-        with Call("embed_grad", cu_seqlens, ctx.site) as call:
-            _native.embed_grad(
-                call.context,
-                grad_table=call.whole("grad_table", grad_table),
-                indices=call.per_token("indices", indices),
-                mask=call.maybe_per_token("mask", mask),
-                grad_out=call.per_token("grad_out", grad_out),
-                padding_index=ctx.padding_index,
-                name=ctx.table_name,
-            )
-        return grad_table, None, None, None, None, None
+        with Call("embed_grad", saved(ctx), ctx.site) as call:
+            grad_table = call.require_tensor("grad_out", grad_out).new_empty(ctx.table_shape)
+            call.run(_native.embed_grad, grad_table=grad_table, grad_out=grad_out)
+        return None, grad_table, None, None
 
 
-@naming_bad_scalars
+@checks_scalars
 def embed(
     table: Tensor,
     indices: Tensor,
@@ -68,21 +51,21 @@ def embed(
 
     table (rows, feature), indices (batch, seq) -> (batch, seq, feature)
 
-    A live index outside the table raises `IndexOutOfRange`, with `name`, place, value and bound. A
-    masked position gets zeros, whatever its index. The row `padding_index` gets no gradient.
+    A live index outside the table raises `IndexOutOfRange`, with `name`, position, value and bound.
+    A masked position gets zeros, whatever its index. The row `padding_index` gets no gradient.
     On a GPU a bad index gets zeros, and `synchronize` or `reduce_stats` raises.
     """
-    out: Tensor = _Embed.apply(table, indices, mask, cu_seqlens, padding_index, name)
+    out: Tensor = _Embed.apply(locals(), table, indices, mask)
     return out
 
 
 class Embedding(nn.Embedding):
-    """Stands in for an `nn.Embedding`, with the same weight, and looks rows up by `embed`."""
+    """Replaces an `nn.Embedding`, with the same weight, and looks rows up by `embed`."""
 
     def __init__(self, plain: nn.Embedding, name: str) -> None:
         rows, features = plain.weight.shape
         super().__init__(rows, features, plain.padding_idx, _weight=plain.weight.detach())
-        self.weight = plain.weight  # The very parameter, so that tied weights stay tied.
+        self.weight = plain.weight  # The same parameter, so that tied weights stay tied.
         self.train(plain.training)
         self._prepare(name)
 
@@ -114,20 +97,15 @@ def check_embeddings(model: nn.Module, name: str) -> list[str]:
     return replaced
 
 
-@naming_bad_scalars
+@checks_scalars
 def position_ids(
     mask: Tensor, *, pad_value: int | None = None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """Numbers each row's live tokens from 0, as int64, so that padding moves no token.
 
-    A masked place gets `pad_value`; by default, the last live position before it, else 0.
+    A masked position gets `pad_value`; by default, the last live position before it, else 0.
     """
-    with Call("position_ids", cu_seqlens) as call:
+    with Call("position_ids", locals()) as call:
         positions = call.output_like("mask", mask, torch.int64)
-        _native.position_ids(
-            call.context,
-            call.per_token("mask", mask),
-            call.per_token("positions", positions),
-            pad_value,
-        )
+        call.run(_native.position_ids, positions=positions)
     return positions

@@ -25,7 +25,7 @@ class ShapeError(LockstepError, ValueError):
 
 
 class IndexOutOfRange(LockstepError, IndexError):
-    """An index lies outside [0, bound). `row` and `column` are -1 where no single place does."""
+    """An index lies outside [0, bound). `row` and `column` are -1 if it has no single position."""
 
     table: str
     row: int

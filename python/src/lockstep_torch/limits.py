@@ -9,7 +9,7 @@ from torch import Tensor
 from . import _native
 from ._call import Call
 from ._native import ExceededLimit
-from ._scalars import naming_bad_scalars
+from ._scalars import checks_scalars
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class PreflightReport:
             self._report.require_ok(call.context)
 
 
-@naming_bad_scalars
+@checks_scalars
 def preflight(
     models: Iterable[ModelLimits],
     tokens: Tensor,
@@ -66,11 +66,10 @@ def preflight(
     With a mask, a row's length is its live tokens, as `position_ids` numbers them. It raises only
     for bad arguments; see `PreflightReport.require_ok`. On a GPU it waits for the stream.
     """
-    with Call("preflight", cu_seqlens) as call:
+    with Call("preflight", locals()) as call:
         listed = list(models) if isinstance(models, Iterable) else None
         if listed is None or not all(isinstance(each, ModelLimits) for each in listed):
             remedy = "give one, such as [ModelLimits.of('critic', model)]"
             call.refuse("models", "not a list of ModelLimits", remedy)
-        limits = [_native.Limits(m.name, m.vocabulary, m.positions, m.generates) for m in listed]
-        rows, live = call.per_token("tokens", tokens), call.maybe_per_token("mask", mask)
-        return PreflightReport(_native.preflight(call.context, limits, rows, live, new_tokens))
+        rows = call.borrow_rows("tokens", tokens)
+        return PreflightReport(call.run(_native.preflight, models=listed, tokens=rows))

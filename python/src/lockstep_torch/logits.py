@@ -7,57 +7,34 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import ABSENT, Call
-from ._scalars import naming_bad_scalars
+from ._call import Arguments, Call
+from ._gradients import save, saved
+from ._scalars import checks_scalars
 
 
 class _FullKL(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        logits: Tensor,
-        ref_logits: Tensor,
-        mask: Tensor | None,
-        cu_seqlens: Tensor | None,
-        temperature: float,
+        ctx: Any, arguments: Arguments, logits: Tensor, ref_logits: Tensor, mask: Tensor | None
     ) -> Tensor:
-        with Call("full_kl", cu_seqlens) as call:
-            given = call.per_token("logits", logits)
+        with Call("full_kl", arguments) as call:
+            call.require_tensor("logits", logits)
             kl = logits.new_empty(logits.shape[:-1], dtype=torch.float32)
-            _native.full_kl(
-                call.context,
-                given,
-                ref_logits=call.per_token("ref_logits", ref_logits),
-                mask=call.maybe_per_token("mask", mask),
-                kl=call.per_token("kl", kl),
-                grad_kl=ABSENT,
-                grad=ABSENT,
-                temperature=temperature,
-            )
-        ctx.site, ctx.temperature = call.site, temperature
-        ctx.save_for_backward(logits, ref_logits, mask, cu_seqlens)
+            call.run(_native.full_kl, kl=kl, grad_kl=None, grad=None)
+        save(ctx, call, logits=logits, ref_logits=ref_logits, mask=mask)
         return kl
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        logits, ref_logits, mask, cu_seqlens = ctx.saved_tensors
-        with Call("full_kl", cu_seqlens, ctx.site) as call:
+        with Call("full_kl", saved(ctx), ctx.site) as call:
+            logits = call.arguments["logits"]
             grad = call.output_like("logits", logits, logits.dtype)
-            _native.full_kl(
-                call.context,
-                call.per_token("logits", logits),
-                ref_logits=call.per_token("ref_logits", ref_logits),
-                mask=call.maybe_per_token("mask", mask),
-                kl=ABSENT,
-                grad_kl=call.per_token("grad_kl", incoming),
-                grad=call.per_token("grad", grad),
-                temperature=ctx.temperature,
-            )
-        return grad, None, None, None, None
+            call.run(_native.full_kl, kl=None, grad_kl=incoming, grad=grad)
+        return None, grad, None, None
 
 
-@naming_bad_scalars
+@checks_scalars
 def full_kl(
     logits: Tensor,
     *,
@@ -70,64 +47,47 @@ def full_kl(
 
     logits, ref_logits (batch, seq, vocab) -> float32 (batch, seq)
     """
-    kl: Tensor = _FullKL.apply(logits, ref_logits, mask, cu_seqlens, temperature)
+    kl: Tensor = _FullKL.apply(locals(), logits, ref_logits, mask)
     return kl
 
 
 class _SoftCap(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, logits: Tensor, mask: Tensor | None, cu_seqlens: Tensor | None, cap: float
-    ) -> Tensor:
-        with Call("soft_cap", cu_seqlens) as call:
-            given = call.per_token("logits", logits)
-            out = logits.new_empty(logits.shape)
-            _native.soft_cap(
-                call.context,
-                given,
-                call.maybe_per_token("mask", mask),
-                call.per_token("out", out),
-                cap,
-            )
-        ctx.site, ctx.cap = call.site, cap
-        ctx.save_for_backward(out, mask, cu_seqlens)
+    def forward(ctx: Any, arguments: Arguments, logits: Tensor, mask: Tensor | None) -> Tensor:
+        with Call("soft_cap", arguments) as call:
+            out = call.require_tensor("logits", logits).new_empty(logits.shape)
+            call.run(_native.soft_cap, out=out)
+        save(ctx, call, logits=None, capped=out, mask=mask)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        capped, mask, cu_seqlens = ctx.saved_tensors
-        grad = torch.empty_like(capped)
-        with Call("soft_cap_grad", cu_seqlens, ctx.site) as call:
-            _native.soft_cap_grad(
-                call.context,
-                call.per_token("capped", capped),
-                mask=call.maybe_per_token("mask", mask),
-                grad_out=call.per_token("grad_out", incoming),
-                grad=call.per_token("grad", grad),
-                cap=ctx.cap,
-            )
-        return grad, None, None, None
+        with Call("soft_cap_grad", saved(ctx), ctx.site) as call:
+            capped = call.arguments["capped"]
+            grad = call.output_like("capped", capped, capped.dtype)
+            call.run(_native.soft_cap_grad, grad_out=incoming, grad=grad)
+        return None, grad, None
 
 
-@naming_bad_scalars
+@checks_scalars
 def soft_cap(
     logits: Tensor, cap: float, *, mask: Tensor | None = None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """cap * tanh(logits / cap), differentiably and in the logits' dtype."""
-    out: Tensor = _SoftCap.apply(logits, mask, cu_seqlens, cap)
+    out: Tensor = _SoftCap.apply(locals(), logits, mask)
     return out
 
 
 class Samples(NamedTuple):
     tokens: Tensor
     logprobs: Tensor
-    """Under softmax(logits / temperature), which is what `token_logprobs` gives."""
+    """The tokens' log-probs under softmax(logits / temperature), as from `token_logprobs`."""
     filtered_logprobs: Tensor
-    """Under what the filters left."""
+    """Their log-probs under the distribution that the filters left."""
 
 
-@naming_bad_scalars
+@checks_scalars
 def sample_tokens(
     logits: Tensor,
     *,
@@ -146,29 +106,19 @@ def sample_tokens(
     A row's token depends only on its logits, the options, `seed`, its number in `row_ids` and its
     `step`: never on its batch or rank. Only `greedy` does without `row_ids`.
     """
-    with Call("sample_tokens") as call:
-        given = call.whole("logits", logits)
+    with Call("sample_tokens", locals()) as call:
+        call.require_tensor("logits", logits)
         logprobs = logits.new_empty(logits.shape[:1], dtype=torch.float32)
         drawn = Samples(
             torch.empty_like(logprobs, dtype=torch.int64), logprobs, torch.empty_like(logprobs)
         )
         if isinstance(step, Tensor) and step.dim() == 0:
             step = step.expand(logprobs.shape)
-        _native.sample_tokens(
-            call.context,
-            given,
-            row_ids=call.maybe_per_row("row_ids", row_ids),
-            mask=call.maybe_per_row("mask", mask),
-            tokens=call.whole("tokens", drawn.tokens),
-            logprobs=call.whole("logprobs", drawn.logprobs),
-            filtered_logprobs=call.whole("filtered_logprobs", drawn.filtered_logprobs),
+        call.run(
+            _native.sample_tokens,
+            **drawn._asdict(),
             seed=seed % 2**64,
             step=0 if isinstance(step, Tensor) else step,
-            steps=call.maybe_per_row("step", step if isinstance(step, Tensor) else None),
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            greedy=greedy,
+            steps=call.borrow("step", step) if isinstance(step, Tensor) else None,
         )
     return drawn

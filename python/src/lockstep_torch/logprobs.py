@@ -1,6 +1,5 @@
 """Log-probs and entropy from logits, differentiably and without a softmax in memory."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,23 +7,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Call, Site, aligned, caller
-from ._scalars import naming_bad_scalars
-
-
-@dataclass(frozen=True)
-class _Options:
-    site: Site
-    temperature: float
-    ignore_index: int | None
-    refuse_non_finite: bool
-    name: str
-    with_entropy: bool
-    overwrite_logits: bool
+from ._call import Arguments, Call, aligned
+from ._gradients import save, saved
+from ._scalars import checks_scalars
 
 
 def _can_overwrite(logits: Tensor) -> bool:
-    """Not a leaf, which is the caller's to keep; and not where hooks blind autograd to a write."""
+    """False for a leaf, and under saved-tensor hooks, where autograd cannot detect the write."""
     if not isinstance(logits, Tensor) or (logits if logits._base is None else logits._base).is_leaf:
         return False
     try:
@@ -38,32 +27,30 @@ class _TokenLogprobs(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
+        arguments: Arguments,
         logits: Tensor,
         tokens: Tensor,
         mask: Tensor | None,
-        cu_seqlens: Tensor | None,
-        options: _Options,
+        with_entropy: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        with Call("token_logprobs", cu_seqlens, options.site) as call:
+        ctx.overwrites = arguments["overwrite_logits"] and _can_overwrite(logits)
+        with Call("token_logprobs", arguments) as call:
             logprobs = call.output_like("tokens", tokens)
-            entropy = torch.empty_like(logprobs) if options.with_entropy else None
+            entropy = torch.empty_like(logprobs) if with_entropy else None
             logsumexp = torch.empty_like(logprobs, dtype=torch.float64)
-            _native.token_logprobs(
-                call.context,
-                logits=call.per_token("logits", logits),
-                tokens=call.per_token("tokens", tokens),
-                mask=call.maybe_per_token("mask", mask),
-                logprobs=call.per_token("logprobs", logprobs),
-                entropy=call.maybe_per_token("entropy", entropy),
-                logsumexp=call.per_token("logsumexp", logsumexp),
-                temperature=options.temperature,
-                ignore_index=options.ignore_index,
-                refuse_non_finite=options.refuse_non_finite,
-                name=options.name,
+            call.run(
+                _native.token_logprobs, logprobs=logprobs, entropy=entropy, logsumexp=logsumexp
             )
-        ctx.options = options
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(logits, tokens, mask, cu_seqlens, logsumexp, entropy)
+        save(
+            ctx,
+            call,
+            logits=logits,
+            tokens=tokens,
+            mask=mask,
+            saved_logsumexp=logsumexp,
+            saved_entropy=entropy,
+        )
         return logprobs, entropy
 
     @staticmethod
@@ -73,30 +60,24 @@ class _TokenLogprobs(torch.autograd.Function):
     ) -> tuple[Tensor | None, ...]:
         if grad_logprobs is None and grad_entropy is None:
             return (None,) * 5
-        logits, tokens, mask, cu_seqlens, logsumexp, entropy = ctx.saved_tensors
-        with Call("token_logprobs_grad", cu_seqlens, ctx.options.site) as call:
-            if ctx.options.overwrite_logits:
+        with Call("token_logprobs_grad", saved(ctx), ctx.site) as call:
+            logits = call.require_tensor("logits", call.arguments["logits"])
+            if ctx.overwrites:
                 torch.autograd.graph.increment_version(logits)
                 grad = logits = aligned(logits.detach())
             else:
-                grad = call.output_like("logits", logits, logits.dtype)
-            _native.token_logprobs_grad(
-                call.context,
-                logits=call.per_token("logits", logits),
-                tokens=call.per_token("tokens", tokens),
-                mask=call.maybe_per_token("mask", mask),
-                grad_logprobs=call.maybe_per_token("grad_logprobs", grad_logprobs),
-                grad_entropy=call.maybe_per_token("grad_entropy", grad_entropy),
-                logsumexp=call.per_token("logsumexp", logsumexp),
-                entropy=call.maybe_per_token("entropy", entropy),
-                grad=call.per_token("grad", grad),
-                temperature=ctx.options.temperature,
-                ignore_index=ctx.options.ignore_index,
+                grad = logits.new_empty(logits.shape)
+            call.run(
+                _native.token_logprobs_grad,
+                logits=logits,
+                grad_logprobs=grad_logprobs,
+                grad_entropy=grad_entropy,
+                grad=grad,
             )
-        return grad, None, None, None, None
+        return None, grad, None, None, None
 
 
-@naming_bad_scalars
+@checks_scalars
 def token_logprobs(
     logits: Tensor,
     tokens: Tensor,
@@ -125,15 +106,11 @@ def token_logprobs(
     checkpoint, the option does nothing; nor does it for a leaf. Leave it off if the logits are also
     saved under hooks that this call is outside of.
     """
-    overwrite_logits = overwrite_logits and _can_overwrite(logits)
-    options = _Options(
-        caller(), temperature, ignore_index, refuse_non_finite, name, False, overwrite_logits
-    )
-    logprobs: Tensor = _TokenLogprobs.apply(logits, tokens, mask, cu_seqlens, options)[0]
+    logprobs: Tensor = _TokenLogprobs.apply(locals(), logits, tokens, mask, False)[0]
     return logprobs
 
 
-@naming_bad_scalars
+@checks_scalars
 def token_logprobs_and_entropy(
     logits: Tensor,
     tokens: Tensor,
@@ -147,9 +124,5 @@ def token_logprobs_and_entropy(
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`token_logprobs`, and each row's entropy from the same read. Both are differentiable."""
-    overwrite_logits = overwrite_logits and _can_overwrite(logits)
-    options = _Options(
-        caller(), temperature, ignore_index, refuse_non_finite, name, True, overwrite_logits
-    )
-    logprobs, entropy = _TokenLogprobs.apply(logits, tokens, mask, cu_seqlens, options)
+    logprobs, entropy = _TokenLogprobs.apply(locals(), logits, tokens, mask, True)
     return logprobs, entropy

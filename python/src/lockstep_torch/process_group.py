@@ -7,7 +7,7 @@ import torch.distributed as dist
 
 from . import _native
 from ._call import Call
-from ._scalars import naming_bad_scalars
+from ._scalars import checks_scalars
 from .communicator import Communicator
 
 
@@ -36,7 +36,7 @@ class _GroupTransport:
         return self._all
 
 
-@naming_bad_scalars
+@checks_scalars
 def connect_over(
     group: dist.ProcessGroup, *, timeout: float | None = None, warn_after: float = 30
 ) -> Communicator:
@@ -46,7 +46,7 @@ def connect_over(
     close it before that group is destroyed. Its `PeerTimeout` cannot name the missing ranks. The
     other arguments are `connect`'s.
     """
-    with Call("connect_over") as call:
+    with Call("connect_over", locals()) as call:
         if not isinstance(group, dist.ProcessGroup):
             remedy = "give a process group that this rank is in"
             call.refuse("group", f"of type {type(group).__name__}", remedy)
@@ -54,4 +54,4 @@ def connect_over(
             remedy = 'it must take CPU tensors, so give dist.new_group(backend="gloo")'
             call.refuse("group", f"on {dist.get_backend(group)}", remedy)
         transport = _GroupTransport(group)
-        return Communicator(_native.connect_over(call.context, transport, timeout, warn_after))
+        return Communicator(call.run(_native.connect_over, transport=transport))

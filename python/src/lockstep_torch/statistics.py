@@ -24,7 +24,7 @@ from ._native import (
     ValueStats,
     ValueSummary,
 )
-from ._scalars import naming_bad_scalars
+from ._scalars import checks_scalars
 from .communicator import Collective, Communicator
 
 
@@ -33,7 +33,7 @@ def _as_list(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [cast(Tensor, tensors)] if is_single else list(tensors)
 
 
-@naming_bad_scalars
+@checks_scalars
 def count_tokens(
     comm: Communicator,
     masks: Tensor | Iterable[Tensor],
@@ -47,7 +47,7 @@ def count_tokens(
     micro-batches, of which it may have none. Packed masks need one `cu_seqlens` each. On a GPU it
     waits for the stream only if there are other ranks.
     """
-    with Collective("count_tokens", comm, takes_cuda=True) as call:
+    with Collective("count_tokens", comm, locals(), takes_cuda=True) as call:
         listed = _as_list(masks)
         offsets = [None] * len(listed) if cu_seqlens is None else _as_list(cu_seqlens)
         if len(offsets) != len(listed):
@@ -56,8 +56,8 @@ def count_tokens(
         operands = []
         for mask, packing in zip(listed, offsets, strict=True):
             call.cu_seqlens = packing
-            operands.append(call.per_token("mask", mask))
-        return _native.count_tokens(call.context, call.group, operands, label)
+            operands.append(call.borrow_rows("mask", mask))
+        return call.run(_native.count_tokens, masks=operands)
 
 
 @overload
@@ -76,7 +76,7 @@ def reduce_stats(
 def reduce_stats(
     comm: Communicator, stats: ImportanceStats, *, label: str = ""
 ) -> ImportanceSummary: ...
-@naming_bad_scalars
+@checks_scalars
 def reduce_stats(comm: Communicator, stats: Stats, *, label: str = "") -> BatchCounts:
     """The summary of what all ranks have added to their `stats`, which stay as they are.
 
@@ -85,23 +85,23 @@ def reduce_stats(comm: Communicator, stats: Stats, *, label: str = "") -> BatchC
     If calls on a GPU added to `stats`, it waits for their stream. It then raises the first fault
     that a kernel met there, as `synchronize` does, and the other ranks raise `PeerFailure`.
     """
-    with Collective("reduce_stats", comm) as call:
+    with Collective("reduce_stats", comm, locals()) as call:
         if not isinstance(stats, Stats):
             remedy = "give statistics, such as a PolicyStats"
             call.refuse("stats", f"of type {type(stats).__name__}", remedy)
-        if stream := _streams.opened.get(_native.place_of(stats)):
+        if stream := _streams.opened.get(_native.location_of(stats)):
             call.run_on(stream)
-        return _native.reduce_stats(call.context, call.group, stats, label)
+        return call.run(_native.reduce_stats)
 
 
-@naming_bad_scalars
+@checks_scalars
 def count_rows(comm: Communicator, rows: int, *, label: str = "") -> int:
     """The sum of all ranks' `rows`, such as their pairs, in one collective."""
-    with Collective("count_rows", comm) as call:
-        return _native.count_rows(call.context, call.group, rows, label)
+    with Collective("count_rows", comm, locals()) as call:
+        return call.run(_native.count_rows)
 
 
-@naming_bad_scalars
+@checks_scalars
 def masked_moments(
     comm: Communicator,
     values: Tensor,
@@ -114,8 +114,6 @@ def masked_moments(
 
     One collective. It waits for a GPU.
     """
-    with Collective("masked_moments", comm, cu_seqlens, takes_cuda=True) as call:
-        given = call.per_token("values", values)
-        return _native.masked_moments(
-            call.context, call.group, given, call.maybe_per_token("mask", mask), label
-        )
+    with Collective("masked_moments", comm, locals(), takes_cuda=True) as call:
+        given = call.borrow_rows("values", values)
+        return call.run(_native.masked_moments, values=given)
