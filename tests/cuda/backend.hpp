@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <lockstep/tensor/tensor.hpp>
 #include <new>
+#include <tuple>
 #include <vector>
 
 using test_space = lockstep::device;

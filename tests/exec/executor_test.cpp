@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <lockstep/comm/run_processes.hpp>
 #include <lockstep/comm/run_threads.hpp>
+#include <thread>
 
 #include "support/check.hpp"
 

@@ -1,6 +1,8 @@
 // The promise that a step's results have the same bits however its rows are split.
 #include <lockstep/lockstep.hpp>
 
+#include <algorithm>
+
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
 

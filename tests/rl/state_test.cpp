@@ -1,5 +1,6 @@
 // Saved state. The bytes here were made from docs/state.md by another program, and must always
 // load.
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <lockstep/core/detail/text.hpp>

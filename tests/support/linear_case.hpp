@@ -6,6 +6,10 @@
 #include "support/arrays.hpp"
 #include "support/reference.hpp"
 
+#if defined(LOCKSTEP_TEST_ON_CUDA)
+#include <lockstep/exec/detail/cuda/engine.cuh>
+#endif
+
 struct linear_case {
   linear_case(dice& random, numbers live, int64_t vocab_size, int64_t feature_count,
               ls::dtype type = ls::dtype::f32, double soft_cap = 0)
