@@ -60,8 +60,13 @@ struct axis_list {
 template <class Source>
 concept lends_view = requires(Source& source) { typename decltype(source.view())::axes; };
 
+// A struct, because nvcc 12.1 confuses an alias of this decltype with std::ranges::iterator_t.
 template <class Source>
-using lent_view = decltype(std::declval<Source&>().view());
+struct lent_view_of {
+  using type = decltype(std::declval<Source&>().view());
+};
+template <class Source>
+using lent_view = typename lent_view_of<Source>::type;
 
 /// Refuses a temporary that owns its memory, which a member `view_type` marks. `Source` is as a
 /// forwarding reference deduced it.
