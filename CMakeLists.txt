@@ -19,6 +19,12 @@ target_compile_options(lockstep INTERFACE
   $<$<AND:$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>,$<NOT:$<STREQUAL:$<TARGET_PROPERTY:CUDA_STANDARD>,23>>>:-std=c++20>)
 target_link_options(lockstep INTERFACE $<HOST_LINK:-pthread>)
 
+# Only the include path, for files that take <lockstep/fwd.hpp> and stay C++17.
+add_library(lockstep_fwd INTERFACE)
+add_library(lockstep::fwd ALIAS lockstep_fwd)
+set_target_properties(lockstep_fwd PROPERTIES EXPORT_NAME fwd
+  INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+
 option(LOCKSTEP_SEPARATE_COMPILATION "Compile lockstep once, in this build, and not in each file" OFF)
 option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep's examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_TESTS "Build lockstep's tests" OFF)

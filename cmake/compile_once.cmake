@@ -18,7 +18,12 @@ function(lockstep_add_implementation component)
     set(source ${CMAKE_BINARY_DIR}/lockstep_implementation/${source})
     file(CONFIGURE OUTPUT ${source} CONTENT "#include <lockstep/${header}>\n")
     add_library(${implementation} STATIC EXCLUDE_FROM_ALL ${source})
-    set_target_properties(${implementation} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    message(STATUS "lockstep: <lockstep/${header}> is compiled once, in ${implementation}")
+    set_target_properties(${implementation} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                          CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+    if(NOT LOCKSTEP_BUILD_TESTS)
+      target_compile_options(${implementation} PRIVATE -w)  # A project's -Werror is for its own code.
+    endif()
     target_compile_definitions(${implementation} PUBLIC LOCKSTEP_SEPARATE_COMPILATION)
     # lockstep::lockstep may link this library, so its settings are copied and not linked.
     foreach(property IN ITEMS INCLUDE_DIRECTORIES COMPILE_FEATURES COMPILE_OPTIONS)
@@ -36,7 +41,7 @@ function(lockstep_add_implementation component)
         $<$<NOT:$<BOOL:$<TARGET_PROPERTY:LOCKSTEP_WITH_NCCL>>>:LOCKSTEP_NO_NCCL>)
     endif()
     if(NOT CMAKE_${language}_FLAGS MATCHES "(^| )-O")
-      target_compile_options(${implementation} PRIVATE $<$<OR:$<CONFIG:>,$<CONFIG:Debug>>:-O2>)
+      target_compile_options(${implementation} BEFORE PRIVATE $<$<OR:$<CONFIG:>,$<CONFIG:Debug>>:-O2>)
     endif()
   endif()
 
@@ -53,6 +58,7 @@ function(lockstep_link_implementation target component)
   if(LOCKSTEP_SEPARATE_COMPILATION AND NOT component STREQUAL "mpi")
     lockstep_add_implementation(${component})
     # An installed package stays headers only, and leaves the choice to its own user.
-    target_link_libraries(${target} INTERFACE $<BUILD_INTERFACE:${implementation}>)
+    # target_link_libraries would refuse a target that a parent folder's find_package imported.
+    set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES $<BUILD_INTERFACE:${implementation}>)
   endif()
 endfunction()

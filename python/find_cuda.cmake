@@ -21,7 +21,7 @@ if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   lockstep_find_component(cuda cuda_problem)
 else()
-  set(cuda_problem "no working nvcc was found. Put one of CUDA 12.8 or later on PATH, or set CUDACXX.")
+  set(cuda_problem "no working nvcc was found. Put one of CUDA 12.1 or later on PATH, or set CUDACXX.")
 endif()
 
 if(cuda_problem AND wanted MATCHES "^(ON|1)$")

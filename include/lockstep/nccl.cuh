@@ -47,7 +47,7 @@ void run(Body&& body, const nccl_options& gpu = {}, const communicator_options& 
 }  // namespace nccl
 }  // namespace lockstep
 
-#include "lockstep/detail/nccl/forward.cuh"
+#include "lockstep/detail/nccl/wrappers.cuh"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/detail/nccl/impl.cuh"

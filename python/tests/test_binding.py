@@ -47,6 +47,7 @@ def test_the_module_does_not_link_to_libtorch():
         ({"mask": TOKENS.short()}, ls.ArgumentError, "mask is int16; .* bool, uint8"),
         ({"logits": TwoTensor(LOGITS, LOGITS)}, ls.ArgumentError, "logits is of type TwoTensor"),
         ({"temperature": "0.7"}, ls.ArgumentError, "temperature is '0.7'; give a number"),
+        ({"temperature": torch.ones(2)}, ls.ArgumentError, "temperature is tensor.*give a number"),
         ({"ignore_index": 1.0}, ls.ArgumentError, "ignore_index is 1.0; give a whole number"),
         ({"temperature": 0}, ls.ArgumentError, "temperature is 0; give"),
     ],

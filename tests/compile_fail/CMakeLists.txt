@@ -44,10 +44,6 @@ function(expect_one_error name flag message)
 endfunction()
 expect_one_error(CXX17 -std=c++17 "lockstep needs C[+][+]20")
 expect_one_error(NO_EXCEPTIONS -fno-exceptions "without -fno-exceptions")
-add_test(NAME compile_fail.CXX17_takes_fwd
-         COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fno-exceptions -Ofast -fsyntax-only -I${PROJECT_SOURCE_DIR}/include
-                 ${PROJECT_SOURCE_DIR}/bench/compile/pass_on.cpp)
-set_tests_properties(compile_fail.CXX17_takes_fwd PROPERTIES LABELS compile_fail)
 
 # Those that need a dependency are added in interop/tests.cmake.
 set(cases adapters.cpp)

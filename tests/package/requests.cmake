@@ -28,6 +28,22 @@ function(versions)
   endif()
 endfunction()
 
+# A subdirectory may find the package again, and a C++17 target may take fwd.hpp.
+function(second_find)
+  file(WRITE ${WORK}/part/CMakeLists.txt "find_package(lockstep REQUIRED)
+    add_library(part OBJECT \"${SOURCE}/bench/compile/pass_on.cpp\")
+    target_link_libraries(part PRIVATE lockstep::fwd)
+    set_target_properties(part PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)")
+  expect(0 "is compiled once" "set(LOCKSTEP_SEPARATE_COMPILATION ON)
+    find_package(lockstep REQUIRED)
+    add_subdirectory(part)")
+  execute_process(COMMAND ${CMAKE_COMMAND} --build ${WORK}/user --target part --verbose
+                  OUTPUT_VARIABLE said COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT said MATCHES "-std=c[+][+]17")
+    message(FATAL_ERROR "lockstep::fwd changed the standard: ${said}")
+  endif()
+endfunction()
+
 function(missing_components)
   set(ask "find_package(lockstep REQUIRED COMPONENTS")
   expect(1 "lockstep::mpi needs MPI 3.0 or later. Install it" "${ask} mpi)" ${bare_machine})

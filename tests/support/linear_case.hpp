@@ -140,7 +140,7 @@ inline void check_linear_layer(int seed, const ls::product_function& product, ls
                       [&](std::size_t i) { return layer.grad_weight[i] + (accumulates ? 1 : 0); }),
       tolerance);
   CHECK(grad_weight.guards_are_intact());
-  // Beside the tiles, the kernels need a few numbers for each token.
+  // Beside the tiles, the kernels need a few numbers for each token and each column.
   const int64_t peak = ls::detail::engine_of(exec).workspace.peak_bytes();
-  CHECK((peak >= bytes && peak <= bytes + 1024 + 128 * tokens.size()));
+  CHECK((peak >= bytes && peak <= bytes + 1024 + 128 * tokens.size() + 8 * layer.vocab));
 }

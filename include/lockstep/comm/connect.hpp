@@ -37,7 +37,7 @@ void run(Body&& body, const communicator_options& options = {}, call_site site =
 
 }  // namespace lockstep
 
-#include "lockstep/comm/detail/connect/forward.hpp"
+#include "lockstep/comm/detail/connect/wrappers.hpp"
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/comm/detail/connect/impl.hpp"
 #endif

@@ -3,6 +3,8 @@
 
 #include <concepts>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep {
 
 class communicator;

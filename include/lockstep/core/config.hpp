@@ -22,7 +22,7 @@
 #define LOCKSTEP_INLINE __attribute__((always_inline)) inline
 #define LOCKSTEP_INLINE_LAMBDA __attribute__((always_inline))
 #define LOCKSTEP_COLD __attribute__((cold, noinline)) inline
-// What must be one in a process, even among shared libraries that hide their symbols.
+// For symbols that need one instance in a process, even among libraries with hidden visibility.
 #define LOCKSTEP_SHARED __attribute__((visibility("default")))
 
 // Code that the CPU and the GPU share. It may call only its own kind and <cmath>: nvcc does not let
@@ -59,8 +59,8 @@
 #endif
 
 // A compiler instantiates all that a plain inline function uses, even if nothing calls it. A
-// template costs only its parsing until it is used, so larger functions and classes are templates
-// over nothing. One plain inline caller undoes that for all beneath it.
+// template costs only its parsing until it is used, so larger functions and classes are dummy
+// templates. A caller that is no template instantiates all of its callees again.
 #define LOCKSTEP_LAZY template <class = void>
 // For the definition of what was declared LOCKSTEP_LAZY, which may not repeat the default.
 #define LOCKSTEP_LAZY_DEFINITION template <class>

@@ -22,7 +22,8 @@ class real {
   double value_;
 };
 
-/// A whole argument, given as any integer. Unsigned values saturate at 2^63 - 1, never wrap.
+/// An integer argument, given as any integer type. Unsigned values saturate at 2^63 - 1, never
+/// wrap.
 class integer {
  public:
   template <class Number>
@@ -48,4 +49,3 @@ class flag {
 };
 
 }  // namespace lockstep
-

@@ -60,7 +60,7 @@ template <executor Exec>
 
 }  // namespace lockstep
 
-#include "lockstep/embed/detail/indices/forward.hpp"
+#include "lockstep/embed/detail/indices/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/embed/detail/indices/impl.hpp"

@@ -73,7 +73,7 @@ LOCKSTEP_LAZY
 
 }  // namespace lockstep
 
-#include "lockstep/pack/detail/layout/forward.hpp"
+#include "lockstep/pack/detail/layout/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/pack/detail/layout/impl.hpp"

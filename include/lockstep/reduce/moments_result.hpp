@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep {
 
 /// The count, mean and variance of some values. All are 0 over no values. A live NaN or infinity

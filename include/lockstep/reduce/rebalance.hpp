@@ -81,7 +81,7 @@ template <executor Exec, detail::tensor_argument Source>
 }  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
 
-#include "lockstep/reduce/detail/rebalance/forward.hpp"
+#include "lockstep/reduce/detail/rebalance/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/reduce/detail/rebalance/impl.hpp"

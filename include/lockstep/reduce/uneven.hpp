@@ -65,7 +65,7 @@ template <executor Exec, detail::tensor_argument Source>
 }  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
 
-#include "lockstep/reduce/detail/uneven/forward.hpp"
+#include "lockstep/reduce/detail/uneven/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/reduce/detail/uneven/impl.hpp"

@@ -1,7 +1,7 @@
 // A user's own per-token loss, with the masking, normalisation and executors of the built-in ones.
 // A call compiles a kernel, so under LOCKSTEP_SEPARATE_COMPILATION its file must include this
 // header by name. There lockstep.hpp and rl.hpp only declare the call, to stay cheap.
-#if !defined(LOCKSTEP_RL_CUSTOM_LOSS_HPP)  // Not `#pragma once`: the end must be read again.
+#if !defined(LOCKSTEP_RL_CUSTOM_LOSS_HPP)  // The includes after this guard run at every inclusion.
 #define LOCKSTEP_RL_CUSTOM_LOSS_HPP
 
 #include "lockstep/rl/aggregation.hpp"
@@ -38,7 +38,7 @@ void custom_loss(Exec& exec, const Loss& loss, const custom_loss_args<typename E
 }  // namespace LOCKSTEP_BUILD
 }  // namespace lockstep
 
-#include "lockstep/rl/detail/custom_loss/forward.hpp"
+#include "lockstep/rl/detail/custom_loss/wrappers.hpp"
 
 #endif
 

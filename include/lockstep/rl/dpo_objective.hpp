@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep {
 
 /// With h = (chosen - ref_chosen) - (rejected - ref_rejected), and s the label smoothing:

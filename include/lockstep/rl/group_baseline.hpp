@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep {
 
 /// What a score is compared with.

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep {
 
 /// With d = logprob - ref_logprob, for tokens drawn from the policy:

@@ -99,7 +99,7 @@ void linear_logprobs_grad(Exec& exec, Hidden&& hidden,
 }  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
 
-#include "lockstep/rl/detail/linear_logprobs/forward.hpp"
+#include "lockstep/rl/detail/linear_logprobs/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/rl/detail/linear_logprobs/impl.hpp"

@@ -90,7 +90,7 @@ void token_logprobs_grad(Exec& exec, Logits&& logits,
 }  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
 
-#include "lockstep/rl/detail/logprobs/forward.hpp"
+#include "lockstep/rl/detail/logprobs/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/rl/detail/logprobs/impl.hpp"

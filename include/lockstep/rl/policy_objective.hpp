@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep {
 
 /// A token's loss, with A its advantage and r held to [1 - clip_low, 1 + clip_high] as c.

@@ -83,4 +83,4 @@ inline constexpr preset deepspeed_chat = {.placement = score_placement::after_la
 }  // namespace presets
 }  // namespace lockstep
 
-#include "lockstep/rl/detail/presets/forward.hpp"
+#include "lockstep/rl/detail/presets/wrappers.hpp"

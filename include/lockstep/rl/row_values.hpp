@@ -1,4 +1,5 @@
-// From tokens to one value a row, and back. Each call is the other's gradient.
+// `sum_tokens` reduces each row's tokens to one value, and `spread_to_tokens` broadcasts it back.
+// Each is the other's gradient.
 #pragma once
 
 #include "lockstep/exec/cpu_executor.hpp"

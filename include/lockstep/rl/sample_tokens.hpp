@@ -34,7 +34,8 @@ struct sample_tokens_args {
   /// A masked row is not read, and gets zeros.
   optional_operand<row_mask_input<Space>> mask = {};
   row_index_output<Space> tokens;
-  /// The token's log-prob under softmax(logits / temperature), as `token_logprobs` gives it.
+  /// The token's log-prob under softmax(logits / temperature), as `token_logprobs` gives it, to
+  /// within rounding.
   optional_operand<row_output<Space>> logprobs = {};
   /// Its log-prob under the filtered distribution, from which it was drawn.
   optional_operand<row_output<Space>> filtered_logprobs = {};

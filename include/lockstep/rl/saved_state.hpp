@@ -32,7 +32,7 @@ void load_state(State& state, const std::string& path, call_site site = call_sit
 
 }  // namespace lockstep
 
-#include "lockstep/rl/detail/saved_state/forward.hpp"
+#include "lockstep/rl/detail/saved_state/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/rl/detail/saved_state/impl.hpp"

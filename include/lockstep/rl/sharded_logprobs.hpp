@@ -63,7 +63,7 @@ void sharded_logprobs_grad(Exec& exec, Logits&& logits,
 }  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
 
-#include "lockstep/rl/detail/sharded_logprobs/forward.hpp"
+#include "lockstep/rl/detail/sharded_logprobs/wrappers.hpp"
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)
 #include "lockstep/rl/detail/sharded_logprobs/impl.hpp"

@@ -1,4 +1,5 @@
-// Further ways in which trainers weigh tokens or leave them out. Each gives `policy_loss` weights.
+// Loss weights for `policy_loss`: normalised ones, none for stale rows, or a top quantile of
+// tokens.
 #pragma once
 
 #include <string_view>

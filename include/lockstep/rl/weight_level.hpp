@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep {
 
 /// With rho = old_logprob - rollout_logprob, a weight is the exponential of:

@@ -142,7 +142,8 @@ class Call:
 
     def require_stats(self, stats: Stats, kind: type) -> None:
         if not isinstance(stats, kind):
-            self.refuse("stats", f"of type {type(stats).__name__}", f"give a {kind.__name__}")
+            given = "a class" if isinstance(stats, type) else f"of type {type(stats).__name__}"
+            self.refuse("stats", given, f"give a {kind.__name__}")
         if location := _native.location_of(stats):
             self._require_location("stats", location, f"give another {kind.__name__} here")
 
@@ -213,7 +214,7 @@ class Call:
         if not _native.built_with_cuda():
             remedy = (
                 "lockstep_torch was built without CUDA, so move it to the cpu, or install again "
-                "with LOCKSTEP_TORCH_CUDA=ON and nvcc 12.8 or later"
+                "with LOCKSTEP_TORCH_CUDA=ON and nvcc 12.1 or later"
             )
             self.refuse(name, f"on device {device}", remedy)
         handle = torch.cuda.current_stream(device).cuda_stream

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import ParamSpec, SupportsFloat, SupportsIndex, TypeVar, get_args
 
+from torch import Tensor
+
 from ._call import argument_error, caller
 
 Parameters = ParamSpec("Parameters")
@@ -29,6 +31,8 @@ def _remedy(annotation: object, value: object) -> str | None:
     if kind not in _ACCEPTED or (value is None and type(None) in others):
         return None
     accepted, words = _ACCEPTED[kind]
+    if isinstance(value, Tensor) and value.numel() != 1:
+        return f"give {words}"
     if kind is int and isinstance(value, int) and not is_int64(value):
         return "give a whole number that fits in an int64"
     return None if isinstance(value, accepted) else f"give {words}"

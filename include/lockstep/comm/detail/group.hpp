@@ -22,7 +22,7 @@ struct region;
 /// Tries to finish a wait, for about so many seconds at most.
 using wait_attempt = function_ref<bool(double seconds)>;
 
-/// One rank's end of a group of ranks. `checked_group` is its implementation.
+/// This rank's handle to a process group. `checked_group` is its implementation.
 class group {
  public:
   group(const group&) = delete;

@@ -1,4 +1,4 @@
-// The key to the private parts of public classes.
+// The friend struct through which lockstep reaches the private members of its public classes.
 #pragma once
 
 #include <type_traits>

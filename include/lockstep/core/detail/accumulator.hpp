@@ -1,7 +1,7 @@
 // An accumulator is a statistic that threads and ranks can merge in any order with the same result.
 //
 // It is a struct of int64 words with a member `sums` (exact sums and counts, merged by adding) and
-// optionally, after it, a member `peaks` (merged by taking the larger). All zeros means empty.
+// optionally, after it, a member `maxima` (merged by taking the larger). All zeros means empty.
 #pragma once
 
 #include <cstddef>
@@ -87,11 +87,11 @@ constexpr accumulator_layout layout_of_accumulator() noexcept {
 }
 
 /// Where a call adds what it gathers. A layout shorter than the call's accumulator takes only its
-/// first sums and its first peaks, and an empty one takes nothing.
+/// first sums and its first maxima, and an empty one takes nothing.
 struct accumulator_target {
   void* words = nullptr;
   accumulator_layout layout = {0, 0};
-  /// The calls that have added to it. If there are any, its first peak is a `first_place`.
+  /// The calls that have added to it. If there are any, its first maximum is a `first_place`.
   std::int64_t earlier_calls = 0;
 
   /// What to merge into the word `at`, of an accumulator whose sums are `sum_bytes` long.
@@ -99,8 +99,8 @@ struct accumulator_target {
                                                        std::size_t sum_bytes) const noexcept {
     const std::size_t sums = layout.sum_bytes / 8;
     if (at < sums) return from[at];
-    const std::int64_t peak = from[sum_bytes / 8 + at - sums];
-    return at == sums ? first_place::after_calls(peak, earlier_calls) : peak;
+    const std::int64_t maximum = from[sum_bytes / 8 + at - sums];
+    return at == sums ? first_place::after_calls(maximum, earlier_calls) : maximum;
   }
 };
 

@@ -1,4 +1,4 @@
-// What core/dtype.hpp needs to know about element types.
+// Maps element types, CUDA's `__half` among them, to the types that kernels are compiled for.
 #pragma once
 
 #include <string_view>

@@ -17,9 +17,9 @@ LOCKSTEP_SHARED inline thread_local int ranks_started_here = 0;
 
 /// How many ranks share this machine's cores; at least 1.
 ///
-/// It takes the first variable that is set, whichever launcher set it, and at last the whole world.
-/// `describe_world` reads only the innermost launcher's, and refuses contradictions. An executor
-/// must not, since a program may make one and never connect.
+/// It takes the first variable that is set, whichever launcher set it, and falls back to
+/// WORLD_SIZE. Unlike `describe_world` it refuses no contradiction, since a program may never
+/// connect.
 LOCKSTEP_LAZY
 int local_rank_count(const call_info& call) {
   if (ranks_started_here != 0) return ranks_started_here;

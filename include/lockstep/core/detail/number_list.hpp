@@ -1,4 +1,4 @@
-// The type behind `integer_list`.
+// `integer_list`: an argument that takes a braced list or any range of integers.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The type behind `required_argument`.
+// `required_argument`: a field of an argument struct that cannot be left out.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,5 @@
-// What the definition of every operation needs: `call_info`, the checks of scalars and operands,
-// `engine_of`, and the CPU's engine.
+// The includes that every operation's impl.hpp needs: `call_info`, the checks of scalars and
+// operands, `engine_of`, and the CPU's engine.
 #pragma once
 
 #include "lockstep/core/detail/scalar_checks.hpp"

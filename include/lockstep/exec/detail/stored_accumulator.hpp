@@ -1,4 +1,4 @@
-// An accumulator that lies where its executor's kernels can add to it.
+// An accumulator in host or device memory, whichever its executor's kernels add to.
 #pragma once
 
 #include <cstdint>
@@ -90,7 +90,7 @@ class stored_accumulator {
                    : accumulator_target{&host_, layout_of_accumulator<Accumulator>()};
   }
 
-  /// The calls that have added to it, for an accumulator whose first peak is a `first_place`.
+  /// The calls that have added to it, for an accumulator whose first maximum is a `first_place`.
   [[nodiscard]] std::int64_t& calls() noexcept { return calls_; }
 
   [[nodiscard]] Accumulator read(const call_info& call) const {

@@ -1,4 +1,4 @@
-// The type behind `element_value`.
+// `element_value`: a scalar argument that is converted to a tensor's dtype at run time.
 #pragma once
 
 #include <array>

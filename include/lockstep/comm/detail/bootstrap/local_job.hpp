@@ -15,8 +15,8 @@ struct local_job {
   std::int64_t id = 0;  ///< Tells apart jobs that were given the same port.
 };
 
-/// The job's identity on this machine. Hydra has no job id, but each of its ranks inherits a socket
-/// from the one proxy that started them here.
+/// The job's identity on this machine. MPICH's launcher has no job id, but each of its ranks
+/// inherits a socket from the one proxy that started them here.
 LOCKSTEP_LAZY
 LOCKSTEP_COLD std::int64_t local_job_id(const world_description& world) {
   const auto socket = parse_number(read_variable("PMI_FD").value_or(""), 0, INT32_MAX);

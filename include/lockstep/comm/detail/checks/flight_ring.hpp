@@ -21,7 +21,8 @@ template <class T>
 class seqlocked {
  public:
   void store(const T& value) noexcept {
-    // Relaxed: only the writer changes the version, and each word's release publishes the odd one.
+    // Relaxed: only the writer changes the version, and each word's release store publishes the odd
+    // version, which marks a write in progress.
     const std::uint64_t version = version_.load(std::memory_order_relaxed);
     version_.store(version + 1, std::memory_order_relaxed);
     const auto store_word = [&](std::size_t i) LOCKSTEP_INLINE_LAMBDA {

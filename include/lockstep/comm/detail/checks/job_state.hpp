@@ -1,5 +1,6 @@
 // The state that all of one rank's communicators share: the job's first error, the flight record,
-// and the count of calls on each channel. Any thread may use it.
+// and the count of calls on each channel, which is a group or a pair of ranks in one. Any thread
+// may use it.
 #pragma once
 
 #include <atomic>

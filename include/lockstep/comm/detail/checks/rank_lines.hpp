@@ -1,4 +1,4 @@
-// Formats what each rank has as lines of an error, with ranks that have the same on one line.
+// Formats one value for each rank as lines of an error. Ranks with equal values share a line.
 #pragma once
 
 #include <cstddef>

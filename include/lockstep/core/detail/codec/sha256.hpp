@@ -102,7 +102,10 @@ LOCKSTEP_LAZY
 LOCKSTEP_COLD std::string in_hex(std::string_view bytes) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string out;
-  for (const char byte : bytes) out += {digits[(byte >> 4) & 15], digits[byte & 15]};
+  for (const char character : bytes) {
+    const auto byte = static_cast<unsigned char>(character);
+    out += {digits[byte / 16], digits[byte % 16]};
+  }
   return out;
 }
 

@@ -34,7 +34,7 @@ class index_checker {
 
  private:
   LOCKSTEP_LAZY
-  static void raise(const call_info& call, const fault_source& source, const fault_facts& facts) {
+  static void raise(const call_info& call, const fault_source& source, const fault_details& facts) {
     refuse_bad_index(call, source.argument, source.table,
                      {facts.row, facts.column, facts.value, facts.bound});
   }

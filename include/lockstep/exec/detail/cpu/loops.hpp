@@ -20,7 +20,7 @@ template <class Test>
 void require_each(const call_info& call, cpu_engine& /*engine*/, std::int64_t count,
                   const Test& test) {
   for (std::int64_t at = 0; at < count; ++at) {
-    if (const finding found = test(at); found.is_bad) Test::refuse(call, found.facts);
+    if (const check_result found = test(at); found.is_bad) Test::refuse(call, found.facts);
   }
 }
 

@@ -12,7 +12,7 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
 inline constexpr std::int64_t wide_count = 2 * lane_count;
 
-/// 32 elements in an order that depends only on their type, and that storing undoes.
+/// 32 elements, which a load permutes by a rule of their type. A store restores their order.
 template <class V>
 struct wide {
   V first;

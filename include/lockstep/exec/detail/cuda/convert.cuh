@@ -17,7 +17,7 @@ struct conversion {
   enum class rule : std::uint8_t {
     constant,  ///< Writes `bits`, and reads no source.
     number,    ///< Times `factor` for floats, and over `divisor`, toward zero for integers.
-    truth,     ///< 0 for zero, else 1.
+    nonzero,   ///< 0 for zero, else 1.
     /// From a float to an integer with the same order. NaN becomes the greatest if `bits` is 0,
     /// else the least.
     to_key,
@@ -109,7 +109,7 @@ LOCKSTEP_DEVICE std::uint64_t converted(const conversion& code, const std::byte*
     if (at % 2 == 1) return bits & 0xffffffff;
     return code.from == dtype::u64 ? bits >> 32 : static_cast<std::uint64_t>(word >> 32);
   }
-  if (code.how == rule::truth) {
+  if (code.how == rule::nonzero) {
     const bool is_true = is_floating(code.from) ? float_of(bits, code.from) != 0 : bits != 0;
     return is_floating(code.to) ? bits_of_float(is_true ? 1 : 0, code.to) : is_true ? 1 : 0;
   }

@@ -22,7 +22,7 @@ enum class fault_stage : std::uint8_t { offsets, indices, values };
 
 /// One kind of fault at one call site. It stays on the host.
 struct fault_source {
-  using thrower = void (*)(const call_info&, const fault_source&, const fault_facts&);
+  using thrower = void (*)(const call_info&, const fault_source&, const fault_details&);
 
   thrower raise;
   std::string operation;
@@ -37,7 +37,7 @@ struct fault_record {
   std::int64_t launch;
   std::int64_t order;
   const fault_source* source;
-  fault_facts facts;
+  fault_details facts;
   int lock;
 };
 
@@ -49,7 +49,7 @@ struct fault_sink {
   fault_stage stage = fault_stage::values;
 
   /// Keeps the fault of the earliest launch, and within a launch that at the least position.
-  __device__ void report(std::int64_t position, const fault_facts& facts) const {
+  __device__ void report(std::int64_t position, const fault_details& facts) const {
     const std::int64_t order = static_cast<std::int64_t>(stage) << 60 | position;
     const device_atomic<std::int64_t> kept_launch(record->launch);
     const device_atomic<std::int64_t> kept_order(record->order);

@@ -7,11 +7,15 @@
 
 namespace lockstep::detail::one_lane {
 
-struct truth {
-  bool holds;
+struct lane_mask {
+  bool value;
 
-  friend LOCKSTEP_DEVICE truth operator&(truth a, truth b) { return {a.holds && b.holds}; }
-  friend LOCKSTEP_DEVICE truth operator|(truth a, truth b) { return {a.holds || b.holds}; }
+  friend LOCKSTEP_DEVICE lane_mask operator&(lane_mask a, lane_mask b) {
+    return {a.value && b.value};
+  }
+  friend LOCKSTEP_DEVICE lane_mask operator|(lane_mask a, lane_mask b) {
+    return {a.value || b.value};
+  }
 };
 
 struct lane {
@@ -28,10 +32,10 @@ LOCKSTEP_DEVICE lane fma(lane a, lane b, lane c) { return __fmaf_rn(a.value, b.v
 LOCKSTEP_DEVICE lane operator-(lane x) { return -x.value; }
 LOCKSTEP_DEVICE lane abs(lane x) { return ::fabsf(x.value); }
 
-LOCKSTEP_DEVICE truth operator<(lane a, lane b) { return {a.value < b.value}; }
-LOCKSTEP_DEVICE truth operator>(lane a, lane b) { return {a.value > b.value}; }
-LOCKSTEP_DEVICE truth operator!=(lane a, lane b) { return {a.value != b.value}; }
-LOCKSTEP_DEVICE lane select(truth where, lane yes, lane no) { return where.holds ? yes : no; }
+LOCKSTEP_DEVICE lane_mask operator<(lane a, lane b) { return {a.value < b.value}; }
+LOCKSTEP_DEVICE lane_mask operator>(lane a, lane b) { return {a.value > b.value}; }
+LOCKSTEP_DEVICE lane_mask operator!=(lane a, lane b) { return {a.value != b.value}; }
+LOCKSTEP_DEVICE lane select(lane_mask where, lane yes, lane no) { return where.value ? yes : no; }
 
 // Both give `b` if either is NaN.
 LOCKSTEP_DEVICE lane max(lane a, lane b) { return select(a > b, a, b); }

@@ -29,14 +29,14 @@ struct reporting_test {
   fault_sink sink;
 
   LOCKSTEP_DEVICE void operator()(std::int64_t at) const {
-    if (const finding found = test(at); found.is_bad) sink.report(at, found.facts);
+    if (const check_result found = test(at); found.is_bad) sink.report(at, found.facts);
   }
 };
 
 template <class Test>
 void require_each(const call_info& call, cuda_engine& engine, std::int64_t count,
                   const Test& test) {
-  const auto raise = [](const call_info& at, const fault_source&, const fault_facts& facts) {
+  const auto raise = [](const call_info& at, const fault_source&, const fault_details& facts) {
     Test::refuse(at, facts);
   };
   for_each_index(call, engine, count,

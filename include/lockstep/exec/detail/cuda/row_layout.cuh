@@ -17,7 +17,7 @@ class offsets_checker {
   offsets_checker(const call_info& call, Engine& engine, const row_layout& rows) {
     if (rows.offsets == nullptr) return;
     const auto raise = [](const call_info& at, const fault_source& source,
-                          const fault_facts& facts) {
+                          const fault_details& facts) {
       refuse_offset(at, source.argument, facts.row,
                     {static_cast<offset_rule>(facts.column), facts.value, facts.bound});
     };

@@ -30,10 +30,10 @@ struct cuda_reducing_token {
   using lanes = one_lane::lane;
 
   LOCKSTEP_DEVICE void add(int slot, lanes x) const { totals.sum[slot] += x.value; }
-  LOCKSTEP_DEVICE void count(int slot, one_lane::truth condition) const {
+  LOCKSTEP_DEVICE void count(int slot, one_lane::lane_mask condition) const {
     totals.count[slot] += condition.holds ? 1 : 0;
   }
-  LOCKSTEP_DEVICE void flag(one_lane::truth condition) const {
+  LOCKSTEP_DEVICE void flag(one_lane::lane_mask condition) const {
     if (condition.holds)
       totals.flagged = {totals.flagged.count + 1, lesser(totals.flagged.first, at)};
   }

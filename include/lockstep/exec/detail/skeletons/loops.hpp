@@ -2,7 +2,8 @@
 // a function object that runs on the CPU and the GPU.
 //
 //   for_each_index(call, engine, count, body)       body(i), in any order
-//   require_each(call, engine, count, test)         test(i) gives a `finding`. For the first bad
+//   require_each(call, engine, count, test)         test(i) gives a `check_result`. For the first
+//   bad
 //                                                   one, Test::refuse(call, facts) throws; on a
 //                                                   device it does so at the next synchronize
 //   move_vectors(call, engine, count, width, pair)  pair(i) gives a `vector_move`
@@ -21,7 +22,7 @@
 namespace lockstep::detail {
 
 /// Where a bad value is, and the bound that it broke.
-struct fault_facts {
+struct fault_details {
   std::int64_t row;
   std::int64_t column;
   std::int64_t value;
@@ -29,9 +30,9 @@ struct fault_facts {
 };
 
 /// The result of testing one item.
-struct finding {
+struct check_result {
   bool is_bad;
-  fault_facts facts;
+  fault_details facts;
 };
 
 /// One copy. If `to.data` is null it is skipped, and if `from.data` is null it writes zeros.

@@ -1,5 +1,5 @@
-// Lanes that compute nothing, on which to try a formula's signature. nvcc would refuse the CPU's
-// lanes there, and other compilers the GPU's.
+// A dummy SIMD type, for checking at compile time that a formula is callable. nvcc would refuse the
+// CPU's lanes there, and other compilers the GPU's.
 #pragma once
 
 #include "lockstep/core/config.hpp"

@@ -1,4 +1,4 @@
-// The type behind `layout_input`.
+// `layout_input`: an argument that borrows a packing layout.
 #pragma once
 
 #include <cstdint>

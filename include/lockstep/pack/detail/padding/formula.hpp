@@ -47,12 +47,12 @@ struct packed_length_test {
   const std::int64_t* lengths;
   std::int64_t room;  ///< A padded row's length, or negative where a mask gives the lengths.
 
-  LOCKSTEP_FORMULA finding operator()(std::int64_t row) const noexcept {
+  LOCKSTEP_FORMULA check_result operator()(std::int64_t row) const noexcept {
     const std::int64_t length = packed[row].length;
     if (room >= 0) return {length > room, {row, 1, length, room}};
     return {length != lengths[row], {row, 0, length, lengths[row]}};
   }
-  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+  [[noreturn]] static void refuse(const call_info& call, const fault_details& facts) {
     const bool lacks_room = facts.column != 0;
     call.refuse_shape(text("packed row ", facts.row), text(facts.value, " tokens long"),
                       lacks_room ? "a padded row holds" : "the mask has", text(facts.bound),

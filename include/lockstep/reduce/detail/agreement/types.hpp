@@ -1,4 +1,4 @@
-// The type behind `comparable_value`.
+// `comparable_value`: a number or a string that `require_equal` compares between ranks.
 #pragma once
 
 #include <concepts>

@@ -48,7 +48,7 @@ void fill_elements(const call_info& call, Engine& engine, region to, dtype type,
 
 template <on_cuda Engine>
 void convert_to_zero_or_one(const call_info& call, Engine& engine, region values, dtype type) {
-  convert_elements(call, engine, {conversion::rule::truth, type, type}, values.data, values.data,
+  convert_elements(call, engine, {conversion::rule::nonzero, type, type}, values.data, values.data,
                    values.bytes / size_of(type));
 }
 

@@ -50,11 +50,11 @@ double global_norm(const collective_call& coll, Engine& engine, view_span all,
   const double replicated = sum_of_squares(coll.call(), engine, all.subspan(sharded_count)).value();
   struct {
     exact_sum sums;
-    std::int64_t peaks;
+    std::int64_t maxima;
   } accumulator = {sum_of_squares(coll.call(), engine, all.first(sharded_count)),
                    std::bit_cast<std::int64_t>(std::abs(replicated))};
   all_reduce_accumulator(coll, accumulator);
-  accumulator.sums.add(std::bit_cast<double>(accumulator.peaks));
+  accumulator.sums.add(std::bit_cast<double>(accumulator.maxima));
   return std::sqrt(accumulator.sums.value());
 }
 

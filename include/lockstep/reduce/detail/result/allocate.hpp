@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "lockstep/reduce/detail/local/cpu.hpp"
-#include "lockstep/reduce/detail/result/forward.hpp"
+#include "lockstep/reduce/detail/result/wrappers.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 

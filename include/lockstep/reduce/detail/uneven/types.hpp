@@ -1,4 +1,4 @@
-// The type behind `axis_selector`, and an operand whose axes it can select by tag.
+// `axis_selector`: an argument that names an axis by its index or its tag.
 #pragma once
 
 #include <concepts>

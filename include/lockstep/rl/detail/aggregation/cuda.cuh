@@ -47,10 +47,11 @@ void resolve_normalizer(const call_info& call, Engine& engine, const row_params&
 template <class Program>
 void run_loss(const call_info& call, cuda_engine& engine, const row_params& params,
               const loss_params& loss, const Program& program) {
-  const fault_sink zero_divisor = engine.faults.sink(
-      call, fault_stage::values, [](const call_info& at, const fault_source&, const fault_facts&) {
-        refuse_zero_normalizer(at);
-      });
+  const fault_sink zero_divisor =
+      engine.faults.sink(call, fault_stage::values,
+                         [](const call_info& at, const fault_source&, const fault_details&) {
+                           refuse_zero_normalizer(at);
+                         });
   for_each_row(
       call, engine, params,
       cuda_weighted_program<Program>{program, loss.weights, loss.device_count, zero_divisor},

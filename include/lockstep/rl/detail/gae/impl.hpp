@@ -19,7 +19,7 @@ struct lambda_test {
   row_layout rows;
   token_array mask;
 
-  LOCKSTEP_FORMULA finding operator()(std::int64_t row) const noexcept {
+  LOCKSTEP_FORMULA check_result operator()(std::int64_t row) const noexcept {
     const float lambda = lambdas.real_at(whole_row(row), 0);
     if (lambda >= 0 && lambda <= 1) return {};
     const row_span span = rows[row];
@@ -28,7 +28,7 @@ struct lambda_test {
     }
     return {};
   }
-  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+  [[noreturn]] static void refuse(const call_info& call, const fault_details& facts) {
     const double lambda = std::bit_cast<float>(static_cast<std::int32_t>(facts.value));
     call.refuse("row_lambdas", text(lambda, " at batch row ", facts.row),
                 "give numbers from 0 to 1");

@@ -72,7 +72,7 @@ struct importance_program {
     all.sums.weight.add(totals.sum[importance_formula::weight]);
     all.sums.square.add(totals.sum[importance_formula::square]);
     all.sums.outside += totals.count[importance_formula::outside];
-    all.peaks.gap.include(totals.low[0], totals.high[0]);
+    all.maxima.gap.include(totals.low[0], totals.high[0]);
   }
 };
 

@@ -18,7 +18,7 @@ inline importance_summary importance_accumulator::summary() const noexcept {
   const double square = mean_of(sums.square.value(), tokens);
   return {sums.counts.summary(),
           mean_of(sums.gap.value(), tokens),
-          peaks.gap.high(),
+          maxima.gap.high(),
           weight,
           square == 0 ? 0 : weight * weight / square,
           mean_of(static_cast<double>(sums.outside), tokens)};

@@ -24,7 +24,7 @@ struct importance_accumulator {
   struct {
     first_place non_finite;
     float_range gap;
-  } peaks;
+  } maxima;
 
   [[nodiscard]] inline importance_summary summary() const noexcept;
 };

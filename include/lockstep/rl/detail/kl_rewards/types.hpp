@@ -20,7 +20,7 @@ struct reward_accumulator {
   } sums;
   struct {
     first_place non_finite;
-  } peaks;
+  } maxima;
 
   [[nodiscard]] inline reward_summary summary() const noexcept;
 };

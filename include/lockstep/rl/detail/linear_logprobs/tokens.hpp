@@ -60,10 +60,10 @@ struct live_count_test {
   const std::int64_t* live_count;
   std::int64_t slots;
 
-  LOCKSTEP_FORMULA finding operator()(std::int64_t /*only*/) const noexcept {
+  LOCKSTEP_FORMULA check_result operator()(std::int64_t /*only*/) const noexcept {
     return {*live_count > slots, {0, 0, *live_count, slots}};
   }
-  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+  [[noreturn]] static void refuse(const call_info& call, const fault_details& facts) {
     call.refuse("most_live_tokens", text(facts.bound),
                 text(facts.value, " tokens are live, so raise it or leave it out"));
   }

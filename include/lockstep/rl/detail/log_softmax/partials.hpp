@@ -39,7 +39,7 @@ struct same_token_test {
       "give all the ranks of shard.group the same tokens and mask";
   partial_table table;
 
-  LOCKSTEP_FORMULA finding operator()(std::int64_t slot) const noexcept {
+  LOCKSTEP_FORMULA check_result operator()(std::int64_t slot) const noexcept {
     for (int rank = 1; rank < table.ranks; ++rank) {
       const std::int32_t theirs = table.parts[rank * table.slots + slot].token;
       if (theirs != table.parts[slot].token)
@@ -47,7 +47,7 @@ struct same_token_test {
     }
     return {};
   }
-  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+  [[noreturn]] static void refuse(const call_info& call, const fault_details& facts) {
     const auto shown = [](std::int64_t token) { return token < 0 ? "masked" : text(token); };
     call.refuse("tokens",
                 text(shown(facts.bound), " on the group's rank 0 and ", shown(facts.value),
@@ -58,7 +58,7 @@ struct same_token_test {
 
 /// `same_token_test` for compacted tokens, into which `mix_in_position` has mixed their positions.
 struct same_compacted_token_test : same_token_test {
-  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+  [[noreturn]] static void refuse(const call_info& call, const fault_details& facts) {
     call.refuse("tokens",
                 text("different in value or place on the group's ranks 0 and ", facts.column,
                      ", at live token ", facts.row),

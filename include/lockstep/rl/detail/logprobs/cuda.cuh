@@ -186,11 +186,11 @@ void compute_logprobs(const call_info& call, cuda_engine& engine, const logprobs
   workspace_scope scope(call, engine.workspace);
   logprobs_launch planned = plan_launch<T>(call, engine, scope, params, nullptr);
   if (refuse_non_finite) {
-    planned.non_finite_logits =
-        engine.faults.sink(call, fault_stage::values,
-                           [](const call_info& at, const fault_source&, const fault_facts& facts) {
-                             refuse_non_finite_logits(at, facts.row, facts.column);
-                           });
+    planned.non_finite_logits = engine.faults.sink(
+        call, fault_stage::values,
+        [](const call_info& at, const fault_source&, const fault_details& facts) {
+          refuse_non_finite_logits(at, facts.row, facts.column);
+        });
   }
   engine.launch(call, logprobs_kernel<T>, params.tokens.rows.tokens * planned.parts.blocks,
                 block_threads, planned);

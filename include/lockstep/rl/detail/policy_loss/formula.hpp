@@ -204,7 +204,7 @@ struct policy_program {
     sums.log_ratio_squared.add(totals.sum[formula::log_ratio_squared]);
     sums.excess.add(totals.sum[formula::excess]);
     sums.ratio.add(totals.sum[formula::token_ratio]);
-    all.peaks.ratio.include(totals.low[0], totals.high[0]);
+    all.maxima.ratio.include(totals.low[0], totals.high[0]);
     if constexpr (!Plain) {
       sums.kl.add(totals.sum[formula::kl]);
       sums.entropy.add(totals.sum[formula::entropy]);

@@ -33,7 +33,7 @@ struct policy_accumulator {
   struct {
     first_place non_finite;
     float_range ratio;
-  } peaks;
+  } maxima;
 
   [[nodiscard]] inline policy_summary summary() const noexcept;
 };

@@ -23,7 +23,7 @@ struct preference_accumulator {
   } sums;
   struct {
     first_place non_finite;
-  } peaks;
+  } maxima;
 
   [[nodiscard]] inline preference_summary summary() const noexcept;
 };

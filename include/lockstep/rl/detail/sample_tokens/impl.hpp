@@ -18,10 +18,10 @@ struct valid_logits_test {
   const sampled_token* sampled;
   token_array mask;
 
-  LOCKSTEP_FORMULA finding operator()(std::int64_t row) const noexcept {
+  LOCKSTEP_FORMULA check_result operator()(std::int64_t row) const noexcept {
     return {mask.is_live(whole_row(row), 0) && sampled[row].kept_mass == 0, {row, 0, 0, 0}};
   }
-  [[noreturn]] static void refuse(const call_info& call, const fault_facts& facts) {
+  [[noreturn]] static void refuse(const call_info& call, const fault_details& facts) {
     call.refuse("logits", text("NaN, +inf or all -inf at batch row ", facts.row),
                 "look for an overflow in the model, or mask that row out");
   }

@@ -13,7 +13,7 @@ LOCKSTEP_PORTABLE void count_row(Accumulator& all, const Row& row,
   all.sums.counts.rows += 1;
   if (non_finite.count == 0) return;
   all.sums.counts.non_finite += non_finite.count;
-  all.peaks.non_finite.include(row.place().index, row.span().first + non_finite.first);
+  all.maxima.non_finite.include(row.place().index, row.span().first + non_finite.first);
 }
 
 }  // namespace lockstep::detail

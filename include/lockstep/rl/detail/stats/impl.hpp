@@ -47,7 +47,7 @@ std::optional<token_origin> all_reduce_stats(Exec& exec, communicator& comm, con
     const first_place own = all.non_finite;
     const auto [sum_bytes, bytes] = all.layout;
     all_reduce_words(coll, all.words, sum_bytes, op::sum);
-    // If `non_finite` is the only peak it needs no round: the ranks share theirs below.
+    // If `non_finite` is the only maximum it needs no round: the ranks share theirs below.
     if (bytes - sum_bytes > sizeof own)
       all_reduce_words(coll, static_cast<std::byte*>(all.words) + sum_bytes, bytes - sum_bytes,
                        op::max);
@@ -81,8 +81,8 @@ typename basic_stats<Accumulator>::summary_type reduce_stats(Exec& exec, communi
   const auto& stored = access::internals(stats);
   Accumulator all;
   const stats_copy copy{
-      Accumulator::name, stored.owner(),      layout_of_accumulator<Accumulator>(), &all,
-      all.sums.counts,   all.peaks.non_finite};
+      Accumulator::name, stored.owner(),       layout_of_accumulator<Accumulator>(), &all,
+      all.sums.counts,   all.maxima.non_finite};
   const auto read = [&](const call_info& call) { all = stored.read(call); };
   const std::optional<token_origin> first =
       all_reduce_stats(exec, comm, copy, read, args.label, site);

@@ -17,7 +17,7 @@ class basic_stats;
 
 namespace detail {
 
-/// The `counts` with which the sums of every statistics accumulator start. Its peaks start with a
+/// The `counts` with which the sums of every statistics accumulator start. Its maxima start with a
 /// `first_place` called `non_finite`.
 struct count_sums {
   std::int64_t tokens = 0;
@@ -27,7 +27,7 @@ struct count_sums {
   [[nodiscard]] inline batch_counts summary() const noexcept;
 };
 
-/// The accumulator of every loss starts with these sums and peaks, so that a kernel can add to a
+/// The accumulator of every loss starts with these sums and maxima, so that a kernel can add to a
 /// `loss_stats` in its place.
 struct loss_accumulator {
   using summary_type = loss_summary;
@@ -38,7 +38,7 @@ struct loss_accumulator {
   } sums;
   struct {
     first_place non_finite;
-  } peaks;
+  } maxima;
 
   [[nodiscard]] inline loss_summary summary() const noexcept;
 };

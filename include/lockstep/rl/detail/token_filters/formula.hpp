@@ -81,7 +81,7 @@ struct pivot_accumulator {
   struct {
     float_range above;
     float_range rest;
-  } peaks;
+  } maxima;
 };
 
 /// Counts the finite values above `pivot`, and finds the range on each side of it.
@@ -108,8 +108,8 @@ struct pivot_program {
     const auto totals = row.map(pivot_formula{{}, pivot});
     if (!row.is_leader()) return;
     all.sums.above += totals.count[0];
-    all.peaks.above.include(totals.low[0], totals.high[0]);
-    all.peaks.rest.include(totals.low[1], totals.high[1]);
+    all.maxima.above.include(totals.low[0], totals.high[0]);
+    all.maxima.rest.include(totals.low[1], totals.high[1]);
   }
 };
 

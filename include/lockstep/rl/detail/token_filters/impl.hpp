@@ -87,13 +87,13 @@ double keep_above_quantile(Exec& exec, communicator& comm,
     // A quantile between two values keeps the upper one. `place` counts from the least value.
     const auto count = static_cast<double>(whole.sums.above);
     const double place = std::ceil(quantile * (count - 1) * (1 - 1e-15));
-    threshold_search search{static_cast<float>(whole.peaks.above.low()),
-                            static_cast<float>(whole.peaks.above.high()), count - place};
+    threshold_search search{static_cast<float>(whole.maxima.above.low()),
+                            static_cast<float>(whole.maxima.above.high()), count - place};
     while (search.is_open()) {
       const pivot_accumulator sides = accumulator_at(search.pivot());
       search.narrow({static_cast<double>(sides.sums.above),
-                     static_cast<float>(sides.peaks.above.low()),
-                     static_cast<float>(sides.peaks.rest.high())});
+                     static_cast<float>(sides.maxima.above.low()),
+                     static_cast<float>(sides.maxima.rest.high())});
     }
     const float least = search.value;
     for_each_row(call, engine, params,

@@ -84,8 +84,8 @@ struct value_program {
     sums.values.add(shifted(slot::of_values, formula.value_pivot));
     sums.returns.add(shifted(slot::of_returns, formula.return_pivot));
     sums.errors.add(shifted(slot::of_errors, formula.error_pivot));
-    all.peaks.values.include(totals.low[slot::values], totals.high[slot::values]);
-    all.peaks.returns.include(totals.low[slot::returns], totals.high[slot::returns]);
+    all.maxima.values.include(totals.low[slot::values], totals.high[slot::values]);
+    all.maxima.returns.include(totals.low[slot::returns], totals.high[slot::returns]);
   }
 };
 

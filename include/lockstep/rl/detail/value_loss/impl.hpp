@@ -26,8 +26,8 @@ inline value_summary value_accumulator::summary() const noexcept {
           mean_of(static_cast<double>(sums.clipped), tokens),
           mean_of(sums.errors.second.value(), tokens),
           of_returns.variance == 0 ? 0 : 1 - of_errors.variance / of_returns.variance,
-          spread_of(of_values, peaks.values),
-          spread_of(of_returns, peaks.returns)};
+          spread_of(of_values, maxima.values),
+          spread_of(of_returns, maxima.returns)};
 }
 
 }  // namespace detail

@@ -27,7 +27,7 @@ struct value_accumulator {
     first_place non_finite;
     float_range values;
     float_range returns;
-  } peaks;
+  } maxima;
 
   [[nodiscard]] inline value_summary summary() const noexcept;
 };

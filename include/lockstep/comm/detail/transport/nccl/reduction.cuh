@@ -21,7 +21,7 @@ class nccl_reduction {
     const bool is_short = size_of(type_) == 2;
     if (is_logical(how.op) || type_ == dtype::boolean) {
       const bool any = how.op == op::logical_or || how.op == op::max || how.op == op::sum;
-      choose(any ? op::max : op::min, dtype::u8, rule::truth, rule::truth);
+      choose(any ? op::max : op::min, dtype::u8, rule::nonzero, rule::nonzero);
     } else if (is_floating(type_) && compares) {  // NCCL's min and max would drop a NaN.
       choose(how.op, type_ == dtype::f64 ? dtype::i64 : dtype::i32, rule::to_key, rule::from_key);
       encoding_.bits = how.op == op::min ? 1 : 0;

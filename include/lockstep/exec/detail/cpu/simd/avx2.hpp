@@ -23,7 +23,7 @@ LOCKSTEP_PART_OP part splat(float x) { return _mm256_set1_ps(x); }
 LOCKSTEP_PART_OP part fused(part a, part b, part c) { return _mm256_fmadd_ps(a, b, c); }
 LOCKSTEP_PART_OP part larger(part a, part b) { return _mm256_max_ps(a, b); }
 LOCKSTEP_PART_OP part smaller(part a, part b) { return _mm256_min_ps(a, b); }
-LOCKSTEP_PART_OP part times_power(part x, part /*n*/, part biased) {
+LOCKSTEP_PART_OP part times_exp2(part x, part /*n*/, part biased) {
   return unfused(x * part(part_bits(biased) << 23));
 }
 

@@ -27,7 +27,7 @@ LOCKSTEP_PART_OP part splat(float x) { return _mm512_set1_ps(x); }
 LOCKSTEP_PART_OP part fused(part a, part b, part c) { return _mm512_fmadd_ps(a, b, c); }
 LOCKSTEP_PART_OP part larger(part a, part b) { return _mm512_maskz_max_ps(all, a, b); }
 LOCKSTEP_PART_OP part smaller(part a, part b) { return _mm512_maskz_min_ps(all, a, b); }
-LOCKSTEP_PART_OP part times_power(part x, part n, part /*biased*/) {
+LOCKSTEP_PART_OP part times_exp2(part x, part n, part /*biased*/) {
   return _mm512_maskz_scalef_ps(all, x, n);
 }
 

@@ -17,7 +17,7 @@ LOCKSTEP_PART_OP part unfused(part x) {
   return x;
 }
 LOCKSTEP_PART_OP part splat(float x) { return part{x, x, x, x}; }
-LOCKSTEP_PART_OP part times_power(part x, part /*n*/, part biased) {
+LOCKSTEP_PART_OP part times_exp2(part x, part /*n*/, part biased) {
   return unfused(x * part(part_bits(biased) << 23));
 }
 

@@ -223,7 +223,7 @@ LOCKSTEP_LANE_OP floats exponent_of(const floats& x) noexcept {
 LOCKSTEP_LANE_OP floats times_power_of_two(const floats& x, const floats& n,
                                            const floats& biased) noexcept {
   floats r;
-  LOCKSTEP_EACH_PART(r.of[k] = times_power(x.of[k], n.of[k], biased.of[k]))
+  LOCKSTEP_EACH_PART(r.of[k] = times_exp2(x.of[k], n.of[k], biased.of[k]))
   return r;
 }
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "lockstep/reduce/detail/result/forward.hpp"
+#include "lockstep/reduce/detail/result/wrappers.hpp"
 #include "lockstep/reduce/uneven.hpp"
 
 namespace lockstep {

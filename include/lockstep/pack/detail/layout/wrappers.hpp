@@ -3,8 +3,8 @@
 
 #include <utility>
 
-#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/core/detail/checked_size.hpp"
+#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/pack/layout.hpp"
 

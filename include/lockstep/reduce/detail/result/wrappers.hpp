@@ -1,5 +1,5 @@
-// How a collective that is compiled once returns a tensor typed after its operand. The caller's
-// file makes an empty tensor, and passes a `result_ref` to it.
+// Type-erased output tensors, for collectives such as `gather_rows` that allocate their result. The
+// caller's file makes an empty tensor, and passes the compiled-once code a `result_ref` to it.
 #pragma once
 
 #include <array>

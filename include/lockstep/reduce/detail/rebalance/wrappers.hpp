@@ -2,7 +2,7 @@
 // the operand and of the result.
 #pragma once
 
-#include "lockstep/reduce/detail/result/forward.hpp"
+#include "lockstep/reduce/detail/result/wrappers.hpp"
 #include "lockstep/reduce/rebalance.hpp"
 
 namespace lockstep {
