@@ -10,6 +10,7 @@
 #include <cstring>
 #include <ctime>
 #include <functional>
+#include <lockstep/comm/detail/transport/shm/segment.hpp>
 #include <lockstep/mpi.hpp>
 #include <string>
 #include <thread>

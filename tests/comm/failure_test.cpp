@@ -64,8 +64,7 @@ TEST_CASE("every error keeps its type and fields across processes") {
   const auto from_child = []<class Error>(const auto& fill, Error sent) {
     sent.operation = "whiten", sent.file = "train.cpp", sent.line = 42;
     fill(sent);
-    const auto got =
-        thrown_by<Error>([&] { ls::run_processes(1, [&](auto&) { throw Error(sent); }); });
+    auto got = thrown_by<Error>([&] { ls::run_processes(1, [&](auto&) { throw Error(sent); }); });
     CHECK((got.what() == std::string("what") && got.operation == "whiten" &&
            got.file == "train.cpp" && got.line == 42));
     return got;

@@ -50,6 +50,7 @@ function(add_compat_check file problem)
 endfunction()
 
 add_compat_check(host.cpp "")
+add_compat_check(binding.cpp "" -I${CMAKE_CURRENT_LIST_DIR}/foreign)
 add_compat_check(conformance.cpp "")
 set(compat_mpi_flags "")
 if(NOT mpi_problem)

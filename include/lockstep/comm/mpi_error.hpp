@@ -14,7 +14,7 @@ class LOCKSTEP_SHARED mpi_error : public error {
 
  private:
   friend void for_each_field(mpi_error& e, auto& visit) { visit(e.status); }
-  static inline detail::registered_error registration_{detail::codec_of<mpi_error>()};
+  static inline detail::registered_error registration{detail::codec_of<mpi_error>()};
 };
 
 }  // namespace lockstep

@@ -20,7 +20,7 @@ class LOCKSTEP_SHARED nccl_error : public error {
 
  private:
   friend void for_each_field(nccl_error& e, auto& visit) { visit(e.status); }
-  static inline detail::registered_error registration_{detail::codec_of<nccl_error>()};
+  static inline detail::registered_error registration{detail::codec_of<nccl_error>()};
 };
 
 }  // namespace lockstep

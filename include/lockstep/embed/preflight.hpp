@@ -44,8 +44,13 @@ struct preflight_report {
   [[nodiscard]] bool ok() const noexcept { return exceeded.empty(); }
 
   /// Unless `ok()`, throws an `index_error` that lists every finding, with the first one's fields.
+  void require_ok(call_site site = call_site::here()) const {
+    if (!ok()) throw_findings(site);
+  }
+
+ private:
   LOCKSTEP_LAZY
-  void require_ok(call_site site = call_site::here()) const;
+  [[noreturn]] void throw_findings(call_site site) const;
 };
 
 template <class Space = host>

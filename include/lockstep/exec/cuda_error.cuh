@@ -16,7 +16,7 @@ class LOCKSTEP_SHARED cuda_error : public error {
 
  private:
   friend void for_each_field(cuda_error& e, auto& visit) { visit(e.status); }
-  static inline detail::registered_error registration_{detail::codec_of<cuda_error>()};
+  static inline detail::registered_error registration{detail::codec_of<cuda_error>()};
 };
 
 }  // namespace lockstep

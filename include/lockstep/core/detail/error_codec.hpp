@@ -82,9 +82,7 @@ constexpr error_codec codec_of() noexcept {
 /// a static member of that type. The list changes only while a program or library loads or unloads.
 class LOCKSTEP_SHARED registered_error {
  public:
-  explicit registered_error(error_codec functions) noexcept : codec(functions), next(first) {
-    first = this;
-  }
+  explicit registered_error(error_codec functions) noexcept : codec(functions) { first = this; }
   registered_error(const registered_error&) = delete;
   registered_error& operator=(const registered_error&) = delete;
 
@@ -96,7 +94,7 @@ class LOCKSTEP_SHARED registered_error {
 
   static inline registered_error* first = nullptr;
   error_codec codec;
-  registered_error* next;
+  registered_error* next = first;
 };
 
 }  // namespace lockstep::detail

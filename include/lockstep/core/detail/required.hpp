@@ -14,10 +14,12 @@ struct required : T {
   required() = delete;
 
   // With a requires-clause, nvcc 12.1 refuses a struct with such a field if `T` cannot be copied.
+  // NOLINTBEGIN(modernize-use-constraints)
   template <class Source,
             class = std::enable_if_t<!std::is_same_v<std::remove_cvref_t<Source>, required>>,
             class = std::enable_if_t<std::is_convertible_v<Source, T>>>
   required(Source&& source) : T(std::forward<Source>(source)) {}
+  // NOLINTEND(modernize-use-constraints)
 
   required(std::initializer_list<Item> items)
     requires(!std::is_null_pointer_v<Item>)

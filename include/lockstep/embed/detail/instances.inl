@@ -17,7 +17,7 @@ LOCKSTEP_INSTANTIATE(preflight<LOCKSTEP_EXECUTOR>);
 
 #if LOCKSTEP_HOST_INSTANCES
 LOCKSTEP_INSTANTIATE(detail::check_and_copy<>);
-template void preflight_report::require_ok<>(call_site) const;
+template void preflight_report::throw_findings<>(call_site) const;
 #endif
 
 }  // namespace lockstep

@@ -37,6 +37,7 @@ class untyped_id_map {
   /// The keys, ascending, for a loop that erases.
   [[nodiscard, gnu::noinline]] std::vector<std::int64_t> ids() const {
     std::vector<std::int64_t> all;
+    all.reserve(values_.size());
     for (const auto& entry : values_) all.push_back(entry.first.first);
     return all;
   }

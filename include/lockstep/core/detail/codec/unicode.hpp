@@ -1,8 +1,6 @@
 // Converts text to UTF-8 with the C library's iconv.
 #pragma once
 
-#include <iconv.h>
-
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -14,46 +12,54 @@
 
 namespace lockstep::detail {
 
+// The C library's functions, by their symbols. <iconv.h> may be GNU libiconv's, as in a conda
+// environment, and that would need a library to be linked.
+void* open_converter(const char* to, const char* from) __asm__("iconv_open");
+std::size_t run_converter(void* converter, char** from, std::size_t* unread, char** to,
+                          std::size_t* room) __asm__("iconv");
+int close_converter(void* converter) __asm__("iconv_close");
+
 /// Converts from `encoding`, whose code units have `unit` bytes. `replacement` takes the place of
 /// each unit that is not part of a character, and of an incomplete unit at the end.
 LOCKSTEP_LAZY
 std::string to_utf8(std::string_view bytes, const char* encoding, std::size_t unit,
                     std::string_view replacement) {
   // The room for the worst case comes first, so that nothing can throw while `converter` is open.
-  std::string out((bytes.size() / unit + 1) * (4 + replacement.size()), '\0');
-  iconv_t converter = ::iconv_open("UTF-8", encoding);
+  std::string out((bytes.size() / unit + 1) * (6 + replacement.size()), '\0');
+  void* const converter = open_converter("UTF-8", encoding);
   if (reinterpret_cast<std::intptr_t>(converter) == -1) {
     const int code = errno;
     call_info{"to_utf8", nowhere}.refuse_launch(
         "", text("iconv cannot read ", encoding, ": ", std::generic_category().message(code),
-                 "; save the text as UTF-8, or install the C library's gconv modules"));
+                 "; check the limit on memory"));
   }
   char* from = const_cast<char*>(bytes.data());
   char* to = out.data();
   std::size_t unread = bytes.size();
   while (unread > 0) {
     std::size_t room = out.size() - static_cast<std::size_t>(to - out.data());
-    ::iconv(converter, &from, &unread, &to, &room);
+    run_converter(converter, &from, &unread, &to, &room);
     if (unread == 0) break;
     const std::size_t skipped = unread < unit ? unread : unit;
     from += skipped;
     unread -= skipped;
     to += replacement.copy(to, replacement.size());
   }
-  ::iconv_close(converter);
+  close_converter(converter);
   out.resize(static_cast<std::size_t>(to - out.data()));
   return out;
 }
 
 /// UTF-16 or UTF-32, known by its byte-order mark, as UTF-8. Other bytes come back as they are.
-/// A damaged character becomes "?", so that it cannot vanish from a name unnoticed.
+/// A surrogate becomes "?", so that it cannot vanish from a name unnoticed. It is read as UCS-2 or
+/// UCS-4, which need no gconv module. Only a comment may hold a character past U+FFFF anyway.
 LOCKSTEP_LAZY
 std::string as_utf8(std::string_view bytes) {
   using namespace std::string_view_literals;
-  if (bytes.starts_with("\xff\xfe\0\0"sv)) return to_utf8(bytes, "UTF-32LE", 4, "?");
-  if (bytes.starts_with("\0\0\xfe\xff"sv)) return to_utf8(bytes, "UTF-32BE", 4, "?");
-  if (bytes.starts_with("\xff\xfe")) return to_utf8(bytes, "UTF-16LE", 2, "?");
-  if (bytes.starts_with("\xfe\xff")) return to_utf8(bytes, "UTF-16BE", 2, "?");
+  if (bytes.starts_with("\xff\xfe\0\0"sv)) return to_utf8(bytes, "UCS-4LE", 4, "?");
+  if (bytes.starts_with("\0\0\xfe\xff"sv)) return to_utf8(bytes, "UCS-4BE", 4, "?");
+  if (bytes.starts_with("\xff\xfe")) return to_utf8(bytes, "UCS-2LE", 2, "?");
+  if (bytes.starts_with("\xfe\xff")) return to_utf8(bytes, "UCS-2BE", 2, "?");
   return std::string(bytes);
 }
 

@@ -109,8 +109,7 @@ auto with_host_indices(const call_info& /*call*/, cpu_engine& /*engine*/, const 
 }  // namespace detail
 
 LOCKSTEP_LAZY_DEFINITION
-void preflight_report::require_ok(call_site site) const {
-  if (ok()) return;
+void preflight_report::throw_findings(call_site site) const {
   std::string lines;
   for (const exceeded_limit& finding : exceeded) lines += "\n  " + finding.message;
   const exceeded_limit& first = exceeded.front();

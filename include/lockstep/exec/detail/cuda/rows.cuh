@@ -31,10 +31,10 @@ struct cuda_reducing_token {
 
   LOCKSTEP_DEVICE void add(int slot, lanes x) const { totals.sum[slot] += x.value; }
   LOCKSTEP_DEVICE void count(int slot, one_lane::lane_mask condition) const {
-    totals.count[slot] += condition.holds ? 1 : 0;
+    totals.count[slot] += condition.value ? 1 : 0;
   }
   LOCKSTEP_DEVICE void flag(one_lane::lane_mask condition) const {
-    if (condition.holds)
+    if (condition.value)
       totals.flagged = {totals.flagged.count + 1, lesser(totals.flagged.first, at)};
   }
 

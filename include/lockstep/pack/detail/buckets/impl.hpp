@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/core/detail/checked_size.hpp"
+#include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/pack/buckets.hpp"
 

@@ -6,10 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lockstep/tensor/detail/overlap.hpp"
 #include "lockstep/exec/detail/cuda/copy.cuh"
 #include "lockstep/exec/detail/cuda/engine.cuh"
 #include "lockstep/pack/detail/pack/types.hpp"
+#include "lockstep/tensor/detail/overlap.hpp"
 
 namespace lockstep::detail {
 
@@ -204,7 +204,8 @@ template <on_cuda Engine>
 void launch_pack(const call_info& call, Engine& engine, direction way, view_span tensors,
                  layout_ref layout, std::byte* buffer) {
   const memory_probe probe = engine.probe();
-  probe(call, "buffer", any_view({buffer, dtype::u8, {&layout.bytes, 1}, {}, memory_space::device}));
+  probe(call, "buffer",
+        any_view({buffer, dtype::u8, {&layout.bytes, 1}, {}, memory_space::device}));
   for (std::size_t at = 0; at < tensors.size(); ++at) {
     // A name is built only for a tensor that is refused.
     if (!is_on_device(call, probe.device, tensors[at]))

@@ -168,8 +168,9 @@ class basic_nccl_plane final : public data_plane {
     for (const regions parts : {some, more}) {
       const region* const filled = first_filled(parts);
       if (filled == nullptr) continue;
-      engine.probe()(coll.call(), "an operand",
-                     any_view({filled->data, dtype::u8, {&filled->bytes, 1}, {}, memory_space::device}));
+      engine.probe()(
+          coll.call(), "an operand",
+          any_view({filled->data, dtype::u8, {&filled->bytes, 1}, {}, memory_space::device}));
     }
     return engine;
   }

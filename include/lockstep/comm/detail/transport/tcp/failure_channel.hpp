@@ -49,12 +49,12 @@ class basic_tcp_failure_channel final : public failure_channel {
   /// Calls `work(client)` under the lock.
   template <class Work>
   void with_client(const Work& work) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     work(client_);
   }
 
   LOCKSTEP_COLD void report(const failure_record& failure) noexcept override {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     try {
       client_.report(failure);
     } catch (...) {  // Out of memory. The others will learn of it when this rank leaves.
@@ -67,12 +67,12 @@ class basic_tcp_failure_channel final : public failure_channel {
   }
 
   void poll() override {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (!has_reader_) client_.progress();
   }
 
   LOCKSTEP_COLD void report_dead_ranks() override {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (!has_reader_) client_.progress();
     for (const auto [id, gone] : client_.departures()) {
       if (gone.kind != departure::cause::left_group && gone.kind != departure::cause::finished) {
@@ -83,12 +83,12 @@ class basic_tcp_failure_channel final : public failure_channel {
 
   LOCKSTEP_COLD void publish_wait(const wait_record* wait) override {
     if (size() > most_ranks_with_waits) return;
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     client_.publish_wait(wait == nullptr ? "" : bytes_of_record(*wait));
   }
 
   [[nodiscard]] LOCKSTEP_COLD std::vector<wait_record> published_waits() override {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     std::vector<wait_record> waits;
     for (const auto [author, bytes] : client_.waits()) {
       wait_record wait;
@@ -119,7 +119,7 @@ class basic_tcp_failure_channel final : public failure_channel {
   }
 
   LOCKSTEP_COLD void leave_group(std::int64_t group) noexcept {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     try {
       client_.leave_group(group);
     } catch (...) {  // Out of memory. The others will learn of it at their deadline.

@@ -253,9 +253,7 @@ using tcp_rounds = basic_tcp_rounds<>;
 
 LOCKSTEP_LAZY
 LOCKSTEP_COLD transport tcp_transport(const std::shared_ptr<tcp_failure_channel>& link) {
-  std::vector<int> everybody;
-  for (int rank = 0; rank < link->size(); ++rank) everybody.push_back(rank);
-  transport made = tcp_rounds::make(link, everybody, link->rank(), world_channel);
+  transport made = tcp_rounds::make(link, all_ranks(link->size()), link->rank(), world_channel);
   made.name = text("the control link between ", link->machines(), " machines");
   return made;
 }

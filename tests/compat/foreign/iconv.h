@@ -1,0 +1,1 @@
+#error "This stands for GNU libiconv's header, which would need a library to be linked."
