@@ -17,7 +17,7 @@
 #include <vector>
 
 namespace ls = lockstep;
-using ls::detail::now;
+using ls::detail::steady_seconds;
 using ls::detail::text;
 using std::int64_t;
 
@@ -51,9 +51,9 @@ double reduced(ls::communicator& comm, double value, ls::op op) {
 double sample(ls::communicator& comm, const contender& timed) {
   timed.call();
   ls::barrier(comm);
-  const double began = now();
+  const double began = steady_seconds();
   for (int i = 0; i < timed.batch; ++i) timed.call();
-  return reduced(comm, now() - began, ls::op::max) / timed.batch;
+  return reduced(comm, steady_seconds() - began, ls::op::max) / timed.batch;
 }
 
 /// Checks each contender's sum, and then times them in turn. They add zeros, which cannot overflow.
@@ -71,8 +71,9 @@ void race(ls::communicator& comm, const std::string& name, std::vector<floats>& 
     }
     each.batch = static_cast<int>(std::clamp(300e-6 / sample(comm, each), 1.0, 2000.0));
   }
-  for (const double began = now();
-       contenders[0].samples.size() < 5 || reduced(comm, now() - began, ls::op::max) < seconds;) {
+  for (const double began = steady_seconds();
+       contenders[0].samples.size() < 5 ||
+       reduced(comm, steady_seconds() - began, ls::op::max) < seconds;) {
     for (contender& each : contenders) each.samples.push_back(sample(comm, each));
   }
   std::string line = text(R"({"case": ")", name, "\"");

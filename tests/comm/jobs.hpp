@@ -52,7 +52,9 @@ class child_process {
 
   bool succeeds() {
     int status = -1;
-    ::waitpid(std::exchange(id_, 0), &status, 0);
+    while (::waitpid(id_, &status, 0) < 0 && errno == EINTR) {
+    }
+    id_ = 0;
     return status == 0;
   }
 
@@ -71,7 +73,7 @@ inline void pose_as_rank(const std::string& job, int rank, int ranks) {
 }
 
 inline std::string new_job_name() {
-  return ls::detail::text("test-", ::getpid(), "-", ls::detail::now());
+  return ls::detail::text("test-", ::getpid(), "-", ls::detail::steady_seconds());
 }
 
 inline std::vector<child_process> launch(const std::string& job, int ranks,
@@ -101,6 +103,7 @@ using starter = std::function<std::vector<child_process>(int ranks, const rank_f
 inline verdict play(const scenario& plan, const starter& launcher = {}) {
   const shared_array<rank_log> logs(plan.ranks);
   const auto body = [&](ls::communicator& comm) { perform(plan, comm, logs[comm.rank()]); };
+  bool has_thrown = false;
   if (plan.way == start::launched) {
     auto children = launcher ? launcher(plan.ranks, body, plan.options())
                              : launch(new_job_name(), plan.ranks, body, plan.options());
@@ -109,16 +112,17 @@ inline verdict play(const scenario& plan, const starter& launcher = {}) {
         children[static_cast<std::size_t>(rank)].succeeds();
     }
   } else {
-    bool has_thrown = false;
     try {
       plan.way == start::threads ? ls::run_threads(plan.ranks, body, plan.options())
                                  : ls::run_processes(plan.ranks, body, plan.options());
     } catch (const std::exception&) {
       has_thrown = true;
     }
-    if (!has_thrown && (plan.kind == fault::exception || plan.kind >= fault::exit)) {
-      return {plan.describe() + "\n  the run function threw nothing"};
-    }
+  }
+  for (int rank = 0; rank < plan.ranks; ++rank) logs[rank].is_over = true;
+  const bool must_throw = plan.kind == fault::exception || plan.kind >= fault::exit;
+  if (plan.way != start::launched && (has_thrown ? plan.kind == fault::none : must_throw)) {
+    return {plan.describe() + "\n  the run function threw " + (has_thrown ? "" : "nothing")};
   }
   verdict found;
   double fault_at = 0;

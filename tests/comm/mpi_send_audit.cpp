@@ -47,7 +47,8 @@ int MPI_Isend(const void* buffer, int count, MPI_Datatype type, int to, int tag,
   if (audit != nullptr && type == MPI_BYTE) {
     const auto* const bytes = static_cast<const char*>(buffer);
     ++audit->sends;
-    open_sends.push_back({request, bytes, {bytes, bytes + count}, lockstep::detail::now() + delay});
+    open_sends.push_back(
+        {request, bytes, {bytes, bytes + count}, lockstep::detail::steady_seconds() + delay});
   }
   return PMPI_Isend(buffer, count, type, to, tag, comm, request);
 }
@@ -56,7 +57,7 @@ int MPI_Test(MPI_Request* request, int* done, MPI_Status* status) {
   const auto open = send_of(request);
   if (open == open_sends.end()) return PMPI_Test(request, done, status);
   *done = 0;
-  if (lockstep::detail::now() < open->due) return MPI_SUCCESS;
+  if (lockstep::detail::steady_seconds() < open->due) return MPI_SUCCESS;
   const int code = PMPI_Test(request, done, status);
   if (*done != 0) {
     audit->changed += open->has_changed() ? 1 : 0;

@@ -7,6 +7,9 @@
 #include <ctime>
 #include <lockstep/comm/detail/transport/shm/segment.hpp>
 #include <lockstep/conformance.hpp>
+#include <lockstep/core/detail/fork_guard.hpp>
+#include <optional>
+#include <thread>
 
 #include "comm/scenario_executor.hpp"
 
@@ -22,6 +25,31 @@ constexpr std::string_view fault_names[] = {
 
 constexpr const char* victims_reason = "the reward model is down";
 
+/// The sum of a plan, which is under way from construction on.
+class overlapped_sum {
+ public:
+  overlapped_sum(ls::communicator& comm, std::int64_t step)
+      : ranks_(comm.size()), step_(step), plan_(comm, {values_}) {
+    std::ranges::fill(values_, step + comm.rank());
+    sum_ = ls::all_reduce_coalesced_async(exec_, comm, plan_);
+  }
+
+  void check() const {
+    sum_.wait();
+    expect(
+        std::ranges::count(values_, ranks_ * step_ + ranks_ * (ranks_ - 1) / 2) == values_.size(),
+        "an overlapped sum is wrong");
+  }
+
+ private:
+  std::int64_t ranks_;
+  std::int64_t step_;
+  ls::cpu_executor exec_{{.threads = 1}};
+  ls::tensor<std::int64_t, ls::axis::flat> values_{20};
+  ls::coalesced_plan plan_;
+  ls::pending sum_;
+};
+
 /// One rank's walk through the program.
 class player {
  public:
@@ -33,10 +61,14 @@ class player {
     const int me = world_.rank();
     groups_.push_back(ls::split(world_, {.color = me % 2, .key = -me}));
     groups_.push_back(ls::split(world_, {.color = 2 * me / plan_.ranks}));
+    if (plan_.around.has_overlap) groups_.push_back(ls::split(world_, {.color = 0, .key = -me}));
     const std::int64_t calls = 1 + draw(12, plan_.seed, 40);
     const std::int64_t faulty = draw(calls, plan_.seed, 41);
     for (std::int64_t step = 0; step < calls; ++step) {
       const std::string label = text("step ", step);
+      std::optional<overlapped_sum> overlapped;
+      if (plan_.around.has_overlap) overlapped.emplace(groups_[2], step);
+      if (plan_.around.has_workers && is_new_worker(step)) return;
       ls::communicator& group = group_for(step, step == faulty);
       trial next = trial::random(draw(INT32_MAX, plan_.seed, step, group.members().front()),
                                  group.size(), draw(24, plan_.seed, step, 42) == 0 ? 40'000 : 40);
@@ -46,12 +78,23 @@ class player {
       } else if (!go_wrong(group, next)) {
         return;
       }
+      if (overlapped) overlapped->check();
     }
     while (is_victim_ && plan_.kind == fault::kill_at_any_moment) ::pause();
     ls::barrier(world_, {.label = "end"});
   }
 
  private:
+  /// Sometimes forks, as a data loader does. The child leaves through the rank's own stack.
+  bool is_new_worker(std::int64_t step) {
+    const std::int64_t how = draw(step == 0 ? 6 : 48, plan_.seed, step, 45 + world_.rank());
+    if (how > 3 || ::fork() != 0) return false;
+    if (how == 0) throw std::runtime_error("a bad sample");
+    if (how == 1) ls::barrier(world_);
+    while (how == 2 && !log_.is_over) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    return true;
+  }
+
   [[nodiscard]] bool holds_victim(const ls::communicator& group) const {
     return std::ranges::count(group.members(), plan_.victim()) > 0;
   }
@@ -69,7 +112,7 @@ class player {
     event.sigev_signo = SIGKILL;
     timer_t timer = {};
     const itimerspec when = {{}, {0, nanoseconds}};
-    log_.fault_at = now() + 1e-9 * static_cast<double>(nanoseconds);
+    log_.fault_at = steady_seconds() + 1e-9 * static_cast<double>(nanoseconds);
     expect(::timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 &&
                ::timer_settime(timer, 0, &when, nullptr) == 0,
            "no timer");
@@ -111,7 +154,7 @@ class player {
       return static_cast<Kind>((static_cast<int>(value) + 1) % (static_cast<int>(last) + 1));
     };
     if (plan_.kind != fault::kill_at_any_moment && (is_victim_ || plan_.kind < fault::none))
-      log_.fault_at = now();
+      log_.fault_at = steady_seconds();
     if (plan_.kind == fault::opposite_orders) {
       ls::communicator twin = ls::split(group, {.color = 0, .name = "twin"});
       run_trial(exec_, is_victim_ ? twin : group, next);
@@ -164,8 +207,16 @@ bool names_the_cause(const scenario& plan, const ls::error& thrown) {
            (says(victim + ": ") || says(victim + " waits for"));
   }
   if (plan.kind == fault::stop) {
-    return dynamic_cast<const ls::timeout_error*>(&thrown) != nullptr &&
-           says(victim + " last entered");
+    const auto* const late = dynamic_cast<const ls::timeout_error*>(&thrown);
+    const int together = plan.around.ranks_on_a_machine;
+    if (late == nullptr || together == 0) return late != nullptr && says(victim + " last entered");
+    // A stopped rank may run its machine's relay, and then cannot be told from the others there.
+    const int first = plan.victim() / together * together;
+    for (int rank = first; rank < first + together; ++rank) {
+      if (std::ranges::count(late->missing, rank) > 0 || says(text("waits for rank ", rank)))
+        return true;
+    }
+    return false;
   }
   const auto* const failure = dynamic_cast<const ls::peer_failure*>(&thrown);
   return plan.kind != fault::none && failure != nullptr && failure->rank == plan.victim() &&
@@ -183,13 +234,26 @@ scenario scenario::random(std::int64_t seed, start way, int ranks) {
 int scenario::victim() const { return static_cast<int>(draw(ranks, seed, 31)); }
 
 ls::communicator_options scenario::options() const {
-  return {.timeout = kind == fault::stop ? 1 : 25};
+  ls::communicator_options made = {
+      .timeout = kind == fault::stop || around.is_suspended ? short_timeout : 25};
+  if (around.has_closed_streams) {
+    made.warn_after = 0.001;
+  } else if (around.has_workers) {
+    made.warning_sink = [](std::string_view /*what a worker threw*/) {};
+  }
+  return made;
 }
 
 std::string scenario::describe() const {
   constexpr std::string_view ways[] = {"threads", "forked", "launched", "MPI"};
-  return text("seed ", seed, ": ", ranks, " ranks, ", ways[static_cast<int>(way)], ", ",
-              fault_names[static_cast<int>(kind)], " on rank ", victim());
+  return text(
+      "seed ", seed, ": ", ranks, " ranks, ", ways[static_cast<int>(way)], ", ",
+      fault_names[static_cast<int>(kind)], " on rank ", victim(),
+      around.has_workers ? ", workers" : "", around.has_overlap ? ", overlap" : "",
+      around.has_closed_streams ? ", closed streams" : "",
+      around.has_few_descriptors ? ", few descriptors" : "", around.has_signals ? ", signals" : "",
+      around.is_suspended ? ", suspended" : "",
+      around.ranks_on_a_machine > 0 ? text(", ", around.ranks_on_a_machine, " on a machine") : "");
 }
 
 void perform(const scenario& plan, ls::communicator& comm, rank_log& log) {
@@ -197,15 +261,19 @@ void perform(const scenario& plan, ls::communicator& comm, rank_log& log) {
     std::snprintf(log.complaint, sizeof log.complaint, "%s", words);
   };
   const bool is_victim = comm.rank() == plan.victim();
+  const fork_guard process;
   try {
     player(plan, comm, log).play();
+    if (process.is_inherited()) return;
     log.has_passed = plan.kind == fault::none || (is_victim && plan.kind == fault::early_return);
     complain("the fault went unnoticed");
   } catch (const ls::error& thrown) {
-    log.error_at = now();
+    if (process.is_inherited()) throw;
+    log.error_at = steady_seconds();
     complain(thrown.what());
     log.has_passed = names_the_cause(plan, thrown);
   } catch (const std::exception& thrown) {
+    if (process.is_inherited()) throw;
     complain(thrown.what());
     log.has_passed = is_victim && thrown.what() == std::string_view(victims_reason);
     throw;

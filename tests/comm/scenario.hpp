@@ -35,11 +35,24 @@ inline constexpr int fault_count = static_cast<int>(fault::stop) + 1;
 /// `launched` ranks are unrelated processes that `connect`, with no parent to watch them.
 enum class start : std::uint8_t { threads, forked, launched, mpi };
 
+/// What goes on around the calls in a real job. None of it may change a result or an error.
+struct surroundings {
+  bool has_workers = false;  ///< Ranks fork children that return, throw, or outlive them.
+  bool has_overlap = false;  ///< A plan is reduced asynchronously during each call.
+  bool has_closed_streams = false;
+  bool has_few_descriptors = false;
+  bool has_signals = false;
+  bool is_suspended = false;   ///< The whole job is stopped for longer than its timeout.
+  int ranks_on_a_machine = 0;  ///< 0 for one machine.
+};
+
 struct scenario {
   std::int64_t seed;
   start way;
   int ranks;
   fault kind;
+  surroundings around = {};
+  double short_timeout = 1;  ///< For a rank or a job that is stopped.
 
   /// With a fault that `way` allows.
   static scenario random(std::int64_t seed, start way, int ranks);
@@ -54,6 +67,7 @@ struct rank_log {
   std::atomic<double> fault_at;  ///< When it came to the faulty call, or died.
   std::atomic<double> error_at;
   std::atomic<bool> has_passed;
+  std::atomic<bool> is_over;  ///< Ends the children that the rank has forked.
   char complaint[4096];
 };
 

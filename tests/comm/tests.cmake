@@ -1,4 +1,4 @@
-add_plain_tests(comm/failure comm/mismatch comm/record comm/transports reduce/lists reduce/uneven)
+add_plain_tests(comm/failure comm/mismatch comm/record comm/soak comm/surroundings comm/transports reduce/lists reduce/uneven)
 add_kernel_tests(reduce/collectives reduce/norm)
 target_sources(lockstep_tests PRIVATE support/allocations.cpp)
 

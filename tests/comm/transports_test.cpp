@@ -1,4 +1,4 @@
-// The conformance suite, the fault matrix and the soak, on threads and on real processes.
+// The conformance suite and the fault matrix, on threads and on real processes.
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -88,25 +88,6 @@ TEST_CASE("faults: every survivor names the rank and the cause") {
   }
 }
 
-TEST_CASE("soak: random programs with one random fault") {
-  const ls::detail::call_info call{"soak", {}};
-  const int first =
-      ls::detail::read_number(call, "LOCKSTEP_SOAK_SEED", 0, INT32_MAX / 2).value_or(0);
-  const int runs =
-      ls::detail::read_number(call, "LOCKSTEP_SOAK_RUNS", 1, INT32_MAX / 2).value_or(60);
-  constexpr int sizes[] = {2, 3, 4, 5, 8};
-  std::pair<double, std::string> slowest;
-  for (int seed = first; seed < first + runs; ++seed) {
-    const scenario plan = scenario::random(seed, static_cast<start>(seed % 3), sizes[seed % 5]);
-    const verdict found = play(plan);
-    CHECK(found.complaints == std::string());
-    if (plan.kind != fault::stop)
-      slowest = std::max(slowest, {found.seconds_to_learn, plan.describe()});
-  }
-  MESSAGE(text(runs, " runs; every rank knew of its fault within ", slowest.first, " s (",
-               slowest.second, ")"));
-}
-
 TEST_CASE("machine: two jobs at once, and a restart under the name of one that crashed") {
   const std::string job = new_job_name();
   CHECK_FALSE(all_succeed(launch(job, 3, [](ls::communicator& comm) {
@@ -163,7 +144,8 @@ TEST_CASE("machine: another user's process can neither join nor read" *
   };
   child_process first = rank(0);
   std::string memory;
-  for (const double began = ls::detail::now(); memory.empty() && ls::detail::now() < began + 60;) {
+  for (const double began = ls::detail::steady_seconds();
+       memory.empty() && ls::detail::steady_seconds() < began + 60;) {
     for (const auto& file :
          std::filesystem::directory_iterator(text("/proc/", first.id(), "/fd"))) {
       std::error_code gone;

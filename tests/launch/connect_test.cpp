@@ -27,7 +27,7 @@ struct launcher {
       set(name, nullptr);
     }
     set("MASTER_PORT", "29500");
-    set("TORCHELASTIC_RUN_ID", text("test-", ::getpid(), "-", now()).c_str());
+    set("TORCHELASTIC_RUN_ID", text("test-", ::getpid(), "-", steady_seconds()).c_str());
   }
   launcher(const launcher&) = delete;
   launcher& operator=(const launcher&) = delete;

@@ -39,9 +39,9 @@ void lose_rank(const loopback_job& job, int victim, int signal, double timeout,
     if (victim % 2 == 1) sleep_for(0.1);  // So that the even ranks most likely run the relays.
     ls::communicator comm = ls::connect_as(job.world(victim, 4), test_options());
     ls::barrier(comm);
-    // Like a data loader's worker, it keeps the rank's sockets open until the test ends.
+    // Like a data loader's worker, it outlives the rank until the test ends.
     char nothing = 0;
-    if (victim == 3 && ::fork() == 0) ::_exit(static_cast<int>(::read(lifeline[0], &nothing, 1)));
+    if (::fork() == 0) ::_exit(static_cast<int>(::read(lifeline[0], &nothing, 1)));
     std::raise(signal);
     ::_exit(1);
   }
@@ -153,5 +153,29 @@ TEST_CASE_FIXTURE(loopback_job, "a stopped rank is slow and not dead, and named 
       EXPECT(std::count(late.missing.begin(), late.missing.end(), victim) == 1);
       for (const int rank : late.missing) EXPECT(rank / 2 == victim / 2);
     });
+  }
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a stopped rank 0 is named by a group that it is not in") {
+  const shared_array<std::atomic<pid_t>> master(1);
+  // It stops before the group's call, or after the master has said that rank 2 is late.
+  for (const double delay : {0.0, 0.3}) {
+    const auto body = [&](ls::communicator& comm, ls::communicator& script) {
+      ls::communicator part = ls::split(comm, {.color = comm.rank() > 0 ? 1 : 0});
+      if (comm.rank() == 0) master[0] = ::getpid();
+      ls::barrier(script);
+      if (comm.rank() == 0) {
+        sleep_for(delay);
+        std::raise(SIGSTOP);
+        return;
+      }
+      sleep_for(comm.rank() == 1 ? 0.1 : 0.6);
+      const auto late = thrown_by<ls::timeout_error>([&] { ls::barrier(part); });
+      comm.rank() == 1 ? signal_to(script, 2) : await_signal(script, 1);
+      if (comm.rank() == 2) ::kill(master[0], SIGCONT);
+      EXPECT(late.missing == std::vector<int>{0});
+      EXPECT_SAYS(late, "rank 0 did not answer", "may be stopped");
+    };
+    CHECK_NOTHROW(run(3, body, {.timeout = 3}, 1));
   }
 }

@@ -45,9 +45,9 @@ class loopback_job {
 
   /// One process for each rank. `script` is a separate group through which a test orders events.
   void run(int size, const std::function<void(ls::communicator&, ls::communicator& script)>& body,
-           const ls::communicator_options& options = test_options()) const {
+           const ls::communicator_options& options = test_options(), int per_machine = 2) const {
     over_processes::run(size, [&](ls::communicator& script) {
-      ls::communicator comm = ls::connect_as(world(script.rank(), size), options);
+      ls::communicator comm = ls::connect_as(world(script.rank(), size, per_machine), options);
       body(comm, script);
     });
   }

@@ -189,7 +189,7 @@ TEST_CASE_FIXTURE(loopback_job, "a rank that leaves before the others have come 
     const auto place = world(script.rank(), 4);
     if (script.rank() == 1) await_signal(script, 2);
     if (script.rank() == 2) {
-      const auto interrupt = [until = now() + 0.2] { EXPECT(now() < until); };
+      const auto interrupt = [until = steady_seconds() + 0.2] { EXPECT(steady_seconds() < until); };
       thrown_by<std::logic_error>(
           [&] { (void)ls::connect_as(place, {.while_waiting = interrupt}); });
       signal_to(script, 1);

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -86,33 +87,23 @@ class basic_connection {
   frame next() { return decoder_.next(); }
 
   /// For how long the other machine has neither sent nor acknowledged anything. The kernel of a
-  /// stopped process still acknowledges, so that does not count.
+  /// stopped process still acknowledges, so that does not count. Once its window is full, bytes
+  /// stay queued here, and it acknowledges only our kernel's probes.
   LOCKSTEP_COLD double seconds_silent() noexcept {
-    int unacknowledged = 0;
-    if (::ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0) {
+    int queued = -1;
+    ::ioctl(socket_.get(), SIOCOUTQ, &queued);
+    tcp_info state = {};
+    socklen_t length = sizeof state;
+    if (queued == 0 ||
+        (::getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &state, &length) == 0 &&
+         state.tcpi_probes == 0 && state.tcpi_last_ack_recv <= state.tcpi_last_data_sent)) {
       acknowledged_at_ = now();
     }
     return now() - (received_at_ > acknowledged_at_ ? received_at_ : acknowledged_at_);
   }
 
-  /// For a Unix socket. A process's forked helpers keep its sockets open after it has died, so
-  /// `check_process` looks at the peer's process itself.
-  LOCKSTEP_COLD void watch_process() noexcept {
-    const pid_t peer = credentials_of_peer(socket_.get()).pid;
-    if (peer > 0 && peer != ::getpid()) {
-      process_ = descriptor(static_cast<int>(::syscall(SYS_pidfd_open, peer, 0)));
-    }
-  }
-
-  /// If the watched process has died, `read` reports the end after what it had sent.
-  void check_process() const noexcept {
-    pollfd ended{process_.get(), POLLIN, 0};
-    if (process_ && ::poll(&ended, 1, 0) > 0) ::shutdown(socket_.get(), SHUT_RD);
-  }
-
  private:
   descriptor socket_;
-  descriptor process_;
   std::int64_t job_;
   frame_decoder decoder_;
   std::string unsent_;

@@ -205,7 +205,7 @@ class basic_event_loop {
     ::epoll_ctl(epoll_.get(), operation, file.get(), &event);
   }
 
-  /// `close` alone would leave the socket open in the process's forked helpers.
+  /// The peer sees the end at once, although the descriptor lasts until the end of the step.
   void shut_down(const descriptor& socket) const noexcept {
     set_events(EPOLL_CTL_DEL, socket, 0, 0);
     ::shutdown(socket.get(), SHUT_RDWR);
@@ -224,7 +224,7 @@ class basic_event_loop {
 
   LOCKSTEP_COLD void accept_some() {
     for (int taken = 0; taken < 32 && listener_; ++taken) {
-      descriptor client(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+      descriptor client = accept_socket(listener_);
       if (client) {
         on_accept(std::move(client));
         continue;
@@ -297,7 +297,7 @@ class basic_event_loop_owner {
   LOCKSTEP_COLD void reset() noexcept {
     event_loop* const loop = std::exchange(loop_, nullptr);
     // A forked child leaks it: it has no such thread, and may have copied a half-made change.
-    if (loop == nullptr || ::getpid() != process_) return;
+    if (loop == nullptr || process_.is_inherited()) return;
     loop->stop(grace_period_);
     delete loop;
   }
@@ -305,7 +305,7 @@ class basic_event_loop_owner {
  private:
   event_loop* loop_ = nullptr;
   double grace_period_ = 0;
-  pid_t process_ = ::getpid();
+  fork_guard process_;
 };
 using event_loop_owner = basic_event_loop_owner<>;
 

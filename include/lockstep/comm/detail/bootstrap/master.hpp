@@ -27,8 +27,8 @@ class basic_master final : public acceptor {
         ranks_(static_cast<std::size_t>(size_)) {}
 
  private:
-  /// No rank has more than a few rounds open, so more than this many for each is a peer's fault.
-  static constexpr std::size_t most_open_rounds = 64;
+  /// A rank has one round open for each thread that waits, so more than this is a peer's fault.
+  static constexpr std::size_t most_open_rounds = 1 << 16;
 
   struct rank_entry {
     connection_id machine = no_connection;  ///< None until the rank is claimed.

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,9 +27,7 @@ class basic_relay final : public connector {
 
   LOCKSTEP_COLD void on_accept(descriptor socket) override {
     if (!peer_is_this_user(socket)) return;
-    const connection_id id = add_connection(std::move(socket), false);
-    at(id).watch_process();
-    clients_[id];
+    clients_[add_connection(std::move(socket), false)];
   }
 
  private:
@@ -47,8 +46,8 @@ class basic_relay final : public connector {
     round_part unsent;
     std::vector<connection_id> waiting;  ///< The clients that have posted, ascending.
     double since = 0;
-    /// Whether they have had a heartbeat since, which tells a stopped master from a stopped relay.
-    bool is_acknowledged = false;
+    /// When they last had a heartbeat, which tells a stopped master from a stopped relay.
+    std::optional<double> heartbeat_at;
   };
 
   void on_rank_frame(connection_id id, frame_kind kind, body_reader& body) override {
@@ -180,7 +179,7 @@ class basic_relay final : public connector {
     if (round.unsent.members == 0) round.since = now();
     round.unsent.merge(part);
     insert_id(round.waiting, id);
-    round.is_acknowledged = false;
+    round.heartbeat_at.reset();
     if (std::ssize(round.waiting) >= expected_here) send_posts(round);
   }
 
@@ -263,19 +262,19 @@ class basic_relay final : public connector {
   LOCKSTEP_COLD void on_tick() override {
     maintain_connection();
     send_claims();
-    for (const auto each : clients_) at(each.id).check_process();
     // The master must know who has posted, to name those who have not.
     for (const auto [channel, round] : rounds_) {
       if (now() < round.since + tick / 2) continue;
       send_posts(round);
-      if (std::exchange(round.is_acknowledged, true)) continue;
-      for (const connection_id id : round.waiting) send(id, frame_kind::heartbeat);
+      if (round.heartbeat_at && now() < *round.heartbeat_at + 1) continue;
+      round.heartbeat_at = now();
+      for (const connection_id id : round.waiting) send_if_idle(id, frame_kind::heartbeat);
     }
   }
 
   [[nodiscard]] bool is_idle() const override {
     for (const auto each : rounds_) {
-      if (!each.value.is_acknowledged) return false;
+      if (!each.value.heartbeat_at) return false;
     }
     for (const auto each : clients_) {
       if (!each.value.is_claim_sent) return false;

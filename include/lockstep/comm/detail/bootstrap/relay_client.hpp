@@ -44,7 +44,7 @@ class basic_relay_client {
 
   /// A rank that runs a relay or the master then waits, as `set_grace_period` allows.
   LOCKSTEP_COLD ~basic_relay_client() {
-    if (::getpid() != process_) return;  // A forked helper's exit is not the rank's.
+    if (process_.is_inherited()) return;  // A forked helper's exit is not the rank's.
     try {
       send_departure(departure::cause::finished, 0);
       while (is_sending() && now() < to_relay().sent_at() + 1) {
@@ -150,9 +150,7 @@ class basic_relay_client {
   void await_traffic(bool sending, double seconds) const noexcept {
     const auto events = static_cast<short>(sending ? POLLIN | POLLOUT : POLLIN);
     pollfd watched{link_.to_relay->socket().get(), events, 0};
-    if (::poll(&watched, 1, static_cast<int>(std::ceil(seconds * 1000))) == 0) {
-      link_.to_relay->check_process();
-    }
+    ::poll(&watched, 1, static_cast<int>(std::ceil(seconds * 1000)));
   }
 
   /// Sends what is queued and handles what has arrived, without blocking.
@@ -248,7 +246,7 @@ class basic_relay_client {
   failure_record failure_ = {};
   std::atomic<bool> has_failed_ = false;
   bool is_closed_ = false;
-  pid_t process_ = ::getpid();
+  fork_guard process_;
 };
 using relay_client = basic_relay_client<>;
 

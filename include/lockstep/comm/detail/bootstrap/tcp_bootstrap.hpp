@@ -85,20 +85,20 @@ class basic_tcp_bootstrap {
     descriptor socket;
     descriptor relay_end;
     if (listener) {
-      int ends[2];
-      if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) != 0) {
-        call_.refuse_system("open a socket", errno);
-      }
-      socket = descriptor(ends[0]);
-      relay_end = descriptor(ends[1]);
+      int ends[2] = {-1, -1};
+      socket = descriptor::of_socket([&] {
+        ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends);
+        return ends[0];
+      });
+      relay_end = descriptor::of_socket([&] { return ends[1]; });
+      if (!socket || !relay_end) call_.refuse_system("open a socket", errno);
     } else if (!(socket = address.connect(call_)) || !peer_is_this_user(socket)) {
-      // The name can be held for good, by a helper that an earlier relay's process forked.
+      // The name can be held for good, by another user's process.
       if (++failed_connects_ % 100 == 0) ++name_suffix_;
       return;
     }
     connection& to_relay = link_.to_relay.emplace(std::move(socket), config_.world.job);
     to_relay.allow_long_frames();
-    to_relay.watch_process();
     to_relay.send(frame_kind::claims,
                   body_writer().add_record(rank_claim{config_.world.rank, this_process()}));
     if (!listener) return;
@@ -110,7 +110,7 @@ class basic_tcp_bootstrap {
   LOCKSTEP_COLD void receive(double seconds) {
     if (!link_.to_relay) return static_cast<void>(wait_for_socket({}, seconds));
     connection& to_relay = *link_.to_relay;
-    if (!wait_for_socket(to_relay.socket(), seconds)) return to_relay.check_process();
+    if (!wait_for_socket(to_relay.socket(), seconds)) return;
     if (to_relay.read() == read_result::end) {
       // The relay has gone, or the master has said to try again.
       ::shutdown(to_relay.socket().get(), SHUT_RDWR);

@@ -1,4 +1,4 @@
-// TCP sockets on IPv4 and IPv6. None of them blocks, or survives an exec.
+// TCP sockets on IPv4 and IPv6. None of them blocks, or survives a fork or an exec.
 #pragma once
 
 #include <netdb.h>
@@ -15,7 +15,7 @@
 #include <system_error>
 #include <vector>
 
-#include "lockstep/comm/detail/bootstrap/descriptor.hpp"
+#include "lockstep/core/detail/descriptor.hpp"
 #include "lockstep/launch/detail/parsing.hpp"
 
 namespace lockstep::detail {
@@ -61,7 +61,7 @@ class basic_ip_address {
 
   /// A socket that is connecting to `port`; a later failure shows when it is read.
   /// Empty, with `errno` set, if it has failed already.
-  [[nodiscard]] LOCKSTEP_COLD descriptor connect(int port) const noexcept {
+  [[nodiscard]] LOCKSTEP_COLD descriptor connect(int port) const {
     descriptor socket = open();
     if (socket && ::connect(socket.get(), at(port).generic(), length_) != 0 &&
         errno != EINPROGRESS) {
@@ -71,7 +71,7 @@ class basic_ip_address {
   }
 
   /// Empty, with `errno` set, if it cannot. "::" takes IPv4 too.
-  [[nodiscard]] LOCKSTEP_COLD descriptor listen(int port) const noexcept {
+  [[nodiscard]] LOCKSTEP_COLD descriptor listen(int port) const {
     descriptor socket = open();
     if (!socket) return socket;
     if (storage_.ss_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
@@ -99,8 +99,8 @@ class basic_ip_address {
 
   /// Accepted sockets inherit both options. A client allows reuse because it can happen to be
   /// given the very port that rank 0 is about to take.
-  [[nodiscard]] LOCKSTEP_COLD descriptor open() const noexcept {
-    descriptor socket(::socket(storage_.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  [[nodiscard]] LOCKSTEP_COLD descriptor open() const {
+    descriptor socket = open_socket(storage_.ss_family, SOCK_STREAM);
     if (!socket) return socket;
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <cerrno>
 #include <cstddef>
@@ -130,6 +131,11 @@ class basic_unix_rendezvous {
     for (const auto [rank, socket] : ranks_) send(socket, kind, body, attached);
   }
 
+  [[noreturn]] LOCKSTEP_COLD void refuse_all(const std::string& reason) const {
+    send_to_ranks(frame_kind::refusal, body_writer().add("").add(reason));
+    call_.refuse_launch("", reason);
+  }
+
   LOCKSTEP_COLD void report_wait(const std::vector<int>& missing) {
     monitor_.tick(monitor_.waited(), [&] {
       return text("\n  rank ", job_.rank, " waits for ",
@@ -157,10 +163,7 @@ class basic_unix_rendezvous {
     next = watched.data();
     for (const auto [rank, socket] : ranks_) {
       if ((++next)->revents == 0) continue;
-      const std::string reason =
-          text("rank ", rank, " left before the ranks had met; see its output");
-      send_to_ranks(frame_kind::refusal, body_writer().add("").add(reason));
-      call_.refuse_launch("", reason);
+      refuse_all(text("rank ", rank, " left before the ranks had met; see its output"));
     }
     for (const std::int64_t id : pending_.ids()) {
       if ((++next)->revents == 0) continue;
@@ -168,12 +171,40 @@ class basic_unix_rendezvous {
       pending_.erase(id);
     }
     if (watched.front().revents == 0) return;
-    descriptor client(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!client && (errno == EMFILE || errno == ENFILE)) {
-      call_.refuse_system("accept a rank", errno);
-    }
+    descriptor client = accept_socket(listener);
+    if (!client && (errno == EMFILE || errno == ENFILE)) refuse_for_lack_of_files(listener);
     if (client && peer_is_this_user(client)) pending_[++accepted_] = std::move(client);
     if (std::ssize(pending_) > job_.size + 64) pending_.erase((*pending_.begin()).id);
+  }
+
+  /// Tells the ranks that have come, and those that still do, so that none waits for its deadline.
+  [[noreturn]] LOCKSTEP_COLD void refuse_for_lack_of_files(const descriptor& listener) {
+    rlimit limit = {};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    const std::string reason =
+        text("rank 0 needs an open file for each of the ", job_.size, " ranks, but may have ",
+             limit.rlim_cur, " in all; raise `ulimit -n`");
+    const body_writer refusal = body_writer().add("").add(reason);
+    send_to_ranks(frame_kind::refusal, refusal);
+    for (const auto [id, socket] : pending_) send(socket, frame_kind::refusal, refusal);
+    std::int64_t told = std::ssize(ranks_) + std::ssize(pending_);
+    ranks_.clear();
+    pending_.clear();
+    constexpr double time_to_come = 3;
+    while (++told < job_.size && await(listener, std::min(deadline_, now() + time_to_come), {})) {
+      send(accept_socket(listener), frame_kind::refusal, refusal);
+    }
+    call_.refuse_launch("", reason);
+  }
+
+  /// The rank that `client`'s process has joined as already, or -1. A process has one lock on the
+  /// shared memory, and loses it when any of its threads leaves, so it can hold only one rank.
+  [[nodiscard]] LOCKSTEP_COLD std::int64_t rank_of_process(const descriptor& client) const {
+    const pid_t process = credentials_of_peer(client.get()).pid;
+    for (const auto [rank, socket] : ranks_) {
+      if (process > 0 && credentials_of_peer(socket.get()).pid == process) return rank;
+    }
+    return process == ::getpid() ? 0 : -1;
   }
 
   /// Moves `client` to `ranks_`, or refuses it: a lockstep process with a reason, any other
@@ -197,6 +228,10 @@ class basic_unix_rendezvous {
       } else if (rank == 0 || ranks_.find(rank) != nullptr) {
         last_refusal_ = text("rank ", rank, " is claimed twice; give each process its own RANK, ",
                              "and each job its own MASTER_PORT");
+      } else if (const std::int64_t twin = rank_of_process(client); twin >= 0) {
+        ranks_[rank] = std::move(client);
+        refuse_all(text("ranks ", twin, " and ", rank, " are threads of one process; give each ",
+                        "rank a process of its own, or start them with run_threads"));
       } else {
         ranks_[rank] = std::move(client);
         // Rank 0 must answer before the rank with the earliest deadline gives up.

@@ -11,12 +11,12 @@
 #include <string>
 #include <string_view>
 
-#include "lockstep/comm/detail/bootstrap/descriptor.hpp"
+#include "lockstep/core/detail/descriptor.hpp"
 #include "lockstep/core/error.hpp"
 
 namespace lockstep::detail {
 
-/// Opens sockets at one name. None of them blocks, or survives an exec.
+/// Opens sockets at one name. None of them blocks, or survives a fork or an exec.
 LOCKSTEP_LAZY
 class basic_unix_address {
  public:
@@ -47,7 +47,7 @@ class basic_unix_address {
 
  private:
   [[nodiscard]] descriptor open(const call_info& call) const {
-    descriptor socket(::socket(AF_UNIX, type_ | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    descriptor socket = open_socket(AF_UNIX, type_);
     if (!socket) call.refuse_system("open a socket", errno);
     return socket;
   }

@@ -2,8 +2,6 @@
 // signatures with the other ranks' through a transport.
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -19,6 +17,7 @@
 
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/comm/detail/checks/waiter.hpp"
+#include "lockstep/core/detail/fork_guard.hpp"
 
 namespace lockstep::detail {
 
@@ -62,7 +61,7 @@ class basic_checked_group final : public group {
   }
 
   LOCKSTEP_COLD ~basic_checked_group() override {
-    if (::getpid() != owner_) {  // The copy in a forked child must not leave or fail the job.
+    if (is_inherited()) {  // The copy in a forked child must not leave or fail the job.
       static_cast<void>(worker_.release());  // NOLINT(bugprone-unused-return-value)
       static_cast<void>(new (std::nothrow) std::pair(std::move(job_), std::move(backend_)));
       return;
@@ -88,6 +87,9 @@ class basic_checked_group final : public group {
   /// Null until the first asynchronous call sets it.
   [[nodiscard]] std::unique_ptr<call_worker>& worker() noexcept { return worker_; }
 
+  /// Whether this is a copy in a forked child, which is not the rank.
+  [[nodiscard]] bool is_inherited() const noexcept { return process_.is_inherited(); }
+
   [[nodiscard]] bool has_left() const noexcept override { return backend_.control == nullptr; }
   [[nodiscard]] std::string transport_name() const override { return backend_.name; }
   [[nodiscard]] bool has_device_plane() const noexcept override {
@@ -95,7 +97,7 @@ class basic_checked_group final : public group {
   }
 
   [[nodiscard]] bool has_failed() const override {
-    job_->failures().poll();
+    if (!is_inherited()) job_->failures().poll();
     return job_->has_failed();
   }
 
@@ -106,10 +108,12 @@ class basic_checked_group final : public group {
   }
 
   void abort(const call_info& call, std::string_view reason) override { job_->abort(call, reason); }
-  void fail() override { job_->fail(std::current_exception()); }
+  void fail() override {
+    if (!is_inherited()) job_->fail(std::current_exception());
+  }
 
   LOCKSTEP_COLD void leave() override {
-    if (has_left()) return;
+    if (has_left() || is_inherited()) return;
     drain();
     worker_.reset();
     job_->close_channels(channel_);
@@ -117,6 +121,10 @@ class basic_checked_group final : public group {
   }
 
   void enter(const call_info& call) override {
+    if (is_inherited()) {
+      if (size() == 1) return;
+      call.refuse("comm", "a copy in a forked child", "make collectives in the rank's own process");
+    }
     drain();
     job_->mark_failure_observed();
     job_->register_call();
@@ -269,7 +277,7 @@ class basic_checked_group final : public group {
   std::unique_ptr<channel_counter*[]> pairs_;  // By partner, from the first send or receive on.
   std::unique_ptr<region[]> spare_regions_ = std::make_unique<region[]>(2 * members().size());
   std::unique_ptr<call_worker> worker_;
-  pid_t owner_ = ::getpid();
+  fork_guard process_;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 using checked_group = basic_checked_group<>;

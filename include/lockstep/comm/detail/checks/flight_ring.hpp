@@ -59,7 +59,8 @@ class seqlocked {
   std::atomic<std::uint64_t> words_[word_count];
 };
 
-/// The processor's own counter. It costs a fraction of `now()`, which also stalls the pipeline.
+/// The processor's own counter. It costs a fraction of `steady_seconds()`, which also stalls the
+/// pipeline.
 LOCKSTEP_LAZY
 std::int64_t ticks() noexcept {
   std::uint64_t count = 0;
@@ -70,7 +71,7 @@ std::int64_t ticks() noexcept {
 #elif defined(__aarch64__)
   __asm__ volatile("mrs %0, cntvct_el0" : "=r"(count));
 #else
-  count = static_cast<std::uint64_t>(now() * 1e9);
+  count = static_cast<std::uint64_t>(steady_seconds() * 1e9);
 #endif
   return static_cast<std::int64_t>(count);
 }
@@ -81,7 +82,7 @@ struct clock_sample {
   double time;
 
   LOCKSTEP_LAZY
-  static clock_sample take() noexcept { return {ticks(), now()}; }
+  static clock_sample take() noexcept { return {ticks(), steady_seconds()}; }
 };
 
 struct recorded_call {

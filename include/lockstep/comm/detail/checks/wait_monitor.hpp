@@ -26,6 +26,12 @@ struct timeouts {
         warning_sink(options.warning_sink),
         while_waiting(options.while_waiting) {}
 
+  LOCKSTEP_LAZY
+  void warn(const std::string& message) const {
+    if (warning_sink) return warning_sink(message);
+    static_cast<void>(std::fprintf(stderr, "%s\n", message.c_str()));
+  }
+
   static constexpr const char* seconds = "seconds, 0.001 or more";
 
   double timeout;
@@ -62,7 +68,12 @@ class basic_wait_monitor {
 
   /// For a wait with a loop of its own: calls `while_waiting`, and warns when that is due.
   __attribute__((cold)) void tick(double seconds_waited, description describe) {
-    if (limits_.while_waiting) limits_.while_waiting();
+    if (limits_.while_waiting) {
+      // `now()` would take a slow callback for a suspension.
+      const double left_out = steady_seconds() - now();
+      limits_.while_waiting();
+      began_ -= steady_seconds() - now() - left_out;
+    }
     if (seconds_waited < next_warning_) return;
     const std::string message =
         call_
@@ -71,11 +82,7 @@ class basic_wait_monitor {
                          describe())
             .what();
     next_warning_ *= 2;
-    if (limits_.warning_sink) {
-      limits_.warning_sink(message);
-    } else {
-      static_cast<void>(std::fprintf(stderr, "%s\n", message.c_str()));
-    }
+    limits_.warn(message);
   }
 
  private:

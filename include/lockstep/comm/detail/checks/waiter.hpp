@@ -218,6 +218,11 @@ class basic_waiter {
   }
 
   [[nodiscard]] LOCKSTEP_COLD std::string describe_absent() const {
+    if (control_.silent_relay() >= 0) {
+      return text("\n  rank ", control_.silent_relay(),
+                  " passes this group's calls between machines, ",
+                  "and does not answer; it may be stopped");
+    }
     std::string lines = last_activity(absent_);
     if (mismatch_at_ < infinity)
       lines += "\n  besides, the lists of those that came differ:" + known_signatures().lines();
@@ -243,10 +248,13 @@ class basic_waiter {
 
   [[noreturn]] LOCKSTEP_COLD void time_out() const {
     const double seconds = job_.limits().timeout;
+    const int silent = control_.silent_relay();
     fail_job(failure_record::of_timeout(
-        job_ranks(absent_), seconds,
-        text(names_of(absent_), absent_.empty() ? " did not end" : " did not arrive", " within ",
-             seconds, " s\n  rank ", job_.rank(), " waited in ", state_.mine.numbered(),
+        silent >= 0 ? std::vector<int>(1, silent) : job_ranks(absent_), seconds,
+        text(silent >= 0
+                 ? text("rank ", silent, " did not answer")
+                 : names_of(absent_) + (absent_.empty() ? " did not end" : " did not arrive"),
+             " within ", seconds, " s\n  rank ", job_.rank(), " waited in ", state_.mine.numbered(),
              describe_absent(), "\n  If it is only slow, raise .timeout or LOCKSTEP_TIMEOUT.")));
   }
 

@@ -20,7 +20,8 @@ std::exception_ptr run_rank(communicator comm, rank_body_ref body) {
     if (handle.get() != nullptr) handle.get()->fail();
     return std::current_exception();
   }
-  return handle.get() != nullptr ? as_checked(handle.get())->job().unhandled_error() : nullptr;
+  const checked_group* const group = as_checked(handle.get());
+  return group != nullptr && !group->is_inherited() ? group->job().unhandled_error() : nullptr;
 }
 
 }  // namespace lockstep::detail

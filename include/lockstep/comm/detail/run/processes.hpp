@@ -10,10 +10,8 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
-#include <cstdio>
 #include <cstring>
 #include <exception>
-#include <iostream>
 #include <string>
 #include <thread>
 #include <vector>
@@ -55,12 +53,6 @@ class forked_job {
     serialized_error outcome;
   };
 
-  static void flush_output() noexcept {
-    std::cout.flush();
-    std::clog.flush();
-    static_cast<void>(std::fflush(nullptr));
-  }
-
   [[nodiscard]] child_result& result_of(int rank) const noexcept {
     return static_cast<child_result*>(results_.get())[rank];
   }
@@ -74,8 +66,7 @@ class forked_job {
       mine.outcome.store(std::make_exception_ptr(explain_failure(call_, rank, reason_of(thrown))));
     }
     mine.is_written = true;
-    flush_output();
-    ::_exit(thrown ? 1 : 0);  // The parent's destructors and exit handlers are not ours to run.
+    exit_child(thrown ? 1 : 0);
   }
 
   void refuse_fork(int rank, int code) {
@@ -96,7 +87,7 @@ class forked_job {
       for (int rank = 0; rank < job_.size; ++rank) {
         pid_t& child = children_[to_size(rank)];
         if (child == 0) continue;
-        int status = 0;
+        int status = unknown_status;
         if (::waitpid(child, &status, WNOHANG) != 0) {
           child = 0;
           record_exit(rank, status);
@@ -120,7 +111,14 @@ class forked_job {
     return failure != nullptr && failure->kind == failure_record::cause::timeout;
   }
 
+  /// It stays if `waitpid` finds the child gone already.
+  static constexpr int unknown_status = -1;
+
   static std::string describe_death(int status) {
+    if (status == unknown_status) {
+      return "its process ended before its function returned; its status is unknown, because "
+             "the program ignores SIGCHLD or has waited for it";
+    }
     if (!WIFSIGNALED(status))
       return text("its process exited with status ", WEXITSTATUS(status),
                   " before its function returned");

@@ -2,8 +2,12 @@
 // shared-memory segment, and the choice of the error that ends it.
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
+#include <cstdio>
 #include <exception>
+#include <iostream>
 #include <memory>
 #include <vector>
 
@@ -13,6 +17,20 @@
 #include "lockstep/launch/detail/parsing.hpp"
 
 namespace lockstep::detail {
+
+LOCKSTEP_LAZY
+void flush_output() noexcept {
+  std::cout.flush();
+  std::clog.flush();
+  static_cast<void>(std::fflush(nullptr));
+}
+
+/// The parent's destructors and exit handlers are not a forked child's to run.
+LOCKSTEP_LAZY
+[[noreturn]] void exit_child(int status) noexcept {
+  flush_output();
+  ::_exit(status);
+}
 
 LOCKSTEP_LAZY
 class basic_spawned_job {
@@ -27,7 +45,11 @@ class basic_spawned_job {
   [[nodiscard]] std::exception_ptr run(int rank, rank_body_ref body) const noexcept {
     ranks_started_here = size;
     try {
-      return run_rank(make_communicator(shm_transport(segment, rank), limits), body);
+      const fork_guard process;
+      std::exception_ptr thrown =
+          run_rank(make_communicator(shm_transport(segment, rank), limits), body);
+      if (process.is_inherited()) end_forked_child(rank, thrown);
+      return thrown;
     } catch (...) {
       segment->report_for(rank, "it ran out of memory");
       return std::current_exception();
@@ -57,6 +79,14 @@ class basic_spawned_job {
   std::vector<std::exception_ptr> outcomes;  ///< By rank. Null for one that ended well.
 
  private:
+  /// A child that the body forked has left the body too. Its end is not the rank's.
+  [[noreturn]] LOCKSTEP_COLD void end_forked_child(int rank,
+                                                   const std::exception_ptr& thrown) const {
+    if (thrown)
+      limits.warn(text("lockstep: a forked child of rank ", rank, " threw: ", reason_of(thrown)));
+    exit_child(thrown ? 1 : 0);
+  }
+
   static int require_rank_count(const call_info& call, std::int64_t ranks) {
     if (ranks < 1 || ranks > most_local_ranks) {
       call.refuse("ranks", text(ranks), text("give 1 to ", most_local_ranks));

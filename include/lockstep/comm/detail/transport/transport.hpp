@@ -78,6 +78,10 @@ class control_plane {
   /// Who has not announced the round, ascending. `left` and `dead` promise that it never will.
   [[nodiscard]] virtual std::vector<missing_rank> absent() = 0;
 
+  /// After `absent`: a rank of the job that is not in this group, but passes its calls on and has
+  /// stopped doing so. Else -1.
+  [[nodiscard]] virtual int silent_relay() const noexcept { return -1; }
+
   /// The latest signature known from a rank whose flight record is out of reach. After a mismatch,
   /// that of every rank in the round should soon be known.
   [[nodiscard]] virtual std::optional<signature> last_call(int /*rank*/) { return std::nullopt; }

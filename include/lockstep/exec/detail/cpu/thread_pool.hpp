@@ -1,8 +1,6 @@
 // The worker threads of a `cpu_executor`.
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -13,6 +11,7 @@
 
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/detail/event_count.hpp"
+#include "lockstep/core/detail/fork_guard.hpp"
 #include "lockstep/core/detail/start_thread.hpp"
 
 namespace lockstep::detail {
@@ -55,7 +54,7 @@ class thread_pool {
   }
 
   /// In a forked child the workers do not exist, so the pool must be neither used nor destroyed.
-  [[nodiscard]] bool is_inherited() const noexcept { return owner_ != ::getpid(); }
+  [[nodiscard]] bool is_inherited() const noexcept { return process_.is_inherited(); }
 
   void run(std::int64_t chunks, chunk_function function, const void* params) noexcept {
     function_ = function;
@@ -102,7 +101,7 @@ class thread_pool {
   std::int64_t chunks_ = 0;
   alignas(64) event_count runs_started_;
   std::atomic<bool> stopping_ = false;
-  pid_t owner_ = ::getpid();
+  fork_guard process_;
   std::vector<std::thread> threads_;
 };
 

@@ -55,13 +55,17 @@ class basic_async_state final : public async_call {
 
   void wait() override {
     finish();
+    if (!is_done()) {
+      call_info{"pending::wait", nowhere}.refuse("the call", "a copy in a forked child",
+                                                 "wait in the rank's own process");
+    }
     if (!thrown_) return;
     if (const auto job = job_.lock()) job->mark_failure_awaited();
     std::rethrow_exception(thrown_);
   }
 
   void finish() noexcept override {
-    if (is_done()) return;
+    if (is_done() || process_.is_inherited()) return;  // A forked child has no worker.
     // Only a wait on the thread that issues the calls keeps the rank from making others.
     if (awaited_call_ && issuer_ == std::this_thread::get_id()) awaited_call_->store(sequence_);
     ended_.wait_past(0);
@@ -72,6 +76,7 @@ class basic_async_state final : public async_call {
   std::shared_ptr<std::atomic<std::int64_t>> awaited_call_;
   std::int64_t sequence_ = 0;
   std::thread::id issuer_ = std::this_thread::get_id();
+  fork_guard process_;
   std::exception_ptr thrown_;
   event_count ended_;  // 0 or 1. It publishes the call's work and `thrown_`.
 };
@@ -80,7 +85,7 @@ using async_state = basic_async_state<>;
 /// The group's worker, which starts at the first use. Null if it cannot have one.
 LOCKSTEP_LAZY
 call_queue* queue_of(checked_group* group) {
-  if (group == nullptr || !group->backend().allows_worker) return nullptr;
+  if (group == nullptr || !group->backend().allows_worker || group->is_inherited()) return nullptr;
   try {
     if (!group->worker()) group->worker() = std::make_unique<call_queue>();
   } catch (const std::system_error&) {

@@ -42,6 +42,9 @@ struct alignas(64) pair_flags {
 /// A view of that memory, which starts as all zeros.
 class shm_group {
  public:
+  /// The byte that is set while a subgroup has this memory.
+  static constexpr std::int64_t in_use_byte = 64;
+
   shm_group(std::byte* memory, int size) noexcept : memory_(memory), size_(size) {}
 
   static std::size_t bytes_for(int size) noexcept {

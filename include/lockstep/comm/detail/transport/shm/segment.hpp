@@ -24,10 +24,11 @@
 #include <string_view>
 #include <utility>
 
-#include "lockstep/comm/detail/bootstrap/descriptor.hpp"
 #include "lockstep/comm/detail/transport/shm/group.hpp"
 #include "lockstep/comm/detail/transport/transport.hpp"
 #include "lockstep/core/detail/clock.hpp"
+#include "lockstep/core/detail/descriptor.hpp"
+#include "lockstep/core/detail/start_thread.hpp"
 
 namespace lockstep::detail {
 
@@ -46,10 +47,11 @@ struct rank_state {
     ::syscall(SYS_futex, &wake_count, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, wake_mask);
   }
 
-  /// Sleeps until a time by `now()`, unless `wake_count` is no longer `seen_count`.
+  /// Sleeps towards a time by `now()`, unless `wake_count` is no longer `seen_count`.
   void futex_wait(std::uint32_t seen_count, std::uint32_t wake_mask, double until) noexcept {
-    const auto seconds = static_cast<std::time_t>(until);
-    const timespec end{seconds, static_cast<long>((until - static_cast<double>(seconds)) * 1e9)};
+    const double at = steady_seconds() + sleep_seconds_until(until);
+    const auto seconds = static_cast<std::time_t>(at);
+    const timespec end{seconds, static_cast<long>((at - static_cast<double>(seconds)) * 1e9)};
     ::syscall(SYS_futex, &wake_count, FUTEX_WAIT_BITSET, seen_count, &end, nullptr, wake_mask);
   }
 };
@@ -136,13 +138,27 @@ class basic_shm_segment {
     return {static_cast<std::byte*>(memory_.get()) + world_offset(size_), size_};
   }
 
-  /// Adds memory for a subgroup, and returns its offset in the file.
+  /// Adds memory for a subgroup, and returns its offset in the file. It reuses a range that this
+  /// process has added before, or else the file would grow past `ulimit -f`.
   [[nodiscard]] std::int64_t add_group(const call_info& call, int ranks) const {
     const std::size_t bytes = whole_pages(shm_group::bytes_for(ranks));
-    const auto offset =
-        static_cast<std::int64_t>(bytes_for(size_) + header().added.fetch_add(bytes));
-    reserve(call, file_, offset, bytes);
-    return offset;
+    const std::scoped_lock lock(mutex_);
+    auto range = added_.begin();
+    while (range != added_.end() && (range->bytes != bytes || is_in_use(range->offset))) ++range;
+    if (range == added_.end()) {
+      const std::size_t end = bytes_for(size_) + header().added.fetch_add(bytes);
+      added_.push_front({static_cast<std::int64_t>(end), bytes});
+      range = added_.begin();
+    }
+    // This waits for a `free_group` that is under way, since both take the file's lock.
+    reserve(call, file_, range->offset, bytes);
+    if (::pwrite(file_.get(), "\1", 1, range->offset + shm_group::in_use_byte) != 1)
+      call.refuse_system("write to the shared memory", errno);
+    mapped_.remove_if([&](const auto& each) {
+      const auto memory = each.lock();
+      return memory && memory->offset == range->offset;
+    });
+    return range->offset;
   }
 
   /// Threads get the same address, so that a race detector can follow them.
@@ -211,6 +227,11 @@ class basic_shm_segment {
   [[nodiscard]] std::atomic<int>& wait_count() const noexcept { return header().waits; }
 
  private:
+  struct file_range {
+    std::int64_t offset;
+    std::size_t bytes;
+  };
+
   // These are seldom written, so they are all sequentially consistent.
   struct alignas(128) segment_header {
     std::atomic<int> first_reporter;  // Plus one.
@@ -226,6 +247,12 @@ class basic_shm_segment {
     return (bytes + largest_page - 1) / largest_page * largest_page;
   }
 
+  /// `free_group` zeroes the byte.
+  [[nodiscard]] bool is_in_use(std::int64_t offset) const noexcept {
+    char byte = 1;
+    return ::pread(file_.get(), &byte, 1, offset + shm_group::in_use_byte) != 1 || byte != 0;
+  }
+
   static std::size_t world_offset(int size) noexcept {
     return sizeof(segment_header) + to_size(size) * sizeof(rank_state);
   }
@@ -239,6 +266,7 @@ class basic_shm_segment {
                                   " shared bytes, since files are limited to ", limit.rlim_cur,
                                   "; raise `ulimit -f`"));
     }
+    const signals_blocked blocked;  // A signal undoes the work, so frequent ones would starve it.
     int code = EINTR;
     while (code == EINTR) code = ::posix_fallocate(file.get(), offset, static_cast<off_t>(bytes));
     if (code != 0) call.refuse_system(text("reserve ", bytes, " shared bytes"), code);
@@ -262,6 +290,7 @@ class basic_shm_segment {
   bool has_locks_ = false;
   mapping memory_ = {nullptr, unmap{0}};
   mutable std::mutex mutex_;
+  mutable std::forward_list<file_range> added_;
   mutable std::forward_list<std::weak_ptr<const subgroup_memory>> mapped_;
 };
 using shm_segment = basic_shm_segment<>;

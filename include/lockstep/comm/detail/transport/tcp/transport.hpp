@@ -72,7 +72,7 @@ class basic_tcp_rounds final : public round_transport {
     });
     messages_out_.clear();
     payload_out_.clear();
-    announced_at_ = now();
+    updated_at_ = announced_at_ = now();
     // The caller polls once before it takes its slow path, and most rounds end within this time.
     static_cast<void>(await(0.001));
   }
@@ -106,6 +106,8 @@ class basic_tcp_rounds final : public round_transport {
     }
     return std::nullopt;
   }
+
+  [[nodiscard]] int silent_relay() const noexcept override { return silent_relay_; }
 
  protected:
   std::byte* buffer_to(send_pattern kind, int peer, std::int64_t bytes) override {
@@ -147,6 +149,7 @@ class basic_tcp_rounds final : public round_transport {
   [[gnu::noinline]] bool take_update(relay_client& client) {
     if (!client.take_update(key_, update_)) return false;
     status_.complete = update_.is_complete;
+    if (!status_.complete) updated_at_ = now();
     for (const auto& [bytes, ranks] : update_.posts.signatures) {
       signature call;
       status_.mismatch =
@@ -186,20 +189,25 @@ class basic_tcp_rounds final : public round_transport {
     std::vector<peer_state> peers(members_.size());
     const auto state_of = [&](int peer) -> peer_state& { return peers[to_size(peer)]; };
 
-    // If nothing has come of the round at all, the suspect is the rank with the master or the
-    // relay.
-    const int suspect = in_group(client.received_at() > announced_at_ ? 0 : client.relay_rank());
-    const bool blames_link =
-        update_.posts.members == 0 && suspect != not_a_member && suspect != rank();
+    // The master and the relay each speak of an open round once a second. If the master has not,
+    // the suspect is the rank that runs one of them.
+    constexpr double longest_gap = 2;
+    const bool is_stale = now() > updated_at_ + longest_gap;
+    const bool relay_answers = client.received_at() > std::max(announced_at_, now() - longest_gap);
+    const int carrier = relay_answers ? 0 : client.relay_rank();
+    const int suspect = in_group(carrier);
+    const bool has_no_news = (is_stale || update_.posts.members == 0) && suspect != rank();
+    const bool blames_link = has_no_news && suspect != not_a_member;
+    silent_relay_ = has_no_news && !blames_link ? carrier : -1;
     for (int peer = 0; peer < size(); ++peer) {
       state_of(peer) = {blames_link ? peer == suspect : is_counterpart(peer), liveness::alive};
     }
-    if (blames_link && now() > announced_at_ + 2) state_of(suspect).state = liveness::stopped;
     for (const auto& [bytes, ranks] : update_.posts.signatures) {
       for (const int each : ranks) {
         if (in_group(each) != not_a_member) state_of(in_group(each)).is_awaited = false;
       }
     }
+    if (blames_link && is_stale) state_of(suspect) = {true, liveness::stopped};
     for (const int each : update_.stopped) {
       if (in_group(each) != not_a_member) state_of(in_group(each)).state = liveness::stopped;
     }
@@ -244,6 +252,8 @@ class basic_tcp_rounds final : public round_transport {
   int partner_ = everyone;
   std::int64_t digest_ = 0;
   double announced_at_ = 0;
+  double updated_at_ = 0;
+  int silent_relay_ = -1;
   round_status status_;
   round_update update_;
   std::vector<std::string_view> payloads_in_;  // By rank in the group. They point into `update_`.
