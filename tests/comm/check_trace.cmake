@@ -30,6 +30,7 @@ endif()
 list(GET X1_places 0 waiting)
 expect("^1$" traceEvents ${waiting} args waited_for)
 expect("^[0-9][0-9][0-9][0-9][0-9]+$" traceEvents ${waiting} dur)
-expect("^barrier\\(label=\"a \"b\" \\\\ \t é �\"\\) at record_test.cpp:" traceEvents ${waiting} args call)
+# The saved trace of 0.1.0 has the label's tab and stray byte unescaped.
+expect("^barrier\\(label=\"a \"b\" \\\\ (\t é �|\\\\x09 é \\\\xc3)\"\\) at record_test.cpp:" traceEvents ${waiting} args call)
 string(JSON came GET "${trace}" traceEvents ${X2_places} ts)
 expect("^${came}$" traceEvents ${f2_places} ts)

@@ -1,7 +1,12 @@
 // Ranks that make different calls all get an error that names the difference.
+#include <chrono>
+#include <cmath>
+#include <lockstep/comm/split.hpp>
+#include <lockstep/reduce/agreement.hpp>
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <lockstep/rl/whiten.hpp>
+#include <thread>
 
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
@@ -134,10 +139,36 @@ TEST_CASE("labels, directories, barriers and rooted calls match as documented") 
     ls::all_reduce(exec, comm, values, {.label = "gradients"}, own_line);
     ls::all_reduce(exec, comm, values, {}, {comm.rank() == 0 ? "/a/train.cpp" : "b/train.cpp", 5});
     ls::broadcast(exec, comm, values, {}, own_line);
+    static_cast<void>(ls::split(comm, {.color = 0}, own_line));
     for (int i = 0; i < 40; ++i) ls::barrier(comm, {}, own_line);
     EXPECT(values(0) == 4 && comm.flight_record().size() == 32);
     EXPECT(comm.flight_record().back() ==
-           ls::detail::text("#43 barrier at train.cpp:", own_line.line));
+           ls::detail::text("#44 barrier at train.cpp:", own_line.line));
+  });
+}
+
+TEST_CASE("where only lists differ, the ranks wait for the last one, and name the tensor") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    flat<> values(1 + comm.rank());
+    if (comm.rank() == 2) std::this_thread::sleep_for(std::chrono::milliseconds(600));
+    EXPECT_SAYS(
+        thrown_by<ls::collective_mismatch>([&] { ls::all_reduce_coalesced(exec, comm, {values}); }),
+        "first differ at tensors[0]", "rank 2: f32 [3]");
+  });
+}
+
+TEST_CASE("equal numbers are no mismatch, whatever their types") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    const auto compare = [&](const ls::comparable_value& first,
+                             const ls::comparable_value& second) {
+      ls::require_equal(comm, {.name = "n", .value = comm.rank() == 0 ? first : second});
+    };
+    compare(1000000, 1e6);
+    compare(INT64_MIN, -0x1p63F);
+    compare(std::uint64_t{1} << 63, 0x1p63);
+    compare(NAN, -NAN);
+    thrown_by<ls::collective_mismatch>([&] { compare(UINT64_MAX, 0x1p64); });
   });
 }
 

@@ -162,6 +162,24 @@ TEST_CASE("a wait that ends in a yield still has its length in the trace") {
   CHECK_NOTHROW(on_one_core.get());
 }
 
+TEST_CASE("the trace has the last 256 calls, and a track for each group") {
+  check_on_ranks(1, [](ls::communicator& comm) {
+    ls::communicator twin = ls::split(comm, {.color = 0, .name = "twin"});
+    for (int call = 0; call < 300; ++call) ls::barrier(call % 2 == 0 ? comm : twin);
+    EXPECT(count_in_trace(comm, R"("ph":"X")") == 256 && count_in_trace(comm, "thread_name") == 2);
+    EXPECT(comm.flight_record().size() == 32 && comm.flight_record() == twin.flight_record());
+    twin.leave();
+    EXPECT(twin.transport_name().empty() && comm.transport_name() == "shared memory");
+  });
+}
+
+TEST_CASE("local keeps no record, scope or failure") {
+  const auto scope = ls::local.scope("step", 1);
+  ls::local.abort("no effect");
+  ls::barrier(ls::local);
+  CHECK((!ls::local.has_failed() && ls::local.flight_record().empty()));
+}
+
 TEST_CASE("a survivor writes the trace of a rank that was late and then died") {
   std::filesystem::remove("flight_trace.json");
   const auto body = [](ls::communicator& comm) {

@@ -1,4 +1,5 @@
 add_plain_tests(comm/failure comm/mismatch comm/record comm/soak comm/surroundings comm/transports reduce/lists reduce/uneven)
+add_plain_tests(comm/plans comm/quoting comm/scopes)
 add_kernel_tests(reduce/collectives reduce/norm)
 target_sources(lockstep_tests PRIVATE support/allocations.cpp)
 

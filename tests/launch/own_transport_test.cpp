@@ -3,7 +3,7 @@
 #include <lockstep/comm/connect_over.hpp>
 #include <lockstep/comm/detail/transport/external/transport.hpp>
 #include <lockstep/comm/split.hpp>
-#include <lockstep/reduce/collectives.hpp>
+#include <lockstep/reduce/async.hpp>
 #include <lockstep/reduce/send.hpp>
 #include <map>
 #include <mutex>
@@ -105,6 +105,30 @@ TEST_CASE("a user's transport has a deadline, and refuses what it cannot do") {
     EXPECT_SAYS(thrown_by<ls::error>([&] { ls::send(exec, comm, one, {.to = 1 - comm.rank()}); }),
                 "without messages");
   }));
+}
+
+TEST_CASE("over a user's transport, asynchronous calls run at once and a reason is cut whole") {
+  CHECK(sizeof(ls::detail::gathered_frame) / 1024.0 == doctest::Approx(1.3).epsilon(0.02));
+  std::string reason = "-\n";
+  while (reason.size() < 1000) reason += "损";
+  CHECK_NOTHROW(run_over_own_transport(2, [&](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    auto values = flat_of({1});
+    const ls::pending call = ls::all_reduce_async(exec, comm, values);
+    EXPECT(call.is_done() && values(0) == 2);
+    if (comm.rank() == 1) return comm.abort(reason);
+    const auto failure = thrown_by<ls::peer_failure>([&] { ls::barrier(comm); });
+    EXPECT(failure.reason == reason.substr(0, 764) + "...");
+    EXPECT_SAYS(failure, "its reason: -\\x0a损");
+  }));
+}
+
+TEST_CASE("what a user's transport throws comes from the call") {
+  shared_state shared;
+  shared.damage = [](auto&) { throw std::domain_error("a peer is gone"); };
+  ls::communicator comm = ls::connect_over(thread_transport(shared, 0, 1));
+  CHECK_REFUSED(std::domain_error, ls::barrier(comm), "a peer is gone");
+  CHECK(comm.has_failed());
 }
 
 TEST_CASE("a transport that damages its result is refused before the result is read") {

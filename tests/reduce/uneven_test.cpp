@@ -253,3 +253,23 @@ TEST_CASE("rows are evened out by tokens, with counts that differ by at most one
     }
   });
 }
+
+TEST_CASE("the longest rows go first to the lightest rank with room, and other axes must agree") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const auto tokens = flat_of<int64_t>(comm.rank() == 0 ? numbers{1, 20, 2} : numbers{3});
+    const ls::row_plan plan = ls::balance_by_tokens(comm, tokens);
+    // 20 goes to rank 0, and 3 and 2 to rank 1, which then has no room for the 1.
+    EXPECT(values_of(plan.origins()) == (comm.rank() == 0 ? numbers{0, 1} : numbers{2, 3}));
+    const per_token<> rows(tokens.size(), 1 + comm.rank());
+    thrown_by<ls::collective_mismatch>(
+        [&] { static_cast<void>(ls::rebalance_rows(exec, comm, rows, {plan})); });
+  });
+}
+
+TEST_CASE("the sum of a metric is exact") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    const double own = numbers{1e16, 1, -1e16}[static_cast<std::size_t>(comm.rank())];
+    EXPECT(ls::reduce_metrics(comm, {{"a", own, ls::op::sum}}).at("a").value == 1);
+  });
+}

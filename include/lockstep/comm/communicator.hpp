@@ -23,22 +23,20 @@ namespace lockstep {
 class [[nodiscard]] scope_guard {
  public:
   scope_guard(scope_guard&& other) noexcept
-      : scope_(std::exchange(other.scope_, nullptr)), outer_length_(other.outer_length_) {}
+      : group_(std::exchange(other.group_, nullptr)), outer_length_(other.outer_length_) {}
   scope_guard& operator=(scope_guard&&) = delete;
 
   ~scope_guard() {
-    if (scope_ != nullptr && outer_length_ < scope_->size()) scope_->resize(outer_length_);
+    if (group_ != nullptr) group_->close_scope(outer_length_);
   }
 
  private:
   friend class communicator;
 
-  scope_guard(std::string* scope, std::string_view addition)
-      : scope_(scope), outer_length_(scope == nullptr ? 0 : scope->size()) {
-    if (scope != nullptr) scope->append(scope->empty() ? "" : " > ").append(addition);
-  }
+  scope_guard(detail::group* group, std::string_view name)
+      : group_(group), outer_length_(group == nullptr ? 0 : group->open_scope(name)) {}
 
-  std::string* scope_;
+  detail::group* group_;
   std::size_t outer_length_;
 };
 
@@ -73,10 +71,10 @@ class communicator {
   }
 
   /// Adds context, such as "rollout 3", to the calls made while the result lives. It is part of
-  /// their signatures, so ranks that are at different steps cannot meet by accident.
+  /// their signatures, so ranks that are at different steps cannot meet by accident. The calls
+  /// of subgroups show it too, and compare it if `split` was asked to.
   scope_guard scope(std::string_view name, std::optional<integer> number = {}) {
-    return {group() ? &group()->scope() : nullptr,
-            number ? detail::text(name, " ", std::int64_t{*number}) : std::string(name)};
+    return {group(), number ? detail::text(name, " ", std::int64_t{*number}) : std::string(name)};
   }
 
   /// Fails the job and returns. Every rank's current or next collective throws a `peer_failure`

@@ -12,6 +12,9 @@ struct split_args {
   integer key = 0;              ///< Orders a group's ranks. Those with equal keys keep their order.
   std::string_view name = {};   ///< For errors, such as "tensor". By default they list its ranks.
   std::string_view label = {};  ///< Splits match from any line, if their labels are equal.
+  /// Whether the new group's calls also compare the open scopes of `comm` and of its parents, which
+  /// they always show. Leave it off if another thread changes those. All ranks give the same.
+  flag compare_parent_scopes = false;
 };
 
 /// Divides a group, and returns this rank's part. Every rank of `comm` calls it.

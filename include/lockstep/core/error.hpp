@@ -10,7 +10,8 @@
 
 namespace lockstep {
 
-/// The base of every error that lockstep throws.
+/// The base of every error that lockstep throws. `what()` is valid UTF-8. In the user's text that
+/// it quotes, control characters, line breaks and bytes that are not UTF-8 appear as \xNN.
 class LOCKSTEP_SHARED error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -71,8 +72,8 @@ class LOCKSTEP_SHARED collective_mismatch : public error {
   using error::error;
   /// The call's number on its communicator, from 1; or 0 if ranks wait for each other in a cycle.
   std::int64_t sequence = 0;
-  /// What each rank of the group called, and where; "" for one that had not come. The list is empty
-  /// on a rank that only heard of the mismatch from another.
+  /// What each rank of the group called, and where; "" for one that had not come or whose call is
+  /// not known. The list is empty on a rank that only heard of the mismatch from another.
   std::vector<std::string> calls;
 
  private:
@@ -84,7 +85,7 @@ class LOCKSTEP_SHARED peer_failure : public error {
  public:
   using error::error;
   int rank = -1;
-  std::string reason;
+  std::string reason;  ///< Not escaped. A long one may be cut, and then ends with "...".
 
  private:
   friend void for_each_field(peer_failure& e, auto& visit) { visit(e.rank, e.reason); }

@@ -76,8 +76,8 @@ LOCKSTEP_LAZY
 
 }  // namespace LOCKSTEP_ABI
 
-/// Any number, or a text of any length. Numbers are equal if their digits are, whatever their
-/// types.
+/// Any number, or a text of any length. Numbers are equal if their values are, whatever their
+/// types, and NaN equals NaN.
 using comparable_value = detail::comparable;
 
 struct require_equal_args {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/core/detail/access.hpp"
@@ -13,11 +14,17 @@ namespace lockstep {
 
 struct coalesced_plan_options {
   integer bucket_bytes = default_bucket_bytes;  ///< As in `bucket_options`. It changes no result.
+  /// Such as "layer 3". It is copied, and calls match only if their plans' names are equal.
+  std::string_view name = {};
 };
 
-/// Replaces a list in the coalesced calls, which then do not check the tensors again, and allocate
-/// nothing after the first. It keeps views, so the tensors must outlive its use. It serves one call
-/// at a time. Making it does not communicate.
+/// Replaces a list in the coalesced calls, which then do not check the tensors again. Blocking
+/// calls allocate nothing after the first. It keeps views, so the tensors must outlive its use. It
+/// serves one call at a time. Making it does not communicate.
+///
+/// Name each plan that has the dtypes and shapes of another. Unnamed ones are known only by the
+/// order in which they were made for `comm`, and ranks that use different ones get a warning, or
+/// with `strict_plan_order` an error. A plan that only some ranks have rebuilt gives neither.
 class coalesced_plan {
  public:
   LOCKSTEP_LAZY

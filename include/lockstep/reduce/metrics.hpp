@@ -32,8 +32,9 @@ struct reduce_metrics_args {
 };
 
 /// Reduces each name over the ranks that give it, and returns all names on every rank. A rank may
-/// give any names, in any order, more than once or not at all. Sums are exact, and NaN stays
-/// visible. A name with two different reductions is a `collective_mismatch`.
+/// give any names, in any order, more than once or not at all. Sums are exact until they pass
+/// double's range, and NaN stays visible. A name with two different reductions is a
+/// `collective_mismatch`.
 LOCKSTEP_LAZY
 [[nodiscard]] std::map<std::string, reduced_metric, std::less<>> reduce_metrics(
     communicator& comm, const std::vector<metric>& metrics, const reduce_metrics_args& args = {},

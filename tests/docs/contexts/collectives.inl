@@ -1,8 +1,11 @@
 #include <cmath>
+#include <string>
 #include <vector>
 
 struct layer {
   void backward();
+  std::string name;
+  std::vector<ls::any_view> gradients;
   ls::coalesced_plan plan;
 };
 

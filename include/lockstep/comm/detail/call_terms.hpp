@@ -29,9 +29,15 @@ struct setting {
 /// Whether two calls from different lines count as different. A label takes the line's place.
 enum class place_rule : bool { same_line, any_line };
 
+/// Which of a rank's unnamed plans of one layout a call uses. See checks/plan_registry.hpp.
+struct plan_order {
+  std::uint32_t number;   ///< From 1. It is 0 for a list, or for a plan with a name.
+  std::uint32_t history;  ///< Numbers can be compared only if this is equal.
+};
+
 /// A call as its public function describes it. The group turns it into a `signature`.
 struct call_terms {
-  static constexpr std::size_t most_settings = 3;
+  static constexpr std::size_t most_settings = 2;
 
   std::string_view label = no_text;
   place_rule place = place_rule::same_line;
@@ -39,11 +45,12 @@ struct call_terms {
   extent_span shape = {};
   std::string_view reduction = no_text;
   std::array<setting, most_settings> settings = {};
-  /// Any other argument on which the ranks must agree, as text.
+  /// Any other argument on which the ranks must agree, as text. With a list, the plan's name.
   std::string_view remark = no_text;
   std::int64_t list_length = -1;
   std::int64_t list_digest = 0;  ///< Of the dtypes and shapes in a list of tensors.
-  int partner = everyone;        ///< The only other rank in a send or a receive.
+  plan_order plan = {};
+  int partner = everyone;  ///< The only other rank in a send or a receive.
 };
 
 /// Such as: f32 [*, 512]

@@ -22,7 +22,7 @@ namespace lockstep::detail {
 class collective_call {
  public:
   collective_call(const call_info& call, detail::group* comm,
-                  const std::string* queued_scope = nullptr) noexcept
+                  const call_scope* queued_scope = nullptr) noexcept
       : call_(call), group_(comm), queued_scope_(queued_scope) {}
   collective_call(const collective_call&) = delete;
   collective_call& operator=(const collective_call&) = delete;
@@ -127,7 +127,7 @@ class collective_call {
  private:
   call_info call_;
   detail::group* group_;
-  const std::string* queued_scope_;
+  const call_scope* queued_scope_;
 };
 
 }  // namespace lockstep::detail

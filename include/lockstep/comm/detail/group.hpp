@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,8 +17,10 @@
 
 namespace lockstep::detail {
 
+struct call_scope;
 struct call_terms;
 class data_plane;
+struct plan_order;
 struct region;
 
 /// Tries to finish a wait, for about so many seconds at most.
@@ -33,7 +37,14 @@ class group {
   [[nodiscard]] int size() const noexcept { return static_cast<int>(members_.size()); }
   /// Each rank's number in the job.
   [[nodiscard]] const std::vector<int>& members() const noexcept { return members_; }
-  [[nodiscard]] std::string& scope() noexcept { return scope_; }
+
+  /// Returns what `close_scope` takes.
+  [[nodiscard]] virtual std::size_t open_scope(std::string_view name) = 0;
+  virtual void close_scope(std::size_t outer_length) noexcept = 0;
+
+  /// Numbers an unnamed plan, as `plan_registry` describes. Any thread may call it.
+  [[nodiscard]] virtual std::function<plan_order()> add_plan(std::int64_t layout,
+                                                             std::int64_t addresses) = 0;
 
   // `communicator` documents these.
   [[nodiscard]] virtual bool has_failed() const = 0;
@@ -54,7 +65,7 @@ class group {
   // `collective_call` documents these. `queued_scope` is the scope in which an asynchronous call
   // was issued, and null for the others.
   virtual void begin(const call_info& call, const call_terms& terms,
-                     const std::string* queued_scope) = 0;
+                     const call_scope* queued_scope) = 0;
   virtual void exchange(const call_info& call) = 0;
   virtual void agree(const call_info& call) = 0;
   virtual void wait(const call_info& call, wait_attempt finish) = 0;
@@ -73,7 +84,6 @@ class group {
  private:
   int rank_;
   std::vector<int> members_;
-  std::string scope_;
 };
 
 /// Owns a communicator's group. It is not a `std::unique_ptr`, since <memory> is slow to parse.

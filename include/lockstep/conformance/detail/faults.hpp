@@ -91,6 +91,23 @@ void check_other_scope(Exec& exec, communicator& comm) {
                                     {"in rollout 3", "in rollout 4"});
 }
 
+/// Two plans of one layout. If `named` is false, the communicator has `strict_plan_order`.
+template <class Exec>
+void check_other_plan(Exec& exec, communicator& comm, bool named) {
+  sample_set<Exec> samples(exec, comm.rank());
+  const auto make_plan = [&](std::string_view name) {
+    return coalesced_plan(comm, {samples.make(dtype::f32, 2, 3).any()},
+                          {.name = named ? name : ""});
+  };
+  const coalesced_plan first = make_plan("first");
+  const coalesced_plan second = make_plan("second");
+  const bool is_odd = is_faulty_rank(comm);
+  expect_error<collective_mismatch>(
+      comm, [&] { all_reduce_coalesced(exec, comm, is_odd ? second : first); },
+      {faulty_rank_name(comm) + ": ", named ? "plan=\"second\"" : "plan 2 of that layout"});
+  samples.must_be_unchanged();
+}
+
 /// Ranks 0 and 1 disagree, and must not wait for the last rank to say so.
 template <class Exec>
 void check_mismatch_beside_absence(Exec& exec, communicator& comm) {

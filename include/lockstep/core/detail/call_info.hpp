@@ -18,7 +18,8 @@ struct call_info {
   const char* operation;
   call_site site;
 
-  /// `details` are further lines, each starting with a line break.
+  /// `what` becomes one line, whatever it holds. `details` are further lines, each starting with a
+  /// line break, so the caller makes any user's text in them `printable`.
   template <class Error>
   [[nodiscard]] LOCKSTEP_COLD Error make(std::string_view what,
                                          std::string_view details = "") const {

@@ -12,7 +12,7 @@ LOCKSTEP_LAZY_DEFINITION
 std::string call_info::message(std::string_view what, std::string_view details) const {
   const std::string place =
       site.line == 0 ? "" : text(" (called at ", site.file_name(), ":", site.line, ")");
-  return text("lockstep::", operation, ": ", what, place, details);
+  return printable(text("lockstep::", operation, ": ", what, place)) + printable(details, true);
 }
 
 LOCKSTEP_LAZY_DEFINITION

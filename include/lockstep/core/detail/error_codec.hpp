@@ -8,7 +8,7 @@
 #include <string>
 #include <type_traits>
 
-#include "lockstep/core/config.hpp"
+#include "lockstep/core/detail/text.hpp"
 
 namespace lockstep::detail {
 
@@ -35,6 +35,8 @@ struct error_archive {
       used += sizeof field;
     } else {
       std::size_t count = field.size() < capacity / 4 ? field.size() : capacity / 4;
+      if constexpr (std::is_same_v<Field, std::string>)
+        count = whole_characters(field, count).size();
       copy(count);
       if (count > capacity - used) count = capacity - used;
       if (!is_writing) field.resize(count);

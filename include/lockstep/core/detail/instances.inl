@@ -10,6 +10,8 @@ namespace lockstep::detail {
 
 LOCKSTEP_INSTANTIATE(join_pieces<>);
 LOCKSTEP_INSTANTIATE(rank_list<>);
+LOCKSTEP_INSTANTIATE(printable<>);
+LOCKSTEP_INSTANTIATE(shortened<>);
 LOCKSTEP_INSTANTIATE(quote_bytes<>);
 LOCKSTEP_INSTANTIATE(refuse_overflow<>);
 

@@ -3,6 +3,7 @@
 
 #include <charconv>
 
+#include "lockstep/core/detail/codec/unicode.hpp"
 #include "lockstep/core/detail/text.hpp"
 
 namespace lockstep::detail {
@@ -40,19 +41,39 @@ std::string rank_list(const std::vector<int>& ranks) {
 }
 
 LOCKSTEP_LAZY_DEFINITION
-std::string quote_bytes(std::string_view bytes) {
-  constexpr std::size_t longest = 48;
-  constexpr std::string_view hex = "0123456789abcdef";
-  std::string out = "\"";
-  for (const char character : bytes.substr(0, longest)) {
-    const auto byte = static_cast<unsigned char>(character);
-    if (byte >= ' ' && byte <= '~') {
-      out += character;
-    } else {
-      out += {'\\', 'x', hex[byte / 16], hex[byte % 16]};
+std::string printable(std::string_view bytes, bool keeps_line_feeds) {
+  // The first and last of each range. UTF-8 sorts as its code points do.
+  static constexpr std::string_view escaped_ranges[][2] = {
+      {{"\0", 1}, "\x1f"},               // C0 controls
+      {"\x7f", "\x7f"},                  // Delete
+      {"\xc2\x80", "\xc2\xa0"},          // C1 controls, and the no-break space
+      {"\xe2\x80\x8b", "\xe2\x80\x8b"},  // The zero-width space
+      {"\xe2\x80\xa8", "\xe2\x80\xaf"},  // Line separators, and overrides of the direction
+      {"\xe2\x81\xa0", "\xe2\x81\xa9"},  // Invisible operators, and isolates of the direction
+      {"\xef\xbb\xbf", "\xef\xbb\xbf"},  // The byte-order mark
+      {"\xf4\x90", "\xff\xff"}};         // Past U+10FFFF, which glibc's iconv would let through
+  std::string out;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    bool is_escaped = false;
+    for (const auto& [first, last] : escaped_ranges) {
+      const std::string_view next = bytes.substr(i, first.size());
+      is_escaped = is_escaped || (first <= next && next <= last);
     }
+    if (keeps_line_feeds && bytes[i] == '\n') is_escaped = false;
+    out += is_escaped ? escaped_byte(bytes[i]) : std::string(1, bytes[i]);
   }
-  return out + (bytes.size() > longest ? "...\"" : "\"");
+  // A character whose first byte was escaped is now broken, so this escapes the rest of it.
+  return to_utf8(out, "UTF-8", 1, "");
+}
+
+LOCKSTEP_LAZY_DEFINITION
+std::string shortened(std::string_view bytes, std::size_t most) {
+  return text(whole_characters(bytes, most), bytes.size() > most ? "..." : "");
+}
+
+LOCKSTEP_LAZY_DEFINITION
+std::string quote_bytes(std::string_view bytes) {
+  return text("\"", printable(shortened(bytes, 48)), "\"");
 }
 
 }  // namespace lockstep::detail

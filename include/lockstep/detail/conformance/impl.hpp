@@ -71,6 +71,11 @@ std::vector<conformance_check<Exec>> conformance_checks() {
                    {.kind = kind::all_reduce_coalesced, .width = 4},
                    {"first differ at tensors[", "f32 [2, 3]", "f32 [2, 4]"});
   });
+  add("another plan name", two,
+      [](Exec& exec, communicator& comm) { check_other_plan(exec, comm, true); });
+  add("another unnamed plan", two,
+      [](Exec& exec, communicator& comm) { check_other_plan(exec, comm, false); });
+  checks.back().options.strict_plan_order = true;
   add("another scope", two, check_other_scope<Exec>);
   add("counts that do not fit", two, check_unfitting_counts<Exec>);
 

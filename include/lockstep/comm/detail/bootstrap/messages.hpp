@@ -99,7 +99,7 @@ LOCKSTEP_COLD body_writer write_failure(const failure_record& failure) {
   body_writer out;
   out.add(static_cast<int>(failure.kind)).add(failure.message.view());
   if (failure.kind == failure_record::cause::rank_failed) {
-    out.add(failure.culprit);
+    out.add(failure.culprit).add(failure.is_users_text ? 1 : 0);
   } else if (failure.kind == failure_record::cause::mismatch) {
     out.add(failure.position.channel).add(failure.position.sequence);
   } else {
@@ -116,8 +116,11 @@ LOCKSTEP_LAZY
 LOCKSTEP_COLD failure_record read_failure(body_reader& in, int size) {
   using cause = failure_record::cause;
   const auto kind = static_cast<cause>(in.between(0, static_cast<int>(cause::mismatch)));
-  const std::string message = in.message();
-  if (kind == cause::rank_failed) return failure_record::of_rank(in.between(0, size - 1), message);
+  const std::string_view message = in.bytes();  // The error that quotes it escapes it.
+  if (kind == cause::rank_failed) {
+    const int culprit = in.between(0, size - 1);
+    return failure_record::of_rank(culprit, message, in.flag());
+  }
   if (kind == cause::mismatch) {
     return failure_record::of_mismatch({in.number(), in.number()}, message);
   }

@@ -75,7 +75,7 @@ class basic_tcp_bootstrap {
     call_.refuse_launch("LOCKSTEP_PORT", text("rank 0 cannot listen on port ", config_.port, " of ",
                                               config_.host, ": ", system_message(listen_error_),
                                               "; set LOCKSTEP_PORT to a free port, on every rank",
-                                              holder.empty() ? "" : "\n  ", holder));
+                                              holder.empty() ? "" : "; ", holder));
   }
 
   /// The rank that binds the relay's socket name runs the relay, and the others connect to it.

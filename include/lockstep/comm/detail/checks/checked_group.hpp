@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <new>
 #include <span>
@@ -16,6 +17,8 @@
 #include <vector>
 
 #include "lockstep/comm/communicator.hpp"
+#include "lockstep/comm/detail/checks/plan_registry.hpp"
+#include "lockstep/comm/detail/checks/scopes.hpp"
 #include "lockstep/comm/detail/checks/waiter.hpp"
 #include "lockstep/core/detail/fork_guard.hpp"
 
@@ -47,15 +50,18 @@ class basic_checked_group final : public group {
         job_(std::make_shared<job_state>(backend.job, backend.rank, backend.size,
                                          std::move(limits))),
         backend_(std::move(backend)),
-        channel_(world_channel) {}
+        channel_(world_channel),
+        scopes_(std::make_shared<scope_stack>(nullptr, false)) {}
 
   /// A subgroup of `parent`.
   LOCKSTEP_COLD basic_checked_group(transport backend, const basic_checked_group& parent,
-                                    const subgroup& part, std::string_view name)
+                                    const subgroup& part, std::string_view name,
+                                    bool compares_parent_scopes)
       : group(backend.rank, part.job_members),
         job_(parent.job_),
         backend_(std::move(backend)),
-        channel_(part.channel) {
+        channel_(part.channel),
+        scopes_(std::make_shared<scope_stack>(parent.scopes_, compares_parent_scopes)) {
     state_.mine.group.assign(name);
     backend_.name = parent.backend_.name;
   }
@@ -84,6 +90,7 @@ class basic_checked_group final : public group {
   [[nodiscard]] const transport& backend() const noexcept { return backend_; }
   [[nodiscard]] transport& backend() noexcept { return backend_; }
   [[nodiscard]] call_state& state() noexcept { return state_; }
+  [[nodiscard]] const call_scope& scope() { return scopes_->current(); }
   /// Null until the first asynchronous call sets it.
   [[nodiscard]] std::unique_ptr<call_worker>& worker() noexcept { return worker_; }
 
@@ -105,6 +112,16 @@ class basic_checked_group final : public group {
     std::vector<std::string> calls;
     for (const auto& past : job_->record().last(32)) calls.push_back(past.call.numbered());
     return calls;
+  }
+
+  [[nodiscard]] std::size_t open_scope(std::string_view name) override {
+    return scopes_->open(name);
+  }
+  void close_scope(std::size_t outer_length) noexcept override { scopes_->close(outer_length); }
+
+  [[nodiscard]] std::function<plan_order()> add_plan(std::int64_t layout,
+                                                     std::int64_t addresses) override {
+    return plan_registry::add(plans_, layout, addresses);
   }
 
   void abort(const call_info& call, std::string_view reason) override { job_->abort(call, reason); }
@@ -143,7 +160,7 @@ class basic_checked_group final : public group {
   }
 
   void begin(const call_info& call, const call_terms& terms,
-             const std::string* queued_scope) override {
+             const call_scope* queued_scope) override {
     call_position position = {channel_, sequence_ + 1};
     if (terms.partner == everyone) {
       ++sequence_;
@@ -168,6 +185,7 @@ class basic_checked_group final : public group {
     if (seen.straggler >= 0) state_.straggler = seen.straggler;
     state_.has_waited = state_.has_waited || seen.was_slow;
     if (!seen.complete || seen.mismatch) wait_for_round(call);
+    if (state_.mine.list_length >= 0 && state_.rounds == 1) compare_plans(call);
   }
 
   void agree(const call_info& call) override {
@@ -249,6 +267,27 @@ class basic_checked_group final : public group {
     waiter_for(call).until_agreed();
   }
 
+  __attribute__((noinline)) void compare_plans(const call_info& call) {
+    backend_.control->read_plans(plans_in_call_);
+    if (const auto history = find_different_plans(plans_in_call_)) report_plans(call, *history);
+  }
+
+  /// Throws on request. Otherwise it warns, once for each place and kind of call.
+  LOCKSTEP_COLD void report_plans(const call_info& call, std::uint32_t history) {
+    const signature& mine = state_.mine;
+    const std::int64_t place = combine_digests(mine.call_digest, mine.place_digest);
+    if (std::find(warned_at_.begin(), warned_at_.end(), place) != warned_at_.end()) return;
+    const std::string headline = text("the ranks use different plans in ", mine.numbered());
+    const std::string lines = describe_plans(plans_in_call_, history, members());
+    constexpr std::string_view remedy =
+        "Unnamed plans with the same dtypes and shapes are numbered as they are made. Every rank "
+        "must use its plans in the same order. If they are only made in different orders, give "
+        "each a .name.";
+    if (job_->limits().strict_plan_order) return disagree(call, headline, lines, remedy);
+    warned_at_.push_back(place);
+    job_->limits().warn(call.make<error>(headline, text(lines, "\n  ", remedy)).what());
+  }
+
   LOCKSTEP_COLD void throw_first_error(const call_info& call) const {
     job_->failures().poll();  // An abort from another thread may still have to be sent.
     if (const std::exception_ptr first = job_->first_error()) std::rethrow_exception(first);
@@ -269,6 +308,7 @@ class basic_checked_group final : public group {
   std::shared_ptr<job_state> job_;
   transport backend_;
   std::int64_t channel_;
+  std::shared_ptr<scope_stack> scopes_;
   channel_counter& issued_ = job_->open_channel(channel_, channel_);
   std::int64_t sequence_ = 0;  // Of the last collective begun. Queued ones are only in `issued_`.
   call_state state_;
@@ -276,6 +316,9 @@ class basic_checked_group final : public group {
   std::int64_t entered_ = 0;
   std::unique_ptr<channel_counter*[]> pairs_;  // By partner, from the first send or receive on.
   std::unique_ptr<region[]> spare_regions_ = std::make_unique<region[]>(2 * members().size());
+  std::shared_ptr<plan_registry> plans_ = std::make_shared<plan_registry>();
+  std::vector<plan_order> plans_in_call_ = std::vector<plan_order>(members().size());
+  std::vector<std::int64_t> warned_at_;
   std::unique_ptr<call_worker> worker_;
   fork_guard process_;
   int exceptions_at_start_ = std::uncaught_exceptions();

@@ -86,6 +86,9 @@ class basic_rank_signatures {
              "different numbers of rows, loop over lockstep::minibatches, which gives empty ones "
              "to a rank that has run out, or even the rows out with rebalance_rows.";
     }
+    if (calls_.front().list_length >= 0 && differ_in_remarks()) {
+      return "The plans have different names. Every rank must use its plans in the same order.";
+    }
     if (differ(&signature::place_digest)) {
       return differ(&signature::call_digest)
                  ? "These come from different places. If one rank ran a loop more often than "
@@ -108,6 +111,16 @@ class basic_rank_signatures {
   }
 
  private:
+  /// A remark is cut, so other arguments that look alike also point to it.
+  [[nodiscard]] LOCKSTEP_COLD bool differ_in_remarks() const {
+    const signature& first = calls_.front();
+    for (const signature& each : calls_) {
+      if (each.remark.view() != first.remark.view()) return true;
+      if (each.call_digest != first.call_digest && each.describe() == first.describe()) return true;
+    }
+    return false;
+  }
+
   [[nodiscard]] LOCKSTEP_COLD bool differ(std::int64_t signature::* field) const {
     for (const signature& each : calls_) {
       if (each.*field != calls_.front().*field) return true;

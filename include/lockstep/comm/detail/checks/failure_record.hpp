@@ -20,14 +20,18 @@ struct failure_record {
   enum class cause : std::int32_t { rank_failed, timeout, mismatch };
 
   cause kind;
+  bool is_users_text;           ///< If so, a line break in `message` starts no line.
   std::int32_t culprit;         ///< If a rank failed.
   call_position position;       ///< Of a mismatch.
   double seconds;               ///< Of a timeout.
   std::int32_t missing[64][2];  ///< Of a timeout: the first runs of ranks, as [begin, end).
   short_text<3072> message;     ///< A rank's reason; else a headline and further lines.
 
-  static failure_record of_rank(int culprit, std::string_view reason) noexcept {
-    return make(cause::rank_failed, culprit, reason);
+  static failure_record of_rank(int culprit, std::string_view reason,
+                                bool is_users_text = false) noexcept {
+    failure_record made = make(cause::rank_failed, culprit, reason);
+    made.is_users_text = is_users_text;
+    return made;
   }
 
   static failure_record of_mismatch(call_position position, std::string_view message) noexcept {
@@ -62,9 +66,10 @@ struct failure_record {
 
 /// The error that says that rank `culprit` failed.
 LOCKSTEP_LAZY_COLD peer_failure explain_failure(const call_info& call, int culprit,
-                                                std::string_view reason) {
-  auto made =
-      call.make<peer_failure>(text("rank ", culprit, " failed"), text("\n  its reason: ", reason));
+                                                std::string_view reason,
+                                                bool is_users_text = false) {
+  auto made = call.make<peer_failure>(text("rank ", culprit, " failed"),
+                                      text("\n  its reason: ", printable(reason, !is_users_text)));
   made.rank = culprit;
   made.reason = reason;
   return made;
@@ -94,7 +99,7 @@ LOCKSTEP_LAZY_COLD [[noreturn]] void throw_failure(const call_info& call,
     }
     throw std::move(made);
   }
-  throw explain_failure(call, failure.culprit, failure.message.view());
+  throw explain_failure(call, failure.culprit, failure.message.view(), failure.is_users_text);
 }
 
 LOCKSTEP_LAZY_COLD std::string reason_of(const std::exception_ptr& thrown) {
@@ -104,6 +109,17 @@ LOCKSTEP_LAZY_COLD std::string reason_of(const std::exception_ptr& thrown) {
     return cause.what();
   } catch (...) {
     return "it threw something that is not a std::exception";
+  }
+}
+
+/// Only an error that lockstep made names an operation.
+LOCKSTEP_LAZY_COLD bool is_users_exception(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const error& cause) {
+    return cause.operation.empty();
+  } catch (...) {
+    return true;
   }
 }
 

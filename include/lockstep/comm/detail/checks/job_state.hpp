@@ -96,12 +96,15 @@ class basic_job_state {
   /// Keeps the first error, and tells the other ranks unless the job has failed already.
   LOCKSTEP_COLD void fail(const std::exception_ptr& thrown) {
     if (keep_first(thrown, false))
-      failures_->report(failure_record::of_rank(rank_, reason_of(thrown)));
+      failures_->report(
+          failure_record::of_rank(rank_, reason_of(thrown), is_users_exception(thrown)));
   }
 
   LOCKSTEP_COLD void abort(const call_info& call, std::string_view reason) {
-    keep_first(std::make_exception_ptr(explain_failure(call, rank_, reason)), true);
-    failures_->report(failure_record::of_rank(rank_, reason));
+    keep_first(
+        std::make_exception_ptr(explain_failure(call, rank_, reason, /*is_users_text=*/true)),
+        true);
+    failures_->report(failure_record::of_rank(rank_, reason, /*is_users_text=*/true));
   }
 
   /// Keeps this rank in a subgroup that an exception destroyed, until the program's next call. If

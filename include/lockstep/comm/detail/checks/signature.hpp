@@ -66,6 +66,12 @@ LOCKSTEP_INLINE std::int64_t combine_digests(Parts... parts) noexcept {
   return static_cast<std::int64_t>(sum);
 }
 
+/// The scopes in which a call was issued.
+struct call_scope {
+  short_text<96> shown;   ///< The parent groups' too.
+  std::int64_t compared;  ///< A digest of those on which the ranks must agree.
+};
+
 /// The fixed-size record of one call. Ranks compare `whole_digest`, which covers uncut text, and
 /// read the rest only to explain a failure.
 struct signature {
@@ -75,12 +81,13 @@ struct signature {
   std::int64_t place_digest;  ///< The label, else the file and line if they count.
   std::int64_t scope_digest;
   std::int64_t list_length;
+  plan_order plan;  ///< No digest covers it, since right programs may differ in it.
   std::int64_t is_on_device;
   std::int64_t extents[max_rank];
   std::int64_t setting_values[call_terms::most_settings];
   std::int32_t rank;  ///< Of the operand: how many `extents` it has.
   std::int32_t line;
-  short_text<24> operation;
+  short_text<32> operation;
   short_text<8> type;
   short_text<16> reduction;
   short_text<16> setting_names[call_terms::most_settings];
@@ -88,15 +95,16 @@ struct signature {
   short_text<64> file;
   short_text<64> label;
   short_text<96> scope;
-  short_text<32> group;  ///< Empty for the whole job. `fill` leaves it alone.
+  short_text<40> group;  ///< Empty for the whole job. `fill` leaves it alone.
 
   LOCKSTEP_LAZY
   void fill(call_position where, const call_info& call, const call_terms& terms,
-            std::string_view scope_text) noexcept {
+            const call_scope& scopes) noexcept {
     position = where;
     rank = static_cast<std::int32_t>(terms.shape.size());
     line = call.site.line;
     list_length = terms.list_length;
+    plan = terms.plan;
     is_on_device = 0;
 
     const std::int64_t of_name = copy_and_digest(operation, call.operation);
@@ -119,7 +127,8 @@ struct signature {
     place_digest = copy_and_digest(label, terms.label);
     if (terms.label.empty() && terms.place == place_rule::same_line)
       place_digest = combine_digests(of_file, line);
-    scope_digest = copy_and_digest(scope, scope_text);
+    scope = scopes.shown;
+    scope_digest = scopes.compared;
     whole_digest = digest_without_list() ^ terms.list_digest;
   }
 
@@ -150,11 +159,12 @@ struct signature {
       if (!setting_names[i].view().empty())
         add(text(setting_names[i].view(), "=", setting_values[i]));
     }
-    add(remark.view());
-    if (!label.view().empty()) add(text("label=\"", label.view(), "\""));
+    const bool has_plan_name = list_length >= 0 && !remark.view().empty();
+    add(has_plan_name ? text("plan=\"", remark.shown(), "\"") : remark.shown());
+    if (!label.view().empty()) add(text("label=\"", label.shown(), "\""));
     return text(operation.view(), arguments.empty() ? "" : "(" + arguments + ")", " at ",
-                file.view(), ":", line, scope.view().empty() ? "" : ", in ", scope.view(),
-                group.view().empty() ? "" : ", among ", group.view(),
+                file.shown(), ":", line, scope.view().empty() ? "" : ", in ", scope.shown(),
+                group.view().empty() ? "" : ", among ", group.shown(),
                 is_on_device != 0 ? ", on a device" : "");
   }
 

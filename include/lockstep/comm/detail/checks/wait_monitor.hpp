@@ -24,7 +24,8 @@ struct timeouts {
         warn_after(
             require_between(call, "warn_after", options.warn_after, 1e-3, infinity, seconds)),
         warning_sink(options.warning_sink),
-        while_waiting(options.while_waiting) {}
+        while_waiting(options.while_waiting),
+        strict_plan_order(options.strict_plan_order) {}
 
   LOCKSTEP_LAZY
   void warn(const std::string& message) const {
@@ -38,6 +39,7 @@ struct timeouts {
   double warn_after;
   std::function<void(std::string_view)> warning_sink;
   std::function<void()> while_waiting;
+  bool strict_plan_order;
 };
 
 /// One wait, from its construction on.

@@ -63,7 +63,8 @@ class forked_job {
     const std::exception_ptr thrown = job_.run(rank, body);
     child_result& mine = result_of(rank);
     if (thrown && !mine.outcome.store(thrown)) {
-      mine.outcome.store(std::make_exception_ptr(explain_failure(call_, rank, reason_of(thrown))));
+      mine.outcome.store(std::make_exception_ptr(
+          explain_failure(call_, rank, reason_of(thrown), /*is_users_text=*/true)));
     }
     mine.is_written = true;
     exit_child(thrown ? 1 : 0);

@@ -24,7 +24,9 @@ communicator split(communicator& comm, const split_args& args, call_site site) {
       coll.call().refuse("comm", "on a transport without subgroups",
                          "connect each group by itself");
     }
-    coll.begin(call_terms{.label = args.label, .place = place_rule::any_line});
+    coll.begin(call_terms{.label = args.label,
+                          .place = place_rule::any_line,
+                          .remark = args.compare_parent_scopes ? "compare_parent_scopes" : ""});
     struct choice {
       std::int64_t color, key;
     };
@@ -45,7 +47,8 @@ communicator split(communicator& comm, const split_args& args, call_site site) {
     return access::make<communicator>(std::make_unique<checked_group>(
         parent->backend().split(coll, part), *parent, part,
         args.name.empty() ? rank_list(sorted_ranks(part.job_members))
-                          : text("group \"", args.name, "\"")));
+                          : text("group \"", shortened(args.name, 28), "\""),
+        args.compare_parent_scopes));
   });
 }
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -74,6 +75,10 @@ class control_plane {
   /// Waits for the round, for about `seconds` at most. It may return sooner, and should if the job
   /// fails. It may spin for some microseconds even for 0. It can be called again once complete.
   virtual round_status await(double seconds) = 0;
+
+  /// Each rank's `signature::plan`, after a complete round of a call with a list, in which all
+  /// agreed.
+  virtual void read_plans(std::span<plan_order> plans) = 0;
 
   /// Who has not announced the round, ascending. `left` and `dead` promise that it never will.
   [[nodiscard]] virtual std::vector<missing_rank> absent() = 0;

@@ -1,14 +1,13 @@
 // Converts text to UTF-8 with the C library's iconv.
 #pragma once
 
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <string>
 #include <string_view>
-#include <system_error>
 
-#include "lockstep/core/error.hpp"
+#include "lockstep/core/config.hpp"
 
 namespace lockstep::detail {
 
@@ -19,20 +18,25 @@ std::size_t run_converter(void* converter, char** from, std::size_t* unread, cha
                           std::size_t* room) __asm__("iconv");
 int close_converter(void* converter) __asm__("iconv_close");
 
+/// Such as \x1b.
+LOCKSTEP_LAZY
+std::string escaped_byte(char character) {
+  constexpr std::string_view hex = "0123456789abcdef";
+  const auto byte = static_cast<unsigned char>(character);
+  return {'\\', 'x', hex[byte / 16], hex[byte % 16]};
+}
+
 /// Converts from `encoding`, whose code units have `unit` bytes. `replacement` takes the place of
-/// each unit that is not part of a character, and of an incomplete unit at the end.
+/// each unit that is not part of a character, and of an incomplete unit at the end. If it is empty,
+/// the unit's `escaped_byte` does.
 LOCKSTEP_LAZY
 std::string to_utf8(std::string_view bytes, const char* encoding, std::size_t unit,
                     std::string_view replacement) {
   // The room for the worst case comes first, so that nothing can throw while `converter` is open.
   std::string out((bytes.size() / unit + 1) * (6 + replacement.size()), '\0');
   void* const converter = open_converter("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    const int code = errno;
-    call_info{"to_utf8", nowhere}.refuse_launch(
-        "", text("iconv cannot read ", encoding, ": ", std::generic_category().message(code),
-                 "; check the limit on memory"));
-  }
+  // The encodings in use are built into the C library, so only memory can be lacking.
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) throw std::bad_alloc();
   char* from = const_cast<char*>(bytes.data());
   char* to = out.data();
   std::size_t unread = bytes.size();
@@ -41,9 +45,10 @@ std::string to_utf8(std::string_view bytes, const char* encoding, std::size_t un
     run_converter(converter, &from, &unread, &to, &room);
     if (unread == 0) break;
     const std::size_t skipped = unread < unit ? unread : unit;
+    to += replacement.empty() ? escaped_byte(*from).copy(to, 4)
+                              : replacement.copy(to, replacement.size());
     from += skipped;
     unread -= skipped;
-    to += replacement.copy(to, replacement.size());
   }
   close_converter(converter);
   out.resize(static_cast<std::size_t>(to - out.data()));

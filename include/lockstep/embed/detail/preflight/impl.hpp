@@ -23,14 +23,15 @@ class limit_checker {
     measure_rows();
     length_ = checked_add(call, report_.longest_row, new_tokens);
     for (const model_limits& model : models) {
-      require_at_least(call, text("the vocabulary of '", model.name, "'").c_str(), model.vocabulary,
-                       1);
+      require_at_least(call, text("the vocabulary of '", printable(model.name), "'").c_str(),
+                       model.vocabulary, 1);
       if (model.generates && (generator_ == nullptr || model.vocabulary > generator_->vocabulary)) {
         generator_ = &model;
       }
       if (!model.positions) continue;
-      const std::int64_t positions = require_at_least(
-          call, text("the positions of '", model.name, "'").c_str(), *model.positions, 1);
+      const std::int64_t positions =
+          require_at_least(call, text("the positions of '", printable(model.name), "'").c_str(),
+                           *model.positions, 1);
       fitting_length_ = std::min(fitting_length_, positions);
       report_.fitting_length = fitting_length_;
       report_.fitting_new_tokens = fitting_new_tokens();
@@ -63,7 +64,8 @@ class limit_checker {
 
   void check_vocabulary(const model_limits& model) {
     const std::int64_t bound = model.vocabulary;
-    const std::string has = text("'", model.name, "' has a vocabulary of ", bound, ", but ");
+    const std::string has =
+        text("'", printable(model.name), "' has a vocabulary of ", bound, ", but ");
     const char* const remedy = "; resize its embedding, or give the models one tokenizer";
     if (const auto bad = find_bad_index(tokens_, bound)) {
       report_.exceeded.push_back({model.name, kind::vocabulary, bad->row, bad->column, bad->value,
@@ -74,7 +76,7 @@ class limit_checker {
       const std::int64_t last = generator_->vocabulary - 1;
       report_.exceeded.push_back(
           {model.name, kind::vocabulary, -1, -1, last, bound,
-           text(has, "'", generator_->name, "' can generate token ", last, remedy)});
+           text(has, "'", printable(generator_->name), "' can generate token ", last, remedy)});
     }
   }
 
@@ -85,9 +87,10 @@ class limit_checker {
                                    : std::string("shorten the rows");
     report_.exceeded.push_back(
         {model.name, kind::positions, longest_index_, -1, length_ - 1, bound,
-         text("'", model.name, "' has ", bound, " positions, but batch row ", longest_index_,
-              " needs ", length_, " (", report_.longest_row, " tokens and ", new_tokens_,
-              " new); a length of ", fitting_length_, " fits every model, so ", remedy)});
+         text("'", printable(model.name), "' has ", bound, " positions, but batch row ",
+              longest_index_, " needs ", length_, " (", report_.longest_row, " tokens and ",
+              new_tokens_, " new); a length of ", fitting_length_, " fits every model, so ",
+              remedy)});
   }
 
   live_indices tokens_;

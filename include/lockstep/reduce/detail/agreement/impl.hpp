@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -23,14 +24,16 @@ std::string comparable_text(Value value) {
   if constexpr (std::is_integral_v<Value>) {
     return text(value);
   } else if constexpr (std::is_floating_point_v<Value>) {
-    return text(value + 0.0);  // Turns -0 into 0.
+    if (std::isnan(value)) return "nan";  // Of either sign.
+    // A whole number must read as an integer does, so not as 1e+06 or -0.
+    if (value != std::trunc(value) || value < -0x1p63 || value >= 0x1p64) return text(value);
+    return value < 0 ? text(static_cast<std::int64_t>(value))
+                     : text(static_cast<std::uint64_t>(value));
   } else {
-    constexpr std::size_t longest_shown = 32;
-    const bool is_plain = value.size() <= longest_shown &&
-                          std::all_of(value.begin(), value.end(),
-                                      [](char each) { return each >= ' ' && each <= '~'; });
-    return is_plain ? text("\"", value, "\"")
-                    : text("text with digest ", digest().add(value).value() & INT64_MAX);
+    // Both forms fit in a signature's remark.
+    if (value.size() <= 60 && value.find('\0') == value.npos) return text("\"", value, "\"");
+    return text("text with digest ", digest().add(value).value() & INT64_MAX, ": ",
+                shortened(value, 21));
   }
 }
 

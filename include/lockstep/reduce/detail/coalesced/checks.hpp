@@ -39,6 +39,8 @@ void begin_with_plan(const collective_call& coll, const list_plan& plan, call_te
   terms.settings[1] = {"bucket_bytes", plan.bucket_bytes};
   terms.list_length = static_cast<std::int64_t>(plan.sources.size());
   terms.list_digest = plan.list_digest;
+  terms.remark = plan.name;
+  if (plan.order) terms.plan = plan.order();
   coll.begin(terms);
 }
 

@@ -66,6 +66,17 @@ coalesced_plan::coalesced_plan(const communicator& comm, const tensor_list& tens
     : internals_(detail::make_list_plan({"coalesced_plan", site}, tensors,
                                         tensors.empty() ? memory_space::host : tensors[0].space(),
                                         detail::widest_usage(tensors), options.bucket_bytes,
-                                        comm.size())) {}
+                                        comm.size())) {
+  internals_.name = options.name;
+  if (!options.name.empty() || comm.size() == 1) return;
+  detail::digest addresses;
+  for (const any_view& values : tensors) {
+    addresses.add(reinterpret_cast<std::intptr_t>(detail::bytes_of(values)));
+    for (const std::int64_t stride : values.strides()) addresses.add(stride);
+  }
+  const std::int64_t layout =
+      detail::digest().add(internals_.list_digest).add(internals_.bucket_bytes).value();
+  internals_.order = detail::access::internals(comm).get()->add_plan(layout, addresses.value());
+}
 
 }  // namespace lockstep

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <vector>
 
+#include "lockstep/comm/detail/call_terms.hpp"
 #include "lockstep/pack/buckets.hpp"
 #include "lockstep/tensor/operands.hpp"
 
@@ -22,6 +25,8 @@ struct list_plan {
   /// It has no elements if no tensor is repeated.
   std::vector<any_view> targets = {};
   mutable std::vector<any_view> spare_views = {};  ///< Memory that all-gathers reuse.
+  std::string name = {};
+  std::function<plan_order()> order = {};  ///< Set only in an unnamed `coalesced_plan`.
 };
 
 }  // namespace lockstep::detail

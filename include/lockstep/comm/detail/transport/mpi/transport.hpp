@@ -81,16 +81,16 @@ class mpi_rounds final : public round_transport {
     ++(partner == everyone ? group_rounds_ : state_of(partner).pair_rounds);
     const int tag_offset = partner == everyone ? 0 : 1;
     const std::int64_t common_bytes = std::exchange(state_of(rank()).bytes_out, 0);
-    if (common_bytes > 0) write_digest(rank());
+    if (common_bytes > 0) write_prefix(rank());
     for_each_in_round([&](int peer, peer_state& theirs) {
       const std::int64_t bytes = common_bytes + std::exchange(theirs.bytes_out, 0);
-      if (common_bytes == 0) write_digest(peer);
-      check_mpi(MPI_Isend(send_buffer(common_bytes > 0 ? rank() : peer) - digest_bytes,
-                          static_cast<int>(digest_bytes + bytes), MPI_BYTE, theirs.address.rank,
+      if (common_bytes == 0) write_prefix(peer);
+      check_mpi(MPI_Isend(send_buffer(common_bytes > 0 ? rank() : peer) - prefix_bytes,
+                          static_cast<int>(prefix_bytes + bytes), MPI_BYTE, theirs.address.rank,
                           theirs.address.tag + tag_offset, failures_->comm(), &theirs.sending),
                 "MPI_Isend");
-      check_mpi(MPI_Irecv(receive_buffer(peer) - digest_bytes,
-                          static_cast<int>(digest_bytes + limits().to_all), MPI_BYTE,
+      check_mpi(MPI_Irecv(receive_buffer(peer) - prefix_bytes,
+                          static_cast<int>(prefix_bytes + limits().to_all), MPI_BYTE,
                           theirs.address.rank, state_of(rank()).address.tag + tag_offset,
                           failures_->comm(), &theirs.receiving),
                 "MPI_Irecv");
@@ -115,6 +115,11 @@ class mpi_rounds final : public round_transport {
       back_off(now() - began_);
     }
     return status_;
+  }
+
+  void read_plans(std::span<plan_order> plans) override {
+    for (int peer = 0; peer < size(); ++peer)
+      plans[to_size(peer)] = peer == rank() ? mine_->plan : prefix_from(peer).plan;
   }
 
   [[nodiscard]] std::vector<missing_rank> absent() override {
@@ -158,7 +163,13 @@ class mpi_rounds final : public round_transport {
     MPI_Request receiving = MPI_REQUEST_NULL;
   };
 
-  static constexpr std::int64_t digest_bytes = sizeof(signature::whole_digest);
+  /// What comes before a message's payload.
+  struct prefix {
+    std::int64_t whole_digest;
+    plan_order plan;
+  };
+
+  static constexpr std::int64_t prefix_bytes = sizeof(prefix);
   static constexpr std::int64_t header_bytes = 64;  // Keeps the payload on a cache-line boundary.
 
   static constexpr std::int64_t huge_page = std::int64_t{2} << 20;
@@ -209,8 +220,15 @@ class mpi_rounds final : public round_transport {
     return send_buffer(size() + peer);
   }
 
-  void write_digest(int peer) const noexcept {
-    std::memcpy(send_buffer(peer) - digest_bytes, &mine_->whole_digest, digest_bytes);
+  void write_prefix(int peer) const noexcept {
+    const prefix ours = {mine_->whole_digest, mine_->plan};
+    std::memcpy(send_buffer(peer) - prefix_bytes, &ours, sizeof ours);
+  }
+
+  [[nodiscard]] prefix prefix_from(int peer) const noexcept {
+    prefix theirs = {};
+    std::memcpy(&theirs, receive_buffer(peer) - prefix_bytes, sizeof theirs);
+    return theirs;
   }
 
   /// Each rank starts with its neighbour, so that they do not all write to rank 0 first.
@@ -233,8 +251,7 @@ class mpi_rounds final : public round_transport {
         if (!is_complete(theirs.receiving)) {
           has_all = false;
           status_.straggler = peer;
-        } else if (std::memcmp(receive_buffer(peer) - digest_bytes, &mine_->whole_digest,
-                               digest_bytes) != 0) {
+        } else if (prefix_from(peer).whole_digest != mine_->whole_digest) {
           status_.mismatch = true;
         }
       }

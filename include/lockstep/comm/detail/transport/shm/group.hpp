@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "lockstep/comm/detail/call_terms.hpp"
 #include "lockstep/core/detail/checked_size.hpp"
 
 namespace lockstep::detail {
@@ -22,6 +23,7 @@ struct alignas(128) round_buffer {
   round_flag flag;
   std::byte small[48];
   std::byte large[capacity];
+  plan_order plan;  ///< Only calls with a list touch it.
 };
 
 /// Rounds alternate between two buffers. No rank can be more than one round ahead of another, so

@@ -138,6 +138,7 @@ class shm_rounds final : public round_transport {
     seen_ = {};
     round_flag& flag = flag_of(rank());
     flag.digest = digest_;
+    if (mine.list_length >= 0) group_[rank()].buffers[round_ & 1].plan = mine.plan;
     // Sequentially consistent, like the accesses in `futex_wait`: either the sleeper sees this
     // round, or this rank sees the sleeper.
     flag.round.store(round_);
@@ -160,6 +161,11 @@ class shm_rounds final : public round_transport {
     // waits.
     if (partner_ == everyone) prefetch_for_writing(&group_[rank()].buffers[~round_ & 1].flag);
     return {true, seen_.mismatch, seen_.was_slow, seen_.straggler};
+  }
+
+  void read_plans(std::span<plan_order> plans) override {
+    for (int peer = 0; peer < size(); ++peer)
+      plans[to_size(peer)] = group_[peer].buffers[round_ & 1].plan;
   }
 
   [[nodiscard]] LOCKSTEP_COLD std::vector<missing_rank> absent() override {

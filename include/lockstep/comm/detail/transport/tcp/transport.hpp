@@ -85,6 +85,16 @@ class basic_tcp_rounds final : public round_transport {
     return status_;
   }
 
+  void read_plans(std::span<plan_order> plans) override {
+    for (const auto& [bytes, ranks] : update_.posts.signatures) {
+      signature call;
+      if (!read_record(bytes, call)) continue;
+      for (const int each : ranks) {
+        if (in_group(each) != not_a_member) plans[to_size(in_group(each))] = call.plan;
+      }
+    }
+  }
+
   [[nodiscard]] LOCKSTEP_COLD std::vector<missing_rank> absent() override {
     // The master says who has posted only once a round has been open for some hundredths of a
     // second.
