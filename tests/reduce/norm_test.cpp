@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <lockstep/reduce/norm.hpp>
+#include <mutex>
 
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
@@ -22,6 +23,58 @@ TEST_CASE("shards count on every rank and copies once, and all are clipped alike
     if (comm.rank() == 1) copy(0) = NAN;
     EXPECT(std::isnan(clip(1)) && (comm.rank() != 0 || shard(0) == 1.5F));
   });
+}
+
+TEST_CASE("shards that two pipeline stages both hold count once, and are clipped on both") {
+  check_on_ranks(4, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const double held = comm.rank() % 2 == 0 ? 3 : 4;
+    auto own = flat_of({1});
+    auto tied = flat_of({held});
+    std::vector<ls::any_view> sharded = {own};
+    std::vector<ls::any_view> uncounted;
+    (comm.rank() < 2 ? sharded : uncounted).emplace_back(tied);
+    const double norm = ls::gradient_norm(exec, comm, {.sharded = sharded, .uncounted = uncounted});
+    EXPECT(std::abs(norm - 5.385164807) < 1e-9);
+    const auto clip = [&](double most) {
+      return ls::clip_gradient_norm(exec, comm,
+                                    {.sharded = sharded, .max_norm = most, .uncounted = uncounted});
+    };
+    EXPECT(clip(norm / 2) == norm && own(0) == 0.5F && tied(0) == held / 2);
+    for (const float broken : {NAN, INFINITY}) {
+      if (comm.rank() == 3) tied(0) = broken;
+      EXPECT(!std::isfinite(clip(0.1)) && own(0) == 0.5F);
+    }
+  });
+}
+
+TEST_CASE("replicas that plainly differ get one warning, and those that nearly agree get none") {
+  const auto warnings_for = [](const std::vector<numbers>& replicas) {
+    std::mutex mutex;
+    std::vector<std::string> warnings;
+    ls::communicator_options options = test_options();
+    options.warning_sink = [&](std::string_view message) {
+      const std::scoped_lock held(mutex);
+      warnings.emplace_back(message);
+    };
+    const auto rank = [&](ls::communicator& comm) {
+      ls::cpu_executor exec;
+      auto copy = flat_of(replicas[static_cast<std::size_t>(comm.rank())]);
+      const std::vector<ls::any_view> list(copy.size() == 0 ? 0 : 1, copy);
+      for (int step = 0; step < 3; ++step)
+        ls::clip_gradient_norm(exec, comm, {.replicated = list, .max_norm = 100});
+    };
+    over_threads::run(static_cast<int>(replicas.size()), rank, options);
+    return warnings;
+  };
+  const std::vector<std::string> warnings = warnings_for({{3}, {3}, {}, {4}});
+  REQUIRE(warnings.size() == 1);
+  CHECK_SAYS(std::runtime_error(warnings[0]), "clip_gradient_norm", "norm_test.cpp", "3 on rank 0",
+             "4 on rank 3", ".uncounted");
+  CHECK(warnings_for({{0}, {1e-20}}).size() == 1);
+  CHECK(warnings_for({{3}, {3.01}, {}}).empty());
+  CHECK(warnings_for({{0}, {0}}).empty());
+  CHECK(warnings_for({{3}, {INFINITY}}).empty());  // The norm shows that.
 }
 
 TEST_CASE("the norm of any layout, dtype and magnitude matches long double, on any threads") {
@@ -65,6 +118,11 @@ TEST_CASE("what is no gradient is refused") {
       ls::gradient_norm(exec, ls::local,
                         {.sharded = {values}, .replicated = {values.slice(ax::flat{}, 1, 2)}}),
       "replicated[0]", "overlaps sharded[0]");
+  CHECK_REFUSED(ls::argument_error, ls::gradient_norm(exec, ls::local, {.uncounted = {counter}}),
+                "uncounted[0] is int32");
+  CHECK_REFUSED(ls::argument_error,
+                ls::gradient_norm(exec, ls::local, {.sharded = {values}, .uncounted = {values}}),
+                "uncounted[0]", "sharded[0]", "one list");
   CHECK_REFUSED(ls::argument_error, ls::clip_gradient_norm(exec, ls::local, {.max_norm = NAN}),
                 "max_norm is nan");
 }

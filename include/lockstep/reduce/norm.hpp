@@ -15,9 +15,13 @@ namespace lockstep {
 struct gradient_norm_args {
   /// This rank's own part of the model, as under ZeRO or tensor parallelism. The lists may differ.
   tensor_list sharded = {};
-  /// What every rank holds alike, as after an all-reduce. It counts once.
+  /// What every rank holds alike, as after an all-reduce. It counts once. If the ranks' norms of
+  /// it differ by more than 1%, the largest counts, with a warning.
   tensor_list replicated = {};
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+  /// This rank's copies of what another rank lists as `sharded`, such as a weight that two pipeline
+  /// stages share. They are clipped, but add nothing to a finite norm.
+  tensor_list uncounted = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -35,6 +39,7 @@ struct clip_gradient_norm_args {
   tensor_list replicated = {};
   real max_norm;
   std::string_view label = {};
+  tensor_list uncounted = {};
 };
 
 inline namespace LOCKSTEP_ABI {

@@ -5,9 +5,12 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "lockstep/comm/detail/checks/checked_group.hpp"
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/reduce/detail/byte_collectives.hpp"
@@ -18,43 +21,101 @@
 namespace lockstep {
 namespace detail::inline LOCKSTEP_BUILD {
 
-/// Checks the two lists and joins them. A tensor that is listed again later becomes an empty view.
+/// A call's three lists, one after the other. A tensor that is listed again later is an empty view.
+struct gradient_lists {
+  std::vector<any_view> all;
+  std::size_t replicated_from;
+  std::size_t uncounted_from;
+};
+
 LOCKSTEP_LAZY
-std::vector<any_view> distinct_gradients(const call_info& call, view_span sharded,
-                                         view_span replicated, memory_space space, use usage) {
-  std::vector<any_view> all(sharded.begin(), sharded.end());
-  all.insert(all.end(), replicated.begin(), replicated.end());
-  const auto name = [&](std::size_t i) {
-    return i < sharded.size() ? text("sharded[", i, "]")
-                              : text("replicated[", i - sharded.size(), "]");
+gradient_lists distinct_gradients(const call_info& call, view_span sharded, view_span replicated,
+                                  view_span uncounted, memory_space space, use usage) {
+  gradient_lists lists = {{}, sharded.size(), sharded.size() + replicated.size()};
+  std::vector<any_view>& all = lists.all;
+  const auto append = [&](const char* list_name, view_span list) {
+    require_each_usable(call, list_name, list, {space, holds::anything, per::anything, usage});
+    all.insert(all.end(), list.begin(), list.end());
   };
-  require_each_usable(call, "sharded", sharded, {space, holds::anything, per::anything, usage});
-  require_each_usable(call, "replicated", replicated,
-                      {space, holds::anything, per::anything, usage});
+  append("sharded", sharded);
+  append("replicated", replicated);
+  append("uncounted", uncounted);
+  const auto name = [&](std::size_t i) {
+    if (i < lists.replicated_from) return text("sharded[", i, "]");
+    return i < lists.uncounted_from ? text("replicated[", i - lists.replicated_from, "]")
+                                    : text("uncounted[", i - lists.uncounted_from, "]");
+  };
   const std::vector<bool> repeated = find_repeats(call, all, name);
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (!is_real(all[i].type()) && all[i].type() != dtype::f64) {
       call.refuse(name(i), name_of(all[i].type()), "list only f32, bf16, f16 and f64 tensors");
     }
-    if (repeated[i]) all[i] = {};
+    if (!repeated[i]) continue;
+    for (std::size_t j = lists.uncounted_from; i < lists.uncounted_from && j < all.size(); ++j) {
+      if (same_elements(all[i], all[j]))
+        call.refuse(name(j), text("also ", name(i)), "put it in one list only");
+    }
+    all[i] = {};
   }
-  return all;
+  return lists;
 }
 
-/// The first `sharded_count` of `all` are sharded, and the rest replicated.
+/// Tensors that differ only by rounding have norms well within this ratio.
+inline constexpr double replica_tolerance = 1.01;
+
+/// All ranks call it, each with the norm of its replicated tensors, or -1 if it lists none. The
+/// first rank warns, once in a job, since the same holds at every step.
+LOCKSTEP_LAZY_COLD void warn_of_unequal_replicas(const collective_call& coll, double own_norm) {
+  const std::vector<double> norms = coll.share(own_norm);
+  const std::shared_ptr<job_state>& job = as_checked(coll.group())->shared_job();
+  thread_local std::weak_ptr<job_state> warned;
+  if (coll.rank() != 0 || warned.lock() == job) return;
+  warned = job;
+  std::size_t most = 0;
+  for (std::size_t rank = 0; rank < norms.size(); ++rank) {
+    if (norms[rank] > norms[most]) most = rank;
+  }
+  std::size_t least = most;
+  for (std::size_t rank = 0; rank < norms.size(); ++rank) {
+    if (norms[rank] >= 0 && norms[rank] < norms[least]) least = rank;
+  }
+  const std::vector<int> members = coll.members();
+  const error warning = coll.call().make<error>(
+      text("the replicated tensors differ: their norm is ", norms[least], " on rank ",
+           members[least], " and ", norms[most], " on rank ", members[most]),
+      "\n  Only the largest counts. All-reduce them first, or list a tensor that only some ranks "
+      "hold as .sharded on one of those and as .uncounted on the others.");
+  if (job->limits().warning_sink) return job->limits().warning_sink(warning.what());
+  static_cast<void>(std::fprintf(stderr, "%s\n", warning.what()));
+}
+
 template <class Engine>
-double global_norm(const collective_call& coll, Engine& engine, view_span all,
-                   std::size_t sharded_count) {
+double global_norm(const collective_call& coll, Engine& engine, const gradient_lists& lists) {
+  const auto squares_of = [&](std::size_t begin, std::size_t end) {
+    return sum_of_squares(coll.call(), engine, view_span(lists.all).subspan(begin, end - begin));
+  };
+  const double replicated =
+      std::abs(squares_of(lists.replicated_from, lists.uncounted_from).value());
+  const bool has_replicas = lists.uncounted_from > lists.replicated_from;
   // The ranks' replicated tensors should be equal. Taking the largest sum gives all ranks one
-  // answer even if they are not. NaN wins, since its bits compare highest.
-  const double replicated = sum_of_squares(coll.call(), engine, all.subspan(sharded_count)).value();
+  // answer even if they are not. NaN wins, since its bits compare highest. The second maximum finds
+  // the least sum.
+  const auto bits = std::bit_cast<std::int64_t>(replicated);
   struct {
     exact_sum sums;
-    std::int64_t maxima;
-  } accumulator = {sum_of_squares(coll.call(), engine, all.first(sharded_count)),
-                   std::bit_cast<std::int64_t>(std::abs(replicated))};
+    std::int64_t maxima[2];
+  } accumulator = {squares_of(0, lists.replicated_from),
+                   {bits, has_replicas ? INT64_MAX - bits : 0}};
+  // Or clipping would leave a NaN in one copy of a weight, and the step would not be skipped.
+  const double uncounted = squares_of(lists.uncounted_from, lists.all.size()).value();
+  if (!std::isfinite(uncounted)) accumulator.sums.add(uncounted);
   all_reduce_accumulator(coll, accumulator);
-  accumulator.sums.add(std::bit_cast<double>(accumulator.maxima));
+  const auto most = std::bit_cast<double>(accumulator.maxima[0]);
+  const auto least = std::bit_cast<double>(INT64_MAX - accumulator.maxima[1]);
+  if (std::isfinite(most) && std::sqrt(most) > replica_tolerance * std::sqrt(least)) {
+    warn_of_unequal_replicas(coll, has_replicas ? std::sqrt(replicated) : -1);
+  }
+  accumulator.sums.add(most);
   return std::sqrt(accumulator.sums.value());
 }
 
@@ -67,10 +128,10 @@ double gradient_norm(Exec& exec, communicator& comm, const gradient_norm_args& a
                      call_site site) {
   using namespace detail;
   return run_collective({"gradient_norm", site}, comm, [&](const collective_call& coll) {
-    const std::vector<any_view> all = distinct_gradients(coll.call(), args.sharded, args.replicated,
-                                                         Exec::space::value, use::read);
+    const gradient_lists lists = distinct_gradients(coll.call(), args.sharded, args.replicated,
+                                                    args.uncounted, Exec::space::value, use::read);
     coll.begin(call_terms{.label = args.label});
-    return global_norm(coll, engine_of(exec), all, args.sharded.size());
+    return global_norm(coll, engine_of(exec), lists);
   });
 }
 
@@ -81,13 +142,13 @@ double clip_gradient_norm(Exec& exec, communicator& comm, const clip_gradient_no
   return run_collective({"clip_gradient_norm", site}, comm, [&](const collective_call& coll) {
     const double most =
         require_between(coll.call(), "max_norm", args.max_norm, 0, infinity, "0 or more");
-    const std::vector<any_view> all = distinct_gradients(coll.call(), args.sharded, args.replicated,
-                                                         Exec::space::value, use::write);
+    const gradient_lists lists = distinct_gradients(coll.call(), args.sharded, args.replicated,
+                                                    args.uncounted, Exec::space::value, use::write);
     const std::string remark = text("max_norm=", most);
     coll.begin(call_terms{.label = args.label, .remark = remark});
-    const double norm = global_norm(coll, engine_of(exec), all, args.sharded.size());
+    const double norm = global_norm(coll, engine_of(exec), lists);
     if (norm > most && std::isfinite(norm))
-      scale_tensors(coll.call(), engine_of(exec), all, most / norm);
+      scale_tensors(coll.call(), engine_of(exec), lists.all, most / norm);
     return norm;
   });
 }
