@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <lockstep/pack/buckets.hpp>
 #include <lockstep/pack/pack.hpp>
+#include <span>
 
 #include "support/arrays.hpp"
 
@@ -76,6 +78,54 @@ TEST_CASE("any list packs to aligned slots with zeroed gaps, and unpacks again")
   }
 }
 
+TEST_CASE("bool, bf16, f32 and int64 start at 0, 16, 32 and 48, and come back bit for bit") {
+  test_executor exec = default_executor();
+  flat<bool> flags(3);
+  flat<ls::bf16> halves(5);
+  flat<> floats(2);
+  flat<int64_t> counter(1);
+  // Among them: -0, a signalling NaN, a NaN with a payload, subnormals, and 2^53 + 1.
+  const std::uint8_t flag_bits[] = {1, 0, 1};
+  const std::uint16_t half_bits[] = {0x8000, 0x7f81, 0xffc5, 0x0001, 0x3f81};
+  const std::uint32_t float_bits[] = {0x7f800001, 0x80000001};
+  const std::uint64_t counter_bits[] = {9007199254740993};
+  const std::span<const std::byte> bits[] = {
+      std::as_bytes(std::span(flag_bits)), std::as_bytes(std::span(half_bits)),
+      std::as_bytes(std::span(float_bits)), std::as_bytes(std::span(counter_bits))};
+  const std::vector<ls::any_view> tensors = {flags, halves, floats, counter};
+  const auto layout = ls::make_layout(tensors);
+  std::array<std::byte, 64> wanted = {};
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    CHECK(layout.slots()[i].offset == static_cast<int64_t>(16 * i));
+    std::memcpy(tensors[i].data(), bits[i].data(), bits[i].size());
+    std::memcpy(&wanted[16 * i], bits[i].data(), bits[i].size());
+  }
+  REQUIRE(layout.bytes() == 64);
+  flat<std::uint8_t> buffer(64);
+  std::memset(buffer.data(), 0xee, 64);
+  ls::pack(exec, tensors, {.layout = layout, .buffer = buffer});
+  CHECK(std::memcmp(buffer.data(), wanted.data(), 64) == 0);
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    std::memset(tensors[i].data(), 0, bits[i].size());
+  ls::unpack(exec, tensors, {.layout = layout, .buffer = buffer});
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    CHECK(std::memcmp(tensors[i].data(), bits[i].data(), bits[i].size()) == 0);
+}
+
+TEST_CASE("where unpacked tensors overlap, the later one's values stay") {
+  test_executor exec = default_executor();
+  const auto sent = flat_of({1, 2, 3, 4, 5});
+  flat<> shared(4);
+  const std::vector<ls::any_view> from = {sent.slice(ax::flat{}, 0, 3),
+                                          sent.slice(ax::flat{}, 3, 5)};
+  const auto layout = ls::make_layout(from);
+  flat<std::uint8_t> buffer(layout.bytes());
+  ls::pack(exec, from, {.layout = layout, .buffer = buffer});
+  ls::unpack(exec, {shared.slice(ax::flat{}, 1, 4), shared.slice(ax::flat{}, 0, 2)},
+             {.layout = layout, .buffer = buffer});
+  CHECK(values_of(shared) == numbers{4, 5, 2, 3});
+}
+
 TEST_CASE("tensors larger than the cache keep every bit, at an odd address and on two threads") {
   test_executor exec = executor_with_threads(2);
   const int64_t count = 9'000'003;
@@ -140,6 +190,7 @@ TEST_CASE("buckets hold one dtype, respect the limit, and are aligned for every 
     CHECK(each.layout.bytes() == 48);
   }
   CHECK(members == decltype(members){{0, 2}, {3}, {5}, {1, 4}});
+  CHECK(ls::plan_buckets({four, odd, nine, odd}, {.bucket_bytes = 0}).size() == 2);
   CHECK_REFUSED(ls::argument_error, ls::plan_buckets({four}, {.bucket_bytes = -1}),
                 "bucket_bytes is -1");
 }

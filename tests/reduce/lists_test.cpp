@@ -1,11 +1,63 @@
 // Plans and asynchronous calls. The conformance suite has their results on random lists.
+#include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <lockstep/comm/split.hpp>
 #include <lockstep/reduce/async.hpp>
+#include <numeric>
 #include <thread>
 
 #include "support/allocations.hpp"
+#include "support/arrays.hpp"
 #include "support/transports.hpp"
+
+namespace {
+
+/// Tensors of `sizes` floats, laid end to end.
+std::vector<ls::any_view> pieces_of(flat<>& memory, const shape& sizes) {
+  std::vector<ls::any_view> pieces;
+  pieces.reserve(sizes.size());
+  int64_t begin = 0;
+  for (const int64_t size : sizes) {
+    pieces.emplace_back(memory.slice(ax::flat{}, begin, begin + size));
+    begin += size;
+  }
+  return pieces;
+}
+
+int64_t sum_of(const shape& sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+}
+
+/// The ranks' shards of `sizes` floats are gathered. Returns the workspace that it took.
+/// Rank r's shards lie in its parameters if `layout` has an 'i' at r, beside them for a 'b', and
+/// over other ranks' parts of them for an 'o'.
+int64_t gather_shards(ls::communicator& comm, const shape& sizes, std::string_view layout,
+                      int64_t bucket_bytes) {
+  ls::cpu_executor exec({.threads = 1});
+  const char mine = layout[static_cast<std::size_t>(comm.rank())];
+  flat<> parameters(comm.size() * sum_of(sizes));
+  flat<> beside(sum_of(sizes));
+  std::vector<ls::any_view> shards = pieces_of(mine == 'o' ? parameters : beside, sizes);
+  std::vector<ls::any_view> outs;
+  std::vector<float> wanted;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    const int64_t begin = std::ssize(wanted);
+    outs.emplace_back(parameters.slice(ax::flat{}, begin, begin + comm.size() * sizes[i]));
+    for (int64_t at = 0; at < comm.size() * sizes[i]; ++at)
+      wanted.push_back(static_cast<float>(begin + at));
+    const int64_t own = begin + comm.rank() * sizes[i];
+    if (mine == 'i') shards[i] = parameters.slice(ax::flat{}, own, own + sizes[i]);
+    std::copy_n(wanted.data() + own, sizes[i], static_cast<float*>(shards[i].data()));
+  }
+  shards.push_back(shards[0]);  // A tied parameter.
+  outs.push_back(outs[0]);
+  ls::all_gather_coalesced(exec, comm, shards, {.out = outs, .bucket_bytes = bucket_bytes});
+  EXPECT(std::ranges::equal(parameters, wanted));
+  return exec.workspace_bytes();
+}
+
+}  // namespace
 
 TEST_CASE("a plan allocates nothing after its first use" *
           doctest::skip(!allocations_are_counted())) {
@@ -68,6 +120,47 @@ TEST_CASE("gathered lists may overlap their outputs") {
     ls::all_gather_coalesced(exec, comm, {part(0, 1), part(1, 2)},
                              {.out = {part(0, 2), part(2, 4)}, .bucket_bytes = 1});
     EXPECT(values_of(memory) == numbers{1, 10, 2, 20});
+  });
+}
+
+TEST_CASE("a gather keeps one bucket at most, and copies no large tensor") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    for (const char* layout : {"iii", "bbb", "ibi"}) {
+      EXPECT(gather_shards(comm, shape(40, 2048), layout, 4096) == 0);
+      EXPECT(gather_shards(comm, shape(100, 250), layout, 16384) <= 16384);
+    }
+    EXPECT(gather_shards(comm, shape(3, 65536), "ibi", ls::default_bucket_bytes) == 0);
+  });
+}
+
+TEST_CASE("each rank lays out a gathered list in its own way") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    for (const int bucket_bytes : {0, 1, 500}) {
+      gather_shards(comm, {5, 0, 33, 65537, 1, 300, 7, 7, 0}, "iob", bucket_bytes);
+    }
+  });
+}
+
+TEST_CASE("large tensors are reduced and broadcast in place, among small ones") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec({.threads = 1});
+    const shape sizes = {3, 17, 65537, 0, 65536, 5, 301, 2};
+    flat<> memory(sum_of(sizes));
+    std::vector<ls::any_view> list = pieces_of(memory, sizes);
+    list.push_back(list[1]);
+    const auto ramp = [&](int step) {
+      flat<> values(memory.size());
+      for (int64_t at = 0; at < values.size(); ++at)
+        values.data()[at] = static_cast<float>(step * at);
+      return values;
+    };
+    std::ranges::copy(ramp(1 + comm.rank()), memory.begin());
+    ls::all_reduce_coalesced(exec, comm, list);
+    EXPECT(std::ranges::equal(memory, ramp(3)));
+    std::ranges::copy(ramp(1 + comm.rank()), memory.begin());
+    ls::broadcast_coalesced(exec, comm, list, {.root = 1});
+    EXPECT(std::ranges::equal(memory, ramp(2)));
+    EXPECT(exec.workspace_bytes() <= 2048);
   });
 }
 

@@ -16,7 +16,8 @@ namespace lockstep {
 
 struct all_reduce_coalesced_args {
   lockstep::op op = lockstep::op::sum;
-  integer bucket_bytes = default_bucket_bytes;  ///< As in `bucket_options`. It changes no result.
+  /// As in `bucket_options`. It changes no result, but for the rounding of floats over NCCL.
+  integer bucket_bytes = default_bucket_bytes;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
@@ -60,9 +61,10 @@ void broadcast_coalesced(Exec& exec, communicator& comm, const coalesced_plan& p
 }  // namespace LOCKSTEP_ABI
 
 struct all_gather_coalesced_args {
-  /// One for each tensor, as in `all_gather_args`. They may overlap the tensors in any way.
+  /// One for each tensor, as in `all_gather_args`. A tensor may be this rank's own part of its
+  /// output. If the lists overlap or interleave in another way, all the tensors are copied first.
   required_argument<tensor_list, any_view> out;
-  integer bucket_bytes = default_bucket_bytes;
+  integer bucket_bytes = default_bucket_bytes;  ///< Of all ranks' parts together.
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 

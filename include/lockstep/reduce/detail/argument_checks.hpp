@@ -59,15 +59,22 @@ bool holds_equal_parts(const any_view& whole, const any_view& part, int ranks) n
          all[0] / ranks == ours[0] && same_extents(all.subspan(1), ours.subspan(1));
 }
 
+/// `if_unequal` is the remedy for parts that differ in their rows.
 LOCKSTEP_LAZY
 void require_equal_parts(const call_info& call, std::string_view name, const any_view& whole,
-                         const any_view& part, int ranks) {
+                         const any_view& part, int ranks, std::string_view if_unequal) {
   if (holds_equal_parts(whole, part, ranks)) return;
+  const std::size_t axes = part.extents().size();
   std::int64_t wanted[max_rank + 1] = {ranks};
-  std::copy_n(part.extents().data(), part.rank(), wanted + 1);
+  std::copy_n(part.extents().data(), axes, wanted + 1);
+  const std::string stacked = describe_shape({wanted, axes + 1});
+  if (axes == 0) {
+    call.refuse_shape(name, whole.shape_text(), "must be", stacked, "give it that shape");
+  }
+  wanted[1] = checked_multiply(call, wanted[1], ranks);
   call.refuse_shape(name, whole.shape_text(), "must be",
-                    describe_shape({wanted, part.extents().size() + 1}),
-                    "give it that shape, or join its first two axes");
+                    text(stacked, " or ", describe_shape({wanted + 1, axes})),
+                    text("give it such a shape, or, ", if_unequal));
 }
 
 /// A shape for a signature, in which the ranks may have different numbers of rows.
@@ -158,7 +165,8 @@ rank_partition begin_partitioned(const collective_call& coll, call_terms terms, 
     const any_view& all = *whole.values;
     const bool gathers = std::string_view(whole.name) == "out";
     require_same_type(call, "out", gathers ? all : own, "values", gathers ? own : all);
-    counts.empty() ? require_equal_parts(call, whole.name, all, own, coll.size())
+    counts.empty() ? require_equal_parts(call, whole.name, all, own, coll.size(),
+                                         "for unequal parts, list each rank's rows in .counts")
                    : require_rows(call, whole.name, all, own, parts.rows(),
                                   "give it as many rows as the counts add up to");
     if (own.is_contiguous() && all.is_contiguous() &&

@@ -98,7 +98,9 @@ class contiguous_operand {
         engine_(engine),
         values_(values),
         scope_(call, engine.workspace),
-        data_(values.is_contiguous() ? bytes_of(values) : scope_.take(values.size_bytes())) {}
+        data_(values.is_contiguous() ? bytes_of(values) : scope_.take(values.size_bytes())) {
+    engine.probe()(call, "an operand", values);
+  }
 
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
   [[nodiscard]] region bytes() const noexcept { return {data_, values_.size_bytes()}; }

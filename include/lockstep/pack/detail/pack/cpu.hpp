@@ -29,7 +29,7 @@ struct small_tensors_kernel {
     // which are written afterwards; so stop short of the buffer's end.
     const std::int64_t last_end = layout.bytes - lane_count * std::int64_t{sizeof(Stored)};
     for (; at < tensors.size(); ++at) {
-      const slot& place = layout.slots[at];
+      const slot place = layout[at];
       const std::int64_t count = tensors[at].size();
       if (!takes(tensors[at]) || place.type != dtype_of<Stored> ||
           place.offset + count * std::int64_t{sizeof(Stored)} > last_end) {
@@ -78,13 +78,13 @@ void copy_slots(const call_info& /*call*/, cpu_engine& engine, view_span tensors
   const stores mode = stores_for(layout.bytes);
   const auto zero_gap_before = [&](std::size_t next) {
     if (Way == direction::from_flat || next == 0) return;
-    const std::int64_t begin = layout.slots[next - 1].end();
-    const std::int64_t end = next < tensors.size() ? layout.slots[next].offset : layout.bytes;
+    const std::int64_t begin = layout[next - 1].end();
+    const std::int64_t end = next < tensors.size() ? layout[next].offset : layout.bytes;
     if (end > begin) std::memset(buffer + begin, 0, to_size(end - begin));
   };
   for (std::size_t at = 0; at < tensors.size(); zero_gap_before(at)) {
     const std::size_t first = at;
-    const slot& place = layout.slots[at];
+    const slot place = layout[at];
     if (small::takes(tensors[at])) {
       const auto run = [&](auto stored) {
         return run_kernel<small>(engine.level(), tensors, layout, buffer, first, stored);

@@ -213,10 +213,11 @@ void launch_pack(const call_info& call, Engine& engine, direction way, view_span
   }
   pack_launcher<Engine> launcher(call, engine, way, buffer);
   for (std::size_t at = 0; at < tensors.size(); ++at) {
-    if (tensors[at].size() > 0) launcher.add(tensors[at], layout.slots[at]);
+    if (tensors[at].size() > 0) launcher.add(tensors[at], layout[at]);
   }
   const std::int64_t used =
-      tensors.empty() ? 0 : checked_round_up(call, layout.slots.back().end(), slot_alignment);
+      tensors.empty() ? 0
+                      : checked_round_up(call, layout[tensors.size() - 1].end(), slot_alignment);
   launcher.finish(used, way == direction::to_flat ? layout.bytes : used);
   engine.conclude(call);
 }

@@ -1,9 +1,11 @@
 // `layout_input`: an argument that borrows a packing layout.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
+#include "lockstep/core/detail/checked_size.hpp"
 #include "lockstep/pack/layout.hpp"
 
 namespace lockstep::detail {
@@ -14,8 +16,24 @@ struct layout_ref {
   layout_ref(const basic_layout<Slots>& layout) noexcept
       : slots(layout.slots().data(), layout.slots().size()), bytes(layout.bytes()) {}
 
+  /// Slots [begin, end) as a layout of their own. It has at least one.
+  [[nodiscard]] layout_ref part(std::size_t begin, std::size_t end) const noexcept {
+    if (end - begin == slots.size()) return *this;
+    layout_ref some = *this;
+    some.slots = slots.subspan(begin, end - begin);
+    some.origin = slots[begin].offset;
+    some.bytes = ceil_div(slots[end - 1].end() - some.origin, slot_alignment) * slot_alignment;
+    return some;
+  }
+
+  /// A slot, with its offset from the start of this layout's buffer.
+  [[nodiscard]] slot operator[](std::size_t at) const noexcept {
+    return {slots[at].type, slots[at].count, slots[at].offset - origin};
+  }
+
   std::span<const slot> slots;
   std::int64_t bytes;
+  std::int64_t origin = 0;  ///< The offset in `slots` at which the buffer starts.
 };
 
 }  // namespace lockstep::detail
