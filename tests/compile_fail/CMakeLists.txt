@@ -1,4 +1,4 @@
-add_library(compile_fail_control OBJECT cases.cpp adapters.cpp)
+add_library(compile_fail_control OBJECT cases.cpp adapters.cpp ../reduce/range_mistakes.cpp)
 target_link_libraries(compile_fail_control PRIVATE lockstep_program)
 
 # Passes only on a compiler error that holds `message`, so a typo in the case cannot pass.
@@ -51,3 +51,8 @@ expect_compile_error(TEMPORARY_LIST "a temporary tensor")
 expect_compile_error(TEMPORARY_RANGE "a temporary owner")
 expect_compile_error(CONST_RANGE "conversion from [^\n]*const float")
 expect_compile_error(TOO_FEW_EXTENTS "one extent for each axis")
+
+set(cases ../reduce/range_mistakes.cpp)
+expect_compile_error(REDUCED_TEMPORARY "a temporary owner")
+expect_compile_error(REDUCED_CONST "cannot be const")
+expect_compile_error(RANGE_ON_DEVICE "another memory space")

@@ -2,104 +2,14 @@
 #undef LOCKSTEP_TEST_ON_CUDA  // The tests' shared helpers stay on the host here.
 
 #include <limits>
-#include <lockstep/exec/detail/cuda/memory.cuh>
 #include <lockstep/nccl.cuh>
 
 #include "comm/jobs.hpp"
 #include "comm/scenario.cpp"  // NOLINT(bugprone-suspicious-include): here it runs on a GPU.
 #include "launch/loopback_job.hpp"
+#include "nccl/gpu_jobs.hpp"
 
 namespace {
-
-using gpu_body = std::function<void(ls::cuda_executor&, ls::communicator&)>;
-
-bool all_end_well(std::vector<child_process> children) {
-  return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
-}
-
-std::vector<child_process> launch_on_gpus(int ranks, const rank_function& body,
-                                          const ls::communicator_options& options,
-                                          const ls::nccl_options& gpu = {}) {
-  const std::string job = new_job_name();
-  std::vector<child_process> children;
-  children.reserve(to_size(ranks));
-  for (int rank = 0; rank < ranks; ++rank) {
-    children.emplace_back([&] {
-      pose_as_rank(job, rank, ranks);
-      bool has_started = false;
-      try {
-        ls::nccl::run([&](ls::communicator& comm) { has_started = true, body(comm); }, gpu,
-                      options);
-      } catch (const ls::error& thrown) {
-        if (has_started) throw;
-        throw std::logic_error(text("rank ", rank, " did not start: ", thrown.what()));
-      }
-    });
-  }
-  return children;
-}
-
-/// Whether every rank's process ends, and well. What one throws is printed.
-bool passes(int ranks, const gpu_body& body,
-            const ls::communicator_options& options = test_options(),
-            const ls::nccl_options& gpu = {}) {
-  const auto rank = [&](ls::communicator& comm) {
-    ls::cuda_executor exec = make_scenario_executor();
-    try {
-      body(exec, comm);
-    } catch (const ls::error& thrown) {
-      throw std::logic_error(thrown.what());
-    }
-    comm.leave();
-    ::_exit(0);  // An abort that a test has made on purpose is no failure of the test.
-  };
-  return all_end_well(launch_on_gpus(ranks, rank, options, gpu));
-}
-
-/// Values on the device, `skip` elements past an aligned address.
-template <class T>
-class on_gpu {
- public:
-  explicit on_gpu(const std::vector<T>& values, std::size_t skip = 0) : count_(values.size()) {
-    void* block = nullptr;
-    EXPECT(cudaMalloc(&block, (skip + count_) * sizeof(T) + (count_ == 0 ? 1 : 0)) == cudaSuccess);
-    memory_.reset(static_cast<std::byte*>(block));
-    data_ = static_cast<T*>(block) + skip;
-    for (std::size_t at = 0; at < count_ && std::is_same_v<T, bool>; ++at) {
-      EXPECT(cudaMemset(data_ + at, values[at] != T{} ? 1 : 0, 1) == cudaSuccess);
-    }
-    if constexpr (!std::is_same_v<T, bool>) {
-      EXPECT(cudaMemcpy(data_, values.data(), count_ * sizeof(T), cudaMemcpyDefault) ==
-             cudaSuccess);
-    }
-    EXPECT(cudaDeviceSynchronize() == cudaSuccess);
-  }
-
-  [[nodiscard]] T* data() const { return data_; }
-  [[nodiscard]] ls::device_view<T, ax::flat> view() const { return {data_, count_}; }
-  [[nodiscard]] ls::device_view<T, ax::batch, ax::seq> row() const { return {data_, 1, count_}; }
-
-  template <class As = double>
-  [[nodiscard]] std::vector<As> read(const ls::cuda_executor& exec) const {
-    exec.synchronize();
-    flat<T> copy(count_);
-    EXPECT(cudaMemcpy(copy.data(), data_, count_ * sizeof(T), cudaMemcpyDefault) == cudaSuccess);
-    return {copy.begin(), copy.end()};
-  }
-
- private:
-  device_block memory_;
-  T* data_;
-  std::size_t count_;
-};
-
-template <class T>
-on_gpu<T> gpu_of(const numbers& values, std::size_t skip = 0) {
-  std::vector<T> converted;
-  converted.reserve(values.size());
-  for (const double value : values) converted.push_back(static_cast<T>(value));
-  return on_gpu<T>(converted, skip);
-}
 
 /// For the conformance suite and the fault matrix.
 int ranks_to_try() { return read_number({"test", {}}, "LOCKSTEP_TEST_RANKS", 2, 8).value_or(3); }
@@ -140,7 +50,7 @@ bool survives(const char* how, double timeout, const std::function<void(const Er
   auto ranks = launch_on_gpus(
       3,
       [&](ls::communicator& comm) {
-        ls::cuda_executor exec = make_scenario_executor();
+        ls::cuda_executor exec = executor_on_new_stream();
         if (comm.rank() == 1) {
           thrown_by<ls::error>([&] { sum_ones(exec, comm); });
         } else {
@@ -171,6 +81,23 @@ TEST_SUITE("one_gpu") {
     }));
   }
 
+  TEST_CASE("host memory in a device view is refused without NCCL too") {
+    CHECK(passes(1, [](ls::cuda_executor& exec, auto&) {
+      float on_host[4] = {};
+      const ls::device_view<float, ax::flat> lie(on_host, 4);
+      const auto real = gpu_of<float>({1, 2, 3, 4});
+      const std::function<void()> calls[] = {
+          [&] { ls::all_reduce(exec, ls::local, lie, {.op = ls::op::logical_or}); },
+          [&] { ls::all_reduce_coalesced(exec, ls::local, {lie}, {.op = ls::op::logical_or}); },
+          [&] { ls::all_gather(exec, ls::local, real.view(), {.out = lie}); },
+          [&] { ls::all_gather_coalesced(exec, ls::local, {real.view()}, {.out = {lie}}); },
+          [&] { ls::all_gather_coalesced(exec, ls::local, {lie}, {.out = {real.view()}}); }};
+      for (const auto& call : calls)
+        EXPECT_SAYS(thrown_by<ls::argument_error>(call), "a device view of host");
+      EXPECT(real.read(exec) == numbers{1, 2, 3, 4});
+    }));
+  }
+
   TEST_CASE("the gradient norm and its clipping run on the device") {
     CHECK(passes(1, [](ls::cuda_executor& exec, ls::communicator& comm) {
       const auto first = gpu_of<ls::bf16>(numbers(70'000, 0.5), 1);
@@ -183,6 +110,9 @@ TEST_SUITE("one_gpu") {
                                     {.sharded = {first.view(), strided}, .max_norm = 75}) == 150);
       EXPECT(first.read(exec) == numbers(70'000, 0.25));
       EXPECT(second.read(exec) == numbers{15, 7, 20, 7, 25});
+      EXPECT(ls::clip_gradient_norm(exec, comm, {{first.view()}, {}, 0, {}, {strided}}) ==
+             std::sqrt(70'000 / 16.0));
+      EXPECT(second.read(exec) == numbers{0, 7, 0, 7, 0});
     }));
   }
 }
@@ -215,13 +145,18 @@ TEST_SUITE("three_gpus") {
     }));
   }
 
-  TEST_CASE("widening rounds a bf16 sum once") {
+  TEST_CASE("widening rounds a bf16 sum once, and the ranks must agree on it") {
     const gpu_body body = [](ls::cuda_executor& exec, ls::communicator& comm) {
       const auto values = gpu_of<ls::bf16>(numbers(64, comm.rank() == 0 ? 256 : 1));
       ls::all_reduce(exec, comm, values.view());
       EXPECT(values.read(exec) == numbers(64, 258));
     };
     CHECK(passes(3, body, test_options(), {.widen = true}));
+    CHECK_NOTHROW(over_processes::run(2, [](ls::communicator& comm) {
+      const ls::nccl_options unlike = {.device = comm.rank(), .widen = comm.rank() == 0};
+      EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] { ls::nccl::attach(comm, unlike); }),
+                  "widen=0", "widen=1");
+    }));
   }
 
   TEST_CASE("statistics and padding stay on the device, and replay in a graph") {
@@ -258,6 +193,33 @@ TEST_SUITE("three_gpus") {
       EXPECT(cudaMemcpy(&last, static_cast<const int*>(padded.any().data()) + 1, 4,
                         cudaMemcpyDefault) == cudaSuccess);
       EXPECT(last == (comm.rank() == 2 ? 7 : -1));
+    }));
+  }
+
+  TEST_CASE("a list is gathered in place, through one bucket") {
+    CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      // Rank r holds elements [r * n, r * n + n) of each parameter, and -1 elsewhere.
+      numbers wanted;
+      numbers held;
+      const std::vector<int64_t> sizes = {3, 5, 1, 7, 60, 60, 60, 60, 60, 60, 2048, 2048};
+      for (const int64_t size : sizes) {
+        for (int64_t at = 0; at < 3 * size; ++at) {
+          wanted.push_back(static_cast<double>(wanted.size()));
+          held.push_back(at / size == comm.rank() ? wanted.back() : -1);
+        }
+      }
+      const auto memory = gpu_of<float>(held);
+      std::vector<ls::any_view> shards;
+      std::vector<ls::any_view> outs;
+      for (int64_t begin = 0; const int64_t size : sizes) {
+        const int64_t own = begin + comm.rank() * size;
+        shards.emplace_back(memory.view().slice(ax::flat{}, own, own + size));
+        outs.emplace_back(memory.view().slice(ax::flat{}, begin, begin + 3 * size));
+        begin += 3 * size;
+      }
+      ls::all_gather_coalesced(exec, comm, shards, {.out = outs, .bucket_bytes = 2048});
+      EXPECT(memory.read(exec) == wanted);
+      EXPECT(exec.workspace_bytes() <= 2048);
     }));
   }
 
@@ -324,7 +286,7 @@ TEST_SUITE("three_gpus") {
     CHECK_NOTHROW(over_processes::run(2, [](ls::communicator& comm) {
       ncclComm_t theirs = own_nccl(comm, comm.rank());
       ls::nccl::attach(comm, {.copy_of = theirs});
-      ls::cuda_executor exec = make_scenario_executor();
+      ls::cuda_executor exec = executor_on_new_stream();
       sum_ones(exec, comm);
       thrown_by<ls::collective_mismatch>([&] { ls::barrier(comm, {text(comm.rank())}); });
       comm.leave();
@@ -347,7 +309,7 @@ TEST_SUITE("three_gpus") {
       EXPECT(cudaSetDevice(comm.rank()) == cudaSuccess);
       ls::nccl::attach(comm);
       EXPECT(comm.transport_name() == "NCCL, and the control link between 2 machines");
-      ls::cuda_executor exec = make_scenario_executor();
+      ls::cuda_executor exec = executor_on_new_stream();
       sum_ones(exec, comm);
     }));
   }
@@ -388,6 +350,28 @@ TEST_SUITE("stand_in") {
       EXPECT_SAYS(thrown_by<ls::error>([&] { ls::nccl::attach(comm, {.device = comm.rank()}); }),
                   "NCCL cannot start");
     }));
+  }
+
+  TEST_CASE("CUDA's and NCCL's errors keep their type and status under run_processes") {
+    const auto from_cuda = thrown_by<ls::cuda_error>([] {
+      over_processes::run(2, [](ls::communicator& comm) {
+        if (comm.rank() == 1) executor_on_new_stream().reserve(int64_t{1} << 50);
+        ls::barrier(comm);
+      });
+    });
+    CHECK(from_cuda.status == cudaErrorMemoryAllocation);
+    CHECK_SAYS(from_cuda, "reserve", "cudaErrorMemoryAllocation");
+    const scoped_variable failing("GPUSIM_NCCL_FAIL", "1:1:system");
+    const auto from_nccl = thrown_by<ls::nccl_error>([] {
+      over_processes::run(2, [](ls::communicator& comm) {
+        EXPECT(cudaSetDevice(comm.rank()) == cudaSuccess);
+        ls::nccl::attach(comm);
+        ls::cuda_executor exec = executor_on_new_stream();
+        sum_ones(exec, comm);
+      });
+    });
+    CHECK(from_nccl.status == ncclSystemError);
+    CHECK_SAYS(from_nccl, "all_reduce", "NCCL cannot queue the call");
   }
 
   TEST_CASE("eight ranks average a model's buffers, where concatenating them faults") {

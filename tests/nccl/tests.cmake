@@ -23,7 +23,8 @@ if(nccl_problem)
   return()
 endif()
 
-lockstep_add_cuda_program(lockstep_nccl_tests nccl/main.cpp nccl/nccl_test.cu support/arrays.cpp)
+lockstep_add_cuda_program(lockstep_nccl_tests nccl/main.cpp nccl/nccl_test.cu nccl/pending_test.cpp
+                          support/arrays.cpp)
 target_include_directories(lockstep_nccl_tests PRIVATE .)
 target_include_directories(lockstep_nccl_tests SYSTEM PRIVATE ${doctest_include})
 target_compile_definitions(lockstep_nccl_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)

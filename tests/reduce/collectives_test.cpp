@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <lockstep/reduce/async.hpp>
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <lockstep/reduce/send.hpp>
+#include <span>
 
 #include "comm/huge_operands.hpp"
 #include "support/arrays.hpp"
@@ -152,6 +155,135 @@ TEST_CASE("tensors that are tied on one rank only are still reduced once") {
   });
 }
 
+TEST_CASE("a storage that is listed twice is summed once, and a partial overlap is refused") {
+  for (const int64_t bucket_bytes : shape{0, 1, 15, 16, 31, 32, ls::default_bucket_bytes}) {
+    CAPTURE(bucket_bytes);
+    check_on_ranks(2, [&](ls::communicator& comm) {
+      ls::cpu_executor exec;
+      const numbers start = comm.rank() == 0 ? numbers{1, 2, 3, 4} : numbers{10, 20, 30, 40};
+      auto tied = flat_of(start);
+      ls::all_reduce_coalesced(exec, comm, {tied, tied}, {.bucket_bytes = bucket_bytes});
+      EXPECT(values_of(tied) == numbers{11, 22, 33, 44});
+      auto planned = flat_of(start);
+      const ls::coalesced_plan plan(comm, {planned, planned}, {.bucket_bytes = bucket_bytes});
+      ls::all_reduce_coalesced_async(exec, comm, plan).wait();
+      EXPECT(values_of(planned) == numbers{11, 22, 33, 44});
+
+      auto shared = flat_of(start);
+      ls::barrier(comm);
+      // The rank that comes second may get the first one's refusal, quoted.
+      const auto refusal = thrown_by<ls::error>([&] {
+        ls::all_reduce_coalesced(exec, comm,
+                                 {shared.slice(ax::flat{}, 0, 3), shared.slice(ax::flat{}, 2, 4)},
+                                 {.bucket_bytes = bucket_bytes});
+      });
+      EXPECT_SAYS(refusal, "tensors[1]", "overlaps tensors[0]");
+      EXPECT(values_of(shared) == start);
+    });
+  }
+}
+
+TEST_CASE("rows that do not divide among the ranks are sent to .counts, which takes them") {
+  const auto refusal_of = [](const auto& call) {
+    return thrown_by<ls::shape_error>([&] {
+      over_threads::run(3, [&](ls::communicator& comm) {
+        ls::cpu_executor exec;
+        flat<> whole(10);
+        flat<> part(comm.rank() == 0 ? 4 : 3);
+        if (comm.rank() == 0) call(exec, comm, whole, part);
+      });
+    });
+  };
+  const ls::shape_error refusals[] = {
+      refusal_of([](auto& exec, auto& comm, auto& whole, auto& part) {
+        ls::reduce_scatter(exec, comm, whole, {.out = part});
+      }),
+      refusal_of([](auto& exec, auto& comm, auto& whole, auto& part) {
+        ls::scatter(exec, comm, whole, {.out = part});
+      }),
+      refusal_of([](auto& exec, auto& comm, auto& whole, auto& part) {
+        ls::all_gather(exec, comm, part, {.out = whole});
+      }),
+      refusal_of([](auto& exec, auto& comm, auto& whole, auto& part) {
+        ls::gather(exec, comm, part, {.out = whole});
+      })};
+  for (const ls::shape_error& refusal : refusals) {
+    CHECK_SAYS(refusal, "(flat=10)", "(3, 4) or (12)", ".counts");
+  }
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const auto whole = flat_of({0, 1, 2, 3, 4, 5, 6, 7, 8, 9});
+    flat<> part(comm.rank() == 0 ? 4 : 3);
+    ls::reduce_scatter(exec, comm, whole, {.out = part, .counts = {4, 3, 3}});
+    const numbers wanted[] = {{0, 3, 6, 9}, {12, 15, 18}, {21, 24, 27}};
+    EXPECT(values_of(part) == wanted[comm.rank()]);
+  });
+}
+
+TEST_CASE("vectors, spans and arrays are operands") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    using ints = std::vector<int>;
+    ls::cpu_executor exec;
+    const bool is_first = comm.rank() == 0;
+    const ints mine = is_first ? ints{1, 2} : ints{10, 20};
+    ints pair = mine;
+    ls::all_reduce(exec, comm, pair);
+    ls::all_reduce_async(exec, comm, std::span(pair).first(1)).wait();
+    EXPECT(pair == ints{22, 22});
+    pair = mine;
+    ls::reduce(exec, comm, pair, {.root = 1});
+    EXPECT(pair == (is_first ? ints{1, 2} : ints{11, 22}));
+    ls::broadcast(exec, comm, pair, {.root = 1});
+    EXPECT(pair == ints{11, 22});
+    ls::all_to_all(exec, comm, mine, {.out = pair});
+    EXPECT(pair == (is_first ? ints{1, 10} : ints{2, 20}));
+    is_first ? ls::send(exec, comm, mine, {.to = 1}) : ls::receive(exec, comm, pair, {.from = 0});
+    EXPECT(is_first || pair == ints{1, 2});
+
+    std::array<int, 4> all = {};
+    ls::all_gather(exec, comm, std::span<const int>(mine), {.out = all});
+    EXPECT(all == std::array{1, 2, 10, 20});
+    ints on_root(4);
+    ls::gather(exec, comm, mine, {.out = on_root});
+    EXPECT(on_root == (is_first ? ints{1, 2, 10, 20} : ints(4)));
+    int one[1] = {};
+    ls::reduce_scatter(exec, comm, mine, {.out = one});
+    EXPECT(one[0] == (is_first ? 11 : 22));
+    ls::scatter(exec, comm, mine, {.out = one});
+    EXPECT(one[0] == (is_first ? 1 : 2));
+    std::vector<ls::bf16> none;
+    ls::all_reduce(exec, comm, none);
+  });
+}
+
+TEST_CASE("a program's own overloads and operand types mean what they did without ranges") {
+  struct overloads {
+    static int of(const ls::any_output<ls::host>& /*values*/) { return 1; }
+    static int of(std::span<float> /*values*/) { return 2; }
+  };
+  struct own_tensor {
+    operator ls::any_output<ls::host>() const { return values; }
+    ls::any_view values;
+  };
+  std::vector<float> vector = {5};
+  CHECK(overloads::of(vector) == 2);
+
+  ls::cpu_executor exec;
+  auto square = rows_of(2, {1, 2, 3, 4});
+  per_token<> out(2, 2);
+  const ls::any_input<ls::host> erased = square;
+  const ls::optional_operand<ls::any_output<ls::host>> given = out;
+  ls::gather(exec, ls::local, erased, {.out = given});
+  CHECK(values_of(out) == numbers{1, 2, 3, 4});
+  ls::all_reduce(exec, ls::local, own_tensor{out}, {.op = ls::op::logical_or});
+  CHECK(values_of(out) == numbers{1, 1, 1, 1});
+  const ls::optional_operand<ls::any_output<ls::host>> absent;
+  CHECK_REFUSED(ls::argument_error, ls::gather(exec, ls::local, {square}, {.out = absent}),
+                "out is missing");
+  CHECK_REFUSED(ls::shape_error, ls::all_gather(exec, ls::local, square, {.out = vector}),
+                "(flat=1)", "(2, 2)");
+}
+
 TEST_CASE("bad arguments are refused by name") {
   ls::cpu_executor exec;
   auto values = flat_of({1, 2, 3, 4});
@@ -203,10 +335,15 @@ TEST_CASE_TEMPLATE("the mean of the lowest number is that number", T, ls::bf16, 
   });
 }
 
-TEST_CASE("products wrap, and any value but zero is true") {
+TEST_CASE("sums and products wrap, bools are any or all, and any value but zero is true") {
   check_on_ranks(3, [](ls::communicator& comm) {
     EXPECT(reduce_one(comm, std::uint16_t{65535}, ls::op::product) == 65535);
     EXPECT(reduce_one(comm, std::int8_t{-100}, ls::op::product) == -64);
+    EXPECT(reduce_one(comm, INT64_MAX, ls::op::sum) == INT64_MAX - 2);
+    for (const ls::op any : {ls::op::sum, ls::op::max})
+      EXPECT(reduce_one(comm, comm.rank() == 1, any) && !reduce_one(comm, false, any));
+    for (const ls::op all : {ls::op::mean, ls::op::min, ls::op::product})
+      EXPECT(!reduce_one(comm, comm.rank() != 1, all) && reduce_one(comm, true, all));
     EXPECT(reduce_one(comm, ls::bf16(3), ls::op::product) == 27.0F);
     EXPECT(reduce_one(comm, int64_t{1} << (40 + comm.rank()), ls::op::logical_and) == 1);
     EXPECT(reduce_one(comm, comm.rank() == 1 ? NAN : -0.0F, ls::op::logical_or) == 1);

@@ -14,7 +14,8 @@
 namespace lockstep {
 
 struct cuda_options {
-  /// For debugging: every call waits for its kernels, and throws their fault itself.
+  /// For debugging: every call waits for its kernels, and throws their fault itself. Collectives
+  /// and clipping, which meet no such fault, may still leave work on the stream.
   flag synchronous = false;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "lockstep/reduce/coalesced.hpp"
@@ -13,6 +14,9 @@ namespace lockstep {
 /// A call that may still be running. Until it is done, its operands must stay alive and untouched.
 /// The destructor waits; an error that nobody has waited for stays on the communicator,
 /// for its next call or the `run` function to throw.
+///
+/// On a device, a call is done when its work on the stream is. One that was captured in a graph is
+/// done at once, since only a replay runs it; `wait_on` orders it within the graph.
 class pending {
  public:
   /// Done already.
@@ -30,9 +34,23 @@ class pending {
   /// Whether `wait` would end at once.
   [[nodiscard]] bool is_done() const noexcept { return !call_ || call_->is_done(); }
 
-  /// Returns or throws as the blocking call would have, within the same deadline.
+  /// Waits on the host until the result is there, within the communicator's deadline. Throws what
+  /// the blocking call would have, and on a device what `synchronize` would have for its work.
   void wait() const {
     if (call_) call_->wait();
+  }
+
+  /// Makes the executor's later work wait for the call. If both are on a device, only the stream
+  /// waits: the deadline and a later failure come from `exec.synchronize()`, and the destructor
+  /// does not wait. Otherwise this is `wait`, as it is if `exec` is being captured and the call was
+  /// not.
+  template <executor Exec>
+  void wait_on(Exec& exec, call_site site = call_site::here()) const {
+    if constexpr (std::is_same_v<typename Exec::space, host>) {
+      wait();
+    } else if (call_) {
+      call_->wait_on(detail::engine_of(exec), site);
+    }
   }
 
  private:
@@ -47,11 +65,11 @@ inline namespace LOCKSTEP_ABI {
 
 /// Starts an `all_reduce` on the communicator's own thread, and returns. Calls run in the order of
 /// their issue, and a blocking call on the same communicator waits for them. Any error, a refused
-/// argument too, comes from `wait`. On a device, the work is queued on the executor's stream
-/// instead.
+/// argument too, comes from `wait`. On a device it waits for the other ranks' hosts, and queues
+/// the work on the executor's stream instead.
 template <executor Exec>
 [[nodiscard]] pending all_reduce_async(Exec& exec, communicator& comm,
-                                       const any_output<typename Exec::space>& values,
+                                       const collective_output<typename Exec::space>& values,
                                        const all_reduce_args& args = {},
                                        call_site site = call_site::here());
 

@@ -12,8 +12,8 @@
 #include "lockstep/comm/op.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
 #include "lockstep/reduce/gather.hpp"
+#include "lockstep/reduce/operands.hpp"
 #include "lockstep/reduce/scatter.hpp"
-#include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
 
@@ -26,7 +26,8 @@ inline namespace LOCKSTEP_ABI {
 
 /// Replaces `values` on every rank by the element-wise reduction over all ranks.
 template <executor Exec>
-void all_reduce(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
+void all_reduce(Exec& exec, communicator& comm,
+                const collective_output<typename Exec::space>& values,
                 const all_reduce_args& args = {}, call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI
@@ -42,7 +43,7 @@ inline namespace LOCKSTEP_ABI {
 /// Replaces `values` on the root by the element-wise reduction over all ranks. The other ranks'
 /// `values` stay as they are.
 template <executor Exec>
-void reduce(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
+void reduce(Exec& exec, communicator& comm, const collective_output<typename Exec::space>& values,
             const reduce_args& args = {}, call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI
@@ -56,7 +57,8 @@ inline namespace LOCKSTEP_ABI {
 
 /// Replaces `values` on every rank by the root's.
 template <executor Exec>
-void broadcast(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
+void broadcast(Exec& exec, communicator& comm,
+               const collective_output<typename Exec::space>& values,
                const broadcast_args& args = {}, call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI

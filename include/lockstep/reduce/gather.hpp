@@ -6,7 +6,7 @@
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/core/arguments.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/tensor/operands.hpp"
+#include "lockstep/reduce/operands.hpp"
 
 namespace lockstep {
 
@@ -14,7 +14,7 @@ template <class Space = host>
 struct all_gather_args {
   /// The operand's dtype. Its shape has a new first axis of `comm.size()`, or a first axis that is
   /// as long as all the ranks' together. The operand may be this rank's own part of it.
-  any_output<Space> out;
+  collective_output<Space> out;
   /// For unequal first axes: each rank's length. Every rank gives the same list.
   integer_list counts = {};
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
@@ -24,7 +24,8 @@ inline namespace LOCKSTEP_ABI {
 
 /// Writes every rank's `values` to `out`, in rank order. `gather_rows` finds the counts by itself.
 template <executor Exec>
-void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void all_gather(Exec& exec, communicator& comm,
+                const collective_input<typename Exec::space>& values,
                 const all_gather_args<typename Exec::space>& args,
                 call_site site = call_site::here());
 
@@ -33,7 +34,7 @@ void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::s
 template <class Space = host>
 struct gather_args {
   /// As in `all_gather_args`. Only the root needs it, and the others' is not looked at.
-  optional_operand<any_output<Space>> out = {};
+  optional_operand<collective_output<Space>> out = {};
   integer root = 0;
   integer_list counts = {};     ///< As in `all_gather_args`.
   std::string_view label = {};  ///< Rooted calls match from any line, if their labels are equal.
@@ -43,7 +44,7 @@ inline namespace LOCKSTEP_ABI {
 
 /// Writes every rank's `values` to the root's `out`, in rank order.
 template <executor Exec>
-void gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void gather(Exec& exec, communicator& comm, const collective_input<typename Exec::space>& values,
             const gather_args<typename Exec::space>& args, call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI

@@ -5,7 +5,7 @@
 
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
-#include "lockstep/tensor/operands.hpp"
+#include "lockstep/reduce/operands.hpp"
 
 namespace lockstep {
 
@@ -20,7 +20,7 @@ inline namespace LOCKSTEP_ABI {
 /// to be buffered fails at any size, with an error that names the ranks which wait for each other.
 /// The two must agree on dtype, shape, label and scope. The other ranks take no part.
 template <executor Exec>
-void send(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void send(Exec& exec, communicator& comm, const collective_input<typename Exec::space>& values,
           const send_args& args, call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI
@@ -34,7 +34,7 @@ inline namespace LOCKSTEP_ABI {
 
 /// Replaces `values` by what that rank sends next to this one.
 template <executor Exec>
-void receive(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
+void receive(Exec& exec, communicator& comm, const collective_output<typename Exec::space>& values,
              const receive_args& args, call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI

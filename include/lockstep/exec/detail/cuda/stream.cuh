@@ -25,6 +25,8 @@ class stream_waiter {
 LOCKSTEP_LAZY
 class basic_cuda_stream {
  public:
+  using waiter_list = std::vector<std::shared_ptr<stream_waiter>>;
+
   basic_cuda_stream(const call_info& call, cudaStream_t stream) : stream_(stream) {
     // Asking for the device would end a capture. And a capture would only record the memsets with
     // which the executor starts.
@@ -90,6 +92,8 @@ class basic_cuda_stream {
     if (std::count(waiters_->begin(), waiters_->end(), waiter) == 0) waiters_->push_back(waiter);
   }
 
+  [[nodiscard]] const waiter_list& waiters() const noexcept { return *waiters_; }
+
   [[nodiscard]] bool is_capturing(const call_info& call) const {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     run(call, "query the stream", [&] { return cudaStreamIsCapturing(stream_, &status); });
@@ -97,8 +101,6 @@ class basic_cuda_stream {
   }
 
  private:
-  using waiter_list = std::vector<std::shared_ptr<stream_waiter>>;
-
   void launch_erased(const call_info& call, const void* kernel, std::int64_t blocks, int threads,
                      void** arguments) const {
     if (blocks == 0) return;

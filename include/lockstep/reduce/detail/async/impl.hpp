@@ -1,5 +1,6 @@
 // The definitions of reduce/async.hpp: they queue a collective for the communicator's worker
 // thread, or run it at once on a device or on a transport that allows no worker.
+// cuda.cuh follows the work that this leaves on a stream.
 #pragma once
 
 #include <atomic>
@@ -51,34 +52,84 @@ class basic_async_state final : public async_call {
     sequence_ = group.issue_async();
   }
 
-  [[nodiscard]] bool is_done() const noexcept override { return ended_.load() != 0; }
+  /// Within `run`, for a call on a device.
+  void follow(std::unique_ptr<device_work> work) noexcept { work_ = std::move(work); }
+
+  [[nodiscard]] bool is_done() const noexcept override {
+    return ended_.load() != 0 && (!work_ || work_->is_done());
+  }
 
   void wait() override {
-    finish();
-    if (!is_done()) {
-      call_info{"pending::wait", nowhere}.refuse("the call", "a copy in a forked child",
-                                                 "wait in the rank's own process");
+    require_own_process();
+    wait_for_host();
+    try {
+      if (thrown_) std::rethrow_exception(thrown_);
+      wait_for_device();
+    } catch (...) {
+      if (const auto job = job_.lock()) job->mark_failure_awaited();
+      throw;
     }
-    if (!thrown_) return;
-    if (const auto job = job_.lock()) job->mark_failure_awaited();
-    std::rethrow_exception(thrown_);
+  }
+
+  void wait_on(cuda_engine& engine, call_site site) override {
+    require_own_process();
+    wait_for_host();
+    if (!work_ || !work_->order_before(engine, site)) return wait();
+    was_awaited_.store(true);
   }
 
   void finish() noexcept override {
-    if (is_done() || process_.is_inherited()) return;  // A forked child has no worker.
+    if (process_.is_inherited()) return;  // A forked child has neither the worker nor the device.
+    wait_for_host();
+    if (!work_ || was_awaited_.load()) return;
+    const auto job = job_.lock();
+    const bool had_error = job && job->first_error() != nullptr;
+    try {
+      wait_for_device();
+    } catch (...) {
+      // An earlier error has been thrown to the program, or is marked already.
+      if (job && !had_error) job->mark_async_failure();
+    }
+  }
+
+ private:
+  void require_own_process() const {
+    if (!process_.is_inherited() || (ended_.load() != 0 && (!work_ || has_succeeded_.load())))
+      return;
+    call_info{"pending::wait", nowhere}.refuse("the call", "a copy in a forked child",
+                                               "wait in the rank's own process");
+  }
+
+  void wait_for_host() noexcept {
+    if (ended_.load() != 0) return;
     // Only a wait on the thread that issues the calls keeps the rank from making others.
     if (awaited_call_ && issuer_ == std::this_thread::get_id()) awaited_call_->store(sequence_);
     ended_.wait_past(0);
   }
 
- private:
+  /// What it throws fails the job, as in any collective.
+  void wait_for_device() {
+    if (!work_ || has_succeeded_.load()) return;
+    was_awaited_.store(true);
+    try {
+      work_->wait();
+    } catch (...) {
+      if (const auto job = job_.lock()) job->fail(std::current_exception());
+      throw;
+    }
+    has_succeeded_.store(true);
+  }
+
   std::weak_ptr<job_state> job_;
   std::shared_ptr<std::atomic<std::int64_t>> awaited_call_;
   std::int64_t sequence_ = 0;
   std::thread::id issuer_ = std::this_thread::get_id();
   fork_guard process_;
   std::exception_ptr thrown_;
-  event_count ended_;  // 0 or 1. It publishes the call's work and `thrown_`.
+  std::unique_ptr<device_work> work_;
+  event_count ended_;  // 0 or 1. It publishes the call's work on the host, `thrown_` and `work_`.
+  std::atomic<bool> was_awaited_ = false;    // The host or a stream has waited for `work_`.
+  std::atomic<bool> has_succeeded_ = false;  // A later failure of the job leaves this call good.
 };
 using async_state = basic_async_state<>;
 
@@ -134,8 +185,12 @@ pending start_collective(const call_info& call, Exec& exec, communicator& comm, 
     }
   }
   state->run([&] {
-    run_collective(call, comm,
-                   [&](const collective_call& coll) { body(coll, engine_of(exec), args); });
+    run_collective(call, comm, [&](const collective_call& coll) {
+      body(coll, engine_of(exec), args);
+      if constexpr (!std::is_same_v<typename Exec::space, host>) {
+        state->follow(queued_work(call, engine_of(exec)));
+      }
+    });
   });
   return access::make<pending>(state);
 }
@@ -147,7 +202,7 @@ inline namespace LOCKSTEP_ABI {
 
 template <executor Exec>
 pending all_reduce_async(Exec& exec, communicator& comm,
-                         const any_output<typename Exec::space>& values,
+                         const collective_output<typename Exec::space>& values,
                          const all_reduce_args& args, call_site site) {
   using namespace detail;
   return start_collective({"all_reduce_async", site}, exec, comm, args,

@@ -29,8 +29,9 @@ void all_reduce_view(const collective_call& coll, Engine& engine, const Field& v
 inline namespace LOCKSTEP_ABI {
 
 template <executor Exec>
-void all_reduce(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
-                const all_reduce_args& args, call_site site) {
+void all_reduce(Exec& exec, communicator& comm,
+                const collective_output<typename Exec::space>& values, const all_reduce_args& args,
+                call_site site) {
   using namespace detail;
   run_collective({"all_reduce", site}, comm, [&](const collective_call& coll) {
     all_reduce_view(coll, engine_of(exec), values, args);
@@ -38,7 +39,7 @@ void all_reduce(Exec& exec, communicator& comm, const any_output<typename Exec::
 }
 
 template <executor Exec>
-void reduce(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
+void reduce(Exec& exec, communicator& comm, const collective_output<typename Exec::space>& values,
             const reduce_args& args, call_site site) {
   using namespace detail;
   run_collective({"reduce", site}, comm, [&](const collective_call& coll) {
@@ -56,8 +57,9 @@ void reduce(Exec& exec, communicator& comm, const any_output<typename Exec::spac
 }
 
 template <executor Exec>
-void broadcast(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
-               const broadcast_args& args, call_site site) {
+void broadcast(Exec& exec, communicator& comm,
+               const collective_output<typename Exec::space>& values, const broadcast_args& args,
+               call_site site) {
   using namespace detail;
   run_collective({"broadcast", site}, comm, [&](const collective_call& coll) {
     auto& engine = engine_of(exec);

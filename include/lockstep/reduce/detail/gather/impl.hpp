@@ -11,7 +11,8 @@ namespace lockstep {
 inline namespace LOCKSTEP_ABI {
 
 template <executor Exec>
-void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void all_gather(Exec& exec, communicator& comm,
+                const collective_input<typename Exec::space>& values,
                 const all_gather_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   run_collective({"all_gather", site}, comm, [&](const collective_call& coll) {
@@ -29,7 +30,7 @@ void all_gather(Exec& exec, communicator& comm, const any_input<typename Exec::s
 }
 
 template <executor Exec>
-void gather(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void gather(Exec& exec, communicator& comm, const collective_input<typename Exec::space>& values,
             const gather_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   run_collective({"gather", site}, comm, [&](const collective_call& coll) {

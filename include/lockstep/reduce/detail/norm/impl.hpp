@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <memory>
 #include <string>
 #include <vector>
@@ -85,8 +84,7 @@ LOCKSTEP_LAZY_COLD void warn_of_unequal_replicas(const collective_call& coll, do
            members[least], " and ", norms[most], " on rank ", members[most]),
       "\n  Only the largest counts. All-reduce them first, or list a tensor that only some ranks "
       "hold as .sharded on one of those and as .uncounted on the others.");
-  if (job->limits().warning_sink) return job->limits().warning_sink(warning.what());
-  static_cast<void>(std::fprintf(stderr, "%s\n", warning.what()));
+  job->limits().warn(warning.what());
 }
 
 template <class Engine>

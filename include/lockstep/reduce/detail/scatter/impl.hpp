@@ -59,7 +59,8 @@ std::int64_t require_fitting_counts(const collective_call& coll, std::vector<std
 inline namespace LOCKSTEP_ABI {
 
 template <executor Exec>
-void reduce_scatter(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void reduce_scatter(Exec& exec, communicator& comm,
+                    const collective_input<typename Exec::space>& values,
                     const reduce_scatter_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   run_collective({"reduce_scatter", site}, comm, [&](const collective_call& coll) {
@@ -78,7 +79,7 @@ void reduce_scatter(Exec& exec, communicator& comm, const any_input<typename Exe
 }
 
 template <executor Exec>
-void scatter(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void scatter(Exec& exec, communicator& comm, const collective_input<typename Exec::space>& values,
              const scatter_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   run_collective({"scatter", site}, comm, [&](const collective_call& coll) {
@@ -101,7 +102,8 @@ void scatter(Exec& exec, communicator& comm, const any_input<typename Exec::spac
 }
 
 template <executor Exec>
-void all_to_all(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void all_to_all(Exec& exec, communicator& comm,
+                const collective_input<typename Exec::space>& values,
                 const all_to_all_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   run_collective({"all_to_all", site}, comm, [&](const collective_call& coll) {

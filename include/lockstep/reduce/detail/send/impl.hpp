@@ -44,7 +44,7 @@ void send_or_receive(const collective_call& coll, Engine& engine, const any_view
 inline namespace LOCKSTEP_ABI {
 
 template <executor Exec>
-void send(Exec& exec, communicator& comm, const any_input<typename Exec::space>& values,
+void send(Exec& exec, communicator& comm, const collective_input<typename Exec::space>& values,
           const send_args& args, call_site site) {
   using namespace detail;
   run_collective({"send", site}, comm, [&](const collective_call& coll) {
@@ -54,7 +54,7 @@ void send(Exec& exec, communicator& comm, const any_input<typename Exec::space>&
 }
 
 template <executor Exec>
-void receive(Exec& exec, communicator& comm, const any_output<typename Exec::space>& values,
+void receive(Exec& exec, communicator& comm, const collective_output<typename Exec::space>& values,
              const receive_args& args, call_site site) {
   using namespace detail;
   run_collective({"receive", site}, comm, [&](const collective_call& coll) {
