@@ -49,8 +49,8 @@ struct call_terms {
   std::string_view remark = no_text;
   std::int64_t list_length = -1;
   std::int64_t list_digest = 0;  ///< Of the dtypes and shapes in a list of tensors.
-  plan_order plan = {};
-  int partner = everyone;  ///< The only other rank in a send or a receive.
+  plan_order plan = {0, 0};      // With `{}`, g++ uses `rep stos` too.
+  int partner = everyone;        ///< The only other rank in a send or a receive.
 };
 
 /// Such as: f32 [*, 512]
