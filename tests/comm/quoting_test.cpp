@@ -13,8 +13,8 @@
 namespace {
 
 /// A line break, an escape, a stray byte, a C1 control and a line separator, after Chinese.
-const std::string awkward = "损\n\x1b\xff\xc2\x9b\xe2\x80\xa8";
-const std::string awkward_shown = R"(损\x0a\x1b\xff\xc2\x9b\xe2\x80\xa8)";
+constexpr const char* awkward = "损\n\x1b\xff\xc2\x9b\xe2\x80\xa8";
+constexpr const char* awkward_shown = R"(损\x0a\x1b\xff\xc2\x9b\xe2\x80\xa8)";
 
 std::string long_chinese(std::size_t shift, int characters) {
   std::string made(shift, '-');
