@@ -10,7 +10,7 @@ add_subdirectory(examples)
 # Each header compiles alone in both modes, under the project's warnings. `.ci/full` builds this.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
      ${PROJECT_SOURCE_DIR}/include/*.hpp)
-list(FILTER headers EXCLUDE REGEX "/mpi[./]|/implementation|/interop/(cblas|dlpack|torch)")  # Built elsewhere.
+list(FILTER headers EXCLUDE REGEX "/mpi[./]|/implementation|/interop/(detail/)?(cblas|dlpack|torch)")  # Built elsewhere.
 add_library(headers_alone OBJECT EXCLUDE_FROM_ALL)
 target_link_libraries(headers_alone PRIVATE lockstep_program)
 target_compile_options(headers_alone PRIVATE -Werror -O0)

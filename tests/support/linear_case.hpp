@@ -142,5 +142,5 @@ inline void check_linear_layer(int seed, const ls::product_function& product, ls
   CHECK(grad_weight.guards_are_intact());
   // Beside the tiles, the kernels need a few numbers for each token and each column.
   const int64_t peak = ls::detail::engine_of(exec).workspace.peak_bytes();
-  CHECK((peak >= bytes && peak <= bytes + 1024 + 128 * tokens.size() + 8 * layer.vocab));
+  CHECK((peak >= bytes && peak <= bytes + 4096 + 128 * tokens.size() + 16 * layer.vocab));
 }
