@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <lockstep/comm/run_processes.hpp>
 #include <lockstep/comm/run_threads.hpp>
+#include <lockstep/core/detail/local_ranks.hpp>
 #include <thread>
 
 #include "support/check.hpp"
@@ -63,8 +64,10 @@ TEST_CASE("by default the ranks of a machine share its cores") {
   REQUIRE(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
   const int cores = CPU_COUNT(&allowed);
   const int half = std::max(1, cores / 2);
-  const scoped_variable alone[] = {
-      {"LOCAL_WORLD_SIZE", nullptr}, {"LOCAL_SIZE", nullptr}, {"WORLD_SIZE", nullptr}};
+  const scoped_variable alone[] = {{"LOCAL_WORLD_SIZE", nullptr},
+                                   {"LOCAL_SIZE", nullptr},
+                                   {"WORLD_SIZE", nullptr},
+                                   {"OMP_NUM_THREADS", nullptr}};
   CHECK(ls::cpu_executor().threads() == cores);
   CHECK_NOTHROW(ls::run_threads(2, [&](auto&) { EXPECT(ls::cpu_executor().threads() == half); }));
   const scoped_variable world("WORLD_SIZE", "2");
@@ -72,6 +75,31 @@ TEST_CASE("by default the ranks of a machine share its cores") {
   const scoped_variable one_a_machine("LOCAL_WORLD_SIZE", "1");
   CHECK(ls::cpu_executor().threads() == cores);
   CHECK_REFUSED(ls::argument_error, ls::cpu_executor({.threads = -1}), "threads is -1");
+}
+
+TEST_CASE("a rank that its launcher has pinned keeps its cores") {
+  using ls::detail::cores_per_rank;
+  CHECK(cores_per_rank({.own = 8, .launcher = 64, .ranks = 8}) == 8);
+  CHECK(cores_per_rank({.own = 32, .launcher = 64, .ranks = 8}) == 8);  // Pinned to a socket.
+  CHECK(cores_per_rank({.own = 2, .launcher = 64, .ranks = 8}) == 2);
+  CHECK(cores_per_rank({.own = 8, .launcher = 8, .ranks = 8}) == 1);  // A container's cores.
+  CHECK(cores_per_rank({.own = 64, .launcher = 1, .ranks = 8}) == 8);
+  CHECK(cores_per_rank({.own = 2, .launcher = 2, .ranks = 8}) == 1);
+}
+
+TEST_CASE("OMP_NUM_THREADS sets the default, up to the allowed cores") {
+  const auto threads_under = [](const char* value, int asked = 0) {
+    const scoped_variable variable("OMP_NUM_THREADS", value);
+    return ls::cpu_executor({.threads = asked}).threads();
+  };
+  cpu_set_t allowed;
+  REQUIRE(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+  CHECK(threads_under("1") == 1);
+  CHECK(threads_under("1,4") == 1);
+  CHECK(threads_under("1", 3) == 3);
+  CHECK(threads_under("100000") == CPU_COUNT(&allowed));
+  CHECK(threads_under("0") == threads_under(nullptr));
+  CHECK(threads_under("many") == threads_under(nullptr));
 }
 
 TEST_CASE("LOCKSTEP_SIMD forces a level, and the option overrides it") {

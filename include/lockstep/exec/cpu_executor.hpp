@@ -13,7 +13,8 @@
 namespace lockstep {
 
 struct cpu_options {
-  /// Threads that work, the caller's included. 0 is the allowed cores over this machine's ranks.
+  /// Threads that work, the caller's included. 0 is OMP_NUM_THREADS, else this rank's share
+  /// of the cores.
   integer threads = 0;
   /// By default the level in `LOCKSTEP_SIMD`, else the best that the machine has.
   std::optional<simd_level> simd = {};

@@ -1,6 +1,7 @@
-// The environment variables in which launchers say how many ranks share this machine.
+// How many ranks share this machine, and each one's part of its cores.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "lockstep/core/detail/environment.hpp"
@@ -28,6 +29,16 @@ int local_rank_count(const call_info& call) {
     if (const auto ranks = read_number(call, name, 1, INT32_MAX)) return *ranks;
   }
   return 1;
+}
+
+struct core_counts {
+  int own;       ///< The cores that this rank may use.
+  int launcher;  ///< Those of what started the ranks. They are more if it has pinned each rank.
+  int ranks;
+};
+
+constexpr int cores_per_rank(const core_counts& cores) noexcept {
+  return std::clamp(std::max(cores.own, cores.launcher) / cores.ranks, 1, cores.own);
 }
 
 }  // namespace lockstep::detail

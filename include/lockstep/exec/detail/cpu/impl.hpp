@@ -3,6 +3,8 @@
 #pragma once
 
 #include <sched.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <string>
 #include <thread>
@@ -46,14 +48,23 @@ simd_level choose_simd_level(const call_info& call, std::optional<simd_level> as
                                            supported_simd_levels()));
 }
 
-/// The cores that this process may use, over the ranks that share them.
+/// The cores that a process may use, or 0 if the system does not say. Process 0 is this thread.
+LOCKSTEP_LAZY
+int allowed_cores(pid_t process) noexcept {
+  cpu_set_t allowed;
+  return ::sched_getaffinity(process, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 0;
+}
+
 LOCKSTEP_LAZY
 int default_thread_count(const call_info& call) {
-  cpu_set_t allowed;
-  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(1, cores / local_rank_count(call));
+  int own = allowed_cores(0);
+  if (own == 0) own = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  // It is OpenMP's variable, so a value that we cannot use is not ours to refuse.
+  const std::string_view levels = read_variable("OMP_NUM_THREADS").value_or("");
+  const auto asked = parse_number(levels.substr(0, levels.find(',')), 1, INT32_MAX);
+  if (asked) return std::min(*asked, own);
+  const pid_t launcher = ranks_started_here != 0 ? ::getpid() : ::getppid();
+  return cores_per_rank({own, allowed_cores(launcher), local_rank_count(call)});
 }
 
 LOCKSTEP_LAZY_DEFINITION
