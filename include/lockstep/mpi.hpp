@@ -9,7 +9,7 @@
 namespace lockstep::mpi {
 
 /// A communicator for the ranks of `comm`, all of which call this. The program starts and finalises
-/// MPI, and may go on using `comm` for itself.
+/// MPI, and may go on using `comm` for itself. `MPI_Finalize` leaves any group that is still open.
 [[nodiscard]] inline communicator connect(MPI_Comm comm, const communicator_options& options = {},
                                           call_site site = call_site::here());
 

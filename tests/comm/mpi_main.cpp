@@ -1,9 +1,11 @@
 // Run under mpirun. With no argument, or "threads" for MPI_THREAD_MULTIPLE: the conformance suite
 // and a soak. "huge" adds operands past 2^31 elements. With "kill" or "stop": the last rank does
-// that, and the others print what they are told.
+// that, and the others print what they are told. "finalize" and "early" check how a job ends.
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <lockstep/mpi.hpp>
+#include <thread>
 
 #include "comm/huge_operands.hpp"
 #include "comm/mpi_send_audit.hpp"
@@ -91,6 +93,54 @@ void suffer(int signal) {
   MPI_Abort(MPI_COMM_WORLD, 3);
 }
 
+/// MPI_Finalize calls it after lockstep's own callback, which is registered later.
+int require_matched_messages(MPI_Comm /*comm*/, int /*key*/, void* /*value*/, void* /*extra*/) {
+  const message_counts mine = count_messages();
+  int all[] = {mine.sends, mine.receives, mine.cancelled};
+  MPI_Allreduce(MPI_IN_PLACE, all, 3, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  const bool is_matched = all[0] > 0 && all[0] == all[1] && all[2] == 0;
+  conclude(
+      "messages",
+      is_matched ? "" : text(all[0], " sends, ", all[1], " receives and ", all[2], " cancelled"));
+  return MPI_SUCCESS;
+}
+
+/// Ranks leave one job at different times, and never leave another or its subgroup.
+int finalize_with_open_groups() {
+  int key = 0;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, require_matched_messages, &key, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  ls::communicator open = ls::mpi::connect(MPI_COMM_WORLD);
+  ls::communicator part = ls::split(open, {.color = rank % 2});
+  ls::barrier(part);
+  ls::mpi::run(MPI_COMM_WORLD, [](ls::communicator& comm) {
+    check_all_reduce(comm, 100);
+    std::this_thread::sleep_for(std::chrono::milliseconds(100 * rank));
+  });
+  MPI_Finalize();
+  if (failures > 0) return 1;
+  const std::string said = complaint_of([&] { ls::barrier(open); });
+  return said.find("MPI is not running") == std::string::npos ? 1 : 0;
+}
+
+/// The last rank finalizes without the call that the others make.
+int finalize_early() {
+  ls::communicator comm = ls::mpi::connect(MPI_COMM_WORLD, {.timeout = 20});
+  ls::barrier(comm);
+  bool is_named = rank == ranks - 1;
+  try {
+    if (!is_named) ls::barrier(comm);
+  } catch (const ls::timeout_error& late) {
+    std::puts(late.what());
+  } catch (const ls::error& fault) {
+    is_named =
+        std::string_view(fault.what()).find(text("rank ", ranks - 1)) != std::string_view::npos;
+    std::puts(fault.what());
+  }
+  MPI_Finalize();
+  return is_named ? 0 : 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -102,6 +152,8 @@ int main(int argc, char** argv) {
                   &level);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  if (mode == "finalize") return finalize_with_open_groups();
+  if (mode == "early") return finalize_early();
   if (mode == "kill" || mode == "stop") suffer(mode == "kill" ? SIGKILL : SIGSTOP);
 
   expect_refusal("before MPI_Init", too_soon, "MPI is not running");

@@ -1,6 +1,7 @@
 #include "comm/mpi_send_audit.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <lockstep/comm/detail/transport/mpi/requests.hpp>
 #include <string>
 #include <vector>
@@ -21,6 +22,9 @@ struct open_send {
 
 send_audit* audit = nullptr;
 double delay = 0;
+std::atomic<int> sends = 0;
+std::atomic<int> receives = 0;
+std::atomic<int> cancelled = 0;
 std::vector<open_send> open_sends;
 
 auto send_of(const MPI_Request* request) {
@@ -41,9 +45,12 @@ send_audit audit_sends(double seconds, const std::function<void()>& body) {
   return found;
 }
 
+message_counts count_messages() { return {sends, receives, cancelled}; }
+
 // NOLINTBEGIN(*-identifier-naming, *-parameter-name): these are MPI's.
 int MPI_Isend(const void* buffer, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
               MPI_Request* request) {
+  ++sends;
   if (audit != nullptr && type == MPI_BYTE) {
     const auto* const bytes = static_cast<const char*>(buffer);
     ++audit->sends;
@@ -64,6 +71,17 @@ int MPI_Test(MPI_Request* request, int* done, MPI_Status* status) {
     open_sends.erase(open);
   }
   return code;
+}
+
+int MPI_Irecv(void* buffer, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
+              MPI_Request* request) {
+  ++receives;
+  return PMPI_Irecv(buffer, count, type, from, tag, comm, request);
+}
+
+int MPI_Cancel(MPI_Request* request) {
+  ++cancelled;
+  return PMPI_Cancel(request);
 }
 
 int MPI_Request_free(MPI_Request* request) {

@@ -1,4 +1,5 @@
-// Sees, through MPI's profiling interface, whether a buffer changes while MPI may still read it.
+// Sees, through MPI's profiling interface, whether a buffer changes while MPI may still read it,
+// and whether every message is received.
 #pragma once
 
 #include <functional>
@@ -11,3 +12,12 @@ struct send_audit {
 /// Runs `body`, which must call MPI from this thread alone. Meanwhile each send stays open for
 /// `seconds` at least, as MPI may let it.
 send_audit audit_sends(double seconds, const std::function<void()>& body);
+
+struct message_counts {
+  int sends = 0;
+  int receives = 0;  ///< Posted.
+  int cancelled = 0;
+};
+
+/// This rank's, so far.
+message_counts count_messages();

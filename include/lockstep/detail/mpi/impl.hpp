@@ -11,6 +11,7 @@
 #include "lockstep/comm/detail/checks/checked_group.hpp"
 #include "lockstep/comm/detail/checks/wait_monitor.hpp"
 #include "lockstep/comm/detail/run/outcome.hpp"
+#include "lockstep/comm/detail/transport/mpi/finalize.hpp"
 #include "lockstep/comm/detail/transport/mpi/transport.hpp"
 #include "lockstep/mpi.hpp"
 
@@ -52,9 +53,7 @@ inline MPI_Comm duplicate(const call_info& call, MPI_Comm comm, const timeouts& 
 inline communicator join_over_mpi(const call_info& call, MPI_Comm comm,
                                   const communicator_options& options) {
   timeouts limits(call, options);
-  if (!mpi_is_running()) {
-    call.refuse_launch("", "MPI is not running; call this between MPI_Init and MPI_Finalize");
-  }
+  if (!mpi_is_running()) refuse_stopped_mpi(call);
   if (comm == MPI_COMM_NULL) call.refuse("comm", "MPI_COMM_NULL", "give one that holds this rank");
   int is_intercommunicator = 0;
   MPI_Comm_test_inter(comm, &is_intercommunicator);
@@ -62,6 +61,7 @@ inline communicator join_over_mpi(const call_info& call, MPI_Comm comm,
     call.refuse("comm", "an intercommunicator", "merge it with MPI_Intercomm_merge");
   }
   const auto failures = std::make_shared<mpi_failure_channel>(duplicate(call, comm, limits));
+  close_at_finalize(failures, limits.timeout);
   const int tag = failures->new_tags(call);  // The first, so the same on all ranks.
   std::vector<mpi_address> members(to_size(failures->size()));
   for (int rank = 0; rank < failures->size(); ++rank) members[to_size(rank)] = {rank, tag};

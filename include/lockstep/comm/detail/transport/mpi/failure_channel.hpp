@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -32,7 +33,7 @@ class mpi_failure_channel final : public failure_channel {
   };
 
   /// `comm` is ours alone. It is never freed: a message that nobody received could otherwise turn
-  /// up in a later communicator.
+  /// up in a later communicator. The channel must live until `MPI_Finalize`; see finalize.hpp.
   explicit mpi_failure_channel(MPI_Comm comm) : comm_(comm) {
     int level = 0;
     check_mpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
@@ -40,20 +41,14 @@ class mpi_failure_channel final : public failure_channel {
     MPI_Comm_size(comm_, &size_);
     MPI_Query_thread(&level);
     allows_threads_ = level == MPI_THREAD_MULTIPLE;
+    open_peers_ = size_ - 1;
     post_receive();
   }
 
   mpi_failure_channel(const mpi_failure_channel&) = delete;
   mpi_failure_channel& operator=(const mpi_failure_channel&) = delete;
 
-  ~mpi_failure_channel() override {
-    if (!mpi_is_running()) return;
-    flush();
-    if (!abandon_request(receiving_, true)) never_free(std::move(incoming_));
-    for (pending_send& unsent : outgoing_) {
-      if (!abandon_request(unsent.request, false)) never_free(std::move(unsent.contents));
-    }
-  }
+  ~mpi_failure_channel() override = default;
 
   [[nodiscard]] MPI_Comm comm() const noexcept { return comm_; }
   [[nodiscard]] int rank() const noexcept { return rank_; }
@@ -94,7 +89,7 @@ class mpi_failure_channel final : public failure_channel {
     if (!may_call_mpi()) return;
     const std::scoped_lock lock(mutex_);
     send_notice();
-    for (MPI_Status status; is_complete(receiving_, &status); post_receive())
+    for (MPI_Status status; open_peers_ > 0 && is_complete(receiving_, &status); post_receive())
       handle_message(status.MPI_SOURCE);
     outgoing_.remove_if([](pending_send& sent) { return is_complete(sent.request); });
   }
@@ -148,8 +143,46 @@ class mpi_failure_channel final : public failure_channel {
     });
   }
 
+  /// `close` calls `leave`, unless the group has been removed by then.
+  void add_group(const void* group, std::function<void()> leave) {
+    const std::scoped_lock lock(mutex_);
+    groups_[group] = std::move(leave);
+  }
+
+  void remove_group(const void* group) noexcept {
+    const std::scoped_lock lock(mutex_);
+    groups_.erase(group);
+  }
+
+  /// Leaves the groups that are still open, and sends each peer this rank's last message.
+  void close() noexcept {
+    set_calling_thread();
+    std::unique_lock lock(mutex_);
+    const auto open = std::exchange(groups_, {});
+    lock.unlock();
+    for (const auto& [group, leave] : open) leave();
+    lock.lock();
+    ignoring_errors([&] {
+      send_notice();
+      send_to_all(kind::last, 0);
+    });
+    is_closed_ = true;
+  }
+
+  /// After `close`: receives up to each peer's last message, for `seconds` at most.
+  void drain(double seconds) noexcept {
+    ignoring_errors([&] {
+      const double began = now();
+      while (poll(), (open_peers_ > 0 || !is_flushed()) && now() < began + seconds) {
+        back_off(now() - began);
+      }
+    });
+    abandon_request(receiving_, true);
+    for (pending_send& unsent : outgoing_) abandon_request(unsent.request, false);
+  }
+
  private:
-  enum class kind : std::int64_t { notice, note, no_note, call, departure };
+  enum class kind : std::int64_t { notice, note, no_note, call, departure, last };
   using shared_bytes = std::shared_ptr<std::vector<std::byte>>;
 
   struct pending_send {
@@ -203,6 +236,7 @@ class mpi_failure_channel final : public failure_channel {
   }
 
   void send(int to, const shared_bytes& contents) {
+    if (is_closed_) return;
     pending_send& next = outgoing_.emplace_back(pending_send{contents});
     check_mpi(MPI_Isend(contents->data(), static_cast<int>(contents->size()), MPI_BYTE, to,
                         control_tag, comm_, &next.request),
@@ -223,6 +257,7 @@ class mpi_failure_channel final : public failure_channel {
   }
 
   void post_receive() {
+    if (open_peers_ == 0) return;
     check_mpi(MPI_Irecv(incoming_.data(), static_cast<int>(longest_message), MPI_BYTE,
                         MPI_ANY_SOURCE, control_tag, comm_, &receiving_),
               "MPI_Irecv");
@@ -239,6 +274,7 @@ class mpi_failure_channel final : public failure_channel {
       case kind::departure:
         departures_[{from, deserialize<departure>().channel}] = deserialize<departure>();
         break;
+      case kind::last: --open_peers_; break;
     }
   }
 
@@ -251,6 +287,9 @@ class mpi_failure_channel final : public failure_channel {
   std::mutex mutex_;  // For all that follows.
   failure_record notice_ = {};
   bool must_send_notice_ = false;
+  bool is_closed_ = false;
+  int open_peers_ = 0;  // Those whose last message has not come.
+  std::map<const void*, std::function<void()>> groups_;
   int next_tag_ = control_tag + 1;
   std::vector<std::byte> incoming_ = std::vector<std::byte>(longest_message);
   MPI_Request receiving_ = MPI_REQUEST_NULL;

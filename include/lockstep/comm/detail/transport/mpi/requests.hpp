@@ -36,6 +36,10 @@ inline bool mpi_is_running() noexcept {
   return started != 0 && finished == 0;
 }
 
+[[noreturn]] inline void refuse_stopped_mpi(const call_info& call) {
+  call.refuse_launch("", "MPI is not running; call this between MPI_Init and MPI_Finalize");
+}
+
 /// Also true for `MPI_REQUEST_NULL`. MPI makes progress only inside such calls.
 inline bool is_complete(MPI_Request& request, MPI_Status* status = MPI_STATUS_IGNORE) {
   if (request == MPI_REQUEST_NULL) return true;

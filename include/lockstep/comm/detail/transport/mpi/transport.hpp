@@ -38,21 +38,16 @@ class mpi_rounds final : public round_transport {
         channel_(channel) {
     allocate_buffers(call);
     for (const mpi_address& member : members) peers_.push_back({member});
+    failures_->add_group(this, [this] { leave(); });
   }
 
   mpi_rounds(const mpi_rounds&) = delete;
   mpi_rounds& operator=(const mpi_rounds&) = delete;
 
   ~mpi_rounds() override {
-    if (!mpi_is_running()) return;
-    const bool is_idle = abandon_requests();
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer == rank()) continue;
-      const peer_state& theirs = state_of(peer);
-      failures_->send_departure(theirs.address.rank, {channel_, group_rounds_, theirs.pair_rounds});
-    }
-    failures_->flush();
-    if (!is_idle) never_free(std::move(memory_));
+    failures_->remove_group(this);
+    if (!has_left_) leave();
+    if (is_lent_) never_free(std::move(memory_));
   }
 
   static transport make(const call_info& call, const std::shared_ptr<mpi_failure_channel>& failures,
@@ -71,6 +66,7 @@ class mpi_rounds final : public round_transport {
   }
 
   void announce(const signature& mine, int partner) override {
+    if (has_left_) refuse_stopped_mpi({"mpi", nowhere});
     failures_->set_calling_thread();
     if (status_.mismatch) resume_after_mismatch();
     mine_ = &mine;
@@ -192,6 +188,17 @@ class mpi_rounds final : public round_transport {
     ::madvise(buffers_, to_size(buffer_bytes()), MADV_HUGEPAGE);
   }
 
+  void leave() noexcept {
+    has_left_ = true;
+    is_lent_ = !abandon_requests();
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer == rank()) continue;
+      const peer_state& theirs = state_of(peer);
+      failures_->send_departure(theirs.address.rank, {channel_, group_rounds_, theirs.pair_rounds});
+    }
+    failures_->flush();
+  }
+
   /// Returns false if MPI may still use the buffers.
   bool abandon_requests() noexcept {
     bool is_idle = true;
@@ -271,6 +278,8 @@ class mpi_rounds final : public round_transport {
   std::byte* buffers_ = nullptr;
   std::vector<peer_state> peers_;
   std::int64_t group_rounds_ = 0;
+  bool has_left_ = false;
+  bool is_lent_ = false;  // Whether MPI may still use the buffers.
   // The round in progress.
   const signature* mine_ = nullptr;
   int partner_ = everyone;
