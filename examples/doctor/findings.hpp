@@ -10,13 +10,29 @@
 
 using findings = std::vector<std::string>;
 
+/// Each rank's host. A further machine or container of the same name gets a number, as in "a#2".
+inline std::vector<std::string> distinct_hosts(const std::vector<rank_info>& ranks) {
+  std::map<std::string, std::map<std::string, std::size_t>> numbers;
+  std::vector<std::string> hosts;
+  for (const rank_info& each : ranks) {
+    auto& known = numbers[each.host.get()];
+    const std::size_t number = known.emplace(each.container.get(), known.size() + 1).first->second;
+    hosts.push_back(each.host.get() + (number == 1 ? "" : "#" + std::to_string(number)));
+  }
+  return hosts;
+}
+
 inline void check_gpus(const std::vector<rank_info>& ranks, findings& found) {
+  const std::vector<std::string> hosts = distinct_hosts(ranks);
   std::vector<ls::gpu_claim> claims;
   std::vector<std::size_t> with;
   std::vector<std::size_t> without;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     const rank_info& each = ranks[rank];
-    claims.push_back({each.host.get(), each.gpu_is_certain ? each.gpu.get() : ""});
+    // Each container numbers its GPUs from 0, but a UUID means the same everywhere.
+    const bool is_uuid = each.gpu.get().find('-') != std::string::npos;
+    claims.push_back(
+        {is_uuid ? each.host.get() : hosts[rank], each.gpu_is_certain ? each.gpu.get() : ""});
     if (!each.gpu_fault.get().empty()) {
       found.push_back(each.host.get() + ": " + each.gpu_fault.get());
     } else {
@@ -54,10 +70,11 @@ inline void check_placement(const std::vector<rank_info>& ranks, const ls::host_
                             findings& found) {
   try {
     const auto places = ls::place_ranks(pool, {.ranks = static_cast<int>(ranks.size())});
+    const std::vector<std::string> hosts = distinct_hosts(ranks);
     std::map<std::string, std::size_t> first_listed;
     std::map<std::string, std::size_t> first_running;
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-      const std::string host = ranks[rank].host.get();
+      const std::string& host = hosts[rank];
       const std::size_t listed = first_listed.emplace(places[rank].host, rank).first->second;
       if (listed == first_running.emplace(host, rank).first->second) continue;
       found.push_back("the hostfile puts rank " + std::to_string(rank) + " on " +

@@ -85,7 +85,8 @@ bool all_reduce_works(ls::cpu_executor& exec, ls::communicator& comm) {
 
 void print_table(const std::vector<rank_info>& ranks) {
   std::size_t widest = 4;
-  for (const rank_info& each : ranks) widest = std::max(widest, each.host.get().size());
+  const std::vector<std::string> hosts = distinct_hosts(ranks);
+  for (const std::string& host : hosts) widest = std::max(widest, host.size());
   const auto row = [&](const auto& rank, const std::string& host, const std::string& local,
                        const std::string& free_space, const std::string& device) {
     std::cout << std::left << std::setw(7) << rank << std::setw(static_cast<int>(widest) + 2)
@@ -95,7 +96,7 @@ void print_table(const std::vector<rank_info>& ranks) {
   row("rank", "host", "local", "/dev/shm free", "device");
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     const rank_info& each = ranks[rank];
-    row(rank, each.host.get(), known(each.local_rank) + " of " + known(each.local_size),
+    row(rank, hosts[rank], known(each.local_rank) + " of " + known(each.local_size),
         std::to_string(each.shared_memory_mib) + " MiB",
         each.gpu.get().empty() ? "CPU" : "GPU " + each.gpu.get());
   }

@@ -1,6 +1,7 @@
 // What one rank can find out about its own place, in a form that an all-gather can carry.
 #pragma once
 
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <lockstep/lockstep.hpp>
 #include <string>
 #include <string_view>
@@ -24,6 +26,7 @@ struct fixed_string {
 
 struct rank_info {
   fixed_string<128> host;
+  fixed_string<96> container;   ///< Tells apart machines and containers of one name.
   fixed_string<96> gpu;         ///< Empty if it has none.
   fixed_string<320> gpu_fault;  ///< Why it should have one and does not.
   int local_rank = -1;
@@ -60,9 +63,21 @@ inline void examine_gpu(const ls::world_description& world, rank_info& mine) {
   }
 }
 
+/// The kernel's boot, and this process's network namespace and /dev.
+inline std::string identify_container() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat network = {};
+  struct stat devices = {};
+  ::stat("/proc/self/ns/net", &network);
+  ::stat("/dev", &devices);
+  return boot + " " + std::to_string(network.st_ino) + " " + std::to_string(devices.st_dev);
+}
+
 inline rank_info examine(const ls::world_description& world) {
   rank_info mine;
   ::gethostname(mine.host.characters, sizeof mine.host.characters - 1);
+  mine.container.set(identify_container());
   mine.local_rank = world.local_rank.value_or(-1);
   mine.local_size = world.local_size.value_or(-1);
   struct statvfs free_space = {};

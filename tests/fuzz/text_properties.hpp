@@ -72,7 +72,7 @@ inline bool environment(std::string_view input) {
   if (!accepts([&] { world = ls::describe_world(); })) return false;
   const int here = world.local_size.value_or(world.size);
   PROPERTY(world.rank >= 0 && world.rank < world.size && world.size <= 65536);
-  PROPERTY(here <= world.size && world.local_rank.value_or(0) < here);
+  PROPERTY(here <= world.size && world.local_rank.value_or(0) < std::max(here, 1024));
   PROPERTY(world.master_address.empty() || ls::detail::is_host_name(world.master_address));
   ls::gpu_choice gpu;
   if (accepts([&] { gpu = ls::choose_gpu(world); })) {

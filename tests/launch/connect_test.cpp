@@ -109,6 +109,32 @@ TEST_CASE_FIXTURE(launcher, "ranks meet in any order, again and again") {
   }));
 }
 
+TEST_CASE_FIXTURE(launcher, "one machine's ranks hold no port, and a latecomer finds no rank 0") {
+  set("MASTER_ADDR", "127.0.0.1");
+  CHECK_NOTHROW(start(2, {0, 1, 1}, [](int place, ls::communicator& script) {
+    const auto count_ip_sockets = [] {
+      int count = 0;
+      for (int file = 0; file < 256; ++file) {
+        sockaddr_storage name = {};
+        socklen_t length = sizeof name;
+        ::getsockname(file, reinterpret_cast<sockaddr*>(&name), &length);
+        count += name.ss_family == AF_INET || name.ss_family == AF_INET6 ? 1 : 0;
+      }
+      return count;
+    };
+    const auto check_ports = [&, before = count_ip_sockets()] {
+      EXPECT(count_ip_sockets() == before);
+    };
+    if (place == 1) std::this_thread::sleep_for(std::chrono::milliseconds(1200));
+    std::optional<ls::communicator> comm;
+    if (place < 2) comm = ls::connect({.timeout = 120, .while_waiting = check_ports});
+    check_ports();
+    ls::barrier(script);
+    if (place < 2) return;
+    EXPECT(thrown_by<ls::timeout_error>([] { connect_within(0.05); }).missing == std::vector{0});
+  }));
+}
+
 TEST_CASE_FIXTURE(launcher, "two jobs with different ports do not meet") {
   CHECK_NOTHROW(start(2, {0, 1, 0, 1}, [](int place, auto&) {
     const scoped_variable port("MASTER_PORT", place < 2 ? "1" : "2");
@@ -153,7 +179,9 @@ TEST_CASE_FIXTURE(launcher, "at the deadline, every rank that came learns which 
 TEST_CASE_FIXTURE(launcher, "a rank that is claimed twice is named to everyone") {
   CHECK_NOTHROW(start(4, {0, 1, 0, 1}, [](int, ls::communicator& script) {
     ls::barrier(script);
-    EXPECT_SAYS(thrown_by<ls::error>([] { connect_within(1.5); }), "is claimed twice");
+    const std::string said = thrown_by<ls::error>([] { connect_within(1.5); }).what();
+    EXPECT(said.find("rank 0 is claimed twice") != std::string::npos ||
+           said.find("rank 1 is claimed twice") != std::string::npos);
   }));
 }
 

@@ -134,6 +134,9 @@ TEST_CASE("DeepSpeed's world info gives hosts and GPU subsets in node order") {
   const std::string encoded = "eyJub2RlMSI6IFszLCA1XSwgIm5vZGUyIjogWzAsIDFdfQ==";
   CHECK(placed(ls::decode_world_info(encoded)) == "node10@3 node11@5 node20@0 node21@1");
   CHECK(listed(ls::decode_world_info("eyJ6IjpbMV0s\r\nImEiOlswXX0\n")) == "z:1 a:0");
+  // {"trainer@node-a": [0, 1]}
+  CHECK(placed(ls::decode_world_info("eyJ0cmFpbmVyQG5vZGUtYSI6IFswLCAxXX0=")) ==
+        "node-a0@0 node-a1@1");
   const auto check_refused = [](std::string_view info, const char* cause) {
     CHECK_REFUSED(ls::launch_error, ls::decode_world_info(info), cause);
   };

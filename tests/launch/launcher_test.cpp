@@ -26,7 +26,7 @@ std::string summary(const ls::world_description& world) {
 
 std::string read(std::string_view variables) { return summary(world_of(variables)); }
 
-void check_refused(std::string_view variables, std::string_view setting, const char* said) {
+void check_refused(std::string_view variables, std::string_view setting, std::string_view said) {
   CAPTURE(variables);
   const auto refused = thrown_by<ls::launch_error>([&] { world_of(variables); });
   CHECK(refused.setting == setting);
@@ -99,7 +99,7 @@ TEST_CASE("a job keeps its identity through a restart, and shares it with no oth
 TEST_CASE("partial, contradictory and out-of-range variables are refused by name") {
   check_refused("RANK=0", "WORLD_SIZE", "RANK is 0 but WORLD_SIZE is not set");
   check_refused("WORLD_SIZE=2", "RANK", "RANK is not set");
-  check_refused("LOCAL_RANK=1", "RANK", "LOCAL_RANK is 1 but RANK and WORLD_SIZE are not set");
+  check_refused("LOCAL_RANK=1", "RANK", "LOCAL_RANK is \"1\", but RANK and WORLD_SIZE are not set");
   check_refused("PMI_SIZE=2", "PMI_RANK", "PMI_RANK is not set");
   check_refused("RANK=0\nWORLD_SIZE=65537", "WORLD_SIZE", "from 1 to 65536");
   check_refused("RANK=0\nWORLD_SIZE=0", "WORLD_SIZE", "from 1 to 65536");
@@ -165,4 +165,85 @@ TEST_CASE("a hostfile can stand in for a launcher") {
   CHECK(ls::world_from_hosts(pool, 0).job == ls::world_from_hosts(pool, 4).job);
   CHECK(ls::world_from_hosts(pool, 0).job != ls::world_from_hosts(pool, 0, {.ranks = 4}).job);
   CHECK_REFUSED(ls::argument_error, ls::world_from_hosts(pool, 5), "rank is 5; give 0 to 4");
+}
+
+TEST_CASE("any sign of a launcher that cannot be read rules out a world of one") {
+  const std::string one_task = "SLURM_PROCID=0\nSLURM_STEP_NUM_TASKS=1\n";
+  const std::string by_hand = "RANK=0\nWORLD_SIZE=1\n";
+  for (const std::string_view sign :
+       {"PMI_ID=0\nMPI_LOCALNRANKS=2", "PMI_ID=0\nMPI_LOCALNRANKS=1", "PMIX_RANK=1",
+        "PMIX_RANK=0\nPMIX_NAMESPACE=prterun-a-7@1", "PALS_RANKID=0", "ALPS_APP_PE=0",
+        "FLUX_TASK_RANK=0\nFLUX_JOB_SIZE=2", "JSM_NAMESPACE_RANK=0", "MV2_COMM_WORLD_RANK=0"}) {
+    for (const std::string& beside : {std::string(), one_task, by_hand}) {
+      check_refused(text(beside, sign), "RANK", sign.substr(0, sign.find('=')));
+      CHECK(read(text(beside, sign, "\nLOCKSTEP_LAUNCHER=none")) == read(""));
+    }
+    CHECK(world_of(text("RANK=1\nWORLD_SIZE=2\n", sign)).size == 2);
+  }
+  check_refused("LOCAL_SIZE=2", "RANK", "LOCAL_SIZE is \"2\"");
+  check_refused("SLURM_PROCID=1", "RANK", "SLURM_PROCID is \"1\"");
+}
+
+TEST_CASE("a launcher that says it started one process gives a world of one") {
+  for (const std::string_view alone :
+       {"FLUX_TASK_RANK=0\nFLUX_JOB_SIZE=1", "LOCAL_RANK=0\nLOCAL_WORLD_SIZE=1", "LOCAL_RANK=-1",
+        "PMIX_RANK=0\nOMPI_APP_CTX_NUM_PROCS=1",  // MPI_Init of Open MPI 4, with no mpirun.
+        "PMIX_RANK=0\nOMPI_COMM_WORLD_RANK=0\nOMPI_COMM_WORLD_SIZE=1",
+        "PMIX_RANK=0\nPMIX_NAMESPACE=slurm.pmix.9.0\nSLURM_PROCID=0\nSLURM_STEP_NUM_TASKS=1",
+        "PMIX_RANK=3\nRANK=0\nWORLD_SIZE=1\nLOCAL_RANK=0\nTORCHELASTIC_RUN_ID=a",
+        "RANK=0\nWORLD_SIZE=1\nLOCAL_RANK=5"}) {
+    CAPTURE(alone);
+    CHECK(world_of(alone).size == 1);
+  }
+}
+
+TEST_CASE("Slurm's counts are in the order of the nodes' names, not of their ids") {
+  const std::string step =
+      "SLURM_STEP_NUM_TASKS=3\nSLURM_STEP_NODELIST=n[1-2]\nSLURM_STEP_TASKS_PER_NODE=1,2\n";
+  CHECK(read(step + "SLURM_PROCID=1\nSLURM_LOCALID=1\nSLURM_NODEID=0\nSLURMD_NODENAME=n2") ==
+        "slurm 1/3 local 1/2 node 0 at n1:?");
+  CHECK(read(step + "SLURM_PROCID=2\nSLURM_LOCALID=0\nSLURM_NODEID=1\nSLURMD_NODENAME=n1") ==
+        "slurm 2/3 local 0/1 node 1 at n1:?");
+}
+
+TEST_CASE("a task that Slurm has given GPUs of its own takes the first") {
+  const auto gpu = [](std::string_view devices) {
+    const scoped_environment environment(
+        text("SLURM_PROCID=1\nSLURM_LOCALID=1\nSLURM_NODEID=0\nSLURM_STEP_NUM_TASKS=3\n"
+             "SLURM_STEP_TASKS_PER_NODE=3\nSLURM_GPUS_ON_NODE=6\nCUDA_VISIBLE_DEVICES=",
+             devices));
+    return ls::choose_gpu(ls::describe_world()).id;
+  };
+  CHECK(gpu("2,3\nSLURM_STEP_GPUS=2,3") == "2");
+  CHECK(gpu("0,1\nSLURM_STEP_GPUS=2,3") == "0");  // A cgroup numbers them again.
+  CHECK(gpu("2,3\nSLURM_GPUS_PER_TASK=2") == "2");
+  CHECK(gpu("0,1,2,3,4,5\nSLURM_STEP_GPUS=0,1,2,3,4,5\nSLURM_GPUS_PER_TASK=2") == "1");
+  CHECK(gpu("4,5\nSLURM_STEP_GPUS=0,1,2,3,4,5") == "5");  // The job's script has narrowed them.
+}
+
+TEST_CASE("ranks that are numbered inside a Slurm step of as many tasks pick one job") {
+  const std::string task =
+      "SLURM_PROCID=0\nSLURM_STEP_NUM_TASKS=2\nSLURM_LOCALID=0\nSLURM_NODEID=0\nSLURM_JOB_ID=9\n"
+      "SLURM_STEP_TASKS_PER_NODE=1(x2)\nSLURM_STEP_NODELIST=n[1-2]\n"
+      "WORLD_SIZE=2\nMASTER_ADDR=head\nMASTER_PORT=7\n";
+  const std::string ray = "RAY_RAYLET_PID=40\n";
+  for (const std::string& outer : {task, ray + task}) {
+    const auto first = world_of(outer + "RANK=0\nLOCAL_RANK=4");
+    const auto second = world_of(outer + "RANK=1\nLOCAL_RANK=5");
+    CHECK(first.launcher == second.launcher);
+    CHECK(first.job == second.job);
+    CHECK(text(first.rank, *first.local_rank, second.rank, *second.local_rank) == "0415");
+  }
+  // Ray's nodes can be in different steps and jobs.
+  CHECK(world_of(ray + task + "RANK=0").job ==
+        world_of(ray + "RANK=1\nWORLD_SIZE=2\nMASTER_PORT=7").job);
+  CHECK(world_of("RANK=0\nWORLD_SIZE=1\n" + ray + task).size == 1);
+}
+
+TEST_CASE("a LOCAL_RANK that is set by hand may be any GPU's index") {
+  for (const std::string_view counts : {"WORLD_SIZE=4", "WORLD_SIZE=4\nLOCAL_WORLD_SIZE=1"}) {
+    const scoped_environment environment(text("RANK=1\nLOCAL_RANK=5\n", counts));
+    CHECK(ls::choose_gpu(ls::describe_world(), {.device_count = 8}).ordinal == 5);
+  }
+  check_refused("RANK=1\nWORLD_SIZE=4\nLOCAL_RANK=1024", "LOCAL_RANK", "from 0 to 1023");
 }

@@ -229,6 +229,45 @@ TEST_CASE_FIXTURE(loopback_job, "a port that some other server holds is diagnose
   CHECK_SAYS(error_of(world(0, 4), 0.2), "already in use");
 }
 
+TEST_CASE_FIXTURE(loopback_job, "two machines that both claim ranks 0 and 1 are all told so") {
+  CHECK_NOTHROW(over_processes::run(4, [&](ls::communicator& script) {
+    auto place = world(script.rank(), 4);
+    place.rank %= 2;
+    ls::barrier(script);
+    const std::string said = error_of<ls::error>(place, 2.5).what();
+    EXPECT(said.find("rank 0 is claimed twice") != std::string::npos ||
+           said.find("rank 1 is claimed twice") != std::string::npos);
+  }));
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a port whose holder accepts and never answers fails every rank") {
+  CHECK_NOTHROW(over_processes::run(5, [&](ls::communicator& script) {
+    const int rank = script.rank();
+    const descriptor listener = rank == 4 ? address().listen(port()) : descriptor();
+    std::vector<descriptor> accepted;
+    std::jthread holder([&](const std::stop_token& stop) {
+      while (listener && !stop.stop_requested()) {
+        if (!wait_for_socket(listener, 0.01)) continue;
+        accepted.emplace_back(::accept(listener.get(), nullptr, nullptr));
+      }
+    });
+    ls::barrier(script);
+    if (rank == 0) {
+      // No deadline ends this wait before the script's own does.
+      const auto taken = error_of(world(0, 4), 1e6);
+      EXPECT(taken.setting == "LOCKSTEP_PORT");
+      EXPECT_SAYS(taken, text("cannot listen on port ", port()), "already in use");
+    } else if (rank < 4) {
+      const auto late = error_of<ls::timeout_error>(world(rank, 4), 1);
+      EXPECT(late.missing == std::vector{0} && late.seconds == 1);
+      EXPECT_SAYS(late, text("port ", port()));
+    }
+    ls::barrier(script);
+    holder = {};
+    EXPECT(accepted.empty() == (rank != 4));
+  }));
+}
+
 TEST_CASE_FIXTURE(loopback_job, "a world that contradicts itself is refused by the field") {
   CHECK(error_of<ls::argument_error>({.rank = 2, .size = 2}).argument == "world.rank");
   CHECK(error_of<ls::argument_error>({.size = 65537}).argument == "world.size");

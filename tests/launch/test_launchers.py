@@ -2,12 +2,15 @@
 
 import importlib.util
 import re
+import shutil
 import sys
 
 import pytest
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
-MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+# Open MPI 5 comes with prterun. Debian's mpirun can be MPICH's.
+OPEN_MPI = "mpirun" if shutil.which("prterun") else "mpirun.openmpi"
+MPIRUN = [OPEN_MPI, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 HOSTS = ["node-a", "node-b"]
 TWO_HERE = ["node-a 0 CPU", "node-a 1 CPU"]
 ONE_AND_TWO = ["node-a 0 CPU", "node-b 0 CPU", "node-b 1 CPU"]
@@ -59,6 +62,24 @@ def test_torchrun_on_two_machines_meets_again_after_a_restart(cluster, doctor):
         check("launcher: " + output, "torchrun", 2, ONE_AND_TWO)
 
 
+@pytest.mark.parametrize("master", ["node-a", "fd07::1"])
+def test_torchruns_store_need_not_be_on_rank_0s_machine(cluster, doctor, master):
+    # PyTorch 2.5 gives the rendezvous host as MASTER_ADDR.
+    serve = (
+        "import time, torch.distributed as d; store = d.TCPStore('localhost', 29400, 1, True);"
+        "print('up', flush=True); time.sleep(180)"
+    )
+    store = cluster.start("node-a", sys.executable, "-c", serve)
+    assert "up\n" in iter(store.stdout.readline, "")
+    job = {"MASTER_ADDR": master, "MASTER_PORT": "29400", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    job |= {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+    ranks = [
+        cluster.start(host, doctor, RANK=str(rank), TORCHELASTIC_RUN_ID="7", **job)
+        for rank, host in enumerate(["node-b", "node-a"])
+    ]
+    check("".join(map(cluster.finish, ranks)), "torchrun", 2, ["node-b 0 CPU", "node-a 0 CPU"])
+
+
 def test_pytorchs_own_store_can_start_beside_a_running_job(cluster, worker):
     hostfile = cluster.write("hostfile", "node-a:1\nnode-b:1\n")
     gloo = (
@@ -95,6 +116,21 @@ def test_mpich(cluster, doctor):
         "node-a", *both, "-n", 4, doctor, "--hostfile", hostfile, MASTER_ADDR="node-a"
     )
     check(output, "mpich", 2, [*TWO_HERE, "node-b 0 CPU", "node-a 2 CPU"])
+
+
+@pytest.mark.parametrize(
+    ("launcher", "sign"),
+    [
+        (["mpiexec.hydra", "-pmi-port"], "PMI_ID"),
+        (["prterun", "--allow-run-as-root"], "PMIX_RANK"),
+    ],
+)
+def test_a_launcher_that_cannot_be_read_gives_no_world_of_one(cluster, doctor, launcher, sign):
+    if not shutil.which(launcher[0]):
+        pytest.skip(f"no {launcher[0]}")
+    output = cluster.run("node-a", *launcher, "-n", 2, "sh", "-c", f"{doctor}; echo status $?")
+    assert output.count(f"PROBLEM: lockstep::describe_world: {sign} is") == 2
+    assert output.count("status 1") == 2
 
 
 @needs("deepspeed")

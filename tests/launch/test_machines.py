@@ -59,6 +59,26 @@ def test_the_master_is_an_address_or_a_name(cluster, doctor, master):
     assert cluster.finish(second) == ""
 
 
+def test_rank_0_alone_may_be_told_localhost(cluster, doctor):
+    job = {"WORLD_SIZE": "2", "MASTER_PORT": "23456"}
+    first = cluster.start("node-a", doctor, RANK="0", MASTER_ADDR="localhost", **job)
+    cluster.run("node-b", doctor, RANK="1", MASTER_ADDR="node-a", **job)
+    assert "the control link between 2 machines" in cluster.finish(first)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "status", "said"), [("0", 0, "twin#2"), ("GPU-ab", 1, "both use GPU GPU-ab of twin")]
+)
+def test_containers_of_one_name_each_number_their_own_gpus(cluster, doctor, gpu, status, said):
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "10.7.0.1", "MASTER_PORT": "1"}
+    job |= {"LOCAL_WORLD_SIZE": "1", "CUDA_VISIBLE_DEVICES": gpu}
+    ranks = [
+        cluster.start(host, "sh", "-c", f"hostname twin && exec {doctor}", RANK=str(rank), **job)
+        for rank, host in enumerate(["node-a", "node-b"])
+    ]
+    assert said in "".join(cluster.finish(rank, status) for rank in ranks)
+
+
 def test_debians_loopback_name_on_the_master_alone_does_no_harm(cluster, doctor):
     cluster.set_names("node-a", {"node-a": "127.0.1.1"})
     assert "all-reduce: right" in cluster.finish(start_doctors(cluster, doctor)[0])

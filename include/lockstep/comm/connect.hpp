@@ -12,9 +12,9 @@ namespace lockstep {
 /// Joins the ranks that a launcher started: torchrun, DeepSpeed, Accelerate, Open MPI, MPICH or
 /// Slurm. Without a launcher, the result is a world of one.
 ///
-/// On one machine the ranks share memory, and no port is opened unless LOCKSTEP_PORT names one.
-/// Several machines connect over TCP to MASTER_ADDR. One rank on each relays for the others, and
-/// its communicator's destructor waits for the ranks that still need it.
+/// On one machine the ranks share memory, and need no port; docs/launching.md says when one is
+/// opened. Several machines connect over TCP to MASTER_ADDR. One rank on each relays for the
+/// others, and its communicator's destructor waits for the ranks that still need it.
 ///
 /// Throws `launch_error` for a contradictory environment or a rendezvous that refuses this rank,
 /// and `timeout_error`, naming the missing ranks, at the deadline.

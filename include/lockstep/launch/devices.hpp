@@ -20,6 +20,7 @@ struct gpu_choice {
 
 /// The GPU of this rank: its local rank indexes CUDA_VISIBLE_DEVICES. A process that sees exactly
 /// one GPU takes it, since launchers can give each rank its own; `require_own_gpus` checks that.
+/// A Slurm task with several GPUs of its own takes the first.
 ///
 /// Throws `launch_error` if the list is malformed or too short, or there is no local rank.
 LOCKSTEP_LAZY

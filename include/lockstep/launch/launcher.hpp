@@ -18,7 +18,7 @@ struct world_description {
   launcher_kind launcher = launcher_kind::none;
   int rank = 0;
   int size = 1;
-  std::optional<int> local_rank = {};  ///< It picks a GPU, and need not be unique on a machine.
+  std::optional<int> local_rank = {};  ///< It picks a GPU. It may repeat, or pass `local_size`.
   std::optional<int> local_size = {};
   std::optional<int> node_rank = {};
   std::string master_address = {};  ///< MASTER_ADDR, else the first node of a Slurm step.
@@ -30,11 +30,12 @@ struct world_description {
 LOCKSTEP_LAZY
 std::string_view name_of(launcher_kind launcher) noexcept;
 
-/// Reads this process's place from the innermost launcher's variables, and from no other's. With
+/// Reads this process's place from the innermost launcher's variables. With
 /// no launcher, it is a world of one. It opens nothing and looks no name up.
 ///
 /// Throws `launch_error`, whose `setting` is the variable, if they are partial, contradictory or
-/// out of range.
+/// out of range; or if the world would be of one, but a launcher that it cannot read has left a
+/// sign.
 LOCKSTEP_LAZY
 [[nodiscard]] world_description describe_world(call_site site = call_site::here());
 

@@ -46,6 +46,12 @@ LOCKSTEP_COLD std::string lower_case(std::string_view original) {
   return lowered;
 }
 
+/// The host in ssh's "user@host".
+LOCKSTEP_LAZY
+std::string_view without_user(std::string_view name) noexcept {
+  return contains(name, '@') ? name.substr(name.rfind('@') + 1) : name;
+}
+
 /// Whether it could be a host's name or its IPv4 or IPv6 address.
 LOCKSTEP_LAZY
 LOCKSTEP_COLD bool is_host_name(std::string_view name) {

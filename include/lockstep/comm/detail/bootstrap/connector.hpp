@@ -106,7 +106,8 @@ class basic_connector : public event_loop {
                                             " cannot prove LOCKSTEP_TOKEN, so it is not rank 0"));
     }
     master_name_ = text("machine ", printable_host(body.bytes()), " (",
-                        config_.world.master_address, "), with rank 0,");
+                        finder_.name().empty() ? config_.world.master_address : finder_.name(),
+                        "), with rank 0,");
     stage_ = stage::admitted;
     at(master_).allow_long_frames();
     on_admitted();
@@ -143,7 +144,7 @@ class basic_connector : public event_loop {
   }
 
   /// Refuses the ranks, unless the port came from torchrun's store, which can hold an earlier
-  /// run's.
+  /// run's, or the host was a guess.
   LOCKSTEP_COLD void give_up(std::string_view setting, const std::string& reason) {
     disconnect();
     if (config_.port == 0 && setting == "LOCKSTEP_PORT") {
@@ -151,6 +152,8 @@ class basic_connector : public event_loop {
           text("the port in torchrun's store is stale: ", finder_.endpoint(), " is not this job's"),
           "check that rank 0 started");
     }
+    if (finder_.is_elsewhere() && setting == "LOCKSTEP_PORT")
+      return finder_.could_not_connect(reason);
     stop_connecting();
     on_refused(setting, reason);
   }

@@ -156,7 +156,8 @@ class basic_tcp_bootstrap {
     status_.is_final = false;
     link_.to_relay->send(frame_kind::status_request, body_writer().add_seconds(expired));
     const double until = now() + seconds;
-    while (!status_.is_final && !has_joined() && now() < until) receive(sleep_seconds_until(until));
+    while (link_.to_relay && !status_.is_final && !has_joined() && now() < until)
+      receive(sleep_seconds_until(until));
   }
 
   LOCKSTEP_COLD std::string describe_wait() {
@@ -167,7 +168,14 @@ class basic_tcp_bootstrap {
 
   /// Throws, unless the welcome comes at the last moment.
   LOCKSTEP_COLD void time_out() {
+    const double until = now() + time_to_answer;
     request_status(timeout_, time_to_answer);
+    // The rank that ran the relay often has the same deadline, and has left with the cause.
+    while (!link_.to_relay && now() < until) {
+      find_relay();
+      receive(0.1);
+      if (!has_joined()) request_status(timeout_, 0.2);
+    }
     if (has_joined()) return;
     if (listen_error_ != 0) refuse_port(status_.cause);
     if (link_.master_loop && status_.missing.size() == 1 && status_.missing.front() == 0) {

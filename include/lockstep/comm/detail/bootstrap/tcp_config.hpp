@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/comm/detail/bootstrap/frames.hpp"
 #include "lockstep/comm/detail/bootstrap/local_job.hpp"
@@ -22,6 +23,8 @@ struct tcp_config {
   std::string token = {};
   double silence_limit = 30;  ///< Seconds after which a silent machine counts as lost.
   std::string host = {};
+  std::vector<std::string> other_hosts =
+      {};  ///< Where rank 0 may be, if not at the master's address.
 
   [[nodiscard]] bool is_one_machine() const noexcept { return world.local_size == world.size; }
 
@@ -104,6 +107,12 @@ LOCKSTEP_COLD tcp_config make_tcp_config(const call_info& call, const world_desc
             "MASTER_ADDR is not set, but only ", *world.local_size, " of the ", world.size,
             " ranks are on this machine; set it to rank 0's host on every rank",
             world.launcher == launcher_kind::open_mpi ? ", as by mpirun -x MASTER_ADDR=host" : ""));
+  }
+  if (world.launcher == launcher_kind::slurm && !is_set("MASTER_ADDR")) {
+    const std::vector<std::string> nodes = read_step_nodes(call);
+    if (!nodes.empty() && nodes.front() == world.master_address) {
+      config.other_hosts.assign(nodes.begin() + 1, nodes.end());
+    }
   }
   const bool has_store =
       world.launcher == launcher_kind::torchrun && world.master_port > 0 &&

@@ -20,6 +20,7 @@
 #include "lockstep/comm/detail/bootstrap/unix_socket.hpp"
 #include "lockstep/comm/detail/checks/wait_monitor.hpp"
 #include "lockstep/core/detail/clock.hpp"
+#include "lockstep/core/detail/function_ref.hpp"
 
 namespace lockstep::detail {
 
@@ -39,8 +40,9 @@ class basic_unix_rendezvous {
     return text("lockstep/", ::geteuid(), "/", job.master_port, "/", job.id);
   }
 
-  /// As rank 0: sends `memory` to every rank, and returns when each has disconnected or died.
-  LOCKSTEP_COLD void serve(const descriptor& memory) {
+  /// As rank 0: sends `memory` to every rank, and returns true when each has disconnected or died.
+  /// Returns false if `gives_up` does so before any rank has come.
+  LOCKSTEP_COLD bool serve(const descriptor& memory, function_ref<bool()> gives_up) {
     descriptor listener = address_.listen(call_);
     if (!listener) {
       join();  // The holder of the name knows best what is wrong.
@@ -52,6 +54,7 @@ class basic_unix_rendezvous {
         if (ranks_.find(rank) == nullptr) missing.push_back(rank);
       }
       if (missing.empty()) break;
+      if (ranks_.empty() && gives_up()) return false;
       if (now() >= deadline_) time_out(missing);
       report_wait(missing);
       poll_sockets(listener);
@@ -63,6 +66,7 @@ class basic_unix_rendezvous {
       const std::vector<int> awaited(1, static_cast<int>(rank));
       if (!await(socket, deadline_, awaited)) time_out(awaited);
     }
+    return true;
   }
 
   /// As any other rank: returns rank 0's memory. Rank 0 waits until this object is destroyed.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lockstep/comm/connect.hpp"
+#include "lockstep/comm/detail/bootstrap/remote_rank_probe.hpp"
 #include "lockstep/comm/detail/bootstrap/tcp_bootstrap.hpp"
 #include "lockstep/comm/detail/bootstrap/unix_rendezvous.hpp"
 #include "lockstep/comm/detail/run/outcome.hpp"
@@ -15,18 +16,19 @@
 namespace lockstep {
 namespace detail {
 
-/// Runs the Unix rendezvous, and maps rank 0's memory.
+/// Runs the Unix rendezvous, and maps rank 0's memory. Null if this is rank 0, and `gives_up`.
 LOCKSTEP_LAZY
 LOCKSTEP_COLD std::shared_ptr<const shm_segment> share_memory(const call_info& call,
                                                               const local_job& job,
-                                                              const timeouts& limits) {
+                                                              const timeouts& limits,
+                                                              function_ref<bool()> gives_up) {
   if (job.size == 1) return std::make_shared<const shm_segment>(call, job.size);
   unix_rendezvous rendezvous(call, job, limits);
   descriptor file = job.rank == 0 ? shm_segment::make_file(call, job.size) : rendezvous.join();
   auto shared = std::make_shared<const shm_segment>(call, job.size, std::move(file), job.rank);
   if (job.rank == 0) {
     // Each rank disconnects only when it has locked its byte of the file, as here.
-    rendezvous.serve(shared->file());
+    if (!rendezvous.serve(shared->file(), gives_up)) return nullptr;
     shared->mark_all_attached();
   }
   return shared;
@@ -46,9 +48,21 @@ LOCKSTEP_COLD transport connect_over_tcp(const call_info& call, const tcp_config
   const local_job job{world.rank, world.size, world.master_port.value_or(0),
                       digest().add(config.relay_name()).value()};
   // The segment keeps the link alive, so that the port stays open to tell a late process why not.
-  const auto shared = share_memory(call, job, limits);
+  const auto shared = share_memory(call, job, limits, [] { return false; });
   const auto keep_alive = [shared, link](const shm_segment* /*segment*/) {};
   return shm_transport({shared.get(), keep_alive}, world.rank);
+}
+
+LOCKSTEP_LAZY
+LOCKSTEP_COLD transport connect_world(const call_info& call, const world_description& world,
+                                      const timeouts& limits) {
+  if (!needs_tcp(call, world)) {
+    remote_rank_probe probe(world);
+    auto shared = share_memory(call, describe_local_job(call, world), limits,
+                               [&] { return probe.has_caller(); });
+    if (shared) return shm_transport(std::move(shared), world.rank);
+  }
+  return connect_over_tcp(call, make_tcp_config(call, world, limits.timeout), limits);
 }
 
 /// If `given` is null, the world is the launcher's.
@@ -57,10 +71,7 @@ LOCKSTEP_COLD communicator join_job(const call_info& call, const communicator_op
                                     const world_description* given = nullptr) {
   timeouts limits(call, options);
   const world_description world = given != nullptr ? *given : describe_world(call);
-  transport backend =
-      needs_tcp(call, world)
-          ? connect_over_tcp(call, make_tcp_config(call, world, limits.timeout), limits)
-          : shm_transport(share_memory(call, describe_local_job(call, world), limits), world.rank);
+  transport backend = connect_world(call, world, limits);
   return make_communicator(std::move(backend), std::move(limits));
 }
 

@@ -52,7 +52,7 @@ class basic_world_info_parser {
   /// No host name needs an escape, so one is refused with the name.
   std::string take_name() {
     expect("\"");
-    const std::string_view name = take_until(rest_, "\"");
+    const std::string_view name = without_user(take_until(rest_, "\""));
     expect("\"");
     if (!is_host_name(name)) {
       refuse_world_info(call_, text("holds ", quoted(name), ", which is not a host name"));

@@ -72,9 +72,8 @@ class basic_hostfile_parser {
 
   entry parse_line(entry made) {
     std::string_view rest = made.line;
-    std::string_view name = take_until(rest, " ");
+    std::string_view name = without_user(take_until(rest, " "));
     rest = trimmed(rest);
-    if (contains(name, '@')) name.remove_prefix(name.find('@') + 1);  // A user for ssh.
     std::string_view tail;
     if (skip(name, "[")) {
       tail = name;

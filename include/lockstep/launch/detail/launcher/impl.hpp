@@ -1,17 +1,18 @@
 // Detects the launcher from the environment, and reads and checks its variables.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/detail/digest.hpp"
 #include "lockstep/core/detail/local_ranks.hpp"
+#include "lockstep/launch/detail/launcher/slurm_step.hpp"
+#include "lockstep/launch/detail/launcher/world_of_one.hpp"
 #include "lockstep/launch/detail/parsing.hpp"
-#include "lockstep/launch/detail/slurm_lists/impl.hpp"
 #include "lockstep/launch/launcher.hpp"
 
 namespace lockstep {
@@ -78,6 +79,13 @@ LOCKSTEP_COLD launcher_kind cluster_launcher() {
   return in_step ? launcher_kind::slurm : launcher_kind::none;
 }
 
+/// Whether the ranks have PyTorch's three variables, as well as their launcher's.
+LOCKSTEP_LAZY
+LOCKSTEP_COLD bool is_numbered_again(launcher_kind outer) {
+  return is_set("RANK") && is_set("LOCAL_RANK") && is_set("WORLD_SIZE") &&
+         read_variable("WORLD_SIZE") == read_variable(variables_of(outer).size);
+}
+
 /// An outer launcher's variables survive in an inner one's ranks, so the innermost is chosen.
 LOCKSTEP_LAZY
 LOCKSTEP_COLD launcher_kind choose_launcher(const call_info& call) {
@@ -97,7 +105,11 @@ LOCKSTEP_COLD launcher_kind choose_launcher(const call_info& call) {
   const launcher_kind outer = cluster_launcher();
   if (!is_set("RANK") && !is_set("WORLD_SIZE")) return outer;
   const launcher_variables& names = variables_of(outer);
+  if (is_set("RAY_RAYLET_PID") && is_set("RANK") && is_set("WORLD_SIZE"))
+    return launcher_kind::variables;
   if (read_variable(names.size).value_or("1") == "1") return launcher_kind::variables;
+  // All ranks must choose alike, so it cannot matter whether one's RANK is also its launcher's.
+  if (is_numbered_again(outer)) return outer;
   // Job scripts often copy the launcher's numbers. Different numbers are accepted only with a
   // LOCAL_RANK, and never for a world of one: each of the outer job's ranks would train alone.
   for (const auto& [bare, given] :
@@ -111,30 +123,6 @@ LOCKSTEP_COLD launcher_kind choose_launcher(const call_info& call) {
                                   ", or set LOCKSTEP_LAUNCHER to variables or ", names.name));
   }
   return outer;
-}
-
-/// Fills in what Slurm gives as lists, which must agree with each other and with the world size.
-LOCKSTEP_LAZY
-LOCKSTEP_COLD void read_slurm_step(const call_info& call, world_description& world) {
-  constexpr const char* list_name = "SLURM_STEP_NODELIST";
-  constexpr const char* tasks_name = "SLURM_STEP_TASKS_PER_NODE";
-  std::vector<std::string> nodes;
-  if (const auto list = read_variable(list_name)) {
-    nodes = node_list_parser(call, list_name, *list).expand();
-    if (world.master_address.empty()) world.master_address = nodes.front();
-  }
-  const std::vector<int> tasks = read_tasks_per_node(call);
-  if (tasks.empty()) return;
-  std::int64_t total = 0;
-  for (const int count : tasks) total += count;
-  if (total != world.size || (!nodes.empty() && nodes.size() != tasks.size())) {
-    call.refuse_launch(tasks_name,
-                       text(tasks_name, " puts ", total, " tasks on ", tasks.size(),
-                            " nodes, but SLURM_STEP_NUM_TASKS is ", world.size, " and ", list_name,
-                            " names ", nodes.size(), "; leave these variables as srun sets them"));
-  }
-  world.node_rank = read_number(call, "SLURM_NODEID", 0, static_cast<int>(tasks.size()) - 1);
-  if (world.node_rank) world.local_size = tasks[static_cast<std::size_t>(*world.node_rank)];
 }
 
 LOCKSTEP_LAZY
@@ -163,28 +151,23 @@ LOCKSTEP_COLD digest identity_of_job(const world_description& world) {
       .add(read_variable("LOCKSTEP_JOB").value_or(""));
 }
 
-/// Refuses local rank variables without RANK. The process would train alone, as a world of one.
+/// Whether the innermost launcher is known, so that any other's variables come from outside it.
 LOCKSTEP_LAZY
-LOCKSTEP_COLD void refuse_lone_local_rank(const call_info& call) {
-  for (const auto& [name, least] :
-       {std::pair{"LOCAL_RANK", 1}, std::pair{torchrun_local_size, 2}}) {
-    const auto value = parse_number(read_variable(name).value_or(""), least, INT32_MAX);
-    if (!value || is_set("LOCKSTEP_LAUNCHER")) continue;
-    call.refuse_launch("RANK", text(name, " is ", *value, " but RANK and WORLD_SIZE are not set; ",
-                                    "set both, or set LOCKSTEP_LAUNCHER to none to run alone"));
-  }
+LOCKSTEP_COLD bool knows_innermost(launcher_kind chosen) {
+  const launcher_kind outer = cluster_launcher();
+  return chosen == launcher_kind::torchrun || chosen == launcher_kind::deepspeed ||
+         outer == launcher_kind::open_mpi || outer == launcher_kind::mpich ||
+         (chosen == launcher_kind::variables && is_set("RAY_RAYLET_PID"));
 }
 
 LOCKSTEP_LAZY
-LOCKSTEP_COLD world_description describe_world(const call_info& call) {
-  world_description world{.launcher = choose_launcher(call)};
+LOCKSTEP_COLD world_description read_world(const call_info& call, const launcher_variables& names) {
+  world_description world{.launcher = names.kind};
   if (world.launcher == launcher_kind::none) {
-    refuse_lone_local_rank(call);
     world.local_rank = 0;
     world.local_size = 1;
     return world;
   }
-  const launcher_variables& names = variables_of(world.launcher);
   const auto size = read_number(call, names.size, 1, most_ranks);
   const auto rank = read_number(call, names.rank, 0, size.value_or(most_ranks) - 1);
   if (!size || !rank) {
@@ -206,8 +189,13 @@ LOCKSTEP_COLD world_description describe_world(const call_info& call) {
   } else {
     world.local_size = read_number(call, local_size_variable(world.launcher), 1, world.size);
   }
-  world.local_rank =
-      read_number(call, names.local_rank, 0, world.local_size.value_or(world.size) - 1);
+  // Trainers on Ray put the GPU's index in LOCAL_RANK.
+  const bool is_gpu_index = std::string_view(names.local_rank) == "LOCAL_RANK" &&
+                            world.launcher != launcher_kind::torchrun &&
+                            world.launcher != launcher_kind::deepspeed;
+  const int local_ranks = world.local_size.value_or(world.size);
+  world.local_rank = read_number(call, names.local_rank, 0,
+                                 std::max(local_ranks, is_gpu_index ? most_local_ranks : 0) - 1);
   if (world.local_size == world.size && world.node_rank > 0) {
     call.refuse_launch(names.node_rank,
                        text(names.node_rank, " is ", *world.node_rank, " but ",
@@ -217,6 +205,22 @@ LOCKSTEP_COLD world_description describe_world(const call_info& call) {
   digest job = identity_of_job(world);
   for (const char* name : names.job) job.add(read_variable(name).value_or(""));
   world.job = job.value();
+  return world;
+}
+
+LOCKSTEP_LAZY
+LOCKSTEP_COLD world_description describe_world(const call_info& call) {
+  launcher_variables names = variables_of(choose_launcher(call));
+  if (is_set("LOCKSTEP_LAUNCHER")) return read_world(call, names);
+  if (is_numbered_again(names.kind)) {
+    names.rank = "RANK";
+    names.local_rank = "LOCAL_RANK";
+  }
+  world_description world = read_world(call, names);
+  if (world.size == 1 && !knows_innermost(names.kind)) require_alone(call);
+  if (world.size > 1 && names.kind == launcher_kind::slurm && !is_numbered_again(names.kind)) {
+    refuse_step_shell(call, world.size);
+  }
   return world;
 }
 
