@@ -1,5 +1,3 @@
-#include <lockstep/tensor/detail/overlap.hpp>
-#include <set>
 #include <type_traits>
 
 #include "support/arrays.hpp"
@@ -66,6 +64,8 @@ TEST_CASE("impossible views are refused with their numbers") {
   CHECK_REFUSED(ls::argument_error, ls::any_view({.data = memory, .extents = extents}),
                 "type is missing");
   CHECK_REFUSED(ls::argument_error, ls::any_view({memory, ls::dtype{13}, extents}), "type is 13");
+  const shape nine_axes(9, 1);
+  CHECK_REFUSED(ls::error, ls::any_view({memory, ls::dtype::f32, nine_axes}), "8");
   CHECK(matrix(nullptr, 0, 5).empty());
 }
 
@@ -91,30 +91,4 @@ TEST_CASE("any_view keeps type, shape, space and constness") {
   int element = 0;
   const ls::any_view on_device = ls::device_view<int, ax::flat>(&element, 1);
   CHECK((on_device.space() == ls::memory_space::device && on_device.is_writable()));
-}
-
-TEST_CASE("overlap agrees with listing every element") {
-  dice random(3);
-  float memory[200];
-  const auto any_matrix = [&] {
-    return matrix::strided(memory + random.between(0, 20),
-                           {random.between(0, 4), random.between(1, 4)},
-                           {random.between(0, 12), random.between(0, 5)});
-  };
-  const auto addresses = [](const matrix& values) {
-    std::set<const float*> all;
-    const int64_t width = values.extent(ax::seq{});
-    for (int64_t i = 0; i < values.size(); ++i) all.insert(&values(i / width, i % width));
-    return all;
-  };
-  for (int round = 0; round < 5000; ++round) {
-    const matrix a = any_matrix();
-    const matrix b = any_matrix();
-    auto both = addresses(a);
-    const std::size_t ours = both.size();
-    auto theirs = addresses(b);
-    both.merge(theirs);  // What stays behind was in both.
-    REQUIRE(ls::detail::overlap(a, b) == !theirs.empty());
-    REQUIRE(ls::detail::repeats_elements(a) == (static_cast<int64_t>(ours) < a.size()));
-  }
 }

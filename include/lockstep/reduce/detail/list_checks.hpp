@@ -1,13 +1,13 @@
 // Checks on a list of tensors, for the coalesced collectives and the gradient norm.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <vector>
 
 #include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/tensor/detail/list_overlap.hpp"
 #include "lockstep/tensor/tensor_list.hpp"
 
 namespace lockstep::detail {
@@ -18,25 +18,16 @@ namespace lockstep::detail {
 LOCKSTEP_LAZY
 std::vector<bool> find_repeats(const call_info& call, view_span tensors,
                                function_ref<std::string(std::size_t)> name_at) {
-  std::vector<numbered_range> by_address(tensors.size());
-  numbered_range* end = by_address.data();
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].size() > 0) *end++ = {bounds_of(tensors[i]), i};
-  }
-  sort_by_address(by_address.data(), end);
   std::vector<bool> repeated(tensors.size());
-  for (const numbered_range* a = by_address.data(); a != end; ++a) {
-    for (const numbered_range* b = a + 1; b != end && b->bounds.begin < a->bounds.end; ++b) {
-      const std::size_t earlier = std::min(a->index, b->index);
-      const std::size_t later = std::max(a->index, b->index);
-      if (same_elements(tensors[earlier], tensors[later])) {
-        repeated[earlier] = true;
-      } else if (overlap(tensors[earlier], tensors[later])) {
-        call.refuse(name_at(later), text("in memory that overlaps ", name_at(earlier)),
-                    "list the storage once, or as the same view each time");
-      }
+  for_each_possible_overlap(tensors, [&](std::size_t earlier, std::size_t later) {
+    if (same_elements(tensors[earlier], tensors[later])) {
+      repeated[earlier] = true;
+      return true;
     }
-  }
+    if (!overlap(tensors[earlier], tensors[later])) return false;
+    call.refuse(name_at(later), text("in memory that overlaps ", name_at(earlier)),
+                "list the storage once, or as the same view each time");
+  });
   return repeated;
 }
 

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "lockstep/tensor/any_view.hpp"
+#include "lockstep/tensor/detail/stride_sum.hpp"
 
 namespace lockstep::detail {
 
@@ -20,11 +20,11 @@ struct numbered_range {
   std::size_t index;
 };
 
-/// The one sort of ranges, since each use of `std::sort` is slow to compile.
+/// By address, then by index. The one sort of ranges, since each `std::sort` is slow to compile.
 LOCKSTEP_LAZY
 void sort_by_address(numbered_range* begin, numbered_range* end) noexcept {
   std::sort(begin, end, [](const numbered_range& a, const numbered_range& b) {
-    return a.bounds.begin < b.bounds.begin;
+    return a.bounds.begin != b.bounds.begin ? a.bounds.begin < b.bounds.begin : a.index < b.index;
   });
 }
 
@@ -55,21 +55,6 @@ bool same_elements(const any_view& a, const any_view& b) noexcept {
   return true;
 }
 
-/// Every range of bytes that the view covers, sorted by address. Only interleaved views need it.
-LOCKSTEP_LAZY_COLD std::vector<numbered_range> byte_ranges_of(const any_view& values) {
-  std::vector<numbered_range> ranges;
-  const std::int64_t size = size_of(values.type());
-  for_each_run(values, [&](std::int64_t offset, std::int64_t count, std::int64_t stride) {
-    for (std::int64_t i = 0; i < (stride == 1 ? 1 : count); ++i) {
-      const auto begin =
-          reinterpret_cast<std::uintptr_t>(values.data()) + to_size((offset + i * stride) * size);
-      ranges.push_back({{begin, begin + to_size((stride == 1 ? count : 1) * size)}, ranges.size()});
-    }
-  });
-  sort_by_address(ranges.data(), ranges.data() + ranges.size());
-  return ranges;
-}
-
 LOCKSTEP_LAZY
 bool overlap(const any_view& a, const any_view& b) {
   if (a.size() == 0 || b.size() == 0) return false;
@@ -77,18 +62,17 @@ bool overlap(const any_view& a, const any_view& b) {
   const address_range theirs = bounds_of(b);
   if (ours.end <= theirs.begin || theirs.end <= ours.begin) return false;
   if (ours.begin == theirs.begin || (a.is_contiguous() && b.is_contiguous())) return true;
-  const auto left = byte_ranges_of(a);
-  const auto right = byte_ranges_of(b);
-  for (std::size_t i = 0, j = 0; i < left.size() && j < right.size();) {
-    if (left[i].bounds.end <= right[j].bounds.begin) {
-      ++i;
-    } else if (right[j].bounds.end <= left[i].bounds.begin) {
-      ++j;
-    } else {
-      return true;
+  // Counted up from a's first byte and down from b's last, a shared byte's two offsets add up to
+  // the distance between those.
+  stride_sum offsets;
+  for (const any_view* const values : {&a, &b}) {
+    const std::int64_t size = size_of(values->type());
+    offsets.add(1, to_size(size - 1));
+    for (std::size_t i = 0; i < values->extents().size(); ++i) {
+      offsets.add(to_size(values->strides()[i]) * to_size(size), to_size(values->extents()[i] - 1));
     }
   }
-  return false;
+  return offsets.can_equal(theirs.end - 1 - ours.begin);
 }
 
 /// Whether two indices of one view name the same element, as after a broadcast.
@@ -97,21 +81,21 @@ bool repeats_elements(const any_view& values) {
   if (values.is_contiguous()) return false;
   const extent_span extents = values.extents();
   const extent_span strides = values.strides();
-  // The quick proof that no element repeats: each axis steps past all that the finer axes reach.
-  bool nested = true;
-  for (std::size_t i = 0; i < extents.size(); ++i) {
+  // Two such indices first differ on some axis, by 1 or more. On each later axis they differ by
+  // anything from 1 - extent to extent - 1.
+  stride_sum later;
+  std::uint64_t later_reach = 0;
+  for (std::size_t i = extents.size(); i-- > 0;) {
     if (extents[i] == 1) continue;
-    if (strides[i] == 0) return true;
-    std::int64_t finer_reach = 0;
-    for (std::size_t j = 0; j < extents.size(); ++j) {
-      if (j != i && strides[j] <= strides[i]) finer_reach += (extents[j] - 1) * strides[j];
+    const std::uint64_t stride = to_size(strides[i]);
+    const std::uint64_t last = to_size(extents[i] - 1);
+    if (stride <= later_reach) {
+      stride_sum difference = later;
+      difference.add(stride, last - 1);
+      if (difference.can_equal(later_reach - stride)) return true;
     }
-    nested = nested && strides[i] > finer_reach;
-  }
-  if (nested) return false;
-  const auto ranges = byte_ranges_of(values);
-  for (std::size_t i = 1; i < ranges.size(); ++i) {
-    if (ranges[i].bounds.begin < ranges[i - 1].bounds.end) return true;
+    later.add(stride, 2 * last);
+    later_reach += stride * last;
   }
   return false;
 }
