@@ -23,6 +23,8 @@ template <checkpointable State>
 void restore_state(State& state, std::string_view bytes, call_site site = call_site::here());
 
 /// Writes `state_bytes` to a file, whole or not at all, so several ranks may name the same one.
+/// It follows links, keeps the mode, and writes through a FIFO or a device. Throws `argument_error`
+/// if it cannot, as for a read-only file.
 template <checkpointable State>
 void save_state(const State& state, const std::string& path, call_site site = call_site::here());
 

@@ -1,15 +1,22 @@
 // Files that are written whole or not at all.
 #pragma once
 
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
+#include <csignal>
 #include <cstddef>
 #include <cstdio>
+#include <ctime>
 #include <string>
 #include <string_view>
 #include <system_error>
 
+#include "lockstep/core/detail/descriptor.hpp"
 #include "lockstep/core/error.hpp"
 
 namespace lockstep::detail {
@@ -29,37 +36,127 @@ void require_plain_path(const call_info& call, const std::string& path) {
   }
 }
 
+/// Up to and including the last slash.
+inline std::string folder_of(const std::string& path) {
+  return path.substr(0, path.rfind('/') + 1);
+}
+
+/// Where the symbolic links at `path` lead, whether or not a file is there. It is empty if one of
+/// them is a descriptor's, as /dev/stdout is: the descriptor would not follow a file that is
+/// replaced.
+LOCKSTEP_LAZY
+std::string final_name_of(std::string path) {
+  constexpr int most_links = 40;  // The kernel's limit.
+  struct stat proc = {};
+  const bool has_proc = ::stat("/proc/self", &proc) == 0;
+  for (int links = 0; links < most_links; ++links) {
+    std::string target(PATH_MAX, '\0');
+    const ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
+    if (length <= 0) break;
+    struct stat link = {};
+    if (has_proc && ::lstat(path.c_str(), &link) == 0 && link.st_dev == proc.st_dev) return {};
+    target.resize(static_cast<std::size_t>(length));
+    path = target[0] == '/' ? target : folder_of(path) + target;
+  }
+  return path;
+}
+
+/// Returns 0, or the `errno` of the failure.
+LOCKSTEP_LAZY
+int write_all(const descriptor& file, std::string_view bytes) noexcept {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return errno;
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return ::fsync(file.get()) == 0 || errno == EINVAL ? 0 : errno;
+}
+
+/// For a FIFO, a device or a descriptor's file. It does not wait for a FIFO to get a reader.
+LOCKSTEP_LAZY
+int write_in_place(const std::string& path, std::string_view bytes) noexcept {
+  const descriptor file(
+      ::open(path.c_str(), O_WRONLY | O_TRUNC | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+  if (!file || ::fcntl(file.get(), F_SETFL, 0) != 0) return errno;
+  // A reader that leaves must not end this process.
+  sigset_t broken_pipe;
+  sigset_t before;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  ::pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+  const int code = write_all(file, bytes);
+  const timespec no_wait = {};
+  if (code == EPIPE) ::sigtimedwait(&broken_pipe, nullptr, &no_wait);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return code;
+}
+
+/// Copies the owner and the mode, as far as this process and the file system can.
+LOCKSTEP_LAZY
+void copy_permissions(const struct stat& old, const descriptor& file) noexcept {
+  const bool has_group = ::fchown(file.get(), old.st_uid, old.st_gid) == 0 ||
+                         ::fchown(file.get(), static_cast<uid_t>(-1), old.st_gid) == 0;
+  // Another group gets only what everyone had.
+  ::fchmod(file.get(),
+           has_group ? old.st_mode & 0777U : (old.st_mode & 0707U) | (old.st_mode & 07U) << 3);
+}
+
 /// Writes a temporary file with a random name and renames it, so that writers on several machines
-/// may name the same file.
+/// may name the same file. `old` describes the file that is there, if any.
+LOCKSTEP_LAZY
+int replace_file(const std::string& name, const struct stat* old, std::string_view bytes) {
+  if (old != nullptr && ::faccessat(AT_FDCWD, name.c_str(), W_OK, AT_EACCESS) != 0 &&
+      errno == EACCES)
+    return EACCES;
+  unsigned long long nonce = 0;
+  if (::getentropy(&nonce, sizeof nonce) != 0) nonce = static_cast<unsigned>(::gettid());
+  const std::string temporary = text(folder_of(name), ".lockstep.", nonce >> 16, ".tmp");
+  int code = 0;
+  {
+    const descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                 old != nullptr ? 0600 : 0666));
+    if (!file) return errno;
+    if (old != nullptr) copy_permissions(*old, file);
+    code = write_all(file, bytes);
+  }
+  if (code == 0 && std::rename(temporary.c_str(), name.c_str()) != 0) code = errno;
+  if (code != 0) ::unlink(temporary.c_str());
+  return code;
+}
+
+/// Follows symbolic links. Replaces a regular file whole or not at all, and writes through any
+/// other.
 LOCKSTEP_LAZY
 void write_whole_file(const call_info& call, const std::string& path, std::string_view bytes) {
   require_plain_path(call, path);
-  unsigned long long nonce = 0;
-  if (::getentropy(&nonce, sizeof nonce) != 0) nonce = static_cast<unsigned>(::gettid());
-  const std::string temporary = text(path, ".", nonce >> 16, ".tmp");
-  std::FILE* const file = std::fopen(temporary.c_str(), "wxe");
-  if (file == nullptr)
-    refuse_path(call, path, errno, "name a file in a folder that can be written");
-  bool is_written = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() &&
-                    std::fflush(file) == 0 && (::fsync(::fileno(file)) == 0 || errno == EINVAL);
-  is_written = std::fclose(file) == 0 && is_written;
-  if (is_written && std::rename(temporary.c_str(), path.c_str()) == 0) return;
-  const int code = errno;
-  static_cast<void>(std::remove(temporary.c_str()));
-  refuse_path(call, path, code, "name a file in a folder that can be written");
+  constexpr const char* remedy = "name a file in a folder that can be written";
+  struct stat old = {};
+  const bool exists = ::stat(path.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) refuse_path(call, path, errno, remedy);
+  const std::string name = exists && !S_ISREG(old.st_mode) ? "" : final_name_of(path);
+  const int code = name.empty() ? write_in_place(path, bytes)
+                                : replace_file(name, exists ? &old : nullptr, bytes);
+  if (code == ENXIO && S_ISFIFO(old.st_mode))
+    refuse_path(call, path, code, "start its reader first");
+  if (code == EACCES && exists) refuse_path(call, path, code, "make it and its folder writable");
+  if (code != 0) refuse_path(call, path, code, remedy);
 }
 
 /// Reads the first `max_bytes` of a file, or all of a shorter one.
 LOCKSTEP_LAZY
 std::string read_file_start(const call_info& call, const std::string& path, std::size_t max_bytes) {
   require_plain_path(call, path);
+  const descriptor file(::open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC));
+  if (!file) refuse_path(call, path, errno, "name a file that can be read");
   std::string bytes(max_bytes, '\0');
-  std::FILE* const file = std::fopen(path.c_str(), "re");
-  if (file == nullptr) refuse_path(call, path, errno, "name a file that can be read");
-  bytes.resize(std::fread(bytes.data(), 1, max_bytes, file));
-  const int code = std::ferror(file) != 0 ? errno : 0;
-  static_cast<void>(std::fclose(file));
-  if (code != 0) refuse_path(call, path, code, "name a file that can be read");
+  std::size_t length = 0;
+  while (length < max_bytes) {
+    const ssize_t got = ::read(file.get(), bytes.data() + length, max_bytes - length);
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) refuse_path(call, path, errno, "name a file that can be read");
+    if (got > 0) length += static_cast<std::size_t>(got);
+  }
+  bytes.resize(length);
   return bytes;
 }
 
