@@ -25,8 +25,12 @@ expect_compile_error(TEMPORARY_OPERAND "a temporary tensor")
 expect_compile_error(TEMPORARY_LOGITS "a temporary tensor")
 expect_compile_error(TEMPORARY_VIEW "a temporary tensor")
 expect_compile_error(TEMPORARY_SLICE "deleted[^\n]*slice")
-expect_compile_error(MISSING_FIELD "(could not convert|no matching|invalid init)[^\n]*(field|token_input|gae)")
-expect_compile_error(MISSING_MASK "(deleted|could not convert|no matching)[^\n]*(mask_list|count_tokens)")
+expect_compile_error(MISSING_FIELD "a required input is missing")
+expect_compile_error(MISSING_INDICES "a required input is missing")
+expect_compile_error(MISSING_OUTPUT "a required output is missing")
+expect_compile_error(MISSING_NORMALIZER "`.normalizer` is missing")
+expect_compile_error(MISSING_MASK "`.mask` is missing")
+expect_compile_error(MISSING_MASKS "(deleted|could not convert|no matching)[^\n]*(mask_list|count_tokens)")
 expect_compile_error(MISSING_LIST "(deleted|could not convert|no matching|invalid init)[^\n]*(required|response_mask)")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_skipped_test(compile_fail.PARTLY_FAST_MATH compile_fail "this clang does not show such flags")
@@ -44,6 +48,11 @@ function(expect_one_error name flag message)
 endfunction()
 expect_one_error(CXX17 -std=c++17 "lockstep needs C[+][+]20")
 expect_one_error(NO_EXCEPTIONS -fno-exceptions "without -fno-exceptions")
+
+add_test(NAME compile_fail.precompiled_header
+         COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DROOT=${PROJECT_SOURCE_DIR}
+                 -DWORK=${CMAKE_CURRENT_BINARY_DIR}/precompiled -P ${CMAKE_CURRENT_LIST_DIR}/precompiled.cmake)
+set_tests_properties(compile_fail.precompiled_header PROPERTIES LABELS compile_fail)
 
 # Those that need a dependency are added in interop/tests.cmake.
 set(cases adapters.cpp)

@@ -1,5 +1,6 @@
 // Compiles as it is. Each macro swaps in one mistake, which must fail with its own message.
 #include <lockstep/embed/embed.hpp>
+#include <lockstep/rl/aggregate_loss.hpp>
 #include <lockstep/rl/count_tokens.hpp>
 #include <lockstep/rl/gae.hpp>
 #include <lockstep/rl/logprobs.hpp>
@@ -11,6 +12,9 @@ namespace ax = ls::axis;
 template <class T, class... Axes>
 using tensor = ls::tensor<T, Axes...>;
 using floats = tensor<float, ax::batch, ax::seq>;
+
+static_assert(!std::is_default_constructible_v<ls::gae_args<>> &&
+              !std::is_default_constructible_v<ls::token_input<ls::host>>);
 
 struct operands {  // NOLINT(misc-use-internal-linkage): as used code, it draws no warning.
   ls::cpu_executor exec;
@@ -53,7 +57,15 @@ struct operands {  // NOLINT(misc-use-internal-linkage): as used code, it draws 
     const auto dangling = floats(1, 1).slice(ax::seq{}, 0, 1);
 #elif defined(MISSING_FIELD)
     ls::gae(exec, {.rewards = x, .mask = x, .advantages = x});
+#elif defined(MISSING_OUTPUT)
+    ls::gae(exec, {.rewards = x, .values = x, .mask = x});
+#elif defined(MISSING_INDICES)
+    ls::embed(exec, table, {.out = hidden});
+#elif defined(MISSING_NORMALIZER)
+    ls::aggregate_loss(exec, {.losses = x, .mask = x});
 #elif defined(MISSING_MASK)
+    ls::gae(exec, {.rewards = x, .values = x, .advantages = x});
+#elif defined(MISSING_MASKS)
     static_cast<void>(ls::count_tokens(exec, ls::local, {.label = "step"}));
 #elif defined(MISSING_LIST)
     ls::response_mask(exec, {.tokens = ids, .mask = x});

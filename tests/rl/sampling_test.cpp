@@ -190,4 +190,11 @@ TEST_CASE("greedy takes the first of the largest, and broken or masked rows are 
   CHECK_REFUSED(ls::argument_error,
                 ls::sample_tokens(exec, empty.any(), {.tokens = tokens.any(), .greedy = true}),
                 "logits is (2, 0)", "at least one entry");
+  const stored logits(dtype::f32, {2, 2}, {1, 2, 3, 4});
+  for (const int off : {0, -1}) {
+    CHECK_REFUSED(ls::argument_error,
+                  ls::sample_tokens(exec, logits.any(),
+                                    {.tokens = tokens.any(), .top_k = off, .greedy = true}),
+                  ls::detail::text("top_k is ", off), "leave it out to keep every token");
+  }
 }

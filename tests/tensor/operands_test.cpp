@@ -1,5 +1,6 @@
 // The checks that all per-token operations share, seen through one of them.
 #include <lockstep/rl/gae.hpp>
+#include <lockstep/rl/policy_loss.hpp>
 
 #include "support/arrays.hpp"
 
@@ -41,6 +42,27 @@ TEST_CASE_FIXTURE(fixture, "a wrong shape is refused with both shapes and the ca
   CHECK((refused.operation == "gae" && refused.file == "train.cpp" && refused.line == 42));
   CHECK((refused.argument == "mask" && refused.expected == "(batch=2, seq=3)"));
   CHECK(out.is_unwritten());
+}
+
+TEST_CASE_FIXTURE(fixture, "an axis of one element is not taken for a shift") {
+  const per_token<> column(2, 1);
+  const per_token<> row(1, 3);
+  CHECK_REFUSED(ls::shape_error, run(column, out.any()), "mask is (batch=2, seq=1)",
+                "nothing is broadcast, so expand mask");
+  CHECK_REFUSED(ls::shape_error, run(row, out.any()), "nothing is broadcast, so expand mask");
+  CHECK_REFUSED(ls::shape_error, ls::gae(exec, {column, input, ls::no_mask, out.any()}),
+                "nothing is broadcast, so expand rewards");
+  CHECK_REFUSED(ls::shape_error, ls::policy_loss(exec, {input, input, column, ls::no_mask, 1}),
+                "advantages is (batch=2, seq=1)", "for one value a row, drop its last axis");
+  CHECK_REFUSED(ls::shape_error,
+                ls::gae(exec, {.rewards = input,
+                               .values = input,
+                               .mask = ls::no_mask,
+                               .advantages = out.any(),
+                               .bootstrap = ls::any_view(column)}),
+                "needs axes (batch)", "drop its last axis");
+  per_token<> narrow(2, 1);
+  CHECK_REFUSED(ls::shape_error, run(ls::no_mask, narrow), "give it the same shape");
 }
 
 TEST_CASE_FIXTURE(fixture, "an any_view is checked for all that a type would have promised") {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 
+#include "lockstep/core/detail/required.hpp"
 #include "lockstep/rl/count_tokens.hpp"
 #include "lockstep/rl/stats.hpp"
 
@@ -27,6 +29,14 @@ class normalizer {
 
   template <element Number>
   normalizer(Number divisor) noexcept : tokens_(real(divisor)), rows_(tokens_) {}
+
+  /// A compile error, for a call that leaves the field out.
+  template <class Lazy = void>
+  normalizer(std::initializer_list<detail::left_out> /*nothing*/) noexcept {
+    static_assert(detail::is_given<Lazy>,
+                  "lockstep: the required field `.normalizer` is missing; give the result of "
+                  "count_tokens, or a number");
+  }
 
   /// N or S, or the number that was given. For a count on a device, it waits for the stream.
   [[nodiscard]] double divisor(aggregation mode, call_site site = call_site::here()) const {

@@ -8,6 +8,14 @@
 
 namespace lockstep::detail {
 
+/// A field that is left out is initialized from `{}`. A constructor from a list of these takes
+/// that, to say what is missing, and the type still has no default constructor.
+enum class left_out : bool {};
+
+/// False, but only once the constructor that asserts it is used.
+template <class Lazy>
+inline constexpr bool is_given = false;
+
 /// A field of type `T` that a caller cannot leave out. A list of `Item` may be given in braces.
 template <class T, class Item = std::nullptr_t>
 struct required : T {

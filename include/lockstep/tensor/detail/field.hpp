@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string_view>
 #include <type_traits>
 
+#include "lockstep/core/detail/required.hpp"
 #include "lockstep/tensor/packed_rows.hpp"
 
 namespace lockstep {
@@ -153,6 +155,17 @@ class field : public operand {
   field(const no_mask_t& /*none*/) noexcept
     requires may_be_absent
   {}
+
+  template <class Lazy = void>
+  field(std::initializer_list<left_out> /*nothing*/) noexcept {
+    constexpr bool is_output = Use == use::write;
+    static_assert(is_given<Lazy> || Kind != holds::mask || is_output,
+                  "lockstep: the required field `.mask` is missing; for none, give ls::no_mask");
+    static_assert(is_given<Lazy> || !is_output,
+                  "lockstep: a required output is missing; g++ -Wextra names it");
+    static_assert(is_given<Lazy> || Kind == holds::mask || is_output,
+                  "lockstep: a required input is missing; g++ -Wextra names it");
+  }
 
  protected:
   struct absent {};

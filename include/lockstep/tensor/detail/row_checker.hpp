@@ -91,7 +91,7 @@ class row_checker {
     } else if (by_row) {
       if (values.extents()[0] != rows_.count) refuse_rows(name, argument, "give one value a row");
     } else {
-      require_same_rows(name, argument);
+      require_same_rows(name, argument, demanded);
     }
     record({name, &values, demanded.usage == use::write, !by_row || first_is_per_row_});
     if (is_packed) require_disjoint("cu_seqlens", *argument.cu_seqlens, use::read);
@@ -122,14 +122,14 @@ class row_checker {
                                 : row_layout{extents[0], length, extents[0] * length};
   }
 
-  void require_same_rows(const char* name, const operand& argument) const {
+  void require_same_rows(const char* name, const operand& argument, demands demanded) const {
     if (argument.cu_seqlens.has_value() != first_->cu_seqlens.has_value()) {
       refuse_rows(name, argument, "give all of them padded, or all packed");
     }
     const extent_span extents = argument.values.extents();
     if (!argument.cu_seqlens) {
       if (extents[0] == rows_.count && extents[1] == rows_.longest) return;
-      refuse_rows(name, argument, "slice both to the same tokens");
+      refuse_padded_rows(name, argument, demanded);
     }
     if (extents[0] != rows_.tokens) refuse_rows(name, argument, "slice both to the same tokens");
     if (same_elements(*argument.cu_seqlens, *first_->cu_seqlens)) return;
@@ -194,9 +194,27 @@ class row_checker {
   }
 
   [[noreturn]] LOCKSTEP_COLD void refuse_rows(const char* name, const operand& argument,
-                                              const char* remedy) const {
+                                              std::string_view remedy) const {
     call_.refuse_shape(name, describe(argument), text(first_name_, " is"), describe(*first_),
                        remedy);
+  }
+
+  /// An axis of one element is meant to be broadcast, and slicing to it would lose tokens.
+  [[noreturn]] LOCKSTEP_COLD void refuse_padded_rows(const char* name, const operand& argument,
+                                                     demands demanded) const {
+    const std::int64_t count = argument.values.extents()[0];
+    const std::int64_t length = argument.values.extents()[1];
+    if (demanded.shape == per::token_or_row && count == rows_.count && length == 1)
+      refuse_rows(name, argument, "for one value a row, drop its last axis");
+    const bool expands =
+        (count == rows_.count || count == 1) && (length == rows_.longest || length == 1);
+    const bool first_expands = (rows_.count == count || rows_.count == 1) &&
+                               (rows_.longest == length || rows_.longest == 1);
+    if (!expands && !first_expands) refuse_rows(name, argument, "slice both to the same tokens");
+    if (demanded.usage == use::write)
+      refuse_rows(name, argument, "it is written, so give it the same shape");
+    refuse_rows(name, argument,
+                text("nothing is broadcast, so expand ", expands ? name : first_name_));
   }
 
   [[noreturn]] LOCKSTEP_COLD void refuse_rank(const char* name, const operand& argument, per shape,
@@ -206,7 +224,10 @@ class row_checker {
                               : shape == per::token_feature                        ? ", feature)"
                                                                                    : ")";
     const char* const outer = by_row ? "(batch" : argument.cu_seqlens ? "(token" : "(batch, seq";
-    call_.refuse_shape(name, describe(argument), "needs axes", text(outer, inner), "reshape it");
+    const bool is_column =
+        shape == per::row && argument.values.rank() == 2 && argument.values.extents()[1] == 1;
+    call_.refuse_shape(name, describe(argument), "needs axes", text(outer, inner),
+                       is_column ? "drop its last axis" : "reshape it");
   }
 
   static constexpr int max_operands = 14;

@@ -66,8 +66,12 @@ void sample_tokens(Exec& exec, const next_logits_input<typename Exec::space>& lo
       require_temperature(call, args.temperature,
                           args.greedy ? "with greedy it only scales the log-probs, so leave it out"
                                       : "for the likeliest token, set greedy");
+  if (args.top_k && *args.top_k < 1) {
+    call.refuse("top_k", text(std::int64_t{*args.top_k}),
+                "give 1 or more, or leave it out to keep every token");
+  }
   sampling_program program{scale,
-                           args.top_k ? require_at_least(call, "top_k", *args.top_k, 1) : own.inner,
+                           args.top_k.value_or(own.inner),
                            require_fraction(call, "top_p", args.top_p),
                            std::log(require_fraction(call, "min_p", args.min_p)) / scale.inverse,
                            args.greedy,
