@@ -1,5 +1,6 @@
 // Saved state. The bytes here were made from docs/state.md by another program, and must always
 // load.
+#include <cfloat>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -96,4 +97,26 @@ TEST_CASE("a run that is saved to a file goes on with the same bits") {
   CHECK_REFUSED(ls::argument_error, ls::save_state(loaded, with_nul), "with a NUL byte");
   CHECK_REFUSED(ls::argument_error, ls::load_state(loaded, with_nul), "with a NUL byte");
   CHECK(std::filesystem::remove_all(folder) == 3);  // No draft is left.
+}
+
+TEST_CASE("no update leads to a state that cannot be used or loaded") {
+  ls::adaptive_kl_controller rising({.beta = 1, .target = 1, .horizon = 1});
+  const auto rise = [&] {
+    for (int step = 0; step < 5000; ++step) rising.update(100, 4);
+  };
+  CHECK_REFUSED(ls::argument_error, rise(), "kl is 100", "beta", "target");
+  CHECK((rising.beta() > 1e38 && rising.beta() <= FLT_MAX));
+  CHECK_NOTHROW(ls::restore_state(rising, ls::state_bytes(rising)));
+
+  ls::adaptive_kl_controller falling({.beta = 1, .target = 1, .horizon = 1});
+  for (int step = 0; step < 5000; ++step) falling.update(0, 4);
+  const double least = falling.beta();
+  CHECK(falling.update(100, 4) > least);
+
+  ls::running_moments running;
+  running.update({int64_t{1} << 62, FLT_MAX, FLT_MAX, FLT_MAX});
+  const std::string before = ls::state_bytes(running);
+  CHECK_REFUSED(ls::argument_error, running.update({int64_t{1} << 62, 0, 0, 0}), "count is");
+  CHECK(ls::state_bytes(running) == before);
+  CHECK_NOTHROW(ls::restore_state(running, before));
 }

@@ -27,8 +27,8 @@ class adaptive_kl_controller {
   [[nodiscard]] double beta() const noexcept { return internals_.beta; }
 
   /// beta *= 1 + clamp(kl / target - 1, -0.2, 0.2) * sequences / horizon. Returns the new beta.
-  /// Throws `argument_error`, and changes nothing, if `kl` is not finite, or if `sequences` reaches
-  /// five horizons, where beta could turn negative.
+  /// Throws `argument_error`, and changes nothing, if `kl` is not finite, if beta would pass
+  /// float's range, or if `sequences` reaches five horizons, where beta could turn negative.
   double update(real kl, integer sequences, call_site site = call_site::here()) {
     return detail::update_adaptive_kl(internals_, kl, sequences, site);
   }

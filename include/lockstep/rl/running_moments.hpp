@@ -12,7 +12,7 @@ namespace lockstep {
 class running_moments {
  public:
   /// Adds a batch, which may be empty. Throws `argument_error`, and changes nothing, if its
-  /// mean or variance is not finite.
+  /// mean or deviation is NaN or past float's range, or if the count would pass 2^62.
   void update(const moments& batch, call_site site = call_site::here()) {
     detail::add_batch(internals_, batch, site);
   }

@@ -68,9 +68,11 @@ struct token_origin {
 
 /// What every summary counts, over all ranks and micro-batches.
 struct batch_counts {
-  std::int64_t tokens = 0;      ///< Live tokens.
-  std::int64_t rows = 0;        ///< Rows with a live token.
-  std::int64_t non_finite = 0;  ///< Live tokens with an input that is NaN or infinite.
+  std::int64_t tokens = 0;  ///< Live tokens.
+  std::int64_t rows = 0;    ///< Rows with a live token.
+  /// Live tokens with an input that is NaN or infinite. A row in which finite inputs overflow a
+  /// loss, a gradient or a statistic has at least one counted too.
+  std::int64_t non_finite = 0;
   std::optional<token_origin> first_non_finite = {};
 };
 

@@ -18,6 +18,7 @@ struct write_loss_args {
 inline namespace LOCKSTEP_ABI {
 
 /// Writes the loss that this rank has added to `stats`. It neither communicates nor waits.
+/// A loss past float's range is written as infinity.
 template <executor Exec, class Accumulator>
   requires requires(Accumulator accumulator) { accumulator.sums.loss; }
 void write_loss(Exec& exec, const basic_stats<Accumulator>& stats,

@@ -17,7 +17,7 @@
 //
 //   token.read(k)   token.write(k, x)
 //   token.add(k, x)   token.count(k, condition)   token.range(k, x)
-//   token.flag(condition)        counts the tokens with a non-finite input, and finds the first
+//   token.flag(condition)        counts the tokens that are not finite, and finds the first
 //
 // Outputs are 0 at masked positions. An output may be an input's or the mask's memory, so a formula
 // reads all that it needs before it writes, and only a row's last map writes.
@@ -99,16 +99,6 @@ struct constant_formula : token_formula {
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     token.write(0, value);
-  }
-};
-
-/// Sums the first input less the second.
-struct difference_formula : token_formula {
-  static constexpr int sums = 1;
-
-  template <class Token>
-  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    token.add(0, token.read(0) - token.read(1));
   }
 };
 

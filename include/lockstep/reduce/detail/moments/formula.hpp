@@ -39,7 +39,7 @@ LOCKSTEP_PORTABLE shifted_sums shifted_sums_of(const Row& row) noexcept {
   const auto around = [&](float pivot) {
     const shifted_sums plain = scaled(pivot, 1);
     if (std::isinf(plain.squares)) return scaled(pivot, 0x1p-70);
-    return plain.squares < 1e-24 && std::abs(pivot) < 1e-4F ? scaled(pivot, 0x1p80) : plain;
+    return plain.squares < 1e-24 && std::abs(pivot) < 1e-4F ? scaled(pivot, 0x1p96) : plain;
   };
   const shifted_sums first_try = around(row.input(0, 0));
   return first_try.pivot_is_far() ? around(static_cast<float>(first_try.mean())) : first_try;

@@ -17,7 +17,7 @@ struct aggregate_formula : token_formula {
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     const auto term = token.read(0);
     token.add(loss, term);
-    token.flag(any_non_finite(term));
+    token.flag(any_non_finite(typename Token::lanes(grad_weight), term));
     token.write(0, grad_weight);
   }
 };

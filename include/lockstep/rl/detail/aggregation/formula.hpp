@@ -55,7 +55,7 @@ struct simple_loss_program {
     const auto totals = row.map(formula);
     if (!row.is_leader()) return;
     all.sums.loss.add(weights.share(totals.sum[0], row.live()));
-    count_row(all, row, totals.flagged);
+    count_row(all, row, non_finite_of(totals));
   }
 };
 

@@ -36,9 +36,10 @@ struct custom_formula<Loss, std::integer_sequence<int, Slots...>> : token_formul
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     using number = dual<typename Token::lanes>;
     const number result = loss(number(token.read(Slots), Slots == 0 ? 1.0F : 0.0F)...);
-    token.flag(any_non_finite(result.value, result.tangent, token.read(Slots)...));
+    const auto grad = fma(result.tangent, grad_weight, 0.0F);
+    token.flag(any_non_finite(result.value, grad, token.read(Slots)...));
     token.add(0, result.value);
-    token.write(0, fma(result.tangent, grad_weight, 0.0F));
+    token.write(0, grad);
   }
 };
 

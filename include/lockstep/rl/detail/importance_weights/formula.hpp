@@ -5,6 +5,7 @@
 
 #include "lockstep/exec/detail/math/exp.hpp"
 #include "lockstep/rl/detail/importance_weights/types.hpp"
+#include "lockstep/rl/detail/row_sums.hpp"
 #include "lockstep/rl/detail/stats/formula.hpp"
 #include "lockstep/rl/weight_level.hpp"
 
@@ -56,7 +57,7 @@ struct importance_program {
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     importance_formula formula = settings;
     if (formula.level != weight_level::token || formula.judged_by != weight_level::token) {
-      const double sum = row.map(difference_formula{}).sum[0];
+      const double sum = sum_of_differences(row);
       const auto weight_at = [&](weight_level level) {
         const double limit = formula.log_ratio_clamp;
         const double exponent = mean_of(sum, level == weight_level::sequence_sum ? 1 : row.live());
@@ -67,7 +68,7 @@ struct importance_program {
     }
     const auto totals = row.map(formula);
     if (!row.is_leader() || !formula.wants_stats) return;
-    count_row(all, row, totals.flagged);
+    count_row(all, row, non_finite_of(totals));
     all.sums.gap.add(totals.sum[importance_formula::gap]);
     all.sums.weight.add(totals.sum[importance_formula::weight]);
     all.sums.square.add(totals.sum[importance_formula::square]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "lockstep/core/detail/scalar_checks.hpp"
 #include "lockstep/core/scalar.hpp"
@@ -33,7 +34,13 @@ double update_adaptive_kl(adaptive_kl_state& state, double kl, std::int64_t sequ
     call.refuse("sequences", text(count),
                 text("keep it below five times the horizon of ", state.horizon, ", or raise that"));
   }
-  state.beta *= 1 + clamp_between(error, -largest_error, largest_error) * share;
+  const double beta =
+      state.beta * (1 + clamp_between(error, -largest_error, largest_error) * share);
+  if (beta > largest_float && beta > state.beta) {
+    call.refuse("kl", text(kl, ", which would take beta past float's range, to ", beta),
+                text("check that the target of ", state.target, " is in the same measure"));
+  }
+  state.beta = greater(beta, std::numeric_limits<double>::min());  // From 0 it could never rise.
   return state.beta;
 }
 

@@ -25,10 +25,11 @@ struct reward_formula : token_formula {
     const V d = token.read(logprobs) - token.read(ref_logprobs);
     const V dense_score = has_token_scores ? token.read(token_scores) : V(0.0F);
     const V penalty = estimate(d).value;
-    token.write(0, fma(penalty, -beta, dense_score));
+    const V reward = fma(penalty, -beta, dense_score);
+    token.write(0, reward);
     token.add(kl, penalty);
     token.add(score, dense_score);
-    token.flag(any_non_finite(d, dense_score));
+    token.flag(any_non_finite(d, reward));
   }
 };
 
@@ -49,7 +50,7 @@ struct reward_program {
     row.add_to_output(0, goes_after ? end : end - 1, score);
     if (!row.is_leader()) return;
 
-    flagged_tokens non_finite = totals.flagged;
+    flagged_tokens non_finite = non_finite_of(totals);
     if (!std::isfinite(raw_score)) {  // A non-finite score counts as the last token's.
       non_finite = {lesser(row.live(), non_finite.count + 1),
                     lesser(non_finite.first, row.span().length - 1)};

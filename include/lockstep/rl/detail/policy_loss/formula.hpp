@@ -7,6 +7,7 @@
 #include "lockstep/rl/detail/aggregation/formula.hpp"
 #include "lockstep/rl/detail/kl/formula.hpp"
 #include "lockstep/rl/detail/policy_loss/types.hpp"
+#include "lockstep/rl/detail/row_sums.hpp"
 #include "lockstep/rl/policy_objective.hpp"
 
 namespace lockstep::detail {
@@ -82,6 +83,7 @@ struct policy_formula : token_formula, policy_settings {
   static constexpr bool flags = true;
 
   float grad_weight = 0;
+  bool weight_can_overflow = false;  ///< Whether `grad_weight` is beyond 1.
   ratio_bound row_ratio = 1;
   bool row_is_clamped = false;  ///< Whether `log_ratio_clamp` changed the row's ratio.
   float mean_ratio_grad = 0;    ///< The row's mean of `d_log_ratio`, from a first pass.
@@ -98,8 +100,7 @@ struct policy_formula : token_formula, policy_settings {
     const V ref_log_ratio = !Plain && has_reference ? logprob - token.read(ref_logprobs) : V(0.0F);
     const V token_entropy = !Plain && has_entropy ? token.read(entropies) : V(0.0F);
     const V x = clamp<V>(unclamped, -log_ratio_clamp, log_ratio_clamp);
-    token.flag(Plain ? any_non_finite(unclamped, weighted)
-                     : any_non_finite(unclamped, weighted, ref_log_ratio, token_entropy));
+    if constexpr (Plain) token.flag(any_non_finite(unclamped, weighted));
 
     // max(-A r, -A clamp(r)) is -A times r held within bounds that depend on the sign of A.
     const V compared = by_row ? V(row_ratio.log) : x;
@@ -139,7 +140,18 @@ struct policy_formula : token_formula, policy_settings {
           (level == ratio_level::sequence ? V(mean_ratio_grad) : derivative) + terms.d_logprob;
       if (writes && has_entropy) token.write(1, entropy_weight * -grad_weight);
     }
-    if (Plain || writes) token.write(0, fma(derivative, -grad_weight, 0.0F));
+    const V grad = fma(derivative, -grad_weight, 0.0F);
+    if (Plain || writes) token.write(0, grad);
+    if constexpr (Plain) {
+      // Other overflows show in the row's sum. A test of each token would cost a tenth of the time.
+      if (weight_can_overflow) [[unlikely]]
+        token.flag(any_non_finite(grad) & (abs(terms.surrogate) < static_cast<float>(infinity)));
+    } else if (!std::isfinite(row_ratio.ratio + mean_ratio_grad)) {
+      // That has spread to every token of the row, and only its causes count.
+      token.flag(any_non_finite(unclamped, ref_log_ratio, weighted, token_entropy));
+    } else {
+      token.flag(any_non_finite(unclamped, ref_log_ratio, terms.surrogate, grad));
+    }
     token.add(surrogate, terms.surrogate);
     if (!wants_stats) return;
     token.add(excess, own.excess);
@@ -188,10 +200,11 @@ struct policy_program {
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
                                     accumulator& all) const noexcept {
-    const auto totals = map(row, {{}, settings, weights.for_gradient(row.live())});
+    const float grad_weight = weights.for_gradient(row.live());
+    const auto totals = map(row, {{}, settings, grad_weight, std::abs(grad_weight) > 1});
     if (!row.is_leader()) return;
     auto& sums = all.sums;
-    count_row(all, row, totals.flagged);
+    count_row(all, row, non_finite_of(totals));
     sums.loss.add(weights.share(-totals.sum[formula::surrogate], row.live()));
     if (!settings.wants_stats) return;
     sums.clipped_low += totals.count[formula::low];
@@ -219,7 +232,7 @@ struct policy_program {
     } else {
       if (own.level != ratio_level::token) {
         const double limit = own.log_ratio_clamp;
-        const double mean = mean_of(row.map(difference_formula{}).sum[0], row.live());
+        const double mean = mean_of(sum_of_differences(row), row.live());
         own.row_ratio = std::exp(clamp_between(mean, -limit, limit));
         own.row_is_clamped = std::abs(mean) > limit;
       }
@@ -229,8 +242,10 @@ struct policy_program {
         if (own.writes) return totals;
         own.mean_ratio_grad =
             static_cast<float>(mean_of(totals.sum[formula::ratio_grad], row.live()));
-        if (!own.depends_on_ratio_alone()) continue;
-        row.map(constant_formula{{}, 0 - own.mean_ratio_grad * own.grad_weight});
+        const float grad = 0 - own.mean_ratio_grad * own.grad_weight;
+        // A second pass counts a gradient that has overflowed.
+        if (!own.depends_on_ratio_alone() || !std::isfinite(grad)) continue;
+        row.map(constant_formula{{}, grad});
         return totals;
       }
     }

@@ -50,13 +50,16 @@ struct preference_formula : token_formula {
     }
     const V score_sum = centering != 0 ? chosen_score + rejected_score : V(0.0F);
     const V scaled_sum = score_sum * centering;
-    token.flag(any_non_finite(chosen_score, rejected_score, margin));
-    token.add(loss, fma(scaled_sum, score_sum, value));
+    const V term = fma(scaled_sum, score_sum, value);
+    const V to_chosen = fma(scaled_sum, 2.0F, derivative) * grad_weight;
+    const V to_rejected = fma(scaled_sum, 2.0F, -derivative) * grad_weight;
+    token.flag(any_non_finite(chosen_score, rejected_score, margin, term, to_chosen, to_rejected));
+    token.add(loss, term);
     token.add(of_chosen, chosen_score * beta);
     token.add(of_rejected, rejected_score * beta);
     token.count(correct, gap > 0.0F);
-    token.write(grad_chosen, fma(scaled_sum, 2.0F, derivative) * grad_weight);
-    token.write(grad_rejected, fma(scaled_sum, 2.0F, -derivative) * grad_weight);
+    token.write(grad_chosen, to_chosen);
+    token.write(grad_rejected, to_rejected);
     token.write(chosen_rewards, chosen_score * beta);
     token.write(rejected_rewards, rejected_score * beta);
   }
@@ -73,7 +76,7 @@ struct preference_program {
     formula.grad_weight = weights.for_gradient(row.live());
     const auto totals = row.map(formula);
     if (!row.is_leader()) return;
-    count_row(all, row, totals.flagged);
+    count_row(all, row, non_finite_of(totals));
     all.sums.loss.add(weights.share(totals.sum[preference_formula::loss], row.live()));
     all.sums.correct += totals.count[preference_formula::correct];
     all.sums.chosen.add(totals.sum[preference_formula::of_chosen]);

@@ -4,18 +4,9 @@
 #include <cstdint>
 
 #include "lockstep/core/detail/accumulator.hpp"
-#include "lockstep/exec/detail/skeletons/rows.hpp"
+#include "lockstep/rl/detail/row_sums.hpp"
 
 namespace lockstep::detail {
-
-struct sum_formula : token_formula {
-  static constexpr int sums = 1;
-
-  template <class Token>
-  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    token.add(0, token.read(0));
-  }
-};
 
 struct clear_rows {
   token_array out;
@@ -32,7 +23,7 @@ struct sum_tokens_program {
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
-    const double sum = row.map(sum_formula{}).sum[0];
+    const double sum = sum_of_row(row);
     if (row.is_leader()) out.set_real(row.place(), 0, mean_of(sum, mean ? row.live() : 1));
   }
 };

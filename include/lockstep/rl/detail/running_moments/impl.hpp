@@ -20,6 +20,9 @@ void add_batch(running_state& state, const moments& batch, call_site site) {
       require_between(call, "variance", batch.variance, 0, largest_float * largest_float,
                       "a finite number, 0 or more");
   if (count == 0) return;
+  if (state.count + count > running_state::most_count) {
+    call.refuse("count", text(batch.count), "keep the count of all batches within 2^62");
+  }
   const double share = count / (state.count + count);
   state.squared_deviations += variance * count + shift * shift * state.count * share;
   state.mean += shift * share;

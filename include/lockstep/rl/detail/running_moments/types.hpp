@@ -8,6 +8,7 @@ namespace lockstep::detail {
 
 struct running_state {
   static constexpr state_kind kind = state_kind::running_moments;
+  static constexpr double most_count = 0x1p62;  ///< Saved state with more is refused.
   double count = 0;
   double mean = 0;
   double squared_deviations = 0;

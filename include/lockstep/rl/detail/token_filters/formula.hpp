@@ -4,8 +4,9 @@
 #include <cstdint>
 
 #include "lockstep/core/detail/accumulator.hpp"
+#include "lockstep/exec/detail/math/split_factor.hpp"
 #include "lockstep/exec/detail/math/threshold_search.hpp"
-#include "lockstep/rl/detail/row_values/formula.hpp"
+#include "lockstep/rl/detail/row_sums.hpp"
 
 namespace lockstep::detail {
 
@@ -22,17 +23,30 @@ struct mean_program {
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
-    const double sum = row.map(sum_formula{}).sum[0];
+    const double sum = sum_of_row(row);
     if (!row.is_leader()) return;
     all.sums.sum.add(mean_of(sum, mean_of_rows ? row.live() : 1));
     all.sums.count += mean_of_rows ? 1 : row.live();
   }
 };
 
+/// Multiplies by two factors, since a float may not hold their product.
+struct rescale_formula : token_formula {
+  float power_of_two;
+  float factor;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.write(0, token.read(0) * power_of_two * factor);
+  }
+};
+
 struct inverse_mean {
-  LOCKSTEP_PORTABLE float operator()(const mean_accumulator& all) const noexcept {
+  LOCKSTEP_PORTABLE rescale_formula operator()(const mean_accumulator& all) const noexcept {
     const double mean = mean_of(all.sums.sum.value(), all.sums.count);
-    return mean == 0 ? 1.0F : static_cast<float>(1 / mean);
+    const double inverse = mean == 0 ? 1 : 1 / mean;
+    const double power = power_of_two_in(inverse);
+    return {{}, static_cast<float>(power), static_cast<float>(inverse / power)};
   }
 };
 
@@ -52,11 +66,11 @@ struct reweigh_formula : token_formula {
 
 struct rescale_program {
   using accumulator = no_accumulator;
-  const float* factor;  ///< In the engine's memory.
+  const rescale_formula* formula;  ///< In the engine's memory.
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
-    row.map(reweigh_formula{{}, 0, *factor});
+    row.map(rescale_formula(*formula));
   }
 };
 
@@ -68,7 +82,7 @@ struct stale_rows_program {
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
-    const double drift = mean_of(row.map(difference_formula{}).sum[0], row.live());
+    const double drift = mean_of(sum_of_differences(row), row.live());
     const bool is_stale = advantages.real_at(row.place(), 0) < 0 && drift > limit;
     row.map(reweigh_formula{{}, weights, is_stale ? 0.0F : 1.0F});
   }

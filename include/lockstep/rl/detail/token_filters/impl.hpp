@@ -33,10 +33,10 @@ void normalize_weights(Exec& exec, communicator& comm,
     for_each_row(call, engine, {params.rows, params.mask, params.inputs, {}, spans},
                  mean_program{args.mean_of_rows}, sums.target());
     all_reduce_stored(coll, engine, sums);
-    auto* const factor = engine.template spare<float>();
-    derive_into<mean_accumulator>(call, engine, sums.words(), inverse_mean{}, factor);
+    auto* const formula = engine.template spare<rescale_formula>();
+    derive_into<mean_accumulator>(call, engine, sums.words(), inverse_mean{}, formula);
     params.saved_spans = spans;
-    for_each_row(call, engine, params, rescale_program{factor});
+    for_each_row(call, engine, params, rescale_program{formula});
   });
 }
 

@@ -77,7 +77,11 @@ struct value_program {
     };
     if (!row.is_leader()) return;
     auto& sums = all.sums;
-    count_row(all, row, totals.flagged);
+    // No token's squared error is more than the row's sum.
+    const double weight = formula.grad_weight;
+    const bool grad_fits =
+        totals.sum[slot::loss] * weight * weight <= largest_float * largest_float;
+    count_row(all, row, non_finite_of(totals, !grad_fits));
     sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
     if (!formula.wants_stats) return;
     sums.clipped += totals.count[slot::clipped];

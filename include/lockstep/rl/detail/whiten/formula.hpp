@@ -3,19 +3,21 @@
 
 #include <cmath>
 
+#include "lockstep/exec/detail/math/split_factor.hpp"
 #include "lockstep/exec/detail/skeletons/rows.hpp"
 #include "lockstep/reduce/detail/moments/formula.hpp"
 
 namespace lockstep::detail {
 
 struct whiten_formula : token_formula {
-  float centre;
+  float power_of_two;  ///< Applied first, so that no distance from the mean overflows.
+  float minus_centre;
   float scale;
   float shift;
 
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    token.write(0, fma(token.read(0) - centre, scale, shift));
+    token.write(0, fma(fma(token.read(0), power_of_two, minus_centre), scale, shift));
   }
 };
 
@@ -34,7 +36,13 @@ struct whiten_settings {
     const auto centre = static_cast<float>(of.mean);
     const double shift =
         (static_cast<double>(centre) - of.mean) * scale + (keep_mean ? of.mean : 0);
-    return {{}, centre, static_cast<float>(scale), static_cast<float>(shift)};
+    // Values that are all equal may be of any size, and give 0 at any finite scale.
+    const double power = of.variance == 0 ? 1 : power_of_two_in(scale);
+    return {{},
+            static_cast<float>(power),
+            -centre * static_cast<float>(power),
+            static_cast<float>(lesser(scale / power, double{largest_float})),
+            static_cast<float>(shift)};
   }
 
   LOCKSTEP_PORTABLE whiten_formula operator()(moments_accumulator& all) const noexcept {
