@@ -3,6 +3,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <lockstep/rl/aggregate_loss.hpp>
 #include <lockstep/rl/logprobs.hpp>
 #include <memory>
 
@@ -256,6 +257,17 @@ TEST_CASE("an ignored label gives 0 and no gradient; any other stray label is an
       exec, logits,
       {.tokens = labels, .grad_logprobs = ones, .grad = grad.any(), .ignore_index = -100});
   CHECK(reference::row_of(grad.read(), 1, 3) == numbers{0, 0, 0});
+
+  // The mean is over the 2 labels that count, which a mask must tell the loss.
+  const auto labelled = rows_of<bool>(1, {1, 0, 1});
+  ls::loss_stats stats(exec);
+  ls::aggregate_loss(exec, {.losses = logprobs.any(),
+                            .mask = labelled,
+                            .normalizer = ls::count_tokens(exec, ls::local, {.mask = labelled}),
+                            .stats = stats});
+  const ls::loss_summary mean = ls::reduce_stats(exec, ls::local, stats);
+  CHECK(mean.tokens == 2);
+  CHECK_CLOSE(mean.loss, -0.288725992, 2e-7);
 }
 
 TEST_CASE("banned tokens have no probability, entropy or gradient") {

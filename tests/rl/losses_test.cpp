@@ -5,6 +5,7 @@
 
 #include "support/arrays.hpp"
 #include "support/reference.hpp"
+#include "support/transports.hpp"
 
 using ls::aggregation;
 using ls::detail::to_size;
@@ -260,6 +261,27 @@ TEST_CASE("micro-batches give the token mean, never a mean of means") {
   CHECK_REFUSED(ls::shape_error, ls::write_loss(exec, stats, {.out = written}), "out is (flat=2)");
   stats.reset();
   CHECK(ls::reduce_stats(exec, ls::local, stats).tokens == 0);
+}
+
+TEST_CASE("so do ranks, wherever each micro-batch goes") {
+  for (int placing = 0; placing < 27; ++placing) {
+    CAPTURE(placing);
+    CHECK_NOTHROW(over_threads::run(3, [&](ls::communicator& comm) {
+      test_executor exec = default_executor();
+      std::vector<per_token<>> parts;
+      if (placing % 3 == comm.rank()) parts.push_back(rows_of(1, {4}));
+      if (placing / 3 % 3 == comm.rank()) parts.push_back(rows_of(1, {1, 1, 1}));
+      if (placing / 9 == comm.rank()) parts.emplace_back(0, 5);
+      const auto count = ls::count_tokens(exec, comm, {.mask = parts});
+      ls::loss_stats stats(exec);
+      for (const auto& part : parts) {
+        per_token<> grad(part.extents());
+        ls::aggregate_loss(exec, {part, part, count, grad, stats});
+        EXPECT(values_of(grad) == numbers(to_size(part.size()), 0.25));
+      }
+      EXPECT(ls::reduce_stats(exec, comm, stats).loss == 1.75);
+    }));
+  }
 }
 
 TEST_CASE(

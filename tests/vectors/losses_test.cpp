@@ -18,8 +18,9 @@ aggregation aggregation_of(const vector_case& c) {
                                                    : aggregation::token_mean;
 }
 
-/// Sets the normalizer and the aggregation. verl's "norm" mode divides by a constant, and its given
-/// counts are of all `dp_size` ranks, whose losses it then averages.
+/// Sets the normalizer and the aggregation. At the vectors' commit, which is older than 0.9.1,
+/// verl's "norm" mode divides by the width alone. Its given counts are of all `dp_size` ranks,
+/// whose losses it then averages.
 template <class Args>
 Args aggregated(vector_case& c, Args args) {
   args.aggregation = aggregation_of(c);
