@@ -60,7 +60,7 @@ TEST_CASE("replicas that plainly differ get one warning, and those that nearly a
     const auto rank = [&](ls::communicator& comm) {
       ls::cpu_executor exec;
       auto copy = flat_of(replicas[static_cast<std::size_t>(comm.rank())]);
-      const std::vector<ls::any_view> list(copy.size() == 0 ? 0 : 1, copy);
+      const std::vector<ls::any_view> list(copy.empty() ? 0 : 1, copy);
       for (int step = 0; step < 3; ++step)
         ls::clip_gradient_norm(exec, comm, {.replicated = list, .max_norm = 100});
     };

@@ -79,7 +79,7 @@ LOCKSTEP_LAZY_COLD void warn_of_unequal_replicas(const collective_call& coll, do
     if (norms[rank] >= 0 && norms[rank] < norms[least]) least = rank;
   }
   const std::vector<int> members = coll.members();
-  const error warning = coll.call().make<error>(
+  const auto warning = coll.call().make<error>(
       text("the replicated tensors differ: their norm is ", norms[least], " on rank ",
            members[least], " and ", norms[most], " on rank ", members[most]),
       "\n  Only the largest counts. All-reduce them first, or list a tensor that only some ranks "
