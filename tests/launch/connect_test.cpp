@@ -143,6 +143,15 @@ TEST_CASE_FIXTURE(launcher, "two jobs with different ports do not meet") {
   }));
 }
 
+TEST_CASE_FIXTURE(launcher, "LOCKSTEP_JOB names a job that has no MASTER_PORT") {
+  set("MASTER_PORT", nullptr);
+  CHECK_NOTHROW(start(2, {0, 1, 0, 1}, [](int place, auto&) {
+    const char* const name = place < 2 ? "a" : "b";
+    const scoped_variable job("LOCKSTEP_JOB", name);
+    ls::run([&](ls::communicator& comm) { ls::barrier(comm, {.label = name}); }, test_options());
+  }));
+}
+
 TEST_CASE_FIXTURE(launcher, "a contradictory environment is refused by the variable's name") {
   const auto check_refused = [&](const char* name, const char* value, const char* culprit,
                                  const char* said) {

@@ -81,6 +81,7 @@ TEST_CASE("a malformed or ambiguous line is refused with its number and the caus
   check_refused("b:4", "MPICH's form");
   check_refused("b", "the dialect is needed");
   CHECK_REFUSED(ls::launch_error, read("a", hostfile_dialect::open_mpi), "the host's cores");
+  CHECK_REFUSED(ls::launch_error, read("a", hostfile_dialect::deepspeed), "needs a count");
   CHECK_REFUSED(ls::launch_error, read("a:4", hostfile_dialect::deepspeed), "MPICH's form");
   CHECK_REFUSED(ls::launch_error, read("a slots=4", hostfile_dialect::mpich), "not MPICH's");
   CHECK_REFUSED(ls::launch_error, read("# nobody\na slots=0"), "has no slots");
@@ -114,6 +115,7 @@ TEST_CASE("DeepSpeed's filters choose hosts and GPUs") {
     CHECK_REFUSED(ls::argument_error, left({.include = bad}), bad);
   }
   CHECK_REFUSED(ls::argument_error, left({.exclude = "a@b"}), "leave a slot");
+  CHECK_REFUSED(ls::argument_error, left({.include = std::string(1 << 20, ' ') + "a"}), "1048576");
   CHECK_REFUSED(ls::argument_error, left({.include = "a", .exclude = "b"}), "not both");
 }
 

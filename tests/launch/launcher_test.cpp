@@ -94,6 +94,8 @@ TEST_CASE("a job keeps its identity through a restart, and shares it with no oth
   CHECK(job("LOCKSTEP_JOB=b", torchrun) != job("", torchrun));
   CHECK(job("PMIX_NAMESPACE=78", open_mpi) != job("", open_mpi));
   CHECK(job("SLURM_STEP_ID=1", srun) != job("", srun));
+  CHECK(job("SLURM_JOB_ID=10", srun) != job("", srun));
+  CHECK(job("SLURM_RESTART_COUNT=1", srun) != job("", srun));
 }
 
 TEST_CASE("partial, contradictory and out-of-range variables are refused by name") {
@@ -134,6 +136,7 @@ TEST_CASE("node lists expand as Slurm's own library expands them") {
   CHECK_REFUSED(ls::launch_error, nodes("n[0-999999999]"), "more than 65536");
   CHECK_REFUSED(ls::launch_error, nodes("n[3-1]"), "from \"3\" to \"1\"");
   CHECK_REFUSED(ls::launch_error, nodes("n[1"), "lacks a ]");
+  CHECK_REFUSED(ls::launch_error, nodes(std::string(1 << 20, ',') + "a"), "longer than 1048576");
   CHECK_REFUSED(ls::launch_error, nodes(" , "), "names no node");
 }
 
@@ -148,6 +151,10 @@ TEST_CASE("the local rank indexes CUDA_VISIBLE_DEVICES") {
   CHECK_REFUSED(ls::launch_error, gpu_of(0, "CUDA_VISIBLE_DEVICES=1,01"), "\"01\" comes twice");
   CHECK_REFUSED(ls::launch_error, gpu_of(0, "CUDA_VISIBLE_DEVICES=GPU-ab,GPU-abc"), "twice");
   CHECK_REFUSED(ls::launch_error, gpu_of(0, "CUDA_VISIBLE_DEVICES=1gpu2"), "neither an index");
+  const scoped_environment environment("");
+  CHECK_REFUSED(ls::launch_error,
+                ls::choose_gpu({.launcher = ls::launcher_kind::variables, .size = 2}),
+                "LOCAL_RANK is not set");
 }
 
 TEST_CASE("two ranks on one GPU are named") {
