@@ -92,8 +92,9 @@ gpu_choice choose_gpu(const world_description& world, const choose_gpu_args& arg
                        detail::text(missing, " is not set, so rank ", world.rank,
                                     " cannot choose a GPU; set it, or list one in ", name));
   }
-  const int ordinal =
-      count == 1 || detail::has_own_gpus(world, std::ssize(ids)) ? 0 : world.local_rank.value_or(0);
+  const bool are_own = world.launcher == launcher_kind::slurm &&
+                       detail::has_own_gpus(world.local_size.value_or(world.size), std::ssize(ids));
+  const int ordinal = count == 1 || are_own ? 0 : world.local_rank.value_or(0);
   if (ordinal < 0 || ordinal >= count) {
     call.refuse_launch(
         name,

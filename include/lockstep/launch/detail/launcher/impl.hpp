@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lockstep/core/detail/digest.hpp"
 #include "lockstep/core/detail/local_ranks.hpp"
@@ -123,6 +124,30 @@ LOCKSTEP_COLD launcher_kind choose_launcher(const call_info& call) {
                                   ", or set LOCKSTEP_LAUNCHER to variables or ", names.name));
   }
   return outer;
+}
+
+/// Fills in what Slurm gives as lists, which must agree with each other and with the world size.
+LOCKSTEP_LAZY
+LOCKSTEP_COLD void read_slurm_step(const call_info& call, world_description& world) {
+  constexpr const char* tasks_name = "SLURM_STEP_TASKS_PER_NODE";
+  const std::vector<std::string> nodes = read_step_nodes(call);
+  if (world.master_address.empty() && !nodes.empty()) world.master_address = nodes.front();
+  const std::vector<int> tasks = read_tasks_per_node(call);
+  if (tasks.empty()) return;
+  std::int64_t total = 0;
+  for (const int count : tasks) total += count;
+  if (total != world.size || (!nodes.empty() && nodes.size() != tasks.size())) {
+    call.refuse_launch(tasks_name, text(tasks_name, " puts ", total, " tasks on ", tasks.size(),
+                                        " nodes, but SLURM_STEP_NUM_TASKS is ", world.size,
+                                        " and SLURM_STEP_NODELIST names ", nodes.size(),
+                                        "; leave these variables as srun sets them"));
+  }
+  world.node_rank = read_number(call, "SLURM_NODEID", 0, static_cast<int>(tasks.size()) - 1);
+  if (world.node_rank) world.local_size = tasks[static_cast<std::size_t>(*world.node_rank)];
+  // In a heterogeneous step, a node's id is not its place in the lists.
+  for (std::size_t node = 0; node < nodes.size(); ++node) {
+    if (nodes[node] == read_variable("SLURMD_NODENAME")) world.local_size = tasks[node];
+  }
 }
 
 LOCKSTEP_LAZY

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "lockstep/launch/detail/slurm_lists/impl.hpp"
-#include "lockstep/launch/launcher.hpp"
 
 namespace lockstep::detail {
 
@@ -20,30 +19,6 @@ LOCKSTEP_COLD std::vector<std::string> read_step_nodes(const call_info& call) {
   constexpr const char* name = "SLURM_STEP_NODELIST";
   const auto list = read_variable(name);
   return list ? node_list_parser(call, name, *list).expand() : std::vector<std::string>();
-}
-
-/// Fills in what Slurm gives as lists, which must agree with each other and with the world size.
-LOCKSTEP_LAZY
-LOCKSTEP_COLD void read_slurm_step(const call_info& call, world_description& world) {
-  constexpr const char* tasks_name = "SLURM_STEP_TASKS_PER_NODE";
-  const std::vector<std::string> nodes = read_step_nodes(call);
-  if (world.master_address.empty() && !nodes.empty()) world.master_address = nodes.front();
-  const std::vector<int> tasks = read_tasks_per_node(call);
-  if (tasks.empty()) return;
-  std::int64_t total = 0;
-  for (const int count : tasks) total += count;
-  if (total != world.size || (!nodes.empty() && nodes.size() != tasks.size())) {
-    call.refuse_launch(tasks_name, text(tasks_name, " puts ", total, " tasks on ", tasks.size(),
-                                        " nodes, but SLURM_STEP_NUM_TASKS is ", world.size,
-                                        " and SLURM_STEP_NODELIST names ", nodes.size(),
-                                        "; leave these variables as srun sets them"));
-  }
-  world.node_rank = read_number(call, "SLURM_NODEID", 0, static_cast<int>(tasks.size()) - 1);
-  if (world.node_rank) world.local_size = tasks[static_cast<std::size_t>(*world.node_rank)];
-  // In a heterogeneous step, a node's id is not its place in the lists.
-  for (std::size_t node = 0; node < nodes.size(); ++node) {
-    if (nodes[node] == read_variable("SLURMD_NODENAME")) world.local_size = tasks[node];
-  }
 }
 
 /// `srun --pty` makes task 0 the leader of a session. If that is an interactive shell, each command
@@ -65,13 +40,12 @@ LOCKSTEP_COLD void refuse_step_shell(const call_info& call, int tasks) {
 
 /// Whether the `visible` GPUs are bound to this task alone, as by `--gpus-per-task`.
 LOCKSTEP_LAZY
-LOCKSTEP_COLD bool has_own_gpus(const world_description& world, std::int64_t visible) {
-  if (world.launcher != launcher_kind::slurm) return false;
+LOCKSTEP_COLD bool has_own_gpus(int local_tasks, std::int64_t visible) {
   if (read_variable("SLURM_GPUS_PER_TASK") == text(visible)) return true;
   const std::string_view bound = read_variable("SLURM_STEP_GPUS").value_or("");
   const auto on_node = parse_number(read_variable("SLURM_GPUS_ON_NODE").value_or(""), 0, INT32_MAX);
   return std::count(bound.begin(), bound.end(), ',') + 1 == visible &&
-         on_node >= visible * std::max(2, world.local_size.value_or(world.size));
+         on_node >= visible * std::max(2, local_tasks);
 }
 
 }  // namespace lockstep::detail
