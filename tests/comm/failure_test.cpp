@@ -3,6 +3,7 @@
 #include <csignal>
 #include <lockstep/comm/detail/transport/shm/segment.hpp>
 #include <lockstep/comm/mpi_error.hpp>
+#include <lockstep/reduce/async.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <thread>
 
@@ -256,4 +257,32 @@ TEST_CASE("other threads can abort a rank that is waiting") {
     ls::barrier(comm);
   };
   CHECK_REFUSED(ls::peer_failure, over_threads::run(2, body), "rank 0 failed", "out of time");
+}
+
+TEST_CASE("warnings come ever later, and for an asynchronous call on the communicator's thread") {
+  std::vector<std::string> said;
+  std::atomic<int> count = 0;
+  std::atomic<std::thread::id> caller;
+  std::atomic<bool> ran_on_caller = false;
+  const auto note_thread = [&] {
+    if (caller == std::this_thread::get_id()) ran_on_caller = true;
+  };
+  const auto keep = [&](std::string_view line) {
+    note_thread();
+    said.emplace_back(line);
+    ++count;
+  };
+  const auto body = [&](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    auto ones = flat_of({1});
+    if (comm.rank() == 0) caller = std::this_thread::get_id();
+    while (comm.rank() == 1 && count < 3) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    ls::all_reduce_async(exec, comm, ones).wait();
+  };
+  ls::run_threads(
+      2, body,
+      {.timeout = 120, .warn_after = 0.125, .warning_sink = keep, .while_waiting = note_thread});
+  CHECK_FALSE(ran_on_caller);
+  CHECK(said.at(1).find("after 0.25 s") != std::string::npos);
+  CHECK(said.at(2).find("after 0.5 s") != std::string::npos);
 }

@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <lockstep/comm/detail/bootstrap/connection.hpp>
 #include <lockstep/comm/detail/run/outcome.hpp>
 #include <lockstep/comm/split.hpp>
 #include <lockstep/reduce/async.hpp>
@@ -178,4 +179,33 @@ TEST_CASE_FIXTURE(loopback_job, "a stopped rank 0 is named by a group that it is
     };
     CHECK_NOTHROW(run(3, body, {.timeout = 3}, 1));
   }
+}
+
+TEST_CASE_FIXTURE(loopback_job, "a rank proves the token and never sends it") {
+  const scoped_variable token("LOCKSTEP_TOKEN", "a long shared secret");
+  const descriptor listener = address().listen(port());
+  const child_process rank(
+      [&] { static_cast<void>(ls::connect_as(world(1, 2, 1), test_options())); });
+  REQUIRE(wait_for_socket(listener, 60));
+  connection impostor(accept_socket(listener), port());
+  std::string heard;
+  for (const frame_kind due : {frame_kind::hello, frame_kind::proof}) {
+    frame next;
+    while (!(next = impostor.next()) && wait_for_socket(impostor.socket(), 60)) {
+      REQUIRE(impostor.read() != read_result::end);
+    }
+    REQUIRE(next.kind == due);
+    heard += next.body;
+    impostor.send(frame_kind::challenge, body_writer().add("a nonce"));
+  }
+  CHECK(heard.find("shared secret") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(loopback_job, "under torchrun, LOCKSTEP_PORT cannot name the store's port") {
+  const scoped_variable store("TORCHELASTIC_USE_AGENT_STORE", "True");
+  ls::world_description place = world(0, 2, 1);
+  place.launcher = ls::launcher_kind::torchrun;
+  place.master_port = port();
+  CHECK_REFUSED(ls::launch_error, static_cast<void>(ls::connect_as(place)),
+                "torchrun's store holds");
 }
