@@ -117,7 +117,9 @@ class basic_checked_group final : public group {
   [[nodiscard]] std::size_t open_scope(std::string_view name) override {
     return scopes_->open(name);
   }
-  void close_scope(std::size_t outer_length) noexcept override { scopes_->close(outer_length); }
+  void close_scope(std::size_t outer_length) noexcept override {
+    if (!is_inherited()) scopes_->close(outer_length);  // A fork can copy a mutex that is held.
+  }
 
   [[nodiscard]] std::function<plan_order()> add_plan(std::int64_t layout,
                                                      std::int64_t addresses) override {

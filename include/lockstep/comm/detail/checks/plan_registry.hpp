@@ -19,6 +19,7 @@
 #include "lockstep/comm/detail/call_terms.hpp"
 #include "lockstep/comm/detail/checks/rank_lines.hpp"
 #include "lockstep/core/detail/digest.hpp"
+#include "lockstep/core/detail/fork_guard.hpp"
 
 namespace lockstep::detail {
 
@@ -49,6 +50,7 @@ class basic_plan_registry {
     entry& operator=(const entry&) = delete;
 
     ~entry() {
+      if (registry_->process_.is_inherited()) return;  // A fork can copy a mutex that is held.
       const std::scoped_lock lock(registry_->mutex_);
       layout_state& state = registry_->layouts_[layout_];
       state.history.add(number_).add(state.made);
@@ -80,6 +82,7 @@ class basic_plan_registry {
     std::map<std::int64_t, std::weak_ptr<entry>> live;  ///< By their addresses.
   };
 
+  fork_guard process_;
   std::mutex mutex_;
   std::map<std::int64_t, layout_state> layouts_;
 };
