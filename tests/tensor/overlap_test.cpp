@@ -134,6 +134,7 @@ TEST_CASE("interleaved views take no memory, whatever their size") {
   // Every pair of these would be 5e9 tests.
   constexpr int64_t width = 100000;
   std::vector<any_view> columns;
+  columns.reserve(width + 1);
   for (int64_t at = 0; at < width; ++at)
     columns.push_back(view_at(at * 7 % width, {3, 50}, {64 * width, width}));
   CHECK(repeats_in(columns) == std::vector<bool>(width, false));

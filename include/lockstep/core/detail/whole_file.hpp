@@ -56,7 +56,7 @@ std::string final_name_of(std::string path) {
     struct stat link = {};
     if (has_proc && ::lstat(path.c_str(), &link) == 0 && link.st_dev == proc.st_dev) return {};
     target.resize(static_cast<std::size_t>(length));
-    path = target[0] == '/' ? target : folder_of(path) + target;
+    path = target[0] == '/' ? target : folder_of(path).append(target);
   }
   return path;
 }
