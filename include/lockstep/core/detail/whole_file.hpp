@@ -142,18 +142,20 @@ void write_whole_file(const call_info& call, const std::string& path, std::strin
   if (code != 0) refuse_path(call, path, code, remedy);
 }
 
-/// Reads the first `max_bytes` of a file, or all of a shorter one.
+/// Reads the first `max_bytes` of a file, or all of a shorter one. `refuse` gets an `errno`, and
+/// throws.
 LOCKSTEP_LAZY
-std::string read_file_start(const call_info& call, const std::string& path, std::size_t max_bytes) {
+std::string read_file_start(const call_info& call, const std::string& path, std::size_t max_bytes,
+                            function_ref<void(int code)> refuse) {
   require_plain_path(call, path);
   const descriptor file(::open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC));
-  if (!file) refuse_path(call, path, errno, "name a file that can be read");
+  if (!file) refuse(errno);
   std::string bytes(max_bytes, '\0');
   std::size_t length = 0;
   while (length < max_bytes) {
     const ssize_t got = ::read(file.get(), bytes.data() + length, max_bytes - length);
     if (got == 0) break;
-    if (got < 0 && errno != EINTR) refuse_path(call, path, errno, "name a file that can be read");
+    if (got < 0 && errno != EINTR) refuse(errno);
     if (got > 0) length += static_cast<std::size_t>(got);
   }
   bytes.resize(length);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <map>
 #include <optional>
 #include <string>
@@ -206,16 +205,12 @@ host_pool parse_hostfile(std::string_view contents, const hostfile_args& args, c
 LOCKSTEP_LAZY_DEFINITION
 host_pool read_hostfile(const std::string& path, const hostfile_args& args, call_site site) {
   const detail::call_info call{"read_hostfile", site};
-  detail::require_plain_path(call, path);
-  std::string contents(detail::longest_text + 1, '\0');
-  std::FILE* const file = std::fopen(path.c_str(), "rbe");
-  if (file != nullptr) contents.resize(std::fread(contents.data(), 1, contents.size(), file));
-  const int code = file == nullptr || std::ferror(file) != 0 ? errno : 0;
-  if (file != nullptr) static_cast<void>(std::fclose(file));
-  if (code != 0) {
+  const auto refuse = [&](int code) {
     call.refuse_launch("", detail::text("cannot read the hostfile ", path, ": ",
                                         std::generic_category().message(code), "; check the path"));
-  }
+  };
+  const std::string contents =
+      detail::read_file_start(call, path, detail::longest_text + 1, refuse);
   return detail::hostfile_parser(call, path, args).parse(contents);
 }
 

@@ -222,7 +222,8 @@ class linear_pass {
                                 std::int64_t column_stride, bool writable = true) const {
     const std::int64_t extents[] = {rows, columns};
     const std::int64_t strides[] = {row_stride, column_stride};
-    return any_view({data, type, extents, strides, params_.weight.space(), writable}, call_.site);
+    const any_view_args args{data, type, extents, strides, params_.weight.space(), writable};
+    return any_view(args, call_.site);
   }
   [[nodiscard]] any_view matrix_of(const block& rows, const token_array& tile) const {
     return matrix(tile.data, tile.type, rows.count, tile.inner, buffers_.tile_columns, 1);

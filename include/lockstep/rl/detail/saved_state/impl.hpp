@@ -110,8 +110,11 @@ void write_state_file(const std::string& path, std::string_view bytes, call_site
 LOCKSTEP_LAZY_DEFINITION
 state_numbers read_state_file(state_kind kind, const std::string& path, call_site site) {
   const call_info call{"load_state", site};
-  return parse_state(call, kind, read_file_start(call, path, sizeof(state_record) + 1), "path",
-                     text("\"", path, "\", which is "));
+  const auto refuse = [&](int code) {
+    refuse_path(call, path, code, "name a file that can be read");
+  };
+  return parse_state(call, kind, read_file_start(call, path, sizeof(state_record) + 1, refuse),
+                     "path", text("\"", path, "\", which is "));
 }
 
 }  // namespace lockstep::detail
