@@ -215,3 +215,16 @@ TEST_CASE("named plans match in whatever order they were made") {
   };
   check_on_ranks(2, body, with_sink());
 }
+
+TEST_CASE("a spare plan that one rank made and dropped hides no swap") {
+  const auto body = [](ls::communicator& comm) {
+    layers model(comm);
+    const std::array plans = {model.plan(0), model.plan(1)};
+    flat<> spare(1);
+    if (comm.rank() == 0) static_cast<void>(ls::coalesced_plan(comm, {spare}));
+    model.in_opposite_orders(
+        [&](std::size_t i) { ls::all_reduce_coalesced(model.exec, comm, plans[i]); });
+    EXPECT(warnings.size() == 1);
+  };
+  check_on_ranks(2, body, with_sink());
+}

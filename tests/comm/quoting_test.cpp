@@ -177,3 +177,8 @@ TEST_CASE("printable text keeps every script, and escaping it again changes noth
   // A no-break space, a byte-order mark, and a right-to-left override with its end.
   CHECK(printable("\u00a0\ufeff\u202e\u202c") == R"(\xc2\xa0\xef\xbb\xbf\xe2\x80\xae\xe2\x80\xac)");
 }
+
+TEST_CASE("marks of direction, soft hyphens and tags are shown") {
+  CHECK(ls::detail::printable("a\u00ad\u061c\u200f\U000e0041") ==
+        R"(a\xc2\xad\xd8\x9c\xe2\x80\x8f\xf3\xa0\x81\x81)");
+}

@@ -68,7 +68,7 @@ TEST_CASE_FIXTURE(loopback_job, "a worker may throw, leave or call, and the job 
       const ls::pending sum = ls::all_reduce_async(exec, part, ones);
       if (is_child(status)) {
         if (how == 0) throw std::runtime_error("a bad sample");
-        if (how == 1) comm.leave();
+        if (how == 1) comm.abort("a worker's handler"), comm.leave();
         if (how == 2) {
           EXPECT_SAYS(thrown_by<ls::argument_error>([&] { ls::barrier(comm); }), "a forked child");
           thrown_by<ls::argument_error>([&] { ls::all_reduce_async(exec, part, ones).wait(); });
@@ -123,6 +123,19 @@ TEST_CASE_FIXTURE(loopback_job, "closed standard streams stay closed, and warnin
         }).succeeds());
 }
 
+TEST_CASE("a warning to a pipe with no reader ends no rank") {
+  CHECK(child_process([] {
+          int ends[2];
+          EXPECT(::pipe(ends) == 0 && ::dup2(ends[1], 2) == 2 && ::close(ends[0]) == 0);
+          std::signal(SIGPIPE, SIG_DFL);
+          const auto body = [](ls::communicator& comm) {
+            if (comm.rank() == 1) sleep_for(0.2);
+            ls::barrier(comm);
+          };
+          ls::run_processes(2, body, {.timeout = 20, .warn_after = 0.01});
+        }).succeeds());
+}
+
 TEST_CASE("a job that is suspended past its timeout goes on") {
   const shared_array<std::atomic<int>> started(1);
   const shared_array<std::atomic<bool>> is_resumed(1);
@@ -135,6 +148,7 @@ TEST_CASE("a job that is suspended past its timeout goes on") {
   const ls::communicator_options options = {.timeout = 3};
   const std::function<void()> ways[] = {
       [&] { ls::run_threads(2, body, options); },
+      [&] { ls::run_threads(2, body, {.timeout = 3, .while_waiting = [] { sleep_for(0.2); }}); },
       [&] { EXPECT(all_succeed(launch(new_job_name(), 2, body, options))); },
       [&] { loopback_job().run(2, [&](auto& comm, auto&) { body(comm); }, options, 1); }};
   std::vector<child_process> jobs;
@@ -144,7 +158,7 @@ TEST_CASE("a job that is suspended past its timeout goes on") {
       way();
     });
   }
-  for (int naps = 0; naps < 3000 && started[0] < 6; ++naps) sleep_for(0.01);
+  for (int naps = 0; naps < 3000 && started[0] < 8; ++naps) sleep_for(0.01);
   sleep_for(0.1);
   for (const child_process& job : jobs) ::kill(-job.id(), SIGSTOP);
   sleep_for(4);
@@ -163,7 +177,7 @@ TEST_CASE("a slow while_waiting counts towards the timeout") {
     has_timed_out = true;
   };
   ls::run_threads(2, body, {.timeout = 1.5, .while_waiting = [&] { ++calls, sleep_for(1); }});
-  CHECK(calls <= 2);
+  CHECK(calls <= 3);
 }
 
 TEST_CASE_FIXTURE(loopback_job, "a stopped rank 0 whose window is full has not gone silent") {

@@ -152,6 +152,14 @@ TEST_CASE_FIXTURE(scratch, "a descriptor's file, as /dev/stdout names one, is wr
   ::close(held);
 }
 
+TEST_CASE_FIXTURE(scratch, "a log that a descriptor appends to keeps what it had") {
+  const int log = ::open(file.c_str(), O_WRONLY | O_TRUNC | O_APPEND | O_CREAT, 0600);
+  REQUIRE(::write(log, "step 1", 6) == 6);
+  save(ls::detail::text("/dev/fd/", log));
+  CHECK(fs::file_size(file) == 6 + saved.size());
+  ::close(log);
+}
+
 TEST_CASE_FIXTURE(scratch, "ranks that save to one file only ever load a whole state") {
   save(file);
   CHECK_NOTHROW(over_threads::run(3, [&](ls::communicator& comm) {

@@ -187,6 +187,11 @@ TEST_CASE("any sign of a launcher that cannot be read rules out a world of one")
     }
     CHECK(world_of(text("RANK=1\nWORLD_SIZE=2\n", sign)).size == 2);
   }
+  for (const std::string_view sign :
+       {"MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_LOCALID"})
+    check_refused(text(sign, "=2"), "RANK", sign);
+  check_refused(by_hand + "RAY_RAYLET_PID=5\nOMPI_COMM_WORLD_RANK=0\nOMPI_COMM_WORLD_SIZE=2",
+                "WORLD_SIZE", "unset");
   check_refused("LOCAL_SIZE=2", "RANK", "LOCAL_SIZE is \"2\"");
   check_refused("SLURM_PROCID=1", "RANK", "SLURM_PROCID is \"1\"");
 }
@@ -245,6 +250,13 @@ TEST_CASE("ranks that are numbered inside a Slurm step of as many tasks pick one
   CHECK(world_of(ray + task + "RANK=0").job ==
         world_of(ray + "RANK=1\nWORLD_SIZE=2\nMASTER_PORT=7").job);
   CHECK(world_of("RANK=0\nWORLD_SIZE=1\n" + ray + task).size == 1);
+}
+
+TEST_CASE("a leftover LOCAL_RANK does not replace the launcher's") {
+  const std::string task =
+      "SLURM_PROCID=1\nSLURM_STEP_NUM_TASKS=2\nSLURM_LOCALID=1\nRANK=1\nWORLD_SIZE=2\n";
+  CHECK(world_of(task + "LOCAL_RANK=0").local_rank == 1);
+  CHECK(world_of(task + "LOCAL_RANK=-1").local_rank == 1);
 }
 
 TEST_CASE("a LOCAL_RANK that is set by hand may be any GPU's index") {

@@ -291,3 +291,41 @@ TEST_CASE_FIXTURE(fixture,
   CHECK_CLOSE(normalized(sparse), expected);
   CHECK_CLOSE(normalized({1, HUGE_VAL}), {0, std::nan("")});
 }
+
+TEST_CASE_FIXTURE(fixture, "a score that overflows its token's reward is counted") {
+  const auto zeros = rows_of(1, {0, 0, 0});
+  const auto token_scores = rows_of(1, {-3e38, 0, 3e38});
+  owned<float, ax::batch> scores(1);
+  scores(0) = 3e38F;
+  auto rewards = rows_of(1, {0, 0, 0});
+  CHECK(counts_only_column(summary_of<ls::reward_stats>([&](auto& stats) {
+                             ls::kl_rewards(exec, {.logprobs = zeros,
+                                                   .ref_logprobs = zeros,
+                                                   .scores = scores,
+                                                   .token_scores = token_scores,
+                                                   .mask = ls::no_mask,
+                                                   .rewards = rewards,
+                                                   .stats = stats,
+                                                   .beta = 1});
+                           }),
+                           2));
+}
+
+TEST_CASE_FIXTURE(fixture, "an entropy gradient that overflows is counted") {
+  const auto zeros = rows_of(1, {0, 0, 0});
+  auto grad = rows_of(1, {0, 0, 0});
+  auto grad_entropy = rows_of(1, {0, 0, 0});
+  CHECK(summary_of<ls::loss_stats>([&](auto& stats) {
+          ls::policy_loss(exec, {.logprobs = zeros,
+                                 .old_logprobs = zeros,
+                                 .advantages = zeros,
+                                 .mask = ls::no_mask,
+                                 .normalizer = 1,
+                                 .grad = grad,
+                                 .stats = stats,
+                                 .grad_scale = 1e38,
+                                 .entropy = zeros,
+                                 .entropy_weight = 10,
+                                 .grad_entropy = grad_entropy});
+        }).non_finite == 1);
+}

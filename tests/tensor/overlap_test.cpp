@@ -138,6 +138,8 @@ TEST_CASE("interleaved views take no memory, whatever their size") {
   for (int64_t at = 0; at < width; ++at)
     columns.push_back(view_at(at * 7 % width, {3, 50}, {64 * width, width}));
   CHECK(repeats_in(columns) == std::vector<bool>(width, false));
+  columns[0] = view_at(0, {25}, {2 * width});  // The lowest has a stride that parts no others.
+  CHECK(repeats_in(columns) == std::vector<bool>(width, false));
   columns.push_back(view_at(width + 7, {2}, {width}));
   CHECK_REFUSED(ls::argument_error, repeats_in(columns), "100000 is in memory that overlaps 1;");
 }

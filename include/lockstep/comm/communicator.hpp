@@ -78,7 +78,7 @@ class communicator {
   }
 
   /// Fails the job and returns. Every rank's current or next collective throws a `peer_failure`
-  /// with this reason. On `local` it does nothing.
+  /// with this reason. On `local`, or in a forked child, it does nothing.
   void abort(std::string_view reason, call_site site = call_site::here()) {
     if (group()) group()->abort({"abort", site}, reason);
   }

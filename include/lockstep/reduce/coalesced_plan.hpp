@@ -24,7 +24,8 @@ struct coalesced_plan_options {
 ///
 /// Name each plan that has the dtypes and shapes of another. Unnamed ones are known only by the
 /// order in which they were made for `comm`, and ranks that use different ones get a warning, or
-/// with `strict_plan_order` an error. A plan that only some ranks have rebuilt gives neither.
+/// with `strict_plan_order` an error. A plan that only some ranks have rebuilt gives neither,
+/// once its predecessor is destroyed.
 class coalesced_plan {
  public:
   LOCKSTEP_LAZY

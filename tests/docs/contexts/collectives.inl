@@ -1,4 +1,5 @@
 #include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -6,7 +7,7 @@ struct layer {
   void backward();
   std::string name;
   std::vector<ls::any_view> gradients;
-  ls::coalesced_plan plan;
+  std::optional<ls::coalesced_plan> plan;
 };
 
 struct adam {

@@ -52,8 +52,10 @@ void call_info::refuse_launch(std::string_view setting, std::string_view what) c
 
 LOCKSTEP_LAZY_DEFINITION
 void call_info::refuse_system(std::string_view attempt, int code) const {
-  refuse_launch("", text("cannot ", attempt, ": ", std::generic_category().message(code),
-                         "; check the limits on memory, open files and processes"));
+  refuse_launch("",
+                text("cannot ", attempt, ": ", std::generic_category().message(code),
+                     code == EMFILE ? "; raise `ulimit -n`"
+                                    : "; check the limits on memory, open files and processes"));
 }
 
 }  // namespace lockstep::detail

@@ -47,11 +47,15 @@ std::string printable(std::string_view bytes, bool keeps_line_feeds) {
       {{"\0", 1}, "\x1f"},               // C0 controls
       {"\x7f", "\x7f"},                  // Delete
       {"\xc2\x80", "\xc2\xa0"},          // C1 controls, and the no-break space
+      {"\xc2\xad", "\xc2\xad"},          // The soft hyphen
+      {"\xd8\x9c", "\xd8\x9c"},          // Arabic's mark of direction
       {"\xe2\x80\x8b", "\xe2\x80\x8b"},  // The zero-width space
+      {"\xe2\x80\x8e", "\xe2\x80\x8f"},  // The other marks of direction
       {"\xe2\x80\xa8", "\xe2\x80\xaf"},  // Line separators, and overrides of the direction
       {"\xe2\x81\xa0", "\xe2\x81\xa9"},  // Invisible operators, and isolates of the direction
       {"\xef\xbb\xbf", "\xef\xbb\xbf"},  // The byte-order mark
-      {"\xf4\x90", "\xff\xff"}};         // Past U+10FFFF, which glibc's iconv would let through
+      {"\xf3\xa0\x80\x80", "\xf3\xa0\x81\xbf"},  // Tags
+      {"\xf4\x90", "\xff\xff"}};  // Past U+10FFFF, which glibc's iconv would let through
   std::string out;
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     bool is_escaped = false;

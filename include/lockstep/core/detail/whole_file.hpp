@@ -8,7 +8,6 @@
 
 #include <cerrno>
 #include <climits>
-#include <csignal>
 #include <cstddef>
 #include <cstdio>
 #include <ctime>
@@ -17,6 +16,8 @@
 #include <system_error>
 
 #include "lockstep/core/detail/descriptor.hpp"
+#include "lockstep/core/detail/environment.hpp"
+#include "lockstep/core/detail/signals.hpp"
 #include "lockstep/core/error.hpp"
 
 namespace lockstep::detail {
@@ -43,9 +44,9 @@ inline std::string folder_of(const std::string& path) {
 
 /// Where the symbolic links at `path` lead, whether or not a file is there. It is empty if one of
 /// them is a descriptor's, as /dev/stdout is: the descriptor would not follow a file that is
-/// replaced.
+/// replaced. `appends` then says whether that descriptor does, as after `>> job.log`.
 LOCKSTEP_LAZY
-std::string final_name_of(std::string path) {
+std::string final_name_of(std::string path, bool& appends) {
   constexpr int most_links = 40;  // The kernel's limit.
   struct stat proc = {};
   const bool has_proc = ::stat("/proc/self", &proc) == 0;
@@ -54,7 +55,12 @@ std::string final_name_of(std::string path) {
     const ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
     if (length <= 0) break;
     struct stat link = {};
-    if (has_proc && ::lstat(path.c_str(), &link) == 0 && link.st_dev == proc.st_dev) return {};
+    if (has_proc && ::lstat(path.c_str(), &link) == 0 && link.st_dev == proc.st_dev) {
+      const int flags =
+          ::fcntl(parse_number(path.substr(path.rfind('/') + 1), 0, INT_MAX).value_or(-1), F_GETFL);
+      appends = flags >= 0 && (flags & O_APPEND) != 0;
+      return {};
+    }
     target.resize(static_cast<std::size_t>(length));
     path = target[0] == '/' ? target : folder_of(path).append(target);
   }
@@ -74,21 +80,12 @@ int write_all(const descriptor& file, std::string_view bytes) noexcept {
 
 /// For a FIFO, a device or a descriptor's file. It does not wait for a FIFO to get a reader.
 LOCKSTEP_LAZY
-int write_in_place(const std::string& path, std::string_view bytes) noexcept {
+int write_in_place(const std::string& path, std::string_view bytes, bool appends) noexcept {
   const descriptor file(
-      ::open(path.c_str(), O_WRONLY | O_TRUNC | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
-  if (!file || ::fcntl(file.get(), F_SETFL, 0) != 0) return errno;
-  // A reader that leaves must not end this process.
-  sigset_t broken_pipe;
-  sigset_t before;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  ::pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-  const int code = write_all(file, bytes);
-  const timespec no_wait = {};
-  if (code == EPIPE) ::sigtimedwait(&broken_pipe, nullptr, &no_wait);
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return code;
+      ::open(path.c_str(), O_WRONLY | (appends ? 0 : O_TRUNC) | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+  if (!file || ::fcntl(file.get(), F_SETFL, appends ? O_APPEND : 0) != 0) return errno;
+  const sigpipe_ignored guard;
+  return write_all(file, bytes);
 }
 
 /// Copies the owner and the mode, as far as this process and the file system can.
@@ -133,13 +130,14 @@ void write_whole_file(const call_info& call, const std::string& path, std::strin
   struct stat old = {};
   const bool exists = ::stat(path.c_str(), &old) == 0;
   if (!exists && errno != ENOENT) refuse_path(call, path, errno, remedy);
-  const std::string name = exists && !S_ISREG(old.st_mode) ? "" : final_name_of(path);
-  const int code = name.empty() ? write_in_place(path, bytes)
+  bool appends = false;
+  const std::string name = exists && !S_ISREG(old.st_mode) ? "" : final_name_of(path, appends);
+  const int code = name.empty() ? write_in_place(path, bytes, appends)
                                 : replace_file(name, exists ? &old : nullptr, bytes);
   if (code == ENXIO && S_ISFIFO(old.st_mode))
     refuse_path(call, path, code, "start its reader first");
   if (code == EACCES && exists) refuse_path(call, path, code, "make it and its folder writable");
-  if (code != 0) refuse_path(call, path, code, remedy);
+  if (code != 0) refuse_path(call, path, code, code == EMFILE ? "raise `ulimit -n`" : remedy);
 }
 
 /// Reads the first `max_bytes` of a file, or all of a shorter one. `refuse` gets an `errno`, and

@@ -22,24 +22,26 @@ std::uintptr_t width_modulo(const any_view& values, std::uintptr_t period) noexc
   return lesser(width, period);
 }
 
-/// The sorted ranges of interleaved views, modulo whichever stride of the first parts them best.
-/// The columns of a matrix then lie side by side. A range that wraps around is listed as two.
+/// The sorted ranges of interleaved views, modulo whichever stride of three of them parts them
+/// best. The columns of a matrix then lie side by side. A range that wraps around is listed as two.
 LOCKSTEP_LAZY
 std::vector<numbered_range> ranges_modulo_stride(view_span views,
                                                  std::span<const numbered_range> interleaved) {
-  const any_view& first = views[interleaved[0].index];
   std::uintptr_t period = UINTPTR_MAX / 2;  // With no stride, the addresses themselves.
   double least_cover = infinity;
-  for (std::size_t i = 0; i < first.extents().size(); ++i) {
-    const std::uintptr_t stride = to_size(first.strides()[i]) * to_size(size_of(first.type()));
-    if (first.extents()[i] == 1 || stride == 0) continue;
-    double cover = 0;
-    for (const numbered_range& each : interleaved)
-      cover += static_cast<double>(width_modulo(views[each.index], stride)) /
-               static_cast<double>(stride);
-    if (cover >= least_cover) continue;
-    least_cover = cover;
-    period = stride;
+  for (const std::size_t at : {std::size_t{0}, interleaved.size() / 2, interleaved.size() - 1}) {
+    const any_view& sample = views[interleaved[at].index];
+    for (std::size_t i = 0; i < sample.extents().size(); ++i) {
+      const std::uintptr_t stride = to_size(sample.strides()[i]) * to_size(size_of(sample.type()));
+      if (sample.extents()[i] == 1 || stride == 0) continue;
+      double cover = 0;
+      for (const numbered_range& each : interleaved)
+        cover += static_cast<double>(width_modulo(views[each.index], stride)) /
+                 static_cast<double>(stride);
+      if (cover >= least_cover) continue;
+      least_cover = cover;
+      period = stride;
+    }
   }
   std::vector<numbered_range> ranges(2 * interleaved.size());
   std::size_t count = 0;

@@ -159,8 +159,13 @@ class basic_acceptor : public event_loop {
   }
 
   LOCKSTEP_COLD void on_no_descriptor() final {
-    if (evictable_.empty()) last_problem_ = "rank 0 ran out of open files; raise its ulimit -n";
-    while (!evictable_.empty()) evict_oldest();
+    last_problem_ = "rank 0 ran out of open files; raise its ulimit -n";
+    // A relay greets at once, but its hello may not have been read yet.
+    while (!evictable_.empty()) {
+      const handshake* const oldest = handshakes_.find((*evictable_.begin()).id);
+      if (oldest != nullptr && now() < oldest->since + 0.5) return;
+      evict_oldest();
+    }
   }
 
   tcp_config config_;

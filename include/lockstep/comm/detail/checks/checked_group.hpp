@@ -126,7 +126,9 @@ class basic_checked_group final : public group {
     return plan_registry::add(plans_, layout, addresses);
   }
 
-  void abort(const call_info& call, std::string_view reason) override { job_->abort(call, reason); }
+  void abort(const call_info& call, std::string_view reason) override {
+    if (!is_inherited()) job_->abort(call, reason);
+  }
   void fail() override {
     if (!is_inherited()) job_->fail(std::current_exception());
   }
@@ -182,7 +184,8 @@ class basic_checked_group final : public group {
   void exchange(const call_info& call) override {
     backend_.control->announce(state_.mine, state_.partner);
     // After the announcement, so that recording overlaps with its transfer.
-    if (state_.rounds++ == 0) entry_ = job_->record().open(state_.mine, entered_ = ticks());
+    if (state_.rounds++ == 0 && !is_inherited())
+      entry_ = job_->record().open(state_.mine, entered_ = ticks());
     const round_status seen = backend_.control->await(0);
     if (seen.straggler >= 0) state_.straggler = seen.straggler;
     state_.has_waited = state_.has_waited || seen.was_slow;

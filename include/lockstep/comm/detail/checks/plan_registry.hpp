@@ -53,10 +53,14 @@ class basic_plan_registry {
       if (registry_->process_.is_inherited()) return;  // A fork can copy a mutex that is held.
       const std::scoped_lock lock(registry_->mutex_);
       layout_state& state = registry_->layouts_[layout_];
-      state.history.add(number_).add(state.made);
+      if (!history_ && number_ == state.made) {
+        --state.made;  // It was never used, and no other plan has come since: it leaves no trace.
+      } else {
+        state.history.add(number_).add(state.made);
+      }
       if (state.live[addresses_].expired()) state.live.erase(addresses_);
       // A layout that never had a second plan has no order to remember.
-      if (state.made == 1) registry_->layouts_.erase(layout_);
+      if (state.made <= 1 && state.live.empty()) registry_->layouts_.erase(layout_);
     }
 
     /// The history is that of the first use. By then a plan's predecessor is gone, and what happens

@@ -5,12 +5,14 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "lockstep/comm/options.hpp"
 #include "lockstep/core/detail/clock.hpp"
 #include "lockstep/core/detail/environment.hpp"
 #include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/core/detail/scalar_checks.hpp"
+#include "lockstep/core/detail/signals.hpp"
 
 namespace lockstep::detail {
 
@@ -30,6 +32,7 @@ struct timeouts {
   LOCKSTEP_LAZY
   void warn(const std::string& message) const {
     if (warning_sink) return warning_sink(message);
+    const sigpipe_ignored guard;
     static_cast<void>(std::fprintf(stderr, "%s\n", message.c_str()));
   }
 
@@ -71,10 +74,11 @@ class basic_wait_monitor {
   /// For a wait with a loop of its own: calls `while_waiting`, and warns when that is due.
   __attribute__((cold)) void tick(double seconds_waited, description describe) {
     if (limits_.while_waiting) {
-      // `now()` would take a slow callback for a suspension.
+      // `now()` would take a slow callback for a suspension. Only the callback is slow each time.
       const double left_out = steady_seconds() - now();
       limits_.while_waiting();
-      began_ -= steady_seconds() - now() - left_out;
+      const double gap = steady_seconds() - now() - left_out;
+      began_ -= lesser(gap, std::exchange(last_gap_, gap));
     }
     if (seconds_waited < next_warning_) return;
     const std::string message =
@@ -91,6 +95,7 @@ class basic_wait_monitor {
   call_info call_;
   const timeouts& limits_;
   double next_warning_;
+  double last_gap_ = 0;
   double began_ = now();
 };
 using wait_monitor = basic_wait_monitor<>;

@@ -106,7 +106,9 @@ LOCKSTEP_COLD launcher_kind choose_launcher(const call_info& call) {
   const launcher_kind outer = cluster_launcher();
   if (!is_set("RANK") && !is_set("WORLD_SIZE")) return outer;
   const launcher_variables& names = variables_of(outer);
-  if (is_set("RAY_RAYLET_PID") && is_set("RANK") && is_set("WORLD_SIZE"))
+  // Ray often runs inside a Slurm step. But mpirun may be what a worker of one has started.
+  if (is_set("RAY_RAYLET_PID") && is_set("RANK") && is_set("WORLD_SIZE") &&
+      (outer == launcher_kind::slurm || read_variable("WORLD_SIZE") != "1"))
     return launcher_kind::variables;
   if (read_variable(names.size).value_or("1") == "1") return launcher_kind::variables;
   // All ranks must choose alike, so it cannot matter whether one's RANK is also its launcher's.
@@ -238,8 +240,11 @@ LOCKSTEP_COLD world_description describe_world(const call_info& call) {
   launcher_variables names = variables_of(choose_launcher(call));
   if (is_set("LOCKSTEP_LAUNCHER")) return read_world(call, names);
   if (is_numbered_again(names.kind)) {
+    // Beside a copy of the launcher's rank, a LOCAL_RANK of 0 or -1 is some script's default.
+    const bool is_default = read_variable("RANK") == read_variable(names.rank) &&
+                            parse_number(*read_variable("LOCAL_RANK"), -1, 0);
     names.rank = "RANK";
-    names.local_rank = "LOCAL_RANK";
+    if (!is_default) names.local_rank = "LOCAL_RANK";
   }
   world_description world = read_world(call, names);
   if (world.size == 1 && !knows_innermost(names.kind)) require_alone(call);

@@ -27,8 +27,11 @@ inline constexpr launcher_sign launcher_signs[] = {
     {"MV2_COMM_WORLD_RANK", 0, "MV2_COMM_WORLD_SIZE"},
     // These are also set for one process, by sbatch or by hand.
     {"SLURM_PROCID", 1, "WORLD_SIZE"},
+    {"SLURM_LOCALID", 1, "WORLD_SIZE"},
     {"LOCAL_RANK", 1, "WORLD_SIZE"},
     {torchrun_local_size, 2, ""},
+    {open_mpi_local_size, 2, ""},
+    {mpich_local_size, 2, ""},
     {deepspeed_local_size, 2, "WORLD_SIZE"}};
 
 /// Throws `launch_error` if a launcher has left a sign, and does not say that it started only one

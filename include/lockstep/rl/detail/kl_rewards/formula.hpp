@@ -18,6 +18,7 @@ struct reward_formula : token_formula {
   kl_estimate estimate;
   float beta;
   bool has_token_scores;
+  float row_score = 0;  ///< A reward counts as not finite if adding this would overflow.
 
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
@@ -29,7 +30,7 @@ struct reward_formula : token_formula {
     token.write(0, reward);
     token.add(kl, penalty);
     token.add(score, dense_score);
-    token.flag(any_non_finite(d, reward));
+    token.flag(any_non_finite(d, reward + row_score));
   }
 };
 
@@ -42,9 +43,11 @@ struct reward_program {
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
-    const auto totals = row.map(formula);
     const float raw_score = scores.real_at(row.place(), 0);
     const float score = clamp_between(raw_score, -score_clip, score_clip);
+    reward_formula with_score = formula;
+    with_score.row_score = std::isfinite(score) ? score : 0;
+    const auto totals = row.map(with_score);
     const std::int64_t end = row.span().first + row.span().length;
     const bool goes_after = scores_after_last_token && end < row.place().length;
     row.add_to_output(0, goes_after ? end : end - 1, score);

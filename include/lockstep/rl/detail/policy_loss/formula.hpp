@@ -204,7 +204,9 @@ struct policy_program {
     const auto totals = map(row, {{}, settings, grad_weight, std::abs(grad_weight) > 1});
     if (!row.is_leader()) return;
     auto& sums = all.sums;
-    count_row(all, row, non_finite_of(totals));
+    const bool entropy_overflows =
+        !Plain && settings.has_entropy && !std::isfinite(settings.entropy_weight * grad_weight);
+    count_row(all, row, non_finite_of(totals, entropy_overflows));
     sums.loss.add(weights.share(-totals.sum[formula::surrogate], row.live()));
     if (!settings.wants_stats) return;
     sums.clipped_low += totals.count[formula::low];

@@ -28,7 +28,7 @@
 #include "lockstep/comm/detail/transport/transport.hpp"
 #include "lockstep/core/detail/clock.hpp"
 #include "lockstep/core/detail/descriptor.hpp"
-#include "lockstep/core/detail/start_thread.hpp"
+#include "lockstep/core/detail/signals.hpp"
 
 namespace lockstep::detail {
 
