@@ -83,8 +83,9 @@ TEST_CASE("an output that is one of the inputs gets the same bits") {
       CAPTURE(&call - calls);
       CAPTURE(place);
       dice random(1);
-      std::vector<per_token<>> owners(3);
-      for (per_token<>& each : owners) each = rows_of(2, random.values(600, -1, 0));
+      std::vector<per_token<>> owners;
+      owners.reserve(4);
+      for (int i = 0; i < 3; ++i) owners.push_back(rows_of(2, random.values(600, -1, 0)));
       numbers mask(600);
       for (double& live : mask) live = random.one_in(4) ? 0 : 1;
       owners.push_back(rows_of(2, mask));
