@@ -11,7 +11,7 @@
 namespace lockstep {
 
 /// The base of every error that lockstep throws. `what()` is valid UTF-8. In the user's text that
-/// it quotes, control characters, line breaks and bytes that are not UTF-8 appear as \xNN.
+/// it quotes, control characters, line breaks and bytes that are not UTF-8 appear as `\xNN`.
 class LOCKSTEP_SHARED error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
