@@ -187,13 +187,14 @@ TEST_CASE_FIXTURE(loopback_job, "a stopped rank 0 whose window is full has not g
     if (comm.rank() == 0) stopped[0] = ::getpid();
     ls::barrier(script);
     if (comm.rank() == 0) std::raise(SIGSTOP);
-    const auto resumed = std::async(std::launch::async, [&] {
+    auto resumed = std::async(std::launch::async, [&] {
       if (comm.rank() != 1) return;
       sleep_for(4.5);
       ::kill(stopped[0], SIGCONT);
     });
     sleep_for(0.2);
     check_all_reduce(comm, 300'000);
+    resumed.get();
   };
   CHECK_NOTHROW(run(6, body, {.timeout = 6}, 3));
 }

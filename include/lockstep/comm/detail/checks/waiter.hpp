@@ -170,7 +170,10 @@ class basic_waiter {
     const bool all_known = known.size() + absent.size() >= expected;
     // Naming the tensor that differs takes every rank.
     const bool lists = all_known && known.differ_only_in_lists();
-    if (lists && !complete && !reported) return;
+    if (lists && !complete && !reported) {
+      mismatch_at_ = now();  // The last rank needs the grace, between announcing and recording.
+      return;
+    }
     if (!(all_known && (complete || reported)) && now() < mismatch_at_ + grace) return pause();
     state_.only_lists_differ = lists && complete && !reported;
     missing_ranks to_come;
