@@ -198,3 +198,15 @@ TEST_CASE("a survivor writes the trace of a rank that was late and then died") {
   CHECK_REFUSED(ls::argument_error, ls::write_flight_trace(ls::local, "no such folder/trace.json"),
                 "no such folder/trace.json", "No such file");
 }
+
+TEST_CASE("a deadlock among more than 64 groups still ends, at the deadline if not before") {
+  const auto body = [](ls::communicator& comm) {
+    std::vector<ls::communicator> groups;
+    groups.reserve(80);
+    for (int i = 0; i < 80; ++i) groups.push_back(ls::split(comm, {.color = 0}));
+    for (std::size_t i = 0; i < 80; ++i) ls::barrier(groups[comm.rank() == 0 ? i : 79 - i]);
+  };
+  const auto thrown = thrown_by<ls::error>([&] { ls::run_threads(2, body, {.timeout = 2}); });
+  CHECK((unless_it_says(thrown, "did not arrive").empty() ||
+         unless_it_says(thrown, "wait for each other").empty()));
+}

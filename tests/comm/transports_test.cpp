@@ -53,6 +53,12 @@ TEST_CASE_TEMPLATE("conformance", Transport, over_threads, over_processes) {
   }
 }
 
+TEST_CASE("conformance: its sums are exact on 64 ranks") {
+  const named_check check = cpu_checks().front();
+  REQUIRE(check.name == "every dtype and reduction");
+  CHECK_NOTHROW(ls::run_threads(64, check.run, check.options));
+}
+
 TEST_CASE("conformance: no check fails the job before a slow rank has begun it") {
   std::vector<std::future<std::string>> jobs;
   for (const named_check& check : cpu_checks()) {
