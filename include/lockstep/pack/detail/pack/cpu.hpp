@@ -35,6 +35,7 @@ struct small_tensors_kernel {
           place.offset + count * std::int64_t{sizeof(Stored)} > last_end) {
         break;
       }
+      if (count == 0) continue;  // Its address may be null.
       auto* const values = static_cast<float*>(tensors[at].data());
       auto* const stored = reinterpret_cast<Stored*>(buffer + place.offset);
       std::int64_t i = 0;
