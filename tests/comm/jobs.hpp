@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <lockstep/comm/connect.hpp>
 #include <lockstep/comm/detail/transport/shm/segment.hpp>
@@ -61,6 +62,14 @@ class child_process {
  private:
   pid_t id_ = 0;
 };
+
+inline bool all_succeed(std::vector<child_process> children) {
+  return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
+}
+
+inline void sleep_for(double seconds) {
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
 
 /// Gives this process the variables that torchrun would, for a job on one machine.
 inline void pose_as_rank(const std::string& job, int rank, int ranks) {

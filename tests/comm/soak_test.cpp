@@ -103,7 +103,7 @@ verdict play_as_job(const scenario& plan) {
   if (plan.around.is_suspended) {
     std::this_thread::sleep_for(std::chrono::microseconds(draw(20'000, plan.seed, 67)));
     ::kill(-job.id(), SIGSTOP);
-    std::this_thread::sleep_for(std::chrono::duration<double>(plan.short_timeout + 0.5));
+    sleep_for(plan.short_timeout + 0.5);
     ::kill(-job.id(), SIGCONT);
   }
   if (!job.succeeds()) return {plan.describe() + "\n  the job's first process crashed"};

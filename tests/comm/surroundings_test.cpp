@@ -14,14 +14,6 @@
 
 namespace {
 
-void sleep_for(double seconds) {
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-}
-
-bool all_succeed(std::vector<child_process> children) {
-  return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
-}
-
 /// Forks. In the parent it waits for the child, and sets `status`.
 bool is_child(int& status) {
   const pid_t child = ::fork();

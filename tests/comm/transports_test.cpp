@@ -14,10 +14,6 @@ using ls::detail::text;
 
 namespace {
 
-bool all_succeed(std::vector<child_process> children) {
-  return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
-}
-
 void reduce_a_while(ls::communicator& comm) {
   for (int round = 0; round < 20; ++round) check_all_reduce(comm, 1000 + round);
 }

@@ -16,10 +16,6 @@ using namespace ls::detail;
 
 namespace {
 
-void sleep_for(double seconds) {
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-}
-
 int64_t sum_of(ls::communicator& comm, int64_t mine) {
   ls::cpu_executor exec;
   auto total = flat_of<int64_t>({static_cast<double>(mine)});

@@ -1,4 +1,5 @@
 // The fuzzer's properties, on seeded mutations of its seeds.
+#include <lockstep/core/detail/codec/hex.hpp>
 #include <lockstep/core/detail/codec/sha256.hpp>
 #include <random>
 

@@ -15,10 +15,6 @@ inline ls::cuda_executor executor_on_new_stream() {
 
 using gpu_body = std::function<void(ls::cuda_executor&, ls::communicator&)>;
 
-inline bool all_end_well(std::vector<child_process> children) {
-  return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
-}
-
 inline std::vector<child_process> launch_on_gpus(int ranks, const rank_function& body,
                                                  const ls::communicator_options& options,
                                                  const ls::nccl_options& gpu = {}) {
@@ -55,7 +51,7 @@ inline bool passes(int ranks, const gpu_body& body,
     comm.leave();
     ::_exit(0);  // An abort that a test has made on purpose is no failure of the test.
   };
-  return all_end_well(launch_on_gpus(ranks, rank, options, gpu));
+  return all_succeed(launch_on_gpus(ranks, rank, options, gpu));
 }
 
 /// Values on the device, `skip` elements past an aligned address.

@@ -12,7 +12,7 @@
 #include "lockstep/comm/detail/run/outcome.hpp"
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/comm/detail/transport/nccl/data_plane.cuh"
-#include "lockstep/core/detail/codec/sha256.hpp"
+#include "lockstep/core/detail/codec/hex.hpp"
 #include "lockstep/core/detail/start_thread.hpp"
 #include "lockstep/launch/devices.hpp"
 #include "lockstep/nccl.cuh"

@@ -64,8 +64,8 @@ class stride_sum {
     return false;
   }
 
-  term terms_[17] =
-      {};  ///< By rising stride. Two views have 8 axes each, and their elements' bytes.
+  /// By rising stride. Two views have 8 axes each, and their elements' bytes.
+  term terms_[17] = {};
   std::size_t count_ = 0;
   std::size_t dense_ = 0;  ///< So many of the first terms give every sum from 0 to `dense_reach_`.
   std::uint64_t dense_reach_ = 0;

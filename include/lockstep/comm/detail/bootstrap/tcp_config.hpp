@@ -13,6 +13,7 @@
 #include "lockstep/comm/detail/bootstrap/local_job.hpp"
 #include "lockstep/comm/detail/bootstrap/tcp_socket.hpp"
 #include "lockstep/core/detail/clock.hpp"
+#include "lockstep/core/detail/codec/hex.hpp"
 #include "lockstep/core/detail/codec/sha256.hpp"
 
 namespace lockstep::detail {
@@ -23,8 +24,8 @@ struct tcp_config {
   std::string token = {};
   double silence_limit = 30;  ///< Seconds after which a silent machine counts as lost.
   std::string host = {};
-  std::vector<std::string> other_hosts =
-      {};  ///< Where rank 0 may be, if not at the master's address.
+  /// Where rank 0 may be, if not at the master's address.
+  std::vector<std::string> other_hosts = {};
 
   [[nodiscard]] bool is_one_machine() const noexcept { return world.local_size == world.size; }
 

@@ -29,6 +29,13 @@ LOCKSTEP_COLD std::string this_host() {
   return ::gethostname(name, longest_host_name) == 0 ? name : "";
 }
 
+/// An IPv4 address in its usual form, if `numeric` is one that is mapped into IPv6.
+LOCKSTEP_LAZY
+std::string_view without_ipv4_mapping(std::string_view numeric) {
+  if (contains(numeric, '.')) skip(numeric, "::ffff:");
+  return numeric;
+}
+
 LOCKSTEP_LAZY
 class basic_ip_address {
  public:
@@ -44,9 +51,7 @@ class basic_ip_address {
   [[nodiscard]] LOCKSTEP_COLD std::string numeric() const {
     char digits[NI_MAXHOST] = {};
     ::getnameinfo(generic(), length_, digits, sizeof digits, nullptr, 0, NI_NUMERICHOST);
-    std::string_view written = digits;
-    if (contains(written, '.')) skip(written, "::ffff:");
-    return text(written);
+    return text(without_ipv4_mapping(digits));
   }
 
   [[nodiscard]] LOCKSTEP_COLD bool is_loopback() const {

@@ -68,8 +68,7 @@ LOCKSTEP_COLD store_answer read_store_reply(std::string_view reply) {
   }
   char digits[INET6_ADDRSTRLEN] = {};
   ::inet_ntop(AF_INET6, &reply[8], digits, sizeof digits);
-  std::string_view address = digits;
-  if (contains(address, '.')) skip(address, "::ffff:");
+  const std::string_view address = without_ipv4_mapping(digits);
   return {static_cast<int>(little_endian(reply.substr(0, 8))),
           {},
           false,

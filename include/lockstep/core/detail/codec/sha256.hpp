@@ -98,15 +98,4 @@ bool same_secret(std::string_view first, std::string_view second) noexcept {
   return difference == 0;
 }
 
-LOCKSTEP_LAZY
-LOCKSTEP_COLD std::string in_hex(std::string_view bytes) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string out;
-  for (const char character : bytes) {
-    const auto byte = static_cast<unsigned char>(character);
-    out += {digits[byte / 16], digits[byte % 16]};
-  }
-  return out;
-}
-
 }  // namespace lockstep::detail

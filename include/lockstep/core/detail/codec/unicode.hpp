@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "lockstep/core/config.hpp"
+#include "lockstep/core/detail/codec/hex.hpp"
 
 namespace lockstep::detail {
 
@@ -20,11 +21,7 @@ int close_converter(void* converter) __asm__("iconv_close");
 
 /// Such as \x1b.
 LOCKSTEP_LAZY
-std::string escaped_byte(char character) {
-  constexpr std::string_view hex = "0123456789abcdef";
-  const auto byte = static_cast<unsigned char>(character);
-  return {'\\', 'x', hex[byte / 16], hex[byte % 16]};
-}
+std::string escaped_byte(char character) { return "\\x" + in_hex({&character, 1}); }
 
 /// Converts from `encoding`, whose code units have `unit` bytes. `replacement` takes the place of
 /// each unit that is not part of a character, and of an incomplete unit at the end. If it is empty,

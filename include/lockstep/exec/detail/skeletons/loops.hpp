@@ -3,8 +3,7 @@
 //
 //   for_each_index(call, engine, count, body)       body(i), in any order
 //   require_each(call, engine, count, test)         test(i) gives a `check_result`. For the first
-//   bad
-//                                                   one, Test::refuse(call, facts) throws; on a
+//                                                   bad one, Test::refuse(call, facts) throws; on a
 //                                                   device it does so at the next synchronize
 //   move_vectors(call, engine, count, width, pair)  pair(i) gives a `vector_move`
 //   for_each_counted(call, engine, rows, params)    a running count along each row:
