@@ -58,7 +58,7 @@ from .collectives import (
 from .communicator import LOCAL, Communicator, connect
 from .controllers import AdaptiveKLController, FixedKLController, RunningMoments
 from .cuda import built_with_cuda, synchronize
-from .embedding import Embedding, check_embeddings, embed, position_ids
+from .embedding import Embedding, embed, position_ids
 from .errors import (
     ArgumentError,
     CollectiveMismatch,
@@ -88,6 +88,7 @@ from .rows import (
 )
 from .shards import VocabShard, sharded_embed, sharded_logprobs
 from .statistics import count_rows, count_tokens, masked_moments, reduce_stats
+from .tables import check_embeddings
 from .weights import (
     ImportanceWeights,
     drop_stale_rows,

@@ -1,6 +1,6 @@
 """Table lookups in which every index is bounded."""
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -77,24 +77,6 @@ class Embedding(nn.Embedding):
         rows = input if input.dim() == 2 else input.reshape(1, input.numel())
         out = embed(self.weight, rows, padding_index=self.padding_idx, name=self.name)
         return out.view(*input.shape, self.embedding_dim)
-
-
-def check_embeddings(model: nn.Module, name: str) -> list[str]:
-    """Turns the model's `nn.Embedding`s into `Embedding`s, and returns their names in errors.
-
-    Parameters, hooks and the state dict do not change. Subclasses, and embeddings that are sparse,
-    rescale their rows or gradients or have had `forward` replaced, are left alone.
-    """
-    replaced = []
-    for path, module in model.named_modules():
-        if not path or type(module) is not nn.Embedding or "forward" in vars(module):
-            continue
-        if module.sparse or module.scale_grad_by_freq or module.max_norm is not None:
-            continue
-        replaced.append(f"{name}.{path}")
-        module.__class__ = Embedding  # In place, so that its hooks stay.
-        cast(Embedding, module)._prepare(replaced[-1])
-    return replaced
 
 
 @checks_scalars
