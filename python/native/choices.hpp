@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <lockstep/reduce/agreement.hpp>
 #include <lockstep/reduce/collectives.hpp>
 #include <lockstep/rl/presets.hpp>
+#include <lockstep/tensor/padding_value.hpp>
 #include <string_view>
 
 #include "objects.hpp"
@@ -56,6 +58,10 @@ constexpr auto choices_of(ls::weight_level type) {
 constexpr auto choices_of(ls::outside_rule type) {
   return std::array{CHOICE(truncate), CHOICE(zero)};
 }
+constexpr auto choices_of(ls::steps_of type) {
+  return std::array{CHOICE(longest), CHOICE(shortest)};
+}
+constexpr auto choices_of(ls::side type) { return std::array{CHOICE(right), CHOICE(left)}; }
 
 #undef CHOICE
 

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "binding.hpp"
+#include "packed_checks.hpp"
 #include "python_transport.hpp"
+#include "uneven.hpp"
 
 namespace binding {
 namespace {
@@ -78,8 +80,7 @@ void all_reduce(keywords& in) {
 }
 
 void all_reduce_coalesced(keywords& in) {
-  std::vector<ls::any_view> tensors;
-  for (const ls::any_rows& each : in.operands("tensors")) tensors.push_back(each.values);
+  const std::vector<ls::any_view> tensors = listed_tensors(in);
   const ls::all_reduce_coalesced_args args{FIELD(op), FIELD(bucket_bytes), FIELD(label)};
   const cpu_collective call(in);
   ls::all_reduce_coalesced(call.exec, call.comm, tensors, args, call.site);
@@ -130,6 +131,8 @@ void bind_collectives(nb::module_& module) {
   def_op(module, "all_reduce_coalesced", all_reduce_coalesced);
   def_op(module, "all_gather", all_gather);
   def_op(module, "broadcast", broadcast);
+  packed::bind(module);
+  uneven::bind(module);
 }
 
 }  // namespace binding

@@ -5,6 +5,7 @@
 #include "ops/advantages.hpp"
 #include "ops/lookups.hpp"
 #include "ops/losses.hpp"
+#include "ops/packing.hpp"
 #include "ops/rows.hpp"
 #include "ops/statistics.hpp"
 #include "ops/vocabulary.hpp"
@@ -17,6 +18,7 @@ op_table all_ops() {
   add_advantages<Exec>(ops);
   add_lookups<Exec>(ops);
   add_losses<Exec>(ops);
+  add_packing<Exec>(ops);
   add_rows<Exec>(ops);
   add_statistics<Exec>(ops);
   add_vocabulary<Exec>(ops);

@@ -19,7 +19,7 @@ PER_ROW = {
     *("dpo_loss.chosen", "dpo_loss.rejected", "ref_chosen", "ref_rejected"),
     *("drop_stale_rows.advantages", "spread_to_tokens.values"),
 }
-NUMBERS = {"beta", "cap", "end_tokens", "limit", "normalizer", "quantile", "rows"}
+NUMBERS = {"beta", "cap", "end_tokens", "limit", "normalizer", "quantile", "rows", "size", "steps"}
 NOT_NATIVE = {"overwrite_logits", "sum_grad_hidden"}  # Python takes their truth values.
 READ_IN_BACKWARD = {"sharded_embed.padding_index"}
 NEEDS_MORE = {"check_embeddings", "connect", "connect_over"}
@@ -50,6 +50,12 @@ def valid_value(function, name):
         "shard": ls.VocabShard(ls.LOCAL, 0, 4),
         "stats": ls.LossStats(),
         "models": [ls.ModelLimits("actor", 4)],
+        "condition": True,
+        "name": "step",
+        "value": 1,
+        "lengths": [3, 1],
+        "metrics": {"loss": 1},
+        "plan": ls.balance_by_count(ls.LOCAL, SHAPE[0]),
         "tensors": [torch.ones(2)],
         "parameters": [torch.ones(2, requires_grad=True)],
     }

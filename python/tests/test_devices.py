@@ -118,22 +118,6 @@ def test_a_stream_is_not_opened_during_a_capture(gpus):
         executor_for("cuda:1")
 
 
-@pytest.mark.parametrize(
-    "collective",
-    [
-        ls.all_reduce,
-        ls.all_gather,
-        ls.broadcast,
-        ls.gather_rows,
-        lambda comm, tensor: ls.all_reduce_coalesced(comm, [tensor]),
-        lambda comm, tensor: ls.all_reduce_gradients(comm, [tensor]),
-    ],
-)
-def test_collectives_on_whole_tensors_refuse_a_gpu(collective):
-    with pytest.raises(ls.ArgumentError, match=r"on device cuda:0; .* use torch\.distributed"):
-        collective(ls.LOCAL, on("cuda:0"))
-
-
 def test_a_build_without_cuda_gives_the_remedy(monkeypatch):
     monkeypatch.setattr(_native, "built_with_cuda", lambda: False)
     with pytest.raises(ls.ArgumentError, match=r"mask is on device cuda:0; .*_TORCH_CUDA=ON"):

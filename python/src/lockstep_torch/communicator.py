@@ -1,18 +1,27 @@
 """Joining a job, and leaving it in a way that the other ranks understand."""
 
+import itertools
+import os
 import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from . import _native
-from ._call import Arguments, Call, aligned, argument_error, caller, printable
+from ._call import Arguments, Call, Site, aligned, argument_error, caller, printable
 from ._scalars import checks_scalars
+from ._store import StoreTransport
+
+by_handle: "weakref.WeakValueDictionary[str, Communicator]" = weakref.WeakValueDictionary()
+"""The communicators by a name, since an op's argument can be no other object."""
+_numbers = itertools.count()
 
 
 def _describe(error: BaseException) -> str:
@@ -50,6 +59,11 @@ class Communicator:
         self._scopes: list[str] = []
         self._busy = threading.Lock()
         self._closed = False
+        self._handle = f"lockstep communicator {next(_numbers)}"
+        by_handle[self._handle] = self
+        self._process_group: Callable[[], dist.ProcessGroup | None] | None = None
+        self._packs_cpu = False  # Whether that group carries CPU tensors too.
+        self._is_whole_job = False
         if group:
             old_error = getattr(sys, "last_value", None)
             self._finalizer = weakref.finalize(self, _leave, group, self._busy, old_error)
@@ -100,6 +114,13 @@ class Communicator:
         finally:
             self._scopes.pop()
 
+    def _carrier(self, device_type: str) -> dist.ProcessGroup | None:
+        """The process group with these ranks that takes tensors of that device, if there is one."""
+        group = self._process_group() if self._process_group else None
+        if group is None or (group.rank(), group.size()) != (self.rank, self.size):
+            return None
+        return group if takes(group, device_type) else None
+
     def _open_group(self, operation: str) -> _native.Group:
         if self._closed:
             raise argument_error(operation, caller(), "comm", "closed", "use it before closing it")
@@ -107,6 +128,46 @@ class Communicator:
 
     def _lock(self, operation: str) -> "_GroupLock":
         return _GroupLock(self, operation)
+
+
+Ranks = Communicator | dist.ProcessGroup
+"""What a collective takes as `comm`."""
+
+_of_groups: "weakref.WeakKeyDictionary[dist.ProcessGroup, Communicator]"
+_of_groups = weakref.WeakKeyDictionary()
+_connections: "weakref.WeakKeyDictionary[dist.ProcessGroup, int]" = weakref.WeakKeyDictionary()
+
+
+def takes(group: dist.ProcessGroup, device_type: str) -> bool:
+    """Whether the group has a backend for that kind of device."""
+    return f"{device_type}:" in dist.get_backend_config(group)
+
+
+def over_store(call: Call, group: dist.ProcessGroup, name: str | None = None) -> Communicator:
+    """Compares calls through the group's store, and lets the group carry whole tensors.
+
+    It does not keep the group alive. Those without a `name` meet in the order of their making.
+    """
+    if name is None:
+        _connections[group] = _connections.get(group, 0) + 1
+        name = str(_connections[group])
+    store = dist.distributed_c10d._get_process_group_store(group)
+    timeout = call.arguments["timeout"]
+    if timeout is None and "LOCKSTEP_TIMEOUT" not in os.environ:
+        # The script may allow longer waits.
+        timeout = max(600, store.timeout.total_seconds())  # type: ignore[attr-defined]
+    transport = StoreTransport(store, group.rank(), group.size(), name)
+    comm = Communicator(call.run(_native.connect_over, transport=transport, timeout=timeout))
+    comm._process_group, comm._packs_cpu = weakref.ref(group), True
+    return comm
+
+
+def _default_group() -> dist.ProcessGroup | None:
+    return dist.group.WORLD
+
+
+def _default_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
 
 
 class _GroupLock:
@@ -134,6 +195,9 @@ class _GroupLock:
             self._comm._busy.release()
 
 
+_Entered = TypeVar("_Entered", bound="Collective")
+
+
 class Collective(Call):
     """A call that communicates. Whatever it raises reaches the peers, so that none waits for it."""
 
@@ -142,20 +206,33 @@ class Collective(Call):
     def __init__(
         self,
         operation: str,
-        comm: Communicator,
+        comm: Ranks,
         arguments: Arguments,
         *,
         takes_cuda: bool = False,
+        site: Site | None = None,
     ) -> None:
-        super().__init__(operation, arguments)
+        super().__init__(operation, arguments, site)
+        if isinstance(comm, dist.ProcessGroup):
+            if comm not in _of_groups:
+                with Call(operation, {"timeout": None, "warn_after": 30}, self.site) as first:
+                    _of_groups[comm] = over_store(first, comm, "group")
+            comm = _of_groups[comm]
         if not isinstance(comm, Communicator):
-            remedy = "give the result of connect(), or LOCAL for this process alone"
+            remedy = (
+                "give the result of connect(), a torch.distributed group that this rank is in, or "
+                "LOCAL for this process alone"
+            )
             self.refuse("comm", f"of type {type(comm).__name__}", remedy)
+        if comm._is_whole_job and comm.size == 1 and _default_size() > 1:
+            value = f"a world of one, but torch.distributed has {_default_size()} ranks"
+            self.refuse("comm", value, "call connect() after init_process_group(), or give LOCAL")
+        self.comm = comm
         self._group_lock = comm._lock(operation)
         self._takes_cuda = takes_cuda
         self._aligned_copies: list[tuple[Tensor, Tensor]] = []
 
-    def __enter__(self) -> "Collective":
+    def __enter__(self: _Entered) -> _Entered:
         super().__enter__()
         self.group = self._group_lock.__enter__()
         return self
@@ -171,17 +248,19 @@ class Collective(Call):
             self._group_lock.__exit__()
             super().__exit__(kind, error, traceback)
 
-    def overwritten(self, name: str, tensor: Tensor) -> _native.Operand:
-        """Borrows a tensor that is written in place, and bumps its version counter for autograd."""
-        if self.require_tensor(name, tensor).grad_fn is not None and torch.is_grad_enabled():
+    def require_no_graph(self, name: str, tensor: object) -> None:
+        if isinstance(tensor, Tensor) and tensor.grad_fn is not None and torch.is_grad_enabled():
             remedy = "this call is not differentiable, so give .detach().clone()"
             self.refuse(name, "part of an autograd graph", remedy)
-        torch.autograd.graph.increment_version(tensor)
+
+    def writable(self, name: str, tensor: Tensor) -> Tensor:
+        """What to write in place of the tensor. It bumps the version counter for autograd."""
+        torch.autograd.graph.increment_version(self.require_tensor(name, tensor))
         tensor = tensor.detach()
         usable = aligned(tensor)
         if usable is not tensor:
             self._aligned_copies.append((tensor, usable))
-        return self.borrow(name, usable)
+        return usable
 
     def _use_gpu(self, name: str, device: torch.device) -> None:
         if not self._takes_cuda:
@@ -201,6 +280,14 @@ def connect(*, timeout: float | None = None, warn_after: float = 30) -> Communic
     On one machine they meet in shared memory. It needs no `torch.distributed`. A wait
     gives a `WaitWarning` after `warn_after` seconds, and raises `PeerTimeout` after `timeout`, by
     default LOCKSTEP_TIMEOUT or 600. Signal handlers run during a wait, so Ctrl-C ends it.
+
+    Where no launcher describes the job, as under `mp.spawn`, call it after `init_process_group`: it
+    then joins the default group's ranks. That group also carries CUDA tensors.
     """
     with Call("connect", locals()) as call:
-        return Communicator(call.run(_native.connect))
+        comm = Communicator(call.run(_native.connect))
+        if comm.size == 1 and (group := _default_group()) is not None and group.size() > 1:
+            comm.close()
+            return over_store(call, group)
+        comm._process_group, comm._is_whole_job = _default_group, True
+        return comm

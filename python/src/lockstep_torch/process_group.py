@@ -1,6 +1,6 @@
 """lockstep's checks and collectives over a `torch.distributed` group."""
 
-import time
+import weakref
 
 import torch
 import torch.distributed as dist
@@ -8,7 +8,8 @@ import torch.distributed as dist
 from . import _native
 from ._call import Call
 from ._scalars import checks_scalars
-from .communicator import Communicator
+from ._store import wait_until
+from .communicator import Communicator, over_store, takes
 
 
 class _GroupTransport:
@@ -26,12 +27,8 @@ class _GroupTransport:
         self._work = self._group.allgather([list(parts)], [sent])
 
     def wait(self, seconds: float) -> bytearray | None:
-        began = time.monotonic()
-        while not self._work.is_completed():  # A wait that times out would break the group.
-            waited = time.monotonic() - began
-            if waited >= seconds:
-                return None
-            time.sleep(min(waited / 8, 0.002))
+        if not wait_until(self._work.is_completed, seconds):
+            return None
         self._work.wait()  # It raises if the all-gather failed.
         return self._all
 
@@ -40,7 +37,7 @@ class _GroupTransport:
 def connect_over(
     group: dist.ProcessGroup, *, timeout: float | None = None, warn_after: float = 30
 ) -> Communicator:
-    """A communicator over an existing group that takes CPU tensors, as a Gloo group does.
+    """A communicator over an existing group. One that takes no CPU tensors lends its store.
 
     Give it a group that nothing else uses meanwhile, such as `dist.new_group(backend="gloo")`, and
     close it before that group is destroyed. Its `PeerTimeout` cannot name the missing ranks. The
@@ -50,8 +47,8 @@ def connect_over(
         if not isinstance(group, dist.ProcessGroup):
             remedy = "give a process group that this rank is in"
             call.refuse("group", f"of type {type(group).__name__}", remedy)
-        if "gloo" not in dist.get_backend_config(group) and dist.get_backend(group) != "mpi":
-            remedy = 'it must take CPU tensors, so give dist.new_group(backend="gloo")'
-            call.refuse("group", f"on {dist.get_backend(group)}", remedy)
-        transport = _GroupTransport(group)
-        return Communicator(call.run(_native.connect_over, transport=transport))
+        if not takes(group, "cpu"):
+            return over_store(call, group)
+        comm = Communicator(call.run(_native.connect_over, transport=_GroupTransport(group)))
+        comm._process_group = weakref.ref(group)
+        return comm
