@@ -80,7 +80,7 @@ function(add_kernel_tests)
 endfunction()
 
 add_plain_tests(core/exact_sum core/half embed/preflight exec/executor exec/workspace rl/state tensor/operands tensor/view)
-add_plain_tests(core/whole_file tensor/overlap)
+add_plain_tests(comm/call_checker core/whole_file tensor/overlap)
 # These run on a device too.
 set(shared_bodies embed/embed pack/pack pack/padding rl/custom_loss rl/filters rl/full_kl rl/gae rl/groups
                   rl/linear rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards

@@ -1,6 +1,7 @@
 // All of lockstep that needs only the standard library and the operating system.
 #pragma once
 
+#include "lockstep/comm/call_checker.hpp"
 #include "lockstep/comm/connect.hpp"
 #include "lockstep/comm/connect_over.hpp"
 #include "lockstep/comm/flight_trace.hpp"

@@ -57,6 +57,7 @@ struct interruption : ls::error {
 nb::str lenient_str(std::string_view text);
 
 void translate_errors();
+void bind_checker(nb::module_& module);
 void bind_collectives(nb::module_& module);
 void bind_preflight(nb::module_& module);
 void bind_statistics(nb::module_& module);

@@ -100,6 +100,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's expansion is nanobind's.
   nanobind::set_leak_warnings(false);
   binding::translate_errors();
   binding::bind_executors_and_operands(module);
+  binding::bind_checker(module);
   binding::bind_collectives(module);
   binding::bind_preflight(module);
   binding::bind_statistics(module);

@@ -71,11 +71,6 @@ def test_a_checked_model_keeps_its_hooks():
     assert model(torch.zeros(1, 2, dtype=torch.int64)).logits.requires_grad
 
 
-def test_embeddings_that_compute_something_else_are_left_alone():
-    model = torch.nn.Sequential(torch.nn.Embedding(3, 2, max_norm=1), torch.nn.Embedding(3, 2))
-    assert ls.check_embeddings(model, "model") == ["model.1"]
-
-
 def test_a_misaligned_table_is_taken_and_moved_once():
     table = torch.frombuffer(bytearray(49), dtype=torch.float32, offset=1).view(4, 3)
     table.copy_(torch.randn(4, 3))

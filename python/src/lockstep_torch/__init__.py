@@ -17,6 +17,9 @@ The math takes CUDA tensors too, and runs asynchronously on the current stream o
 `synchronize` or `reduce_stats` raises the errors that only a kernel can see, such as a bad index.
 """
 
+# First, since under LOCKSTEP_CHECK it imports modules of this package, which must not be half done.
+import torch  # noqa: F401
+
 from ._native import (
     BatchCounts,
     ExceededLimit,
@@ -47,6 +50,7 @@ from .advantages import (
     shape_scores,
     whiten,
 )
+from .check import install
 from .collectives import (
     all_gather,
     all_reduce,
@@ -183,6 +187,7 @@ __all__ = [
     "gather_rows",
     "group_advantages",
     "importance_weights",
+    "install",
     "keep_above_quantile",
     "kl_rewards",
     "linear_logprobs",

@@ -10,6 +10,7 @@ from . import _native
 from ._call import Arguments, Call, aligned
 from ._gradients import save, saved
 from ._scalars import checks_scalars
+from .check._lookups import before_sharded_lookup
 
 
 class _Embed(torch.autograd.Function):
@@ -74,6 +75,9 @@ class Embedding(nn.Embedding):
         self.name = name
 
     def forward(self, input: Tensor) -> Tensor:
+        if hasattr(self.weight, "placements"):  # Tensor parallelism has sharded it since.
+            before_sharded_lookup(self, (input,))
+            return super().forward(input)
         rows = input if input.dim() == 2 else input.reshape(1, input.numel())
         out = embed(self.weight, rows, padding_index=self.padding_idx, name=self.name)
         return out.view(*input.shape, self.embedding_dim)

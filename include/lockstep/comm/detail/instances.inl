@@ -5,6 +5,9 @@
 // Joining a job.
 #include "lockstep/comm/detail/connect/impl.hpp"
 
+// Checking another library's collectives.
+#include "lockstep/comm/detail/call_checker/impl.hpp"
+
 // Communicators, their groups, and the run functions.
 #include "lockstep/comm/detail/communicator/impl.hpp"
 #include "lockstep/comm/detail/flight_trace/impl.hpp"
@@ -19,6 +22,9 @@ namespace lockstep {
 LOCKSTEP_INSTANTIATE(connect<>);
 LOCKSTEP_INSTANTIATE(connect_as<>);
 LOCKSTEP_INSTANTIATE(detail::run_connected<>);
+
+// Checking another library's collectives.
+LOCKSTEP_INSTANTIATE(detail::make_checker<>);
 
 // Communicators, their groups, and the run functions.
 LOCKSTEP_INSTANTIATE(barrier<>);

@@ -1,0 +1,159 @@
+"""One default process group's checker, from `init_process_group` to its end."""
+
+import contextlib
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from types import FrameType
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import distributed_c10d as c10d
+
+from .. import _native
+from ..errors import LockstepError
+from ._calls import Collective, optional_argument
+from ._patch import warn_once
+from ._places import place_of
+
+_KEY = "lockstep/check/address"
+_TICK = 0.1  # Seconds. It is well under the time for which a stuck rank is left alive.
+
+
+def _tcp_store(store: dist.Store) -> dist.TCPStore | None:
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    return store if isinstance(store, dist.TCPStore) else None
+
+
+def _own_address(store: dist.TCPStore | None) -> str:
+    """Where the other ranks reach this one. Empty if that is where they reach the store."""
+    if store is not None:
+        with contextlib.suppress(OSError):
+            family, kind, _, _, to = socket.getaddrinfo(store.host, 1, type=socket.SOCK_DGRAM)[0]
+            with socket.socket(family, kind) as route:
+                route.connect(to)  # It sends nothing.
+                own: str = route.getsockname()[0]
+            return "" if own == to[0] or own.startswith("127.") else own
+    return ""
+
+
+def _handled_by(thread: int) -> int:
+    """The id of the exception that a thread is handling, or of None."""
+    handled: object = sys._current_exceptions().get(thread)  # type: ignore[attr-defined,unused-ignore]
+    return id(handled[1] if isinstance(handled, tuple) else handled)
+
+
+class Job:
+    def __init__(self, rank: int, size: int, store: dist.Store, strict: bool) -> None:
+        self.checker = _native.CallChecker(rank, size, strict)
+        self._store = store if rank > 0 else None  # Until this rank has reached rank 0.
+        self._main = threading.get_ident()
+        # By name: each group's number, and whether each device has a backend of its own.
+        self._groups: dict[str, tuple[int, bool] | None] = {}
+        self._shared: set[int] = set()  # The groups that another thread has used.
+        self._ended = threading.Event()
+        if rank == 0:
+            store.set(_KEY, f"{_own_address(_tcp_store(store))} {self.checker.address}")
+        self._watcher = threading.Thread(target=self._watch, name="lockstep check", daemon=True)
+        self._watcher.start()
+
+    def connect(self) -> None:
+        """Does nothing if rank 0 has not published its address yet."""
+        store = self._store
+        if store is None or self.checker.is_connected:
+            self._store = None
+            return
+        with contextlib.suppress(RuntimeError):  # The store has gone, and the checker will warn.
+            if store.check([_KEY]):
+                host, _, address = store.get(_KEY).decode(errors="replace").partition(" ")
+                tcp = _tcp_store(store)
+                self.checker.connect(address, host or (tcp.host if tcp else ""))
+
+    def forget(self, name: str) -> None:
+        self._groups.pop(name, None)
+
+    def check(
+        self,
+        name: str,
+        call: Collective,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        root: int,
+        is_async: bool,
+        reduction: str,
+        caller: FrameType | None,
+    ) -> None:
+        known = self._groups.get(name) or self._add_group(name)
+        if known is None:
+            return
+        group, has_backends = known
+        arguments = call.describe(inputs, outputs)
+        if has_backends and arguments:
+            arguments += f", on {(inputs or outputs)[0].device.type}"
+        if call.has_root:
+            arguments += f", root={root}"
+        reduction = reduction or optional_argument(call, inputs, caller)
+        is_main = threading.get_ident() == self._main
+        if not is_main and torch._C._current_graph_task_id() >= 0:
+            # A GPU's backward pass has a thread of its own, for which the main one waits.
+            place = place_of(caller)
+            place = place if place.text else place_of(sys._current_frames().get(self._main))
+        else:
+            place = place_of(caller)
+            if not is_main:
+                self._shared.add(group)
+        is_orderly = group not in self._shared and not call.has_root
+        self.checker.check(
+            call.operation,
+            arguments,
+            reduction,
+            place.text or "a line of PyTorch's own",
+            bool(is_orderly and arguments and place.text and not place.is_joined),
+            is_orderly and is_main and not is_async,
+            group,
+        )
+
+    def end(self, reason: str, has_failed: bool) -> None:
+        """Raises a mismatch that the script has not seen."""
+        self._ended.set()
+        if self._watcher is not threading.current_thread():
+            self._watcher.join(1)
+        self.connect()
+        self._store = None
+        if has_failed:
+            self.checker.abort(reason)
+        else:
+            self.checker.leave(reason)
+
+    def _add_group(self, name: str) -> tuple[int, bool] | None:
+        """At its first call, since PyTorch lists a group's ranks only after it registers it."""
+        world = c10d._world
+        group = next((each for each, its in world.pg_names.items() if its == name), None)
+        if group not in world.pg_group_ranks:
+            warn_once("a group that torch.distributed does not list is not checked")
+            return None
+        members = list(world.pg_group_ranks[group])
+        backends = {each.partition(":")[2] for each in world.pg_backend_config[group].split(",")}
+        number = 0 if group is world.default_pg else self.checker.add_group(name, members)
+        self._groups[name] = known = number, len(backends) > 1
+        return known
+
+    def _watch(self) -> None:
+        ticks, before = 0, id(None)
+        while not self._ended.wait(_TICK):
+            if not self.checker.has_failed:
+                self.connect()
+                before = _handled_by(self._main)
+                if (ticks := ticks + 1) % 3 == 0:
+                    self.checker.note(place_of(sys._current_frames().get(self._main)).text)
+                continue
+            with contextlib.suppress(Exception):  # A stuck rank is ended without a flush.
+                sys.stdout.flush()
+            if _handled_by(self._main) not in (before, id(None)):
+                # The backend has raised, so this rank is not stuck, and may be saving its state.
+                with contextlib.suppress(LockstepError):
+                    self.checker.throw_if_failed()
+                return

@@ -1,0 +1,108 @@
+"""Bounds every embedding lookup, by a kernel that the dispatcher calls just before the device's.
+
+There it sees a subclass's own indices, and only real tensors, so tracing is left alone.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._call import printable
+from ..errors import IndexOutOfRange
+from ._patch import untraced
+from ._places import place_of
+
+NAME = "_lockstep_name"
+"""The attribute in which `check_embeddings` leaves a table's name."""
+
+_kernels: torch.library.Library | None = None
+_embedding = torch.ops.aten.embedding.default
+
+
+def install() -> None:
+    global _kernels
+    if _kernels is None:
+        _kernels = torch.library.Library("aten", "IMPL")
+        _kernels.impl("embedding", untraced(_look_up), "BackendSelect", with_keyset=True)
+        nn.modules.module.register_module_parameter_registration_hook(bound_if_sharded)
+
+
+def _look_up(keys: Any, table: Tensor, indices: Tensor, *options: Any) -> Any:
+    if indices.is_cuda and table.dim() == 2:
+        require_in_range(indices, len(table))
+    try:
+        keys = keys.remove(torch._C.DispatchKey.BackendSelect)
+        return _embedding.redispatch(keys, table, indices, *options)
+    except IndexError:  # The CPU's kernel has checked them, but names nothing.
+        require_in_range(indices, len(table))
+        raise
+
+
+def bound_if_sharded(module: nn.Module, name: str, parameter: Tensor | None) -> None:
+    """Tensor parallelism gives zeros for an index that no shard holds, and looks nothing up."""
+    is_table = isinstance(module, nn.Embedding) and name == "weight"
+    hooks = module._forward_pre_hooks.values()
+    if is_table and hasattr(parameter, "placements") and before_sharded_lookup not in hooks:
+        module.register_forward_pre_hook(before_sharded_lookup)
+
+
+def before_sharded_lookup(module: nn.Module, arguments: tuple[Any, ...]) -> None:
+    if torch.compiler.is_compiling() or not hasattr(module.weight, "placements") or not arguments:
+        return
+    indices = getattr(arguments[0], "_local_tensor", arguments[0])
+    if type(indices) is Tensor and not indices.is_floating_point() and not indices.is_meta:
+        require_in_range(indices, module.weight.shape[0])  # type: ignore[index]
+
+
+def require_in_range(indices: Tensor, bound: int) -> None:
+    """On a GPU it waits for the stream, unless that is being captured."""
+    if not indices.numel() or (indices.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return
+    least, most = torch.stack(torch.aminmax(indices)).tolist()
+    if least >= 0 and most < bound:
+        return
+    outside = ((indices < 0) | (indices >= bound)).nonzero()
+    position = outside[0].tolist()
+    value = int(indices[tuple(position)])
+    table, place = _table_name(sys._getframe()), place_of(sys._getframe())
+    others = f", as are {len(outside) - 1} more" if len(outside) > 1 else ""
+    remedy = (
+        "give padding and ignored labels a valid index"
+        if value < 0
+        else "shorten the sequence or resize the table, and check that the tokenizer is the model's"
+    )
+    error = IndexOutOfRange(
+        f"lockstep::embedding: index {value} at position {position} is outside [0, {bound}) of "
+        f"'{table}'{others}; {remedy} (called at {place.text})"
+    )
+    error.operation, error.file, error.line = "embedding", place.file, place.line
+    error.table, error.value, error.bound = table, value, bound
+    error.row, error.column = position if len(position) == 2 else (-1, -1)
+    raise error from None
+
+
+def _running_modules(frame: FrameType | None) -> Iterator[nn.Module]:
+    while frame is not None:
+        if "self" in frame.f_code.co_varnames[:1]:
+            module = frame.f_locals.get("self")
+            if isinstance(module, nn.Module):
+                yield module
+        frame = frame.f_back
+
+
+def _table_name(frame: FrameType) -> str:
+    """The innermost running module's path within the outermost one that holds it."""
+    running = list(_running_modules(frame))
+    if not running:
+        return "the table"
+    if NAME in vars(running[0]):
+        return printable(vars(running[0])[NAME])
+    for outer in reversed(running):
+        for path, module in outer.named_modules(prefix=type(outer).__name__):
+            if module is running[0]:
+                return printable(path)
+    return "the table"
