@@ -158,7 +158,7 @@ def test_one_more_step_under_ddp(tmp_path, backward_after_fork):
 
     step, metrics = line_of(extra_step, "step"), line_of(extra_step, "metrics")
     ranks = run_ranks(body, tmp_path)
-    all_say(ranks, "rank 1: all_reduce(f32 [15]) at " + step, "backward)", metrics)
+    all_say(ranks, "rank 1: all_reduce(f32 [15]", step, "backward)", metrics)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="it has no FSDP2 on the CPU")

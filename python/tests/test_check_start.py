@@ -65,6 +65,23 @@ def test_an_exception_under_torchs_multiprocessing(tmp_path):
     )
 
 
+HEALTHY = """
+import os, sys, torch, torch.distributed as dist
+child = os.fork()
+dist.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=int(not child), world_size=2)
+dist.all_reduce(torch.ones(1), group=dist.new_group([0, 1]))
+dist.barrier()
+if child:
+    print(os.waitpid(child, 0)[1], "lockstep_torch.check._groups" in sys.modules)
+"""
+
+
+@needs_autoload
+def test_a_script_that_never_destroys_its_groups_ends_well(tmp_path):
+    ran = python("-c", HEALTHY, tmp_path)
+    assert (ran.returncode, ran.stdout) == (0, "0 True\n") and "lockstep" not in ran.stderr
+
+
 @contextlib.contextmanager
 def stranger(answer):
     """Listens on loopback, and answers what it hears by `answer(heard)`."""

@@ -108,15 +108,16 @@ def test_accelerate_launch(cluster):
     launch = "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2
     output = cluster.run("node-a", sys.executable, *launch, script, status=1, **CHECKED)
     assert messages(output) == output.count("lockstep::check") == 2, output
-    assert "(f32 [2]) at train.py:8 (Accelerator.gather)" in output
+    assert "(f32 [2]) at train.py:8 (Accelerator.gather)" in output, output
 
 
 def test_deepspeed(cluster):
     if importlib.util.find_spec("deepspeed") is None:
         pytest.skip("needs DeepSpeed")
     script = cluster.write("train.py", DEEPSPEED)
-    hostfile = cluster.write("hostfile", "localhost slots=2\n")
-    launch = "-m", "deepspeed.launcher.runner", "--hostfile", hostfile, "--no_ssh_check"
+    hostfile = cluster.write("hostfile", "node-a slots=2\n")
+    launch = "-m", "deepspeed.launcher.runner", "--hostfile", hostfile, "--master_addr=node-a"
+    launch += ("--no_ssh_check",)
     variables = {"DS_ACCELERATOR": "cpu", **CHECKED}
     output = cluster.run("node-a", sys.executable, *launch, script, status=1, **variables)
     assert messages(output) == output.count("lockstep::check") == 2, output

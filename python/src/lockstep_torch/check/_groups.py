@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
+from weakref import WeakSet
 
 import torch
 import torch.distributed as dist
@@ -31,6 +32,7 @@ _job: Job | None = None
 _strict = False
 _is_starting = False
 _kernels: torch.library.Library | None = None
+_hooked: WeakSet[dist.ProcessGroup] = WeakSet()
 _ending = threading.RLock()
 
 
@@ -45,6 +47,7 @@ def install(strict: bool) -> None:
     wrap(multiprocessing.process.BaseProcess, "run", _run_process)
     wrap(os, "_exit", _exit_now)
     wrap(sys, "excepthook", _report_exception)
+    atexit.register(_remove_hooks)
     atexit.register(_end_at_exit)
     os.register_at_fork(after_in_child=_forget_job)
     if dist.is_initialized():
@@ -123,6 +126,13 @@ def _attach(name: str, group: dist.ProcessGroup) -> None:
         job.check(name, COLLECTIVES[kind], inputs, outputs, call.root, call.async_op, "", _caller())
 
     group.register_pre_hook(_HOOK_ID, untraced(hook))
+    _hooked.add(group)
+
+
+def _remove_hooks() -> None:
+    """PyTorch frees its groups after the interpreter has ended, and crashes on a Python hook."""
+    for group in _hooked:
+        group.unregister_pre_hook(_HOOK_ID)
 
 
 def _caller() -> FrameType | None:
