@@ -18,11 +18,20 @@ enum class aggregation : std::uint8_t {
   seq_mean_token_sum,   ///< The sum over tokens, divided by S.
 };
 
+namespace detail {
+
+/// A number that a framework holds in device memory, which the host must not wait for.
+struct device_divisor {
+  const double* address = nullptr;
+};
+
+}  // namespace detail
+
 /// What a loss is divided by: the result of `count_tokens`, or a number in the place of N or S.
 class normalizer {
  public:
-  normalizer(const token_count& count) : internals_(detail::access::internals(count).on_device()) {
-    if (internals_) return;
+  normalizer(const token_count& count) : internals_{detail::access::internals(count).on_device()} {
+    if (internals_.count) return;
     tokens_ = static_cast<double>(count.tokens());
     rows_ = static_cast<double>(count.rows());
   }
@@ -41,15 +50,22 @@ class normalizer {
   /// N or S, or the number that was given. For a count on a device, it waits for the stream.
   [[nodiscard]] double divisor(aggregation mode, call_site site = call_site::here()) const {
     const bool by_tokens = mode == aggregation::token_mean;
-    if (!internals_) return by_tokens ? tokens_ : rows_;
+    if (!internals_.count) return by_tokens ? tokens_ : rows_;
     detail::count_accumulator counted;
-    internals_->download({"normalizer", site}, &counted);
+    internals_.count->download({"normalizer", site}, &counted);
     return counted.divisor(by_tokens);
   }
 
  private:
   friend struct detail::access;
-  std::shared_ptr<const detail::device_accumulator> internals_;
+
+  /// Only for a `cuda_executor`'s calls.
+  explicit normalizer(detail::device_divisor number) noexcept : internals_{{}, number.address} {}
+
+  struct on_device {
+    std::shared_ptr<const detail::device_accumulator> count;
+    const double* number = nullptr;
+  } internals_;
   double tokens_ = 0;
   double rows_ = 0;
 };

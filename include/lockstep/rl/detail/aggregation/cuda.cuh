@@ -20,15 +20,18 @@ struct cuda_weighted_program {
   using accumulator = typename Program::accumulator;
   Program program;
   loss_weights given;
-  const count_accumulator* counted;  ///< Null if the weights already hold the divisor.
-  fault_sink zero_divisor;
+  const count_accumulator*
+      counted;  ///< This and `number` are null if the weights hold the divisor.
+  const double* number;
+  fault_sink bad_divisor;
 
   LOCKSTEP_DEVICE void operator()(cuda_row& row, accumulator& sums) const {
     loss_weights weights = given;
     if (counted != nullptr)
       weights.divisor = counted->divisor(weights.mode == aggregation::token_mean);
-    if (weights.divisor != 0) return program(row, weights, sums);
-    if (row.is_leader()) zero_divisor.report(0, {});
+    if (number != nullptr) weights.divisor = *number;
+    if (weights.divisor > 0 && weights.divisor <= largest_float) return program(row, weights, sums);
+    if (row.is_leader()) bad_divisor.report(0, {0, 0, bit_cast<std::int64_t>(weights.divisor), 0});
     row.map(zeros_formula{});
   }
 };
@@ -36,7 +39,9 @@ struct cuda_weighted_program {
 template <on_cuda Engine>
 void resolve_normalizer(const call_info& call, Engine& engine, const row_params& /*params*/,
                         const normalizer& by, loss_params& loss) {
-  if (const auto& on_device = access::internals(by)) {
+  if (const double* number = access::internals(by).number) {
+    loss.device_number = number;
+  } else if (const auto& on_device = access::internals(by).count) {
     require_owner(call, "normalizer", on_device->owner(), engine.identity());
     loss.device_count = static_cast<const count_accumulator*>(on_device->target().words);
   } else {
@@ -47,15 +52,16 @@ void resolve_normalizer(const call_info& call, Engine& engine, const row_params&
 template <class Program>
 void run_loss(const call_info& call, cuda_engine& engine, const row_params& params,
               const loss_params& loss, const Program& program) {
-  const fault_sink zero_divisor =
+  const fault_sink bad_divisor =
       engine.faults.sink(call, fault_stage::values,
-                         [](const call_info& at, const fault_source&, const fault_details&) {
+                         [](const call_info& at, const fault_source&, const fault_details& facts) {
+                           require_non_negative(at, "normalizer", bit_cast<double>(facts.value));
                            refuse_zero_normalizer(at);
                          });
-  for_each_row(
-      call, engine, params,
-      cuda_weighted_program<Program>{program, loss.weights, loss.device_count, zero_divisor},
-      loss.target);
+  for_each_row(call, engine, params,
+               cuda_weighted_program<Program>{program, loss.weights, loss.device_count,
+                                              loss.device_number, bad_divisor},
+               loss.target);
 }
 
 }  // namespace lockstep::detail

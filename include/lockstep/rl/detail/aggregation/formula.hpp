@@ -34,6 +34,7 @@ struct loss_params {
   accumulator_target target;
   /// If set, the divisor is in this count on the device, and not in `weights`.
   const count_accumulator* device_count = nullptr;
+  const double* device_number = nullptr;  ///< Likewise, for a number.
 };
 
 [[noreturn]] LOCKSTEP_COLD void refuse_zero_normalizer(const call_info& call) {
