@@ -21,7 +21,7 @@ NEVER_WAIT = [
     *("policy_loss", "value_loss", "aggregate_loss", "kl_rewards", "token_kl", "gae"),
     *("dpo_loss", "pairwise_loss", "importance_weights", "drop_stale_rows", "shape_scores"),
     *("discounted_returns", "sum_tokens", "spread_to_tokens", "response_mask", "full_kl"),
-    *("soft_cap", "soft_cap_grad"),
+    *("soft_cap", "soft_cap_grad", "write_sums", "add_sums"),
     *("whiten", "count_tokens", "normalize_weights"),  # Without other ranks.
 ]
 
@@ -131,6 +131,9 @@ def gpu(request, monkeypatch):
     def require_gpu(call, name, device):
         require_device(call, name, torch.device("cuda", gpu.device) if gpu.is_used() else device)
 
+    def location_of(call, tensor):
+        return call.context.location
+
     def export_a_copy(tensor):
         capsule = export(tensor)
         if gpu.is_used():
@@ -145,6 +148,7 @@ def gpu(request, monkeypatch):
         return SimpleNamespace(cuda_stream=gpu.stream.value or 0)
 
     monkeypatch.setattr(_call.Call, "_require_device", require_gpu)
+    monkeypatch.setattr(_call.Call, "_location_of", location_of)
     monkeypatch.setattr(_call.Call, "__exit__", download_and_leave)
     monkeypatch.setattr(_call, "to_dlpack", export_a_copy)
     monkeypatch.setattr(torch.cuda, "current_stream", current_stream)

@@ -1,6 +1,7 @@
 // Reads Python's arguments. The `Call` of _call.py checks tensors, and words the errors.
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 #include "binding.hpp"
 
@@ -10,8 +11,9 @@ namespace {
 /// `_scalars.py` turns this `TypeError` into an `ArgumentError` with a remedy.
 template <class Value>
 Value convert(nb::handle object, const char* name) {
+  constexpr bool is_number = std::is_arithmetic_v<Value> && !std::is_same_v<Value, bool>;
   Value value{};
-  if (!nb::try_cast(object, value)) {
+  if ((is_number && nb::isinstance<nb::bool_>(object)) || !nb::try_cast(object, value)) {
     throw nb::type_error(nb::str("lockstep: {} cannot be {!r}").format(name, object).c_str());
   }
   return value;
@@ -74,9 +76,12 @@ ls::flag keywords::cast(const char* name) {
 
 template <>
 ls::normalizer keywords::cast(const char* name) {
-  const nb::object checked = python.call.attr("normalizer")(python[name]);
-  if (nb::isinstance<located_count>(checked)) return nb::cast<const located_count&>(checked).value;
-  return nb::cast<double>(checked);
+  const nb::handle checked =
+      python.operands.emplace_back(python.call.attr("normalizer")(python[name]));
+  if (!nb::isinstance<operand>(checked)) return nb::cast<double>(checked);
+  const void* const on_device = nb::cast<const operand&>(checked).values.data();
+  return ls::detail::access::make<ls::normalizer>(
+      ls::detail::device_divisor{static_cast<const double*>(on_device)});
 }
 
 template <>

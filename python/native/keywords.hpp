@@ -148,8 +148,7 @@ using op = Result (*)(keywords&);
 
 /// The operations that run on one kind of executor. Every table has the same names in one order.
 struct op_table {
-  using any_op = std::variant<op<void>, op<ls::moments>, op<located_count>, op<any_summary>,
-                              op<ls::preflight_report>>;
+  using any_op = std::variant<op<void>, op<ls::moments>, op<any_summary>, op<ls::preflight_report>>;
 
   template <class Lambda>
   void add(const char* name, Lambda lambda) {

@@ -63,12 +63,6 @@ struct group {
   std::string scope;
 };
 
-/// A token count, and the device and stream that hold it.
-struct located_count {
-  ls::token_count value;
-  std::string location;
-};
-
 /// Statistics that threads may share. They stay on the device and stream of their first call.
 template <class Stats>
 class shared_stats {

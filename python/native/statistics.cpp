@@ -1,4 +1,4 @@
-// Counts, running statistics, their summaries, and the controllers that read them.
+// Running statistics, their summaries, and the controllers that read them.
 #include <cstdint>
 #include <lockstep/rl/kl_controller.hpp>
 #include <lockstep/rl/running_moments.hpp>
@@ -18,25 +18,37 @@ nb::str list_fields(nb::handle self) {
   return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(fields));
 }
 
+template <class Accumulator>
+constexpr std::size_t words_in(const ls::basic_stats<Accumulator>* /*stats*/) {
+  return sizeof(Accumulator) / sizeof(std::int64_t);
+}
+
 template <class Stats>
 void bind_stats(nb::module_& module, const char* name, const char* doc) {
   using shared = shared_stats<Stats>;
-  nb::class_<shared>(module, name, doc)
-      .def(nb::init<>())
+  nb::class_<shared>(module, name, doc, nb::dynamic_attr(), nb::is_weak_referenceable())
+      .def("__init__",
+           [](nb::pointer_and_handle<shared> self) {
+             nb::module_::import_("lockstep_torch._handles").attr("give_handle")(self.h);
+             new (self.p) shared();
+           })
       .def("reset", &shared::reset,
            "Clears the statistics, which stay on their device and stream.");
   module.def("location_of", [](const shared& stats) { return stats.location(); }, "value"_a);
+  module.def(
+      "words_of", [](const shared& /*stats*/) { return words_in(static_cast<Stats*>(nullptr)); },
+      "stats"_a);
 }
 
-void bind_count(nb::module_& module) {
-  nb::class_<located_count>(module, "TokenCount",
-                            "Live tokens and rows, over all ranks. Reading one waits for its GPU.")
-      .def_prop_ro(
-          "tokens", [](const located_count& self) { return self.value.tokens(); }, without_gil())
-      .def_prop_ro(
-          "rows", [](const located_count& self) { return self.value.rows(); }, without_gil())
-      .def("__repr__", list_fields);
-  module.def("location_of", [](const located_count& count) { return count.location; }, "value"_a);
+/// `TokenCount` is a Python class, which `torch.compile` can construct.
+void forward_token_count(nb::module_& module) {
+  module.def(
+      "__getattr__",
+      [](const std::string& name) -> nb::object {
+        if (name != "TokenCount") throw nb::attribute_error(name.c_str());
+        return nb::module_::import_("lockstep_torch._count").attr("TokenCount");
+      },
+      nb::sig("def __getattr__(name: str, /) -> typing.Any"));
 }
 
 void bind_summaries(nb::module_& module) {
@@ -191,7 +203,7 @@ void bind_controllers(nb::module_& module) {
 }  // namespace
 
 void bind_statistics(nb::module_& module) {
-  bind_count(module);
+  forward_token_count(module);
   bind_summaries(module);
   bind_stats<ls::policy_stats>(module, "PolicyStats", "Sums that `policy_loss` adds to.");
   bind_stats<ls::value_stats>(module, "ValueStats", "Sums that `value_loss` adds to.");

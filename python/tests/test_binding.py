@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.testing._internal.two_tensor import TwoTensor
 
 import lockstep_torch as ls
 from lockstep_torch import _native
@@ -45,7 +44,8 @@ def test_the_module_does_not_link_to_libtorch():
         ({"tokens": TOKENS[:, 1:]}, ls.ShapeError, r"tokens is \(2, 2\) but logits is \(2, 3, 5\)"),
         ({"tokens": TOKENS + 5}, ls.IndexOutOfRange, "vocabulary"),
         ({"mask": TOKENS.short()}, ls.ArgumentError, "mask is int16; .* bool, uint8"),
-        ({"logits": TwoTensor(LOGITS, LOGITS)}, ls.ArgumentError, "logits is of type TwoTensor"),
+        ({"temperature": True}, ls.ArgumentError, "temperature is True; give a number"),
+        ({"ignore_index": False}, ls.ArgumentError, "ignore_index is False; give a whole number"),
         ({"temperature": "0.7"}, ls.ArgumentError, "temperature is '0.7'; give a number"),
         ({"temperature": torch.ones(2)}, ls.ArgumentError, "temperature is tensor.*give a number"),
         ({"ignore_index": 1.0}, ls.ArgumentError, "ignore_index is 1.0; give a whole number"),
@@ -68,7 +68,16 @@ def test_an_error_names_what_came_what_was_expected_and_the_line(change, kind, m
         (lambda x: ls.all_reduce_coalesced(ls.LOCAL, x), "tensors is of type Tensor"),
         (lambda x: ls.count_tokens(ls.LOCAL, None), "mask is of type NoneType"),
         (lambda x: ls.reduce_stats(ls.LOCAL, {}), "stats is of type dict"),
-        (lambda x: ls.aggregate_loss(x, mask=None, normalizer=x), "normalizer is of type Tensor"),
+        (
+            lambda x: ls.aggregate_loss(x, mask=None, normalizer=x),
+            r"normalizer is .*\(2, 3\); give",
+        ),
+        (lambda x: ls.aggregate_loss(x, mask=None, normalizer=True), "normalizer is of type bool"),
+        (lambda x: ls.gae(x, values=x, mask=None, lam=2), ": lam is 2"),
+        (
+            lambda x: ls.value_loss(x, old_values=x, returns=x, mask=None, normalizer=1, clip=-1),
+            "or None for",
+        ),
         (lambda x: ls.whiten(ls.LOCAL, x, mask=None, unbiased=1), "is 1; give True or False"),
         (lambda x: ls.AdaptiveKLController(beta=None, target=6), "beta is None; give a number"),
         (lambda x: ls.preflight([torch.nn.Linear(1, 1)], TOKENS), "not a list of ModelLimits"),

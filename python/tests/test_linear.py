@@ -32,17 +32,17 @@ def test_both_gradients(mask, dtype, tolerance, workspace_bytes):
     hidden, weight, tokens = layer(dtype)
     exact = leaf(hidden), leaf(weight)
     expected = scores_of(5 * (exact[0] @ exact[1].T / 5).tanh(), tokens, mask)
-    with torch.autocast(hidden.device.type):  # It must not reach the products.
-        actual = ls.linear_logprobs(
-            hidden.requires_grad_(),
-            weight.requires_grad_(),
-            tokens,
-            mask=mask,
-            temperature=0.9,
-            soft_cap=5,
-            workspace_bytes=workspace_bytes,
-        )
-    backward(*actual)
+    actual = ls.linear_logprobs(
+        hidden.requires_grad_(),
+        weight.requires_grad_(),
+        tokens,
+        mask=mask,
+        temperature=0.9,
+        soft_cap=5,
+        workspace_bytes=workspace_bytes,
+    )
+    with torch.autocast(hidden.device.type):  # It must not reach the backward pass's products.
+        backward(*actual)
     backward(*expected)
     for mine, theirs in zip(
         (*actual, hidden.grad, weight.grad), (*expected, exact[0].grad, exact[1].grad), strict=True
@@ -101,3 +101,16 @@ def test_uneven_padded_shards_give_the_whole_vocabulary(two_ranks):
         close(table.grad[:, 0], own(tokens.flatten().bincount(minlength=300), 0, 0))
 
     two_ranks(body)
+
+
+def test_hidden_states_as_a_matrix(device):
+    hidden, weight, tokens = layer()
+    ours = hidden[0].clone().requires_grad_(), weight.requires_grad_()
+    exact = leaf(hidden[:1]), leaf(weight)
+    actual = ls.linear_logprobs(*ours, tokens[0], temperature=0.9)
+    expected = scores_of(exact[0] @ exact[1].T, tokens[:1], 1)
+    close(torch.stack(actual), torch.cat(expected))
+    backward(*actual)
+    backward(*expected)
+    close(ours[0].grad, exact[0].grad[0])
+    close(ours[1].grad, exact[1].grad)

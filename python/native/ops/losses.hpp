@@ -31,18 +31,31 @@ class loss_call : public stats_call<Exec, Stats> {
 template <class Exec, class Space = typename Exec::space>
 void add_losses(op_table& ops) {
   ops.add("policy_loss", [](keywords& in) {
-    ls::policy_loss_args<Space> args{FIELD(logprobs),      FIELD(old_logprobs),
-                                     FIELD(advantages),    FIELD(mask),
-                                     FIELD(normalizer),    FIELD(grad),
-                                     FIELD(clip_low),      FIELD(clip_high),
-                                     FIELD(dual_clip),     FIELD(log_ratio_clamp),
-                                     FIELD(ratio),         FIELD(weights),
-                                     FIELD(aggregation),   FIELD(objective),
-                                     FIELD(sapo_positive), FIELD(sapo_negative),
-                                     FIELD(ref_logprobs),  FIELD(kl_weight),
-                                     FIELD(estimator),     FIELD(kl_log_ratio_clamp),
-                                     FIELD(kl_clamp),      FIELD(kl_times_ratio),
-                                     FIELD(entropy),       FIELD(entropy_weight),
+    ls::policy_loss_args<Space> args{FIELD(logprobs),
+                                     FIELD(old_logprobs),
+                                     FIELD(advantages),
+                                     FIELD(mask),
+                                     FIELD(normalizer),
+                                     FIELD(grad),
+                                     FIELD(clip_low),
+                                     FIELD(clip_high),
+                                     FIELD(dual_clip),
+                                     FIELD(log_ratio_clamp),
+                                     FIELD(ratio),
+                                     FIELD(weights),
+                                     FIELD(aggregation),
+                                     FIELD(grad_scale),
+                                     FIELD(objective),
+                                     FIELD(sapo_positive),
+                                     FIELD(sapo_negative),
+                                     FIELD(ref_logprobs),
+                                     FIELD(kl_weight),
+                                     FIELD(estimator),
+                                     FIELD(kl_log_ratio_clamp),
+                                     FIELD(kl_clamp),
+                                     FIELD(kl_times_ratio),
+                                     FIELD(entropy),
+                                     FIELD(entropy_weight),
                                      FIELD(grad_entropy)};
     if (const ls::preset* preset = in.preset()) args = preset->policy_loss(args);
     loss_call<Exec, ls::policy_stats> call(in);
@@ -52,9 +65,9 @@ void add_losses(op_table& ops) {
   });
 
   ops.add("value_loss", [](keywords& in) {
-    ls::value_loss_args<Space> args{FIELD(values), FIELD(old_values), FIELD(returns),
-                                    FIELD(mask),   FIELD(normalizer), FIELD(grad),
-                                    FIELD(clip),   FIELD(aggregation)};
+    ls::value_loss_args<Space> args{FIELD(values), FIELD(old_values),  FIELD(returns),
+                                    FIELD(mask),   FIELD(normalizer),  FIELD(grad),
+                                    FIELD(clip),   FIELD(aggregation), FIELD(grad_scale)};
     loss_call<Exec, ls::value_stats> call(in);
     args.stats = call.stats;
     ls::value_loss(call.exec, args, call.site);
@@ -62,8 +75,8 @@ void add_losses(op_table& ops) {
   });
 
   ops.add("aggregate_loss", [](keywords& in) {
-    ls::aggregate_loss_args<Space> args{FIELD(losses), FIELD(mask), FIELD(normalizer), FIELD(grad),
-                                        FIELD(aggregation)};
+    ls::aggregate_loss_args<Space> args{FIELD(losses), FIELD(mask),        FIELD(normalizer),
+                                        FIELD(grad),   FIELD(aggregation), FIELD(grad_scale)};
     loss_call<Exec, ls::loss_stats> call(in);
     args.stats = call.stats;
     ls::aggregate_loss(call.exec, args, call.site);
@@ -71,10 +84,10 @@ void add_losses(op_table& ops) {
   });
 
   ops.add("dpo_loss", [](keywords& in) {
-    ls::dpo_loss_args<Space> args{FIELD(chosen),       FIELD(rejected),       FIELD(ref_chosen),
-                                  FIELD(ref_rejected), FIELD(mask),           FIELD(normalizer),
-                                  FIELD(grad_chosen),  FIELD(grad_rejected),  FIELD(beta),
-                                  FIELD(objective),    FIELD(label_smoothing)};
+    ls::dpo_loss_args<Space> args{
+        FIELD(chosen), FIELD(rejected),   FIELD(ref_chosen),      FIELD(ref_rejected),
+        FIELD(mask),   FIELD(normalizer), FIELD(grad_chosen),     FIELD(grad_rejected),
+        FIELD(beta),   FIELD(objective),  FIELD(label_smoothing), FIELD(grad_scale)};
     loss_call<Exec, ls::preference_stats> call(in);
     args.stats = call.stats;
     ls::dpo_loss(call.exec, args, call.site);
@@ -84,7 +97,8 @@ void add_losses(op_table& ops) {
   ops.add("pairwise_loss", [](keywords& in) {
     ls::pairwise_loss_args<Space> args{FIELD(chosen),        FIELD(rejected),   FIELD(margins),
                                        FIELD(mask),          FIELD(normalizer), FIELD(grad_chosen),
-                                       FIELD(grad_rejected), FIELD(centering),  FIELD(aggregation)};
+                                       FIELD(grad_rejected), FIELD(centering),  FIELD(aggregation),
+                                       FIELD(grad_scale)};
     loss_call<Exec, ls::preference_stats> call(in);
     args.stats = call.stats;
     ls::pairwise_loss(call.exec, args, call.site);

@@ -1,18 +1,22 @@
 """Prepares a call of the native module: its caller's line, its executor and its tensors."""
 
-import inspect
-import os
 from collections.abc import Callable
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]  # It is documented.
 
 from . import _native, _streams
-from .errors import ArgumentError
+from ._count import TokenCount
+from ._tracing import _INNER_FOLDERS as _INNER_FOLDERS
+from ._tracing import Site as Site
+from ._tracing import caller as caller
+from ._tracing import is_recorded, stage
+from ._tracing import printable as printable
+from .errors import ArgumentError, LockstepError
 
 Arguments = dict[str, Any]
 Result = TypeVar("Result")
@@ -27,36 +31,31 @@ Stats = (
 )
 Preset = Literal["none", "verl", "openrlhf", "trl", "trlx", "trlx_distributed", "deepspeed_chat"]
 
-# A module or an autograd function puts PyTorch's frames between the user's and this package's.
-_INNER_FOLDERS = tuple(f"{Path(file).parent}{os.sep}" for file in (__file__, torch.__file__))
 _DTYPES = frozenset(
     {torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64}
     | {torch.int8, torch.int16, torch.int32, torch.int64}
     | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
 )
 
+# What the library's messages call things that have other names in Python.
+_PYTHON_WORDS = {
+    "std::nullopt": "None",
+    ": lambda is": ": lam is",
+    ": row_lambdas is": ": lam is",
+    ": returns_lambda is": ": returns_lam is",
+    ": steps is": ": step is",
+    "the .first at": "the VocabShard.first at",
+    "packed(values, cu_seqlens)": "cu_seqlens",
+    "use a cpu_executor": "move the tensors to the cpu",
+}
+_DTENSOR_REMEDY = (
+    "under FSDP2, make this call in the forward of the module that fully_shard wrapped, or give "
+    '.full_tensor(grad_placements=[Partial("avg")] * mesh.ndim); under tensor parallelism, give '
+    ".full_tensor(), or for a sharded vocabulary .to_local() together with shard=VocabShard(...)"
+)
+
 # A CPU executor serves one call at a time, so each call takes one from this pool.
 _idle_executors: list[_native.Executor] = []
-
-
-class Site(NamedTuple):
-    file: str
-    line: int
-
-
-def printable(text: str) -> str:
-    """`text` as valid UTF-8, which file names and the messages that quote them need not be."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def caller() -> Site:
-    """The innermost line that is neither in this package nor in PyTorch."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_INNER_FOLDERS):
-        frame = frame.f_back
-    if frame is None:
-        return Site("", 0)
-    return Site(printable(frame.f_code.co_filename), frame.f_lineno)
 
 
 def argument_error(
@@ -92,8 +91,8 @@ def _take_executor(site: Site) -> _native.Executor:
 class Call:
     """One public call, as a `with` block. `arguments` are the public function's `locals()`.
 
-    It runs on its first tensor's device: on the CPU, or on that GPU's current stream. A backward
-    pass gives its forward pass's `site`.
+    It runs on its first tensor's device: on the CPU, or on that GPU's current stream. In an op's
+    fake kernel it `is_fake`: it checks nothing and runs nothing, so that the body only allocates.
     """
 
     group: _native.Group | None = None
@@ -104,7 +103,10 @@ class Call:
         self.operation = operation
         self.arguments = arguments or {}
         self.cu_seqlens: Tensor | None = self.arguments.get("cu_seqlens")
-        self.site = site or caller()
+        self.stage, known_site = stage.get()
+        self.site = site or known_site or caller()
+        self.is_fake = self.stage == "fake"
+        self._is_flat = False
         self._first: tuple[str, torch.device] | None = None
         self._stream: _streams.Stream | None = None
 
@@ -124,21 +126,44 @@ class Call:
         The field list of `op`, in python/native, reads them by name, and checks them with the
         methods below. Check one tensor before this, since that chooses the device.
         """
-        return op(self.context, self.group, self, self.arguments | more)
+        if self.is_fake:
+            return cast(Result, None)
+        if is_recorded():
+            remedy = "make it outside the traced function, or give it only what its types name"
+            self.refuse("this call", "not an op that a graph can record", remedy)
+        try:
+            return op(self.context, self.group, self, self.arguments | more)
+        except LockstepError as error:
+            for theirs, ours in _PYTHON_WORDS.items():
+                if theirs in str(error):
+                    error.args = (str(error).replace(theirs, ours),)
+            raise
 
     def refuse(self, argument: str, value: str, remedy: str) -> NoReturn:
         raise argument_error(self.operation, self.site, argument, value, remedy)
 
-    def normalizer(self, given: object) -> _native.TokenCount | float:
-        if isinstance(given, Real):
+    def normalizer(self, given: object) -> _native.Operand | float:
+        """A number, or a float64 on the call's GPU, which the host does not wait for."""
+        if isinstance(given, TokenCount):
+            location = given._location or self._location_of(given._counts)
+            if location != "cpu":
+                remedy = "count them here, or give its .tokens or .rows"
+                self._require_location("normalizer", location, remedy)
+            index = int(self.arguments.get("aggregation", "token_mean") != "token_mean")
+            if location == "cpu":
+                return float(given._counts.tolist()[index])
+            return self.borrow("normalizer", given._counts[index].double())
+        if isinstance(given, Real) and not isinstance(given, bool):
             return float(given)
-        if not isinstance(given, _native.TokenCount):
-            remedy = "give the result of count_tokens, or a number"
+        remedy = "give the result of count_tokens, a number, or a tensor of one number"
+        if not isinstance(given, Tensor):
             self.refuse("normalizer", f"of type {type(given).__name__}", remedy)
-        if (location := _native.location_of(given)) != "cpu":
-            remedy = "count them here, or give its .tokens or .rows"
-            self._require_location("normalizer", location, remedy)
-        return given
+        self._require_plain("normalizer", given)
+        if given.numel() != 1 or given.dtype == torch.bool:
+            self.refuse("normalizer", f"{given.dtype} of shape {tuple(given.shape)}", remedy)
+        if self._location_of(given) == "cpu":
+            return float(given.item())
+        return self.borrow("normalizer", given.double())
 
     def require_stats(self, stats: Stats, kind: type) -> None:
         if not isinstance(stats, kind):
@@ -158,39 +183,66 @@ class Call:
         """Checks the type, device, layout and dtype, as DLPack needs. C++ checks the rest."""
         if not isinstance(tensor, Tensor):
             self.refuse(name, f"of type {type(tensor).__name__}", "give a torch.Tensor")
-        self._require_device(name, tensor.device)
-        if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-            remedy = "give the plain tensor that it wraps, such as a DTensor's .to_local()"
-            self.refuse(name, f"of type {type(tensor).__name__}", remedy)
+        if not self.is_fake:
+            if self._first is None or tensor.device != self._first[1]:
+                self._require_device(name, tensor.device)
+            self._require_plain(name, tensor)
+        return tensor
+
+    def _require_plain(self, name: str, tensor: Tensor) -> None:
         if tensor.is_nested:
             self.refuse(name, "a nested tensor", "give its values, and its offsets as cu_seqlens")
+        if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            kind = type(tensor).__name__
+            remedy = _DTENSOR_REMEDY if kind == "DTensor" else "give a plain torch.Tensor"
+            self.refuse(name, f"of type {kind}", remedy)
         if tensor.layout != torch.strided:
             self.refuse(name, f"in layout {tensor.layout}", "make it strided, with .to_dense()")
         if tensor.dtype not in _DTYPES:
             self.refuse(name, str(tensor.dtype), "convert it to a real dtype, such as float32")
         if tensor.is_neg():
             self.refuse(name, "a lazily negated view", "give .resolve_neg()")
-        return tensor
 
     def borrow(
         self, name: str, tensor: Tensor, offsets: _native.Operand | None = None
     ) -> _native.Operand:
         """A view of the tensor for C++, without a copy."""
+        if self.is_fake:
+            return cast(_native.Operand, None)
         # Unlike `Tensor.__dlpack__`, `to_dlpack` takes a GPU that is not the current one, and does
         # not synchronize streams. The kernels need no event, since they run on the current stream.
-        capsule = to_dlpack(aligned(self.require_tensor(name, tensor).detach()))
+        capsule = to_dlpack(aligned(self.require_tensor(name, tensor)))
         return _native.borrow(self.context, capsule, offsets)
 
     def borrow_rows(self, name: str, tensor: Tensor) -> _native.Operand:
         """A view of padded rows, or of packed ones if the call has `cu_seqlens`."""
         packed = self.cu_seqlens
-        return self.borrow(
-            name, tensor, None if packed is None else self.borrow("cu_seqlens", packed)
-        )
+        if self._is_flat and self.require_tensor(name, tensor).dim() > 0:
+            tensor = tensor.detach().unsqueeze(1)
+        if packed is None:
+            return self.borrow(name, tensor)
+        return self.borrow(name, tensor, self.borrow("cu_seqlens", packed))
+
+    def allow_flat(self, vectors: object, tokens: object = None) -> None:
+        """Takes (N, vocab) or (N, feature) without `cu_seqlens` as N rows of one token."""
+        is_matrix = isinstance(vectors, Tensor) and vectors.dim() == 2
+        tokens_agree = not isinstance(tokens, Tensor) or tokens.dim() == 1
+        self._is_flat = is_matrix and tokens_agree and self.cu_seqlens is None
+
+    def borrow_per_row(self, name: str, tensor: Tensor) -> _native.Operand:
+        """A view of one value for each row, as (batch) or (batch, 1)."""
+        is_column = not self.is_fake and self.require_tensor(name, tensor).shape[1:] == (1,)
+        return self.borrow(name, tensor.detach()[:, 0] if is_column else tensor)
 
     def output_like(self, name: str, tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """An uninitialized tensor with the shape and device of `tensor`."""
-        return self.require_tensor(name, tensor).new_empty(tensor.shape, dtype=dtype)
+        self.require_tensor(name, tensor)
+        return torch.empty_like(tensor, dtype=dtype, memory_format=torch.contiguous_format)
+
+    def _location_of(self, tensor: Tensor) -> str:
+        """A tensor on the call's GPU counts as on its stream, as it does for PyTorch."""
+        is_here = self._first is not None and tensor.device == self._first[1]
+        return self.context.location if is_here else str(tensor.device)
 
     def _require_location(self, name: str, location: str, remedy: str) -> None:
         here = self.context.location

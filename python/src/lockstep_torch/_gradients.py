@@ -1,48 +1,102 @@
-"""Connects native calls to autograd."""
+"""Connects calls to autograd, in the same way whether they run eagerly or as ops."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ._call import Arguments, Call
+from ._call import Arguments
+from ._tracing import Site, is_in_forward_mode, run_in
+
+Outputs = tuple[Any, ...]
 
 
-def save(ctx: Any, call: Call, **tensors: Tensor | None) -> None:
-    """Saves the call's options, `cu_seqlens` and `tensors` for the backward pass.
+class Gradient:
+    """How a call's results are differentiated with respect to the arguments named in `wrt`.
 
-    Name every tensor argument, with None if the backward pass does not need it. One that is left
-    out would stay alive as an option, where autograd can neither free nor check it.
+    `function` takes the results' gradients by position, and returns one for each name in `wrt`.
+    Its keyword-only parameters say what to save: an argument, a result, an extra output, an
+    argument's shape as `NAME_shape`, or whether it needs a gradient as `needs_NAME`. `remember`
+    gives more of them, in an eager forward pass only.
+
+    Without a function, the call's extra outputs are its result's derivatives.
     """
-    tensors["cu_seqlens"] = call.cu_seqlens
-    ctx.site, ctx.tensor_names = call.site, tuple(tensors)
-    ctx.options = call.arguments | dict.fromkeys(tensors)
-    ctx.save_for_backward(*tensors.values())
 
+    def __init__(
+        self,
+        wrt: str,
+        function: Callable[..., Any] | None = None,
+        *,
+        is_differentiable: bool = False,
+        remember: Callable[[Arguments], Arguments] | None = None,
+    ) -> None:
+        self.wrt, self.function, self.remember = tuple(wrt.split()), function, remember
+        self.is_differentiable = is_differentiable
+        parameters = inspect.signature(function).parameters.values() if function else ()
+        self._saved = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        self._incoming = len(parameters) - len(self._saved)
+        self._wants_facts = any(x.startswith("needs_") or x.endswith("_shape") for x in self._saved)
 
-def saved(ctx: Any) -> Arguments:
-    """What `save` saved, by name."""
-    options: Arguments = ctx.options
-    return options | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))
+    def attacher(
+        self, name: str, outputs: tuple[str, ...], results: int
+    ) -> Callable[[Outputs, Arguments, Site, bool], Outputs]:
+        """Gives a function that makes the first `results` of a call's outputs differentiable."""
 
+        def attach(made: Outputs, arguments: Arguments, site: Site, is_eager: bool) -> Outputs:
+            inputs = [arguments[each] for each in self.wrt]
+            for each in inputs:
+                if each is not None and (each.requires_grad or is_in_forward_mode()):
+                    if self.remember and is_eager:
+                        arguments |= self.remember(arguments)
+                    apply = quick_apply if is_eager else node.apply
+                    return cast(Outputs, apply((made, arguments, site), *inputs))
+            return made
 
-class _WithDerivatives(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, results: tuple[Tensor, ...], *operands: Tensor) -> Tensor:
-        value, *derivatives = results
-        ctx.save_for_backward(*derivatives)
-        return value
+        def forward(ctx: Any, call: tuple[Outputs, Arguments, Site], *_: object) -> Outputs:
+            made, arguments, ctx.site = call
+            needs = ctx.needs_input_grad[1:]
+            ctx.set_materialize_grads(False)
+            if self.function is None:
+                slopes = zip(made[results:], needs, strict=False)
+                ctx.save_for_backward(*[slope if needed else None for slope, needed in slopes])
+            else:
+                arguments.update(zip(outputs, made, strict=False))
+                self._save(ctx, arguments, needs)
+            return made[:results]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        # `where` gives a masked position 0 even if the incoming gradient is NaN there.
-        return None, *(torch.where(each == 0, 0, each * incoming) for each in ctx.saved_tensors)
+        def backward(ctx: Any, *incoming: Tensor | None) -> Outputs:
+            needs = ctx.needs_input_grad[1:]
+            if all(each is None for each in incoming):
+                return (None,) * (1 + len(needs))
+            found = zip(self._gradients(ctx, incoming), needs, strict=True)
+            return None, *[each if needed else None for each, needed in found]
 
+        last = backward if self.is_differentiable else once_differentiable(backward)
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(last)}
+        node: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
+        # This skips only the support for `torch.func`, under which no call is eager.
+        quick_apply = cast(Any, super(torch.autograd.Function, node)).apply
+        return attach
 
-def attach(value: Tensor, *derivatives: tuple[Tensor, Tensor]) -> Tensor:
-    """Makes `value` differentiable. Each pair is an input, and `value`'s derivative in it."""
-    operands, slopes = zip(*derivatives, strict=True)
-    attached: Tensor = _WithDerivatives.apply((value, *slopes), *operands)
-    return attached
+    def _save(self, ctx: Any, known: Arguments, needs: tuple[bool, ...]) -> None:
+        for name, needed in zip(self.wrt, needs, strict=True) if self._wants_facts else ():
+            known[f"needs_{name}"], known[f"{name}_shape"] = needed, known[name].shape
+        options = {name: known[name] for name in self._saved if name in known}
+        tensors = {name: each for name, each in options.items() if isinstance(each, Tensor)}
+        ctx.options = options | dict.fromkeys(tensors)
+        ctx.tensor_names = tuple(tensors)
+        ctx.save_for_backward(*tensors.values())
+
+    def _gradients(self, ctx: Any, incoming: Outputs) -> Outputs:
+        if self.function is None:
+            # `where` gives a masked position 0 even if the incoming gradient is NaN there.
+            return tuple(
+                None if slope is None else torch.where(slope == 0, 0, slope * incoming[0])
+                for slope in ctx.saved_tensors
+            )
+        saved = ctx.options | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))
+        found = run_in(("backward", ctx.site), self.function, *incoming[: self._incoming], **saved)
+        return found if isinstance(found, tuple) else (found,)

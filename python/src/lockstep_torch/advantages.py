@@ -8,12 +8,12 @@ from torch import Tensor
 from . import _native
 from ._call import Call, Preset
 from ._native import RewardStats
-from ._scalars import checks_scalars
-from .communicator import Collective, Communicator
+from ._ops import torch_op
+from .communicator import Collective, Ranks
 from .losses import KLEstimator
 
 
-@checks_scalars
+@torch_op()
 def kl_rewards(
     logprobs: Tensor,
     *,
@@ -50,7 +50,7 @@ def _lambdas(call: Call, lam: float | Tensor) -> dict[str, object]:
     return {"row_lambdas": None}
 
 
-@checks_scalars
+@torch_op()
 def gae(
     rewards: Tensor,
     *,
@@ -77,9 +77,9 @@ def gae(
     return advantages, returns
 
 
-@checks_scalars
+@torch_op()
 def whiten(
-    comm: Communicator,
+    comm: Ranks,
     values: Tensor,
     *,
     mask: Tensor | None,
@@ -104,7 +104,7 @@ def whiten(
     return out
 
 
-@checks_scalars
+@torch_op()
 def discounted_returns(
     rewards: Tensor,
     *,
@@ -129,9 +129,9 @@ class GroupAdvantages(NamedTuple):
     """True where all of the row's group have one score."""
 
 
-@checks_scalars
+@torch_op()
 def group_advantages(
-    comm: Communicator,
+    comm: Ranks,
     scores: Tensor,
     *,
     groups: Tensor | None = None,
@@ -155,7 +155,7 @@ def group_advantages(
     return GroupAdvantages(advantages, flat)
 
 
-@checks_scalars
+@torch_op()
 def shape_scores(
     scores: Tensor,
     *,

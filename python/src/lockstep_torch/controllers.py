@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 from . import _native
 from ._call import Call
 from ._native import Moments
+from ._ordered import never_traced
 from ._scalars import checks_scalars
 
 State = TypeVar(
@@ -71,6 +72,7 @@ class AdaptiveKLController(_Checkpointed[_native.AdaptiveKLController]):
     def beta(self) -> float:
         return self._state.beta
 
+    @never_traced
     @checks_scalars
     def update(self, kl: float, sequences: int) -> float:
         """beta *= 1 + clamp(kl / target - 1, -0.2, 0.2) * sequences / horizon. Returns the new one.
@@ -115,6 +117,7 @@ class RunningMoments(_Checkpointed[_native.RunningMoments]):
         """What to divide scores by: their standard deviation, or 1 while they are all equal."""
         return self._state.scale
 
+    @never_traced
     def update(self, batch: Moments) -> None:
         """Adds the result of `masked_moments`, which is the same on every rank."""
         with Call("running_moments") as call:

@@ -2,6 +2,7 @@
 
 from . import _native, _streams
 from ._call import Call
+from ._ordered import never_traced
 
 
 def built_with_cuda() -> bool:
@@ -9,6 +10,7 @@ def built_with_cuda() -> bool:
     return _native.built_with_cuda()
 
 
+@never_traced
 def synchronize() -> None:
     """Waits for each stream that lockstep has used, and raises the first fault that it finds.
 

@@ -1,44 +1,35 @@
 """Table lookups in which every index is bounded."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Arguments, Call, aligned
-from ._gradients import save, saved
-from ._scalars import checks_scalars
+from ._call import Call, aligned
+from ._gradients import Gradient
+from ._ops import torch_op
 from .check._lookups import before_sharded_lookup
 
 
-class _Embed(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, arguments: Arguments, table: Tensor, indices: Tensor, mask: Tensor | None
-    ) -> Tensor:
-        with Call("embed", arguments) as call:
-            call.require_tensor("table", table)
-            out = table.new_empty(call.require_tensor("indices", indices).shape + table.shape[1:])
-            call.run(_native.embed, out=out)
-            if (row := arguments["padding_index"]) is not None and not 0 <= row < len(table):
-                remedy = f"give a row of '{arguments['name']}', from 0 to {len(table) - 1}"
-                call.refuse("padding_index", str(row), remedy)
-        ctx.table_shape = table.shape
-        save(ctx, call, table=None, indices=indices, mask=mask)
-        return out
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        with Call("embed_grad", saved(ctx), ctx.site) as call:
-            grad_table = call.require_tensor("grad_out", grad_out).new_empty(ctx.table_shape)
-            call.run(_native.embed_grad, grad_table=grad_table, grad_out=grad_out)
-        return None, grad_table, None, None
+@torch_op()
+def _embed_grad(
+    grad_out: Tensor,
+    *,
+    table_shape: Sequence[int],
+    indices: Tensor,
+    mask: Tensor | None,
+    padding_index: int | None,
+    name: str,
+    cu_seqlens: Tensor | None,
+) -> Tensor:
+    with Call("embed_grad", locals()) as call:
+        grad_table = call.require_tensor("grad_out", grad_out).new_empty(table_shape)
+        call.run(_native.embed_grad, grad_table=grad_table)
+    return grad_table
 
 
-@checks_scalars
+@torch_op("out", Gradient("table", _embed_grad))
 def embed(
     table: Tensor,
     indices: Tensor,
@@ -56,7 +47,13 @@ def embed(
     A masked position gets zeros, whatever its index. The row `padding_index` gets no gradient.
     On a GPU a bad index gets zeros, and `synchronize` or `reduce_stats` raises.
     """
-    out: Tensor = _Embed.apply(locals(), table, indices, mask)
+    with Call("embed", locals()) as call:
+        call.require_tensor("table", table)
+        out = table.new_empty((*call.require_tensor("indices", indices).shape, *table.shape[1:]))
+        call.run(_native.embed, out=out)
+        if not (call.is_fake or padding_index is None or 0 <= padding_index < len(table)):
+            remedy = f"give a row of '{name}', from 0 to {len(table) - 1}"
+            call.refuse("padding_index", str(padding_index), remedy)
     return out
 
 
@@ -83,7 +80,7 @@ class Embedding(nn.Embedding):
         return out.view(*input.shape, self.embedding_dim)
 
 
-@checks_scalars
+@torch_op()
 def position_ids(
     mask: Tensor, *, pad_value: int | None = None, cu_seqlens: Tensor | None = None
 ) -> Tensor:

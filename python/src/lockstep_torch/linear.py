@@ -1,17 +1,15 @@
 """Log-probs and entropy from hidden states and the output weight, with no logits in memory."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import _native
 from ._call import Arguments, Call
-from ._gradients import save, saved
-from ._scalars import checks_scalars
+from ._gradients import Gradient
+from ._ops import torch_op, with_extras
 from .collectives import all_reduce
 from .communicator import Collective
+from .logprobs import score
 from .shards import VocabShard, group_of
 
 
@@ -25,65 +23,55 @@ def _multiply(left: Tensor, right: Tensor, out: Tensor, accumulate: bool) -> Non
             out.copy_(left @ right)
 
 
-class _LinearLogprobs(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        arguments: Arguments,
-        hidden: Tensor,
-        weight: Tensor,
-        tokens: Tensor,
-        mask: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        if (shard := arguments["shard"]) is None:
-            call = Call("linear_logprobs", arguments)
-        else:
-            group = group_of(shard, "linear_logprobs")
-            call = Collective("linear_logprobs", group, arguments, takes_cuda=True)
-        with call:
-            logprobs = call.output_like("tokens", tokens)
-            entropy = torch.empty_like(logprobs)
-            logsumexp = torch.empty_like(logprobs, dtype=torch.float64)
-            call.arguments = arguments | {"product": _multiply, "device": tokens.device.index or 0}
-            call.run(
-                _native.linear_logprobs, logprobs=logprobs, entropy=entropy, logsumexp=logsumexp
-            )
-        save(
-            ctx,
-            call,
-            hidden=hidden,
-            weight=weight,
-            tokens=tokens,
-            mask=mask,
-            saved_logsumexp=logsumexp,
-            saved_entropy=entropy,
+def _product(tokens: Tensor) -> Arguments:
+    return {"product": _multiply, "device": tokens.device.index or 0}
+
+
+@torch_op()
+def _linear_logprobs_grad(
+    grad_logprobs: Tensor | None,
+    grad_entropy: Tensor | None,
+    *,
+    hidden: Tensor,
+    weight: Tensor,
+    tokens: Tensor,
+    mask: Tensor | None,
+    saved_logsumexp: Tensor,
+    saved_entropy: Tensor,
+    needs_hidden: bool,
+    needs_weight: bool,
+    temperature: float,
+    ignore_index: int | None,
+    soft_cap: float | None,
+    workspace_bytes: int,
+    most_live_tokens: int | None,
+    shard: VocabShard | None,
+    sum_grad_hidden: bool,
+    name: str,
+    label: str,
+    cu_seqlens: Tensor | None,
+) -> tuple[Tensor | None, Tensor | None]:
+    with Call("linear_logprobs_grad", locals()) as call:
+        call.allow_flat(call.require_tensor("hidden", hidden), tokens)
+        grad_hidden = hidden.new_empty(hidden.shape) if needs_hidden else None
+        grad_weight = weight.new_empty(weight.shape) if needs_weight else None
+        call.run(
+            _native.linear_logprobs_grad,
+            grad_hidden=grad_hidden,
+            grad_weight=grad_weight,
+            **_product(tokens),
         )
-        return logprobs, entropy
-
-    @staticmethod
-    @once_differentiable
-    def backward(
-        ctx: Any, grad_logprobs: Tensor, grad_entropy: Tensor
-    ) -> tuple[Tensor | None, ...]:
-        arguments = saved(ctx)
-        hidden, weight, shard = arguments["hidden"], arguments["weight"], arguments["shard"]
-        grad_hidden = hidden.new_empty(hidden.shape) if ctx.needs_input_grad[1] else None
-        grad_weight = weight.new_empty(weight.shape) if ctx.needs_input_grad[2] else None
-        with Call("linear_logprobs_grad", arguments, ctx.site) as call:
-            call.require_tensor("hidden", hidden)
-            call.run(
-                _native.linear_logprobs_grad,
-                grad_logprobs=grad_logprobs,
-                grad_entropy=grad_entropy,
-                grad_hidden=grad_hidden,
-                grad_weight=grad_weight,
-            )
-        if shard and arguments["sum_grad_hidden"] and grad_hidden is not None:
-            all_reduce(shard.group, grad_hidden, label="grad_hidden")
-        return None, grad_hidden, grad_weight, None, None
+    if shard and sum_grad_hidden and grad_hidden is not None and not call.is_fake:
+        # Without a label, the ranks compare the lines of their forward calls.
+        all_reduce(shard.group, grad_hidden, label=label and f"{label} grad_hidden")
+    return grad_hidden, grad_weight
 
 
-@checks_scalars
+@torch_op(
+    "logprobs saved_entropy saved_logsumexp",
+    Gradient("hidden weight", _linear_logprobs_grad),
+    autocast="hidden weight",
+)
 def linear_logprobs(
     hidden: Tensor,
     weight: Tensor,
@@ -104,11 +92,23 @@ def linear_logprobs(
     """`token_logprobs_and_entropy` of `hidden @ weight.T`, differentiable in both.
 
     hidden (batch, seq, feature), weight (vocab, feature), tokens (batch, seq)
+    hidden (N, feature), weight (vocab, feature), tokens (N)
+
+    Under autocast both are cast as `nn.Linear` casts them. Otherwise they need one dtype.
 
     PyTorch multiplies, a tile at a time and only for live tokens, within `workspace_bytes`. To
     count those it waits for a GPU, unless `most_live_tokens` bounds them. With a `shard` of the
     weight it is a collective, and the backward pass sums the hidden states' gradient over the
-    group. Turn `sum_grad_hidden` off where the framework does that, as it must on a GPU.
+    group. Turn `sum_grad_hidden` off where the framework does that.
     """
-    logprobs, entropy = _LinearLogprobs.apply(locals(), hidden, weight, tokens, mask)
-    return logprobs, entropy
+    arguments = dict(locals())
+    if shard is None:
+        call = Call("linear_logprobs", arguments)
+    else:
+        group = group_of(shard, "linear_logprobs")
+        call = Collective("linear_logprobs", group, arguments, takes_cuda=True)
+    with call:
+        call.allow_flat(hidden, tokens)
+        product = _product(call.require_tensor("tokens", tokens))
+        logprobs, entropy, logsumexp = score(call, _native.linear_logprobs, **product)
+    return with_extras((logprobs, entropy), logsumexp)

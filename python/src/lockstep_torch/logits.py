@@ -1,40 +1,35 @@
 """The math on whole rows of logits: the full KL, the soft cap, and sampling."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Arguments, Call
-from ._gradients import save, saved
-from ._scalars import checks_scalars
+from ._call import Call
+from ._fields import Seed
+from ._gradients import Gradient
+from ._ops import torch_op
 
 
-class _FullKL(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, arguments: Arguments, logits: Tensor, ref_logits: Tensor, mask: Tensor | None
-    ) -> Tensor:
-        with Call("full_kl", arguments) as call:
-            call.require_tensor("logits", logits)
-            kl = logits.new_empty(logits.shape[:-1], dtype=torch.float32)
-            call.run(_native.full_kl, kl=kl, grad_kl=None, grad=None)
-        save(ctx, call, logits=logits, ref_logits=ref_logits, mask=mask)
-        return kl
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        with Call("full_kl", saved(ctx), ctx.site) as call:
-            logits = call.arguments["logits"]
-            grad = call.output_like("logits", logits, logits.dtype)
-            call.run(_native.full_kl, kl=None, grad_kl=incoming, grad=grad)
-        return None, grad, None, None
+@torch_op()
+def _full_kl_grad(
+    grad_kl: Tensor,
+    *,
+    logits: Tensor,
+    ref_logits: Tensor,
+    mask: Tensor | None,
+    temperature: float,
+    cu_seqlens: Tensor | None,
+) -> Tensor:
+    with Call("full_kl", locals()) as call:
+        call.allow_flat(logits)
+        grad = call.output_like("logits", logits, logits.dtype)
+        call.run(_native.full_kl, kl=None, grad=grad)
+    return grad
 
 
-@checks_scalars
+@torch_op("kl", Gradient("logits", _full_kl_grad))
 def full_kl(
     logits: Tensor,
     *,
@@ -45,37 +40,35 @@ def full_kl(
 ) -> Tensor:
     """Each token's KL to the reference over the whole vocabulary, differentiable in `logits`.
 
-    logits, ref_logits (batch, seq, vocab) -> float32 (batch, seq)
+    logits, ref_logits (batch, seq, vocab) or (N, vocab) -> float32 (batch, seq) or (N)
     """
-    kl: Tensor = _FullKL.apply(locals(), logits, ref_logits, mask)
+    with Call("full_kl", locals()) as call:
+        call.allow_flat(call.require_tensor("logits", logits))
+        kl = logits.new_empty(logits.shape[:-1], dtype=torch.float32)
+        call.run(_native.full_kl, kl=kl, grad_kl=None, grad=None)
     return kl
 
 
-class _SoftCap(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, arguments: Arguments, logits: Tensor, mask: Tensor | None) -> Tensor:
-        with Call("soft_cap", arguments) as call:
-            out = call.require_tensor("logits", logits).new_empty(logits.shape)
-            call.run(_native.soft_cap, out=out)
-        save(ctx, call, logits=None, capped=out, mask=mask)
-        return out
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        with Call("soft_cap_grad", saved(ctx), ctx.site) as call:
-            capped = call.arguments["capped"]
-            grad = call.output_like("capped", capped, capped.dtype)
-            call.run(_native.soft_cap_grad, grad_out=incoming, grad=grad)
-        return None, grad, None
+@torch_op()
+def _soft_cap_grad(
+    grad_out: Tensor, *, capped: Tensor, cap: float, mask: Tensor | None, cu_seqlens: Tensor | None
+) -> Tensor:
+    with Call("soft_cap_grad", locals()) as call:
+        call.allow_flat(capped)
+        grad = call.output_like("capped", capped, capped.dtype)
+        call.run(_native.soft_cap_grad, grad=grad)
+    return grad
 
 
-@checks_scalars
+@torch_op("capped", Gradient("logits", _soft_cap_grad))
 def soft_cap(
     logits: Tensor, cap: float, *, mask: Tensor | None = None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """cap * tanh(logits / cap), differentiably and in the logits' dtype."""
-    out: Tensor = _SoftCap.apply(locals(), logits, mask)
+    with Call("soft_cap", locals()) as call:
+        call.allow_flat(call.require_tensor("logits", logits))
+        out = logits.new_empty(logits.shape)
+        call.run(_native.soft_cap, out=out)
     return out
 
 
@@ -87,12 +80,12 @@ class Samples(NamedTuple):
     """Their log-probs under the distribution that the filters left."""
 
 
-@checks_scalars
+@torch_op()
 def sample_tokens(
     logits: Tensor,
     *,
     row_ids: Tensor | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     step: int | Tensor = 0,
     mask: Tensor | None = None,
     temperature: float = 1,
@@ -117,7 +110,7 @@ def sample_tokens(
         call.run(
             _native.sample_tokens,
             **drawn._asdict(),
-            seed=seed % 2**64,
+            seed=seed if isinstance(seed, bool) or call.is_fake else seed % 2**64,
             step=0 if isinstance(step, Tensor) else step,
             steps=call.borrow("step", step) if isinstance(step, Tensor) else None,
         )

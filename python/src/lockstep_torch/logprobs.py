@@ -1,83 +1,71 @@
 """Log-probs and entropy from logits, differentiably and without a softmax in memory."""
 
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Arguments, Call, aligned
-from ._gradients import save, saved
-from ._scalars import checks_scalars
+from ._call import Arguments, Call, NativeOp, aligned
+from ._gradients import Gradient
+from ._ops import torch_op, with_extras
 
 
-def _can_overwrite(logits: Tensor) -> bool:
-    """False for a leaf, and under saved-tensor hooks, where autograd cannot detect the write."""
-    if not isinstance(logits, Tensor) or (logits if logits._base is None else logits._base).is_leaf:
-        return False
+def _may_overwrite(arguments: Arguments) -> Arguments:
+    """Not a leaf, nor under saved-tensor hooks, where autograd cannot detect the write."""
+    logits = arguments["logits"]
+    if not arguments["overwrite_logits"]:
+        return {}
+    if (logits if logits._base is None else logits._base).is_leaf:
+        return {}
     try:
         with torch.autograd.graph.disable_saved_tensors_hooks(""):
-            return True
+            return {"overwrite": True}
     except RuntimeError:
-        return False
+        return {}
 
 
-class _TokenLogprobs(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        arguments: Arguments,
-        logits: Tensor,
-        tokens: Tensor,
-        mask: Tensor | None,
-        with_entropy: bool,
-    ) -> tuple[Tensor, Tensor | None]:
-        ctx.overwrites = arguments["overwrite_logits"] and _can_overwrite(logits)
-        with Call("token_logprobs", arguments) as call:
-            logprobs = call.output_like("tokens", tokens)
-            entropy = torch.empty_like(logprobs) if with_entropy else None
-            logsumexp = torch.empty_like(logprobs, dtype=torch.float64)
-            call.run(
-                _native.token_logprobs, logprobs=logprobs, entropy=entropy, logsumexp=logsumexp
-            )
-        ctx.set_materialize_grads(False)
-        save(
-            ctx,
-            call,
-            logits=logits,
-            tokens=tokens,
-            mask=mask,
-            saved_logsumexp=logsumexp,
-            saved_entropy=entropy,
-        )
-        return logprobs, entropy
-
-    @staticmethod
-    @once_differentiable
-    def backward(
-        ctx: Any, grad_logprobs: Tensor | None, grad_entropy: Tensor | None
-    ) -> tuple[Tensor | None, ...]:
-        if grad_logprobs is None and grad_entropy is None:
-            return (None,) * 5
-        with Call("token_logprobs_grad", saved(ctx), ctx.site) as call:
-            logits = call.require_tensor("logits", call.arguments["logits"])
-            if ctx.overwrites:
-                torch.autograd.graph.increment_version(logits)
-                grad = logits = aligned(logits.detach())
-            else:
-                grad = logits.new_empty(logits.shape)
-            call.run(
-                _native.token_logprobs_grad,
-                logits=logits,
-                grad_logprobs=grad_logprobs,
-                grad_entropy=grad_entropy,
-                grad=grad,
-            )
-        return None, grad, None, None, None
+@torch_op()
+def _token_logprobs_grad(
+    grad_logprobs: Tensor | None,
+    grad_entropy: Tensor | None = None,
+    *,
+    logits: Tensor,
+    tokens: Tensor,
+    mask: Tensor | None,
+    saved_logsumexp: Tensor,
+    saved_entropy: Tensor | None = None,
+    temperature: float,
+    ignore_index: int | None,
+    overwrite: bool = False,
+    cu_seqlens: Tensor | None,
+) -> Tensor:
+    with Call("token_logprobs_grad", locals()) as call:
+        call.allow_flat(call.require_tensor("logits", logits), tokens)
+        if overwrite and call.stage == "call":  # An op never writes to its arguments.
+            torch.autograd.graph.increment_version(logits)
+            grad = logits = aligned(logits.detach())
+        else:
+            grad = logits.new_empty(logits.shape)
+        call.run(_native.token_logprobs_grad, logits=logits, grad=grad)
+    return grad
 
 
-@checks_scalars
+_GRADIENT = Gradient("logits", _token_logprobs_grad, remember=_may_overwrite)
+
+
+def score(
+    call: Call, op: NativeOp[None], *, with_entropy: bool = True, **more: object
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Runs an `op` that writes log-probs, entropy and the log-sum-exp, and returns those."""
+    logprobs = call.output_like("tokens", call.arguments["tokens"])
+    entropy = torch.empty_like(logprobs) if with_entropy else None
+    logsumexp = torch.empty_like(logprobs, dtype=torch.float64)
+    call.run(op, logprobs=logprobs, entropy=entropy, logsumexp=logsumexp, **more)
+    return logprobs, cast(Tensor, entropy), logsumexp
+
+
+@torch_op("logprobs saved_logsumexp", _GRADIENT)
 def token_logprobs(
     logits: Tensor,
     tokens: Tensor,
@@ -93,6 +81,7 @@ def token_logprobs(
     """The log-probability of each token under its row of `logits / temperature`.
 
     logits (batch, seq, vocab), tokens (batch, seq) -> float32 (batch, seq)
+    logits (N, vocab), tokens (N) -> float32 (N)
 
     There is no shift, so give `logits[:, :-1]` and `ids[:, 1:]`; slices are not copied. A position
     that is masked, or holds `ignore_index`, gets 0 and is never read. A live token outside the
@@ -103,14 +92,16 @@ def token_logprobs(
     With `overwrite_logits` the backward pass writes the gradient over the logits, and needs no
     memory of their size. Autograd then refuses any later use of what it saved of them, as of a
     final tanh's output. It cannot where saved-tensor hooks did the saving, so under hooks, as in a
-    checkpoint, the option does nothing; nor does it for a leaf. Leave it off if the logits are also
-    saved under hooks that this call is outside of.
+    checkpoint, the option does nothing; nor does it for a leaf, or in a compiled or traced graph.
+    Leave it off if the logits are also saved under hooks that this call is outside of.
     """
-    logprobs: Tensor = _TokenLogprobs.apply(locals(), logits, tokens, mask, False)[0]
-    return logprobs
+    with Call("token_logprobs", locals()) as call:
+        call.allow_flat(logits, tokens)
+        logprobs, _, logsumexp = score(call, _native.token_logprobs, with_entropy=False)
+    return with_extras(logprobs, logsumexp)
 
 
-@checks_scalars
+@torch_op("logprobs saved_entropy saved_logsumexp", _GRADIENT)
 def token_logprobs_and_entropy(
     logits: Tensor,
     tokens: Tensor,
@@ -124,5 +115,7 @@ def token_logprobs_and_entropy(
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`token_logprobs`, and each row's entropy from the same read. Both are differentiable."""
-    logprobs, entropy = _TokenLogprobs.apply(locals(), logits, tokens, mask, True)
-    return logprobs, entropy
+    with Call("token_logprobs", locals()) as call:
+        call.allow_flat(logits, tokens)
+        logprobs, entropy, logsumexp = score(call, _native.token_logprobs)
+    return with_extras((logprobs, entropy), logsumexp)

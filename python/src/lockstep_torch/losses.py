@@ -2,8 +2,13 @@
 
 Each is differentiable in its positional arguments, and treats the other tensors as constants. Each
 returns this micro-batch's share as a float32 scalar, adds to `stats`, and does not communicate.
-`normalizer` is the result of `count_tokens`, or a number to divide by. On a GPU none of them
-waits, and `stats` must be used on one stream only, as must a count of masks on a GPU.
+`normalizer` is the result of `count_tokens`, or a number or one-element tensor to divide by.
+
+The gradients are meant to be summed over the ranks. Where they are averaged, as by DDP and FSDP2,
+give the number of ranks as `grad_scale`. It multiplies the gradient, not the loss or `stats`.
+
+A call during a backward pass, as when a checkpoint is computed again, adds nothing to `stats`.
+On a GPU no loss waits, and `stats` must be used on one stream only, as must a count of masks there.
 """
 
 from typing import Literal
@@ -13,22 +18,23 @@ from torch import Tensor
 
 from . import _native
 from ._call import Call, Preset
-from ._gradients import attach
-from ._native import LossStats, PolicyStats, PreferenceStats, TokenCount, ValueStats
-from ._scalars import checks_scalars
+from ._count import TokenCount
+from ._gradients import Gradient
+from ._native import LossStats, PolicyStats, PreferenceStats, ValueStats
+from ._ops import torch_op, with_extras
 
 Aggregation = Literal["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
 KLEstimator = Literal["k1", "abs", "k2", "k3", "k1_with_k2_gradient", "k3_with_k2_gradient"]
 
 
-@checks_scalars
+@torch_op("loss grad grad_entropy", Gradient("logprobs entropy"))
 def policy_loss(
     logprobs: Tensor,
     *,
     old_logprobs: Tensor,
     advantages: Tensor,
     mask: Tensor | None,
-    normalizer: TokenCount | float,
+    normalizer: TokenCount | float | Tensor,
     stats: PolicyStats | None = None,
     clip_low: float = 0.2,
     clip_high: float = 0.2,
@@ -49,45 +55,45 @@ def policy_loss(
     entropy_weight: float = 0,
     preset: Preset = "none",
     aggregation: Aggregation = "token_mean",
+    grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """PPO's max(-A r, -A clamp(r, 1 - clip_low, 1 + clip_high)), where r = exp(logprobs - old).
 
-    `advantages` has one value for each token or for each row; with packed rows, it counts as per
-    token if it has the shape of `logprobs`. Where A < 0, r counts only up to `dual_clip`. With
-    `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights` multiply each token's
-    loss. `objective` chooses CISPO, SAPO or REINFORCE instead. Each token's loss then gains
-    `kl_weight` times its `token_kl`, and loses `entropy_weight` times its `entropy`, in which the
-    result is differentiable too.
+    `advantages` has one value for each token, or for each row as (batch) or (batch, 1). With packed
+    rows, it counts as per token if it has the shape of `logprobs`. Where A < 0, r counts only up to
+    `dual_clip`. With `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights`
+    multiply each token's loss. `objective` chooses CISPO, SAPO or REINFORCE instead. Each token's
+    loss then gains `kl_weight` times its `token_kl`, and loses `entropy_weight` times its
+    `entropy`, in which the result is differentiable too.
     """
     with Call("policy_loss", locals()) as call:
         grad = call.output_like("logprobs", logprobs)
-        by_token = call.require_tensor("advantages", advantages).shape == logprobs.shape
+        by_token = call.is_fake or call.require_tensor("advantages", advantages).shape == grad.shape
         loss = grad.new_empty(())
         grad_entropy = None if entropy is None else torch.empty_like(grad)
         call.run(
             _native.policy_loss,
-            advantages=advantages if by_token else call.borrow("advantages", advantages),
+            advantages=advantages if by_token else call.borrow_per_row("advantages", advantages),
             loss=loss,
             grad=grad,
             grad_entropy=grad_entropy,
         )
-    if entropy is None or grad_entropy is None:
-        return attach(loss, (logprobs, grad))
-    return attach(loss, (logprobs, grad), (entropy, grad_entropy))
+    return with_extras(loss, grad, grad_entropy)
 
 
-@checks_scalars
+@torch_op("loss grad", Gradient("values"))
 def value_loss(
     values: Tensor,
     *,
     old_values: Tensor | None = None,
     returns: Tensor,
     mask: Tensor | None,
-    normalizer: TokenCount | float,
+    normalizer: TokenCount | float | Tensor,
     stats: ValueStats | None = None,
     clip: float | None = 0.2,
     aggregation: Aggregation = "token_mean",
+    grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """PPO's max((v - R)^2, (clamp(v, old - clip, old + clip) - R)^2) / 2.
@@ -95,22 +101,23 @@ def value_loss(
     `clip=None` gives half the plain squared error, and needs no `old_values`.
     """
     with Call("value_loss", locals()) as call:
-        if clip is not None and old_values is None:
+        if clip is not None and old_values is None and not call.is_fake:
             call.refuse("old_values", "missing", "give them, or clip=None")
         grad = call.output_like("values", values)
         loss = grad.new_empty(())
         call.run(_native.value_loss, loss=loss, grad=grad)
-    return attach(loss, (values, grad))
+    return with_extras(loss, grad)
 
 
-@checks_scalars
+@torch_op("loss grad", Gradient("losses"))
 def aggregate_loss(
     losses: Tensor,
     *,
     mask: Tensor | None,
-    normalizer: TokenCount | float,
+    normalizer: TokenCount | float | Tensor,
     stats: LossStats | None = None,
     aggregation: Aggregation = "token_mean",
+    grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """The masked mean of any per-token term, such as an entropy bonus or a KL penalty."""
@@ -118,10 +125,10 @@ def aggregate_loss(
         grad = call.output_like("losses", losses)
         loss = grad.new_empty(())
         call.run(_native.aggregate_loss, loss=loss, grad=grad)
-    return attach(loss, (losses, grad))
+    return with_extras(loss, grad)
 
 
-@checks_scalars
+@torch_op("kl grad", Gradient("logprobs"))
 def token_kl(
     logprobs: Tensor,
     *,
@@ -142,22 +149,23 @@ def token_kl(
         kl = call.output_like("logprobs", logprobs)
         grad = torch.empty_like(kl)
         call.run(_native.token_kl, kl=kl, grad=grad)
-    return attach(kl, (logprobs, grad))
+    return with_extras(kl, grad)
 
 
-@checks_scalars
+@torch_op("loss grad_chosen grad_rejected", Gradient("chosen rejected"))
 def dpo_loss(
     chosen: Tensor,
     rejected: Tensor,
     *,
     ref_chosen: Tensor | None,
     ref_rejected: Tensor | None,
-    normalizer: float,
+    normalizer: TokenCount | float | Tensor,
     mask: Tensor | None = None,
     stats: PreferenceStats | None = None,
     beta: float = 0.1,
     objective: Literal["sigmoid", "robust", "hinge", "ipo"] = "sigmoid",
     label_smoothing: float = 0,
+    grad_scale: float = 1,
 ) -> Tensor:
     """DPO's loss, on each sequence's log-prob (batch), as `sum_tokens` gives it.
 
@@ -168,20 +176,21 @@ def dpo_loss(
         grad_rejected = torch.empty_like(grad_chosen)
         loss = grad_chosen.new_empty(())
         call.run(_native.dpo_loss, loss=loss, grad_chosen=grad_chosen, grad_rejected=grad_rejected)
-    return attach(loss, (chosen, grad_chosen), (rejected, grad_rejected))
+    return with_extras(loss, grad_chosen, grad_rejected)
 
 
-@checks_scalars
+@torch_op("loss grad_chosen grad_rejected", Gradient("chosen rejected"))
 def pairwise_loss(
     chosen: Tensor,
     rejected: Tensor,
     *,
-    normalizer: TokenCount | float,
+    normalizer: TokenCount | float | Tensor,
     margins: Tensor | None = None,
     mask: Tensor | None = None,
     stats: PreferenceStats | None = None,
     centering: float = 0,
     aggregation: Aggregation = "token_mean",
+    grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """A reward model's softplus(rejected + margins - chosen) + centering * (chosen + rejected)^2.
@@ -195,4 +204,4 @@ def pairwise_loss(
         call.run(
             _native.pairwise_loss, loss=loss, grad_chosen=grad_chosen, grad_rejected=grad_rejected
         )
-    return attach(loss, (chosen, grad_chosen), (rejected, grad_rejected))
+    return with_extras(loss, grad_chosen, grad_rejected)

@@ -1,76 +1,68 @@
 """Between tokens and rows, and between padded rows and packed ones."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from . import _native
-from ._call import Arguments, Call
-from ._gradients import save, saved
-from ._scalars import checks_scalars, is_int64
+from ._call import Call
+from ._gradients import Gradient
+from ._ops import torch_op
+from ._scalars import is_int64
+from ._tracing import stage
 
 
 def _one_for_each_row(tokens: Tensor, cu_seqlens: Tensor | None) -> tuple[int, ...]:
-    return tokens.shape[:1] if cu_seqlens is None else (max(cu_seqlens.numel() - 1, 0),)
+    return tokens.shape[:1] if cu_seqlens is None else cu_seqlens.flatten()[1:].shape
 
 
-class _SumTokens(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, arguments: Arguments, values: Tensor, mask: Tensor | None) -> Tensor:
-        with Call("sum_tokens", arguments) as call:
-            given = call.borrow_rows("values", values)
-            out = values.new_empty(_one_for_each_row(values, call.cu_seqlens), dtype=torch.float32)
-            call.run(_native.sum_tokens, values=given, out=out)
-        ctx.shape = values.shape
-        save(ctx, call, values=None, mask=mask)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        arguments = saved(ctx)
-        return None, _SpreadToTokens.apply(arguments, incoming, arguments["mask"], ctx.shape), None
+def _summed(
+    incoming: Tensor, *, mask: Tensor | None, mean: bool, cu_seqlens: Tensor | None
+) -> Tensor:
+    return sum_tokens(incoming, mask=mask, mean=mean, cu_seqlens=cu_seqlens)
 
 
-class _SpreadToTokens(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        arguments: Arguments,
-        values: Tensor,
-        mask: Tensor | None,
-        shape: torch.Size | None,
-    ) -> Tensor:
-        with Call("spread_to_tokens", arguments) as call:
-            given = call.borrow("values", values)
-            shape = call.require_tensor("mask", mask).shape if shape is None else shape
-            out = values.new_empty(shape, dtype=torch.float32)
-            call.run(_native.spread_to_tokens, values=given, out=out)
-        save(ctx, call, values=None, mask=mask)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        arguments = saved(ctx)
-        return None, _SumTokens.apply(arguments, incoming, arguments["mask"]), None, None
+_SPREAD_GRADIENT = Gradient("values", _summed, is_differentiable=True)
 
 
-@checks_scalars
+@torch_op("out", _SPREAD_GRADIENT)
+def _sum_tokens_grad(
+    values: Tensor,
+    *,
+    values_shape: Sequence[int],
+    mask: Tensor | None,
+    mean: bool,
+    cu_seqlens: Tensor | None,
+) -> Tensor:
+    with Call("spread_to_tokens", locals()) as call:
+        out = call.require_tensor("values", values).new_empty(values_shape, dtype=torch.float32)
+        call.run(_native.spread_to_tokens, out=out)
+    return out
+
+
+@torch_op("out", Gradient("values", _sum_tokens_grad, is_differentiable=True))
 def sum_tokens(
     values: Tensor, *, mask: Tensor | None, mean: bool = False, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """Each row's sum, or `mean`, over its live tokens, differentiably. A row with none gets 0."""
-    out: Tensor = _SumTokens.apply(locals(), values, mask)
+    with Call("sum_tokens", locals()) as call:
+        given = call.borrow_rows("values", values)
+        out = values.new_empty(_one_for_each_row(values, cu_seqlens), dtype=torch.float32)
+        call.run(_native.sum_tokens, values=given, out=out)
     return out
 
 
-@checks_scalars
+@torch_op("out", _SPREAD_GRADIENT)
 def spread_to_tokens(
     values: Tensor, *, mask: Tensor, mean: bool = False, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """Each row's value at its live tokens, with `mean` over their number, differentiably."""
-    out: Tensor = _SpreadToTokens.apply(locals(), values, mask, None)
+    with Call("spread_to_tokens", locals()) as call:
+        call.require_tensor("values", values)
+        out = call.output_like("mask", mask)
+        call.run(_native.spread_to_tokens, out=out)
     return out
 
 
@@ -80,13 +72,14 @@ class Responses(NamedTuple):
     ended: Tensor
 
 
+@torch_op()
 def response_mask(
     tokens: Tensor, end_tokens: int | Sequence[int], *, cu_seqlens: Tensor | None = None
 ) -> Responses:
     """True up to and including each row's first of at most 16 `end_tokens`."""
     with Call("response_mask", locals()) as call:
         ends = end_tokens if isinstance(end_tokens, Sequence) else [end_tokens]
-        if not all(is_int64(each) for each in ends):
+        if not call.is_fake and not all(is_int64(each) for each in ends):
             call.refuse("end_tokens", repr(end_tokens), "give an int64, or a list of them")
         given = call.borrow_rows("tokens", tokens)
         rows = _one_for_each_row(tokens, cu_seqlens)
@@ -99,8 +92,7 @@ def response_mask(
     return found
 
 
-def row_offsets(mask: Tensor) -> Tensor:
-    """The `cu_seqlens` that a mask's live tokens have as packed rows, in int32."""
+def _offsets_of(mask: Tensor) -> Tensor:
     with Call("row_offsets", locals()) as call:
         call.require_tensor("mask", mask)
         offsets = mask.new_empty(sum(mask.shape[:1]) + 1, dtype=torch.int32)
@@ -108,53 +100,52 @@ def row_offsets(mask: Tensor) -> Tensor:
     return offsets
 
 
-class _RemovePadding(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, mask: Tensor, cu_seqlens: Tensor, tokens: int) -> Tensor:
-        with Call("remove_padding", {"cu_seqlens": cu_seqlens}) as call:
-            given = call.borrow("values", values)
-            out = values.new_empty((tokens, *values.shape[2:]))
-            call.run(_native.remove_padding, values=given, mask=mask, out=out)
-        ctx.save_for_backward(mask, cu_seqlens)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        mask, cu_seqlens = ctx.saved_tensors
-        return restore_padding(incoming, cu_seqlens, mask=mask), None, None, None
+@torch_op()
+def row_offsets(mask: Tensor) -> Tensor:
+    """The `cu_seqlens` that a mask's live tokens have as packed rows, in int32."""
+    return _offsets_of(mask)
 
 
-class _RestorePadding(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, arguments: Arguments, values: Tensor, cu_seqlens: Tensor, mask: Tensor
-    ) -> Tensor:
-        with Call("restore_padding", arguments) as call:
-            given = call.borrow_rows("values", values)
-            out = values.new_empty(call.require_tensor("mask", mask).shape + values.shape[1:])
-            call.run(_native.restore_padding, values=given, out=out)
-        ctx.save_for_backward(mask, cu_seqlens)
-        ctx.tokens = len(values)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        return None, _RemovePadding.apply(incoming, *ctx.saved_tensors, ctx.tokens), None, None
+def _packed(values: Tensor, mask: Tensor, cu_seqlens: Tensor, tokens: int) -> Tensor:
+    with Call("remove_padding", locals()) as call:
+        out = call.require_tensor("values", values).new_empty((tokens, *values.shape[2:]))
+        call.run(_native.remove_padding, out=out)
+    return out
 
 
+def _restored(incoming: Tensor, *, mask: Tensor, cu_seqlens: Tensor) -> Tensor:
+    return restore_padding(incoming, cu_seqlens, mask=mask)
+
+
+_REMOVE_GRADIENT = Gradient("values", _restored, is_differentiable=True)
+
+
+@torch_op("out cu_seqlens", _REMOVE_GRADIENT)
 def remove_padding(values: Tensor, *, mask: Tensor) -> tuple[Tensor, Tensor]:
     """The live tokens of (batch, seq[, feature]) as packed rows, and their `cu_seqlens`.
 
     It takes any dtype and is differentiable. It waits for a GPU, to learn the result's size.
     """
-    offsets = row_offsets(mask)
-    return _RemovePadding.apply(values, mask, offsets, int(offsets[-1])), offsets
+    offsets = _offsets_of(mask)
+    is_fake = stage.get()[0] == "fake"
+    tokens = torch.library.get_ctx().new_dynamic_size() if is_fake else int(offsets[-1])
+    return _packed(values, mask, offsets, cast(int, tokens)), offsets
 
 
-@checks_scalars
+@torch_op("out", _REMOVE_GRADIENT)
+def _restore_padding_grad(
+    values: Tensor, *, values_shape: Sequence[int], mask: Tensor, cu_seqlens: Tensor
+) -> Tensor:
+    return _packed(values, mask, cu_seqlens, values_shape[0])
+
+
+@torch_op("out", Gradient("values", _restore_padding_grad, is_differentiable=True))
 def restore_padding(
     values: Tensor, cu_seqlens: Tensor, *, mask: Tensor, pad_value: float = 0
 ) -> Tensor:
     """Packed rows at the live positions of `mask`, differentiably, and `pad_value` elsewhere."""
-    out: Tensor = _RestorePadding.apply(locals(), values, cu_seqlens, mask)
+    with Call("restore_padding", locals()) as call:
+        given = call.borrow_rows("values", values)
+        out = values.new_empty((*call.require_tensor("mask", mask).shape, *values.shape[1:]))
+        call.run(_native.restore_padding, values=given, out=out)
     return out

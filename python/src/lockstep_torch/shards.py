@@ -1,17 +1,19 @@
 """A vocabulary that is divided among the ranks of a tensor-parallel group."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import _native
-from ._call import Arguments, Call, argument_error, caller
-from ._gradients import save, saved
-from ._scalars import checks_scalars, is_int64
-from .communicator import Collective, Communicator
+from ._call import Call, argument_error, caller
+from ._fields import COMM, KINDS, Kind
+from ._gradients import Gradient
+from ._ops import torch_op, with_extras
+from ._scalars import is_int64
+from .communicator import Collective, Ranks
+from .logprobs import score
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class VocabShard:
     The ranks of `group` all have the same tokens, and their shards cover the vocabulary once.
     """
 
-    group: Communicator
+    group: Ranks
     first: int
     vocabulary: int
 
@@ -33,55 +35,50 @@ class VocabShard:
                 )
 
 
-def group_of(shard: object, operation: str) -> Communicator:
+def _unpack_shard(handle: str, first: Any, vocabulary: Any) -> VocabShard:
+    shard = object.__new__(VocabShard)  # Its checks would fix the values of symbolic numbers.
+    vars(shard).update(group=COMM.unpack(handle), first=first, vocabulary=vocabulary)
+    return shard
+
+
+KINDS[VocabShard] = Kind(
+    (*COMM.fields, ("SymInt", "_first"), ("SymInt", "_vocabulary")),
+    lambda shard: isinstance(shard, VocabShard) and COMM.fits(shard.group),
+    lambda shard: [*COMM.pack(shard.group), shard.first, shard.vocabulary],
+    _unpack_shard,
+)
+
+
+def group_of(shard: object, operation: str) -> Ranks:
     if not isinstance(shard, VocabShard):
         value = f"of type {type(shard).__name__}"
         raise argument_error(operation, caller(), "shard", value, "give a VocabShard")
     return shard.group
 
 
-class _ShardedLogprobs(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, arguments: Arguments, logits: Tensor, tokens: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        group = group_of(arguments["shard"], "sharded_logprobs")
-        with Collective("sharded_logprobs", group, arguments, takes_cuda=True) as call:
-            logprobs = call.output_like("tokens", tokens)
-            entropy = torch.empty_like(logprobs)
-            logsumexp = torch.empty_like(logprobs, dtype=torch.float64)
-            call.run(
-                _native.sharded_logprobs, logprobs=logprobs, entropy=entropy, logsumexp=logsumexp
-            )
-        save(
-            ctx,
-            call,
-            logits=logits,
-            tokens=tokens,
-            mask=mask,
-            saved_logsumexp=logsumexp,
-            saved_entropy=entropy,
-        )
-        return logprobs, entropy
-
-    @staticmethod
-    @once_differentiable
-    def backward(
-        ctx: Any, grad_logprobs: Tensor, grad_entropy: Tensor
-    ) -> tuple[Tensor | None, ...]:
-        with Call("sharded_logprobs_grad", saved(ctx), ctx.site) as call:
-            logits = call.arguments["logits"]
-            grad = call.output_like("logits", logits, logits.dtype)
-            call.run(
-                _native.sharded_logprobs_grad,
-                grad_logprobs=grad_logprobs,
-                grad_entropy=grad_entropy,
-                grad=grad,
-            )
-        return None, grad, None, None
+@torch_op()
+def _sharded_logprobs_grad(
+    grad_logprobs: Tensor | None,
+    grad_entropy: Tensor | None,
+    *,
+    logits: Tensor,
+    tokens: Tensor,
+    shard: VocabShard,
+    mask: Tensor | None,
+    saved_logsumexp: Tensor,
+    saved_entropy: Tensor,
+    temperature: float,
+    ignore_index: int | None,
+    cu_seqlens: Tensor | None,
+) -> Tensor:
+    with Call("sharded_logprobs_grad", locals()) as call:
+        call.allow_flat(logits, tokens)
+        grad = call.output_like("logits", logits, logits.dtype)
+        call.run(_native.sharded_logprobs_grad, grad=grad)
+    return grad
 
 
-@checks_scalars
+@torch_op("logprobs saved_entropy saved_logsumexp", Gradient("logits", _sharded_logprobs_grad))
 def sharded_logprobs(
     logits: Tensor,
     tokens: Tensor,
@@ -94,34 +91,32 @@ def sharded_logprobs(
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`token_logprobs_and_entropy`, where `logits` has this rank's columns. One collective."""
-    logprobs, entropy = _ShardedLogprobs.apply(locals(), logits, tokens, mask)
-    return logprobs, entropy
+    group = group_of(shard, "sharded_logprobs")
+    with Collective("sharded_logprobs", group, locals(), takes_cuda=True) as call:
+        call.allow_flat(logits, tokens)
+        logprobs, entropy, logsumexp = score(call, _native.sharded_logprobs)
+    return with_extras((logprobs, entropy), logsumexp)
 
 
-class _ShardedEmbed(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, arguments: Arguments, table: Tensor, indices: Tensor, mask: Tensor | None
-    ) -> Tensor:
-        group = group_of(arguments["shard"], "sharded_embed")
-        with Collective("sharded_embed", group, arguments) as call:
-            call.require_tensor("table", table)
-            out = table.new_empty(call.require_tensor("indices", indices).shape + table.shape[1:])
-            call.run(_native.sharded_embed, out=out)
-        ctx.table_shape = table.shape
-        save(ctx, call, table=None, indices=indices, mask=mask)
-        return out
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        with Call("sharded_embed_grad", saved(ctx), ctx.site) as call:
-            grad_table = call.require_tensor("grad_out", grad_out).new_empty(ctx.table_shape)
-            call.run(_native.sharded_embed_grad, grad_table=grad_table, grad_out=grad_out)
-        return None, grad_table, None, None
+@torch_op()
+def _sharded_embed_grad(
+    grad_out: Tensor,
+    *,
+    table_shape: Sequence[int],
+    indices: Tensor,
+    shard: VocabShard,
+    mask: Tensor | None,
+    padding_index: int | None,
+    name: str,
+    cu_seqlens: Tensor | None,
+) -> Tensor:
+    with Call("sharded_embed_grad", locals()) as call:
+        grad_table = call.require_tensor("grad_out", grad_out).new_empty(table_shape)
+        call.run(_native.sharded_embed_grad, grad_table=grad_table)
+    return grad_table
 
 
-@checks_scalars
+@torch_op("out", Gradient("table", _sharded_embed_grad))
 def sharded_embed(
     table: Tensor,
     indices: Tensor,
@@ -134,5 +129,8 @@ def sharded_embed(
     cu_seqlens: Tensor | None = None,
 ) -> Tensor:
     """`embed`, where `table` has this rank's rows. One collective, of CPU tensors."""
-    out: Tensor = _ShardedEmbed.apply(locals(), table, indices, mask)
+    with Collective("sharded_embed", group_of(shard, "sharded_embed"), locals()) as call:
+        call.require_tensor("table", table)
+        out = table.new_empty((*call.require_tensor("indices", indices).shape, *table.shape[1:]))
+        call.run(_native.sharded_embed, out=out)
     return out

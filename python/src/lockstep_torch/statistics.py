@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import cast, overload
 
+import torch
 from torch import Tensor
 
 from . import _native, _streams
 from ._call import Stats
+from ._count import TokenCount
 from ._native import (
     BatchCounts,
     ImportanceStats,
@@ -20,12 +22,13 @@ from ._native import (
     PreferenceSummary,
     RewardStats,
     RewardSummary,
-    TokenCount,
     ValueStats,
     ValueSummary,
 )
+from ._ops import torch_op
+from ._ordered import never_traced
 from ._scalars import checks_scalars
-from .communicator import Collective, Communicator
+from .communicator import Collective, Ranks
 
 
 def _as_list(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -33,9 +36,9 @@ def _as_list(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [cast(Tensor, tensors)] if is_single else list(tensors)
 
 
-@checks_scalars
+@torch_op()
 def count_tokens(
-    comm: Communicator,
+    comm: Ranks,
     masks: Tensor | Iterable[Tensor],
     *,
     label: str = "",
@@ -50,34 +53,33 @@ def count_tokens(
     with Collective("count_tokens", comm, locals(), takes_cuda=True) as call:
         listed = _as_list(masks)
         offsets = [None] * len(listed) if cu_seqlens is None else _as_list(cu_seqlens)
-        if len(offsets) != len(listed):
+        if len(offsets) != len(listed) and not call.is_fake:
             remedy = f"give one for each of the {len(listed)} masks"
             call.refuse("cu_seqlens", f"a list of {len(offsets)}", remedy)
         operands = []
-        for mask, packing in zip(listed, offsets, strict=True):
+        for mask, packing in zip(listed, offsets, strict=False):
             call.cu_seqlens = packing
             operands.append(call.borrow_rows("mask", mask))
-        return call.run(_native.count_tokens, masks=operands)
+        counts = torch.empty(2, dtype=torch.int64, device=listed[0].device if listed else "cpu")
+        call.run(_native.count_tokens, masks=operands, counts=counts)
+        return TokenCount(counts, call.context.location)
 
 
 @overload
-def reduce_stats(comm: Communicator, stats: PolicyStats, *, label: str = "") -> PolicySummary: ...
+def reduce_stats(comm: Ranks, stats: PolicyStats, *, label: str = "") -> PolicySummary: ...
 @overload
-def reduce_stats(comm: Communicator, stats: ValueStats, *, label: str = "") -> ValueSummary: ...
+def reduce_stats(comm: Ranks, stats: ValueStats, *, label: str = "") -> ValueSummary: ...
 @overload
-def reduce_stats(comm: Communicator, stats: LossStats, *, label: str = "") -> LossSummary: ...
+def reduce_stats(comm: Ranks, stats: LossStats, *, label: str = "") -> LossSummary: ...
 @overload
-def reduce_stats(comm: Communicator, stats: RewardStats, *, label: str = "") -> RewardSummary: ...
+def reduce_stats(comm: Ranks, stats: RewardStats, *, label: str = "") -> RewardSummary: ...
 @overload
-def reduce_stats(
-    comm: Communicator, stats: PreferenceStats, *, label: str = ""
-) -> PreferenceSummary: ...
+def reduce_stats(comm: Ranks, stats: PreferenceStats, *, label: str = "") -> PreferenceSummary: ...
 @overload
-def reduce_stats(
-    comm: Communicator, stats: ImportanceStats, *, label: str = ""
-) -> ImportanceSummary: ...
+def reduce_stats(comm: Ranks, stats: ImportanceStats, *, label: str = "") -> ImportanceSummary: ...
+@never_traced
 @checks_scalars
-def reduce_stats(comm: Communicator, stats: Stats, *, label: str = "") -> BatchCounts:
+def reduce_stats(comm: Ranks, stats: Stats, *, label: str = "") -> BatchCounts:
     """The summary of what all ranks have added to their `stats`, which stay as they are.
 
     One collective. The result has the same bits on every rank, however the rows were split.
@@ -94,16 +96,18 @@ def reduce_stats(comm: Communicator, stats: Stats, *, label: str = "") -> BatchC
         return call.run(_native.reduce_stats)
 
 
+@never_traced
 @checks_scalars
-def count_rows(comm: Communicator, rows: int, *, label: str = "") -> int:
+def count_rows(comm: Ranks, rows: int, *, label: str = "") -> int:
     """The sum of all ranks' `rows`, such as their pairs, in one collective."""
     with Collective("count_rows", comm, locals()) as call:
         return call.run(_native.count_rows)
 
 
+@never_traced
 @checks_scalars
 def masked_moments(
-    comm: Communicator,
+    comm: Ranks,
     values: Tensor,
     *,
     mask: Tensor | None = None,

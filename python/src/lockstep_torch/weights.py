@@ -8,8 +8,8 @@ from torch import Tensor
 from . import _native
 from ._call import Call
 from ._native import ImportanceStats
-from ._scalars import checks_scalars
-from .communicator import Collective, Communicator
+from ._ops import torch_op
+from .communicator import Collective, Ranks
 
 WeightLevel = Literal["token", "sequence_sum", "sequence_mean"]
 
@@ -20,7 +20,7 @@ class ImportanceWeights(NamedTuple):
     """The mask less the tokens outside the bounds, for rejection sampling."""
 
 
-@checks_scalars
+@torch_op()
 def importance_weights(
     old_logprobs: Tensor,
     *,
@@ -48,9 +48,9 @@ def importance_weights(
     return ImportanceWeights(weights, kept)
 
 
-@checks_scalars
+@torch_op()
 def normalize_weights(
-    comm: Communicator,
+    comm: Ranks,
     weights: Tensor,
     *,
     mask: Tensor | None,
@@ -65,7 +65,7 @@ def normalize_weights(
     return out
 
 
-@checks_scalars
+@torch_op()
 def drop_stale_rows(
     logprobs: Tensor,
     *,
@@ -79,13 +79,14 @@ def drop_stale_rows(
     """`weights` or 1, but 0 for a row with A < 0 and a mean rollout - logprob above `limit`."""
     with Call("drop_stale_rows", locals()) as call:
         out = call.output_like("logprobs", logprobs)
-        call.run(_native.drop_stale_rows, out=out)
+        by_row = call.borrow_per_row("advantages", advantages)
+        call.run(_native.drop_stale_rows, advantages=by_row, out=out)
     return out
 
 
-@checks_scalars
+@torch_op()
 def keep_above_quantile(
-    comm: Communicator,
+    comm: Ranks,
     values: Tensor,
     *,
     mask: Tensor | None,

@@ -1,0 +1,28 @@
+"""The result of `count_tokens`."""
+
+import torch
+from torch import Tensor
+
+
+class TokenCount:
+    """Live tokens and rows, over all ranks. Reading one waits for its GPU."""
+
+    def __init__(self, counts: Tensor, location: str = "") -> None:
+        self._counts = counts  # The tokens, then the rows.
+        self._location = location  # The device and stream, unless an op did the counting.
+
+    def __repr__(self) -> str:
+        return f"TokenCount(rows={self.rows}, tokens={self.tokens})"
+
+    @property
+    def tokens(self) -> int:
+        return self._read(0)
+
+    @property
+    def rows(self) -> int:
+        return self._read(1)
+
+    def _read(self, index: int) -> int:
+        if self._counts.is_cuda:  # The stream that counted need not be the current one.
+            torch.cuda.synchronize(self._counts.device)
+        return int(self._counts[index])
