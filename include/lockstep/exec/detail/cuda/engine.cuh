@@ -20,9 +20,15 @@ class cuda_engine {
         faults(call, stream),
         accumulators_(std::make_shared<accumulator_pool>(call, stream)),
         is_synchronous_(is_synchronous) {
-    stream.run(call, "query the device", [&] {
-      return cudaDeviceGetAttribute(&sm_count_, cudaDevAttrMultiProcessorCount, stream.device());
-    });
+    const auto query = [&](cudaDeviceAttr attribute) {
+      int value = 0;
+      stream.run(call, "query the device",
+                 [&] { return cudaDeviceGetAttribute(&value, attribute, stream.device()); });
+      return value;
+    };
+    sm_count_ = query(cudaDevAttrMultiProcessorCount);
+    tuning_ = tuning_for(10 * query(cudaDevAttrComputeCapabilityMajor) +
+                         query(cudaDevAttrComputeCapabilityMinor));
     const std::int64_t bytes = spare_bytes + blocks_to_fill_gpu() * std::int64_t{sizeof(int)};
     fixed_ = allocate_on(call, stream, bytes);
     stream.zero(call, fixed_.get(), to_size(bytes));
@@ -47,7 +53,14 @@ class cuda_engine {
 
   /// How many blocks of `block_threads` fill the device.
   [[nodiscard]] std::int64_t blocks_to_fill_gpu() const noexcept {
-    return std::int64_t{most_threads_per_sm / block_threads} * sm_count_;
+    return std::int64_t{tuning_.threads_per_sm / block_threads} * sm_count_;
+  }
+
+  /// How many of a launch's `tiles` each warp should take.
+  [[nodiscard]] int tiles_per_warp(std::int64_t tiles) const noexcept {
+    const std::int64_t warps = blocks_to_fill_gpu() * block_warps * tuning_.least_waves;
+    return static_cast<int>(
+        clamp_between<std::int64_t>(tiles / warps, 1, tuning_.most_tiles_per_warp));
   }
 
   /// `blocks_to_fill_gpu()` counters, with which the blocks of a kernel find the last of them to
@@ -86,6 +99,7 @@ class cuda_engine {
   std::shared_ptr<accumulator_pool> accumulators_;
   device_block fixed_;
   int sm_count_ = 0;
+  architecture_tuning tuning_ = {};
   bool is_synchronous_;
 };
 

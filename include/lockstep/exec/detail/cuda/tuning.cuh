@@ -12,14 +12,39 @@ inline constexpr int warp_lanes = 32;
 inline constexpr int block_warps = 4;
 inline constexpr int block_threads = block_warps * warp_lanes;
 
-/// An SM holds at most this many threads.
-inline constexpr int most_threads_per_sm = 2048;
+/// What the host chooses grids by. No GPU has timed these: they follow from each SM's limits.
+struct architecture_tuning {
+  int capability;  ///< 10 times the major compute capability, plus the minor.
+  int threads_per_sm;
+  /// More tiles a warp amortise its start. They are given only while the grid would still fill the
+  /// GPU `least_waves` times, so that the last wave is a small part of the time.
+  int most_tiles_per_warp;
+  int least_waves;
+};
+
+inline constexpr architecture_tuning architectures[] = {
+    {80, 2048, 8, 4},   // A100
+    {86, 1536, 8, 4},   // A10, L40S
+    {90, 2048, 8, 4},   // H100, H200
+    {100, 2048, 8, 4},  // B200
+    {120, 1536, 8, 4},  // RTX 5090
+};
+
+/// The last row that is not newer than the GPU, or else the first.
+constexpr architecture_tuning tuning_for(int capability) noexcept {
+  architecture_tuning found = architectures[0];
+  for (const architecture_tuning& row : architectures) {
+    if (row.capability <= capability) found = row;
+  }
+  return found;
+}
 
 /// The block that merges one accumulator into another.
 inline constexpr int merge_threads = 256;
 
 /// The second argument of each kernel's `__launch_bounds__`: how many of its blocks an SM must
 /// hold. It is the most at which ptxas spills no register. Left to choose, ptxas would spill.
+/// Every architecture has 64K registers an SM, so these serve them all.
 namespace blocks_per_sm {
 
 inline constexpr int row_kernel = 2;
