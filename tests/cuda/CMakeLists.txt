@@ -11,6 +11,7 @@ foreach(file IN LISTS shared_bodies device_bodies)
     add_skipped_test(${name} cuda "${gpu_problem}")
     continue()
   endif()
+  string(REPLACE traffic_test.cu traffic/* file ${file})  # Its cases are in that folder.
   add_test(NAME ${name} COMMAND ${LOCKSTEP_CUDA_TEST_LAUNCHER} $<TARGET_FILE:lockstep_cuda_tests>
                                 --source-file=*/${file})
   set_tests_properties(${name} PROPERTIES LABELS cuda SKIP_RETURN_CODE 77
