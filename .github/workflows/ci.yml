@@ -29,3 +29,20 @@ jobs:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: ${{ matrix.script }}
+
+  wheel:
+    runs-on: ubuntu-latest
+    strategy:
+      matrix:
+        python: ["3.10", "3.11", "3.12", "3.13"]
+    # The runner has no nvcc, so these take CPU tensors. The check of a script works on any device.
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: pip install build && python -m build
+      - uses: actions/upload-artifact@v4
+        with:
+          name: lockstep-torch-python${{ matrix.python }}
+          path: dist/*.whl

@@ -133,12 +133,12 @@ def test_a_rank_that_has_not_come_is_shown_by_its_last_call(tmp_path):
     all_say(run_ranks(body, tmp_path, 3), last)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.8", reason="it does not say which calls block")
 @both_ways_in
-def test_ranks_that_block_each_other_in_two_groups(tmp_path, strict):
+@pytest.mark.parametrize("call", [dist.all_reduce, lambda *a, **k: dist.reduce(*a, 0, **k)])
+def test_ranks_that_block_each_other_in_two_groups(tmp_path, call, strict):
     def body(rank):
         other = dist.new_group([0, 1])
-        dist.all_reduce(ones(1), group=other if rank else None)  # call
+        call(ones(1), group=other if rank else None)  # call
 
     all_say(run_ranks(body, tmp_path, strict=strict), "in different groups", line_of(body, "call"))
 

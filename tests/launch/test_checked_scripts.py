@@ -1,12 +1,13 @@
 """LOCKSTEP_CHECK under PyTorch's launchers, on one machine and on two."""
 
 import importlib.util
+import os
 import sys
 
 import pytest
 
 pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("lockstep_torch") is None, reason="needs the Python package"
+    "LOCKSTEP_LARGE_TESTS" not in os.environ, reason="`.ci/full checked_scripts` runs it"
 )
 
 CHECKED = {"LOCKSTEP_CHECK": "1", "GLOO_SOCKET_IFNAME": "wire", "OMP_NUM_THREADS": "1"}
@@ -39,8 +40,8 @@ ACCELERATE = """import torch
 from accelerate import Accelerator
 accelerator = Accelerator(cpu=True)
 with accelerator.main_process_first():
-    model = accelerator.prepare(torch.nn.Linear(2, 2))
-accelerator.backward(model(torch.ones(2)).sum())
+    model = torch.nn.Linear(2, 2)
+accelerator.backward(accelerator.prepare(model)(torch.ones(2)).sum())
 accelerator.gather(accelerator.pad_across_processes(torch.ones(1 + accelerator.process_index)))
 accelerator.gather(torch.ones(1 + accelerator.process_index))
 """
@@ -120,5 +121,6 @@ def test_deepspeed(cluster):
     launch += ("--no_ssh_check",)
     variables = {"DS_ACCELERATOR": "cpu", **CHECKED}
     output = cluster.run("node-a", sys.executable, *launch, script, status=1, **variables)
-    assert messages(output) == output.count("lockstep::check") == 2, output
-    assert "rank 0: barrier() at train.py:11" in output and "at train.py:9" in output
+    assert output.count("lockstep::check") == 2, output
+    assert "rank 0: barrier() at train.py:11" in output
+    assert "at train.py:9 (DeepSpeedEngine.backward)" in output

@@ -102,12 +102,21 @@ OPERATORS = {
 REDUCTIONS = {int(each): name.lower() for name, each in ReduceOp.RedOpType.__members__.items()}
 
 
+_PYTHON_API = "/torch/distributed/distributed_c10d.py"
+
+
+def is_async(caller: FrameType | None) -> bool:
+    """For a torch whose operators are not told. It is true if that is not known."""
+    is_shown = caller is not None and caller.f_code.co_filename.endswith(_PYTHON_API)
+    return bool(caller.f_locals.get("async_op", True)) if caller and is_shown else True
+
+
 def optional_argument(call: Collective, inputs: Tensors, caller: FrameType | None) -> str:
     """The reduction or the even split, if the Python function that makes the call shows it."""
     if caller is None or not (call.reduces or call.operation == "all_to_all_single"):
         return ""
     file = caller.f_code.co_filename
-    if file.endswith("/torch/distributed/distributed_c10d.py"):
+    if file.endswith(_PYTHON_API):
         given = caller.f_locals
         if call.reduces:
             op: Any = given.get("op")

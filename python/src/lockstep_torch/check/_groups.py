@@ -16,11 +16,12 @@ from weakref import WeakSet
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import Store
 from torch.distributed import distributed_c10d as c10d
 
 from .._call import printable
 from ..errors import CollectiveMismatch, LockstepError, PeerFailure, PeerTimeout
-from ._calls import COLLECTIVES, OPERATORS, REDUCTIONS
+from ._calls import COLLECTIVES, OPERATORS, REDUCTIONS, is_async
 from ._job import Job
 from ._patch import untraced, warn_once, wrap
 from ._places import place_of, raised_at
@@ -60,7 +61,7 @@ def install(strict: bool) -> None:
             _job.connect()
 
 
-def _start(rank: int, size: int, backend: str, store: dist.Store) -> None:
+def _start(rank: int, size: int, backend: str, store: Store) -> None:
     global _job
     _end()
     if size == 1:
@@ -165,16 +166,16 @@ def _kernel_for(name: str) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any) -> Any:
         if _job is not None:
             given = dict(zip(names, args, strict=False))
-            op = given.get("reduce_op")
+            op, caller = given.get("reduce_op"), _caller()
             _job.check(
                 dist.ProcessGroup.unbox(given["process_group"]).group_name,
                 COLLECTIVES[kind],
                 _flat(args[inputs]),
                 _flat(args[outputs]),
                 given.get("root_rank", -1),
-                given.get("async_op", True),
+                given.get("async_op", True) if "async_op" in names else is_async(caller),
                 REDUCTIONS.get(op.op(), "") if op is not None and op._has_method("op") else "",
-                _caller(),
+                caller,
             )
         return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args)
 

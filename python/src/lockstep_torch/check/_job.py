@@ -6,10 +6,11 @@ import sys
 import threading
 from collections.abc import Sequence
 from types import FrameType
+from typing import NamedTuple
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _native
@@ -22,13 +23,20 @@ _KEY = "lockstep/check/address"
 _TICK = 0.1  # Seconds. It is well under the time for which a stuck rank is left alive.
 
 
-def _tcp_store(store: dist.Store) -> dist.TCPStore | None:
-    while isinstance(store, dist.PrefixStore):
+class _Group(NamedTuple):
+    number: int
+    rank: int
+    size: int
+    has_backends: bool  # One for each kind of device.
+
+
+def _tcp_store(store: Store) -> TCPStore | None:
+    while isinstance(store, PrefixStore):
         store = store.underlying_store
-    return store if isinstance(store, dist.TCPStore) else None
+    return store if isinstance(store, TCPStore) else None
 
 
-def _own_address(store: dist.TCPStore | None) -> str:
+def _own_address(store: TCPStore | None) -> str:
     """Where the other ranks reach this one. Empty if that is where they reach the store."""
     if store is not None:
         with contextlib.suppress(OSError):
@@ -47,12 +55,11 @@ def _handled_by(thread: int) -> int:
 
 
 class Job:
-    def __init__(self, rank: int, size: int, store: dist.Store, strict: bool) -> None:
+    def __init__(self, rank: int, size: int, store: Store, strict: bool) -> None:
         self.checker = _native.CallChecker(rank, size, strict)
         self._store = store if rank > 0 else None  # Until this rank has reached rank 0.
         self._main = threading.get_ident()
-        # By name: each group's number, and whether each device has a backend of its own.
-        self._groups: dict[str, tuple[int, bool] | None] = {}
+        self._groups: dict[str, _Group] = {}  # By name.
         self._shared: set[int] = set()  # The groups that another thread has used.
         self._ended = threading.Event()
         if rank == 0:
@@ -89,7 +96,7 @@ class Job:
         known = self._groups.get(name) or self._add_group(name)
         if known is None:
             return
-        group, has_backends = known
+        group, rank, size, has_backends = known
         arguments = call.describe(inputs, outputs)
         if has_backends and arguments:
             arguments += f", on {(inputs or outputs)[0].device.type}"
@@ -105,14 +112,17 @@ class Job:
             place = place_of(caller)
             if not is_main:
                 self._shared.add(group)
-        is_orderly = group not in self._shared and not call.has_root
+        is_orderly = group not in self._shared
+        collects = rank == root and call.operation in ("reduce", "gather")
+        needs_all = not call.has_root or size == 2 or collects
+        has_one_line = arguments and not call.has_root and not place.is_joined
         self.checker.check(
             call.operation,
             arguments,
             reduction,
             place.text or "a line of PyTorch's own",
-            bool(is_orderly and arguments and place.text and not place.is_joined),
-            is_orderly and is_main and not is_async,
+            bool(is_orderly and has_one_line and place.text),
+            is_orderly and is_main and needs_all and not is_async,
             group,
         )
 
@@ -128,18 +138,18 @@ class Job:
         else:
             self.checker.leave(reason)
 
-    def _add_group(self, name: str) -> tuple[int, bool] | None:
+    def _add_group(self, name: str) -> _Group | None:
         """At its first call, since PyTorch lists a group's ranks only after it registers it."""
         world = c10d._world
         group = next((each for each, its in world.pg_names.items() if its == name), None)
-        if group not in world.pg_group_ranks:
+        if group is None or group not in world.pg_group_ranks:
             warn_once("a group that torch.distributed does not list is not checked")
             return None
         members = list(world.pg_group_ranks[group])
         backends = {each.partition(":")[2] for each in world.pg_backend_config[group].split(",")}
         number = 0 if group is world.default_pg else self.checker.add_group(name, members)
-        self._groups[name] = known = number, len(backends) > 1
-        return known
+        self._groups[name] = _Group(number, group.rank(), group.size(), len(backends) > 1)
+        return self._groups[name]
 
     def _watch(self) -> None:
         ticks, before = 0, id(None)

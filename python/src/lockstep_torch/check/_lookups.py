@@ -6,7 +6,7 @@ There it sees a subclass's own indices, and only real tensors, so tracing is lef
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +55,7 @@ def before_sharded_lookup(module: nn.Module, arguments: tuple[Any, ...]) -> None
         return
     indices = getattr(arguments[0], "_local_tensor", arguments[0])
     if type(indices) is Tensor and not indices.is_floating_point() and not indices.is_meta:
-        require_in_range(indices, module.weight.shape[0])  # type: ignore[index]
+        require_in_range(indices, cast(Tensor, module.weight).shape[0])
 
 
 def require_in_range(indices: Tensor, bound: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 
 from ..errors import LaunchError
 from ._patch import warn_once, wrap
@@ -24,7 +25,7 @@ class PortTaken(LaunchError, dist.DistNetworkError):
 
 
 def install() -> None:
-    wrap(dist.TCPStore, "__init__", _open_store)
+    wrap(TCPStore, "__init__", _open_store)
 
 
 def _answer(host: str, port: int) -> bytes | None:
@@ -44,8 +45,9 @@ def _open_store(original: Callable[..., None], store: object, *args: Any, **kwar
     given = dict(zip(("host_name", "port", "world_size", "is_master"), args, strict=False)) | kwargs
     host, port = given.get("host_name"), given.get("port")
     has_own_listener = given.get("master_listen_fd") is not None or len(args) > 7
-    is_asked = isinstance(host, str) and isinstance(port, int) and port and not has_own_listener
-    answer = _answer(host, port) if is_asked and not given.get("tls_ca") else b""  # type: ignore[arg-type]
+    answer: bytes | None = b""
+    if isinstance(host, str) and isinstance(port, int) and port:
+        answer = b"" if has_own_listener or given.get("tls_ca") else _answer(host, port)
     remedy = "set MASTER_PORT, or the launcher's port, to a free one"
     if answer is None:
         warn_once(
