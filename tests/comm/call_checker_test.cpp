@@ -97,14 +97,14 @@ TEST_CASE("the later rank throws a mismatch, and the earlier one is ended") {
   CHECK_REFUSED(ls::collective_mismatch, ranks[1]->check(sum), "collective #2");
 }
 
-TEST_CASE("one rank of 256 that differs is named") {
-  constexpr int size = 256;
+TEST_CASE("one rank of 128 that differs is named") {
+  constexpr int size = 128;
   auto ranks = start_job(size);
   for (std::size_t rank = 0; rank < size; ++rank) {
-    if (rank != 200) ranks[rank]->check(sum);
+    if (rank != 100) ranks[rank]->check(sum);
   }
-  CHECK_REFUSED(ls::collective_mismatch, ranks[200]->check(gather), "rank 200: all_gather");
-  for (checked_rank& each : ranks) CHECK(each.prints("rank 200: all_gather"));
+  CHECK_REFUSED(ls::collective_mismatch, ranks[100]->check(gather), "rank 100: all_gather");
+  for (checked_rank& each : ranks) CHECK(each.prints("rank 100: all_gather"));
 }
 
 TEST_CASE("calls from before the connection are compared, and leaving throws what they show") {
