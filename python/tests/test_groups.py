@@ -133,6 +133,11 @@ def case_missing_gradients_count_as_zeros(group):
     assert (used.grad.tolist(), unused.grad) == ([3] * 3, None)
 
 
+def case_the_math_takes_a_group_too(group):
+    mine = torch.tensor([[float(group.rank())]])
+    assert ls.whiten(group, mine, mask=None).item() == pytest.approx(group.rank() - 1)
+
+
 def case_gathers(group):
     assert ls.all_gather(group, torch.tensor(group.rank() == 1)).tolist() == [False, True, False]
     for counts in [(1, 0, 3), (0, 0, 0)]:

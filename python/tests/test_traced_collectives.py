@@ -100,7 +100,7 @@ def case_uneven_calls_break_the_graph(group):
 
 
 def case_the_ops_pass_opcheck(group):
-    common = ORDER, group.group_name, "train.py", 1
+    common = ORDER, group.group_name, "train.py:1"
     samples = {
         "barrier": ("",),
         "all_reduce": (torch.ones(3), "sum", ""),

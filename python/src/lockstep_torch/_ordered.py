@@ -9,33 +9,29 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ._call import _INNER_FOLDERS, Site, argument_error, caller, printable
+from ._call import argument_error
+from ._tracing import caller, is_recorded, parse_site, site_argument, with_own_code
 from .communicator import Communicator, Ranks, by_handle
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _IS_OLD = torch.__version__ < "2.5"  # Its compiler cannot take a list that is written.
+# A replay would skip the check.
+_OPTIONS: dict[str, Any] = (
+    {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
 
 with torch.inference_mode(False):
     ORDER = torch.zeros(1, device="cpu")
     """Every op claims to write this, so that no compiler drops one, merges two or swaps them."""
 
 
-def _is_recorded() -> bool:
-    """Whether `make_fx`, `torch.export` or `torch.jit.trace` is recording PyTorch's ops."""
-    proxy = torch._C._TorchDispatchModeKey.PROXY
-    return (
-        torch._C._get_dispatch_mode(proxy) is not None
-        or torch._ops._get_dispatch_mode_pre_dispatch(proxy) is not None
-        or torch._C._is_tracing()
-    )
-
-
 def _hidden_from_dynamo(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """As `torch.compiler.disable`, but with no import of Dynamo, which takes seconds."""
     disabled: Callable[Parameters, Result] = torch._disable_dynamo(function)  # type: ignore[attr-defined]
 
+    @with_own_code
     @functools.wraps(function)
     def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
         if torch.compiler.is_compiling() or "torch._dynamo" in sys.modules:
@@ -50,25 +46,12 @@ def never_traced(function: Callable[Parameters, Result]) -> Callable[Parameters,
 
     @functools.wraps(function)
     def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
-        if _is_recorded():
+        if is_recorded():
             remedy = "a graph would not repeat it, so call it outside the traced function"
             raise argument_error(function.__name__, caller(), "the call", "being traced", remedy)
         return function(*arguments, **named)
 
     return _hidden_from_dynamo(call)
-
-
-def _traced_site() -> tuple[str, int]:
-    """The caller's line. It must be found now, since a graph runs from generated code."""
-    for frame in reversed(torch._guards.TracingContext.extract_stack()):
-        if not frame.filename.startswith(_INNER_FOLDERS):
-            return printable(frame.filename), frame.lineno or 0
-    site = caller()
-    return site.file, site.line
-
-
-# This is `torch.compiler.assume_constant_result`, with no import of Dynamo.
-_traced_site._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _fits(argument: object, kind: str) -> bool:
@@ -104,10 +87,10 @@ def ordered_op(
     kinds = tuple(kind for kind, _ in parameters)
 
     def define(function: Callable[..., Result]) -> Callable[..., Result]:
-        def run(order: Tensor, handle: str, file: str, line: int, *arguments: object) -> Result:
-            return function(_find(handle), Site(file, line), *arguments)
+        def run(order: Tensor, handle: str, site: str, *arguments: object) -> Result:
+            return function(_find(handle), parse_site(site), *arguments)
 
-        def fake(order: Tensor, handle: str, file: str, line: int, *arguments: object) -> object:
+        def fake(order: Tensor, handle: str, site: str, *arguments: object) -> object:
             comm = _find(handle)
             ranks = comm.size if isinstance(comm, Communicator) else comm.size()
             return result_like(ranks, *arguments) if result_like else None
@@ -118,25 +101,27 @@ def ordered_op(
             f"lockstep::{name}",
             run,
             mutates_args=["order", *(name for kind, name in parameters if "!" in kind)],
-            schema=f"(Tensor(o!) order, str comm, str file, int line, {schema}) -> {returns}",
+            schema=f"(Tensor(o!) order, str comm, str site, {schema}) -> {returns}",
+            **_OPTIONS,
         ).register_fake(fake)
         op = getattr(torch.ops.lockstep, name).default
 
         @_hidden_from_dynamo
         def eager(comm: Ranks, *arguments: object) -> Result:
-            if _is_recorded():
+            if is_recorded():
                 remedy = "give a communicator or a group, and detach what is written in place"
                 raise argument_error(name, caller(), "an argument", "not fit for tracing", remedy)
             return function(comm, caller(), *arguments)
 
+        @with_own_code
         def call(comm: Ranks, *arguments: object) -> Any:
             if (
-                (torch.compiler.is_compiling() or _is_recorded())
+                (torch.compiler.is_compiling() or is_recorded())
                 and isinstance(comm, (Communicator, dist.ProcessGroup))
                 and all(_fits(arguments[i], kinds[i]) for i in range(len(kinds)))
             ):
                 handle = comm._handle if isinstance(comm, Communicator) else comm.group_name
-                return op(ORDER, handle, *_traced_site(), *[_detached(x) for x in arguments])
+                return op(ORDER, handle, site_argument(), *[_detached(x) for x in arguments])
             return eager(comm, *arguments)
 
         return call

@@ -48,14 +48,14 @@ class Head:
             return tuple(_THEIRS.apply(*arguments))
         # Capping scaled logits is scaling logits that are capped at cap / scale.
         logprobs, entropy = linear_logprobs(
-            hidden.to(dtype)[None],
+            hidden.to(dtype),
             (weight if vocabulary is None else weight[:vocabulary]).to(dtype),
-            tokens[None],
+            tokens,
             temperature=temperature / scale,
             soft_cap=None if cap is None else cap / scale,
             most_live_tokens=len(tokens) or None,
         )
-        return logprobs[0], entropy[0] if "entropy" in outputs else None, None, None, None, None
+        return logprobs, entropy if "entropy" in outputs else None, None, None, None, None
 
 
 @contextmanager

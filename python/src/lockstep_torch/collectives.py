@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._call import Site
 from ._ordered import never_traced, ordered_op
 from ._packed import TensorCollective
 from ._scalars import checks_scalars
+from ._tracing import Site
 from .communicator import Collective, Ranks
 
 Op = Literal["sum", "mean", "min", "max"]
