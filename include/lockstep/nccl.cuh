@@ -27,7 +27,8 @@ namespace nccl {
 
 /// Lets `comm`, and the groups split from it later, carry device views. Every rank calls it. Its
 /// signatures and host operands stay on the transport that it has. Throws `launch_error` if two
-/// ranks have one GPU, and `nccl_error` if NCCL cannot start.
+/// ranks have one GPU, unless NCCL 2.30 or later has NCCL_MULTI_RANK_GPU_ENABLE=1. Throws
+/// `nccl_error` if NCCL cannot start.
 LOCKSTEP_LAZY
 void attach(communicator& comm, const nccl_options& gpu = {}, call_site site = call_site::here());
 

@@ -19,14 +19,19 @@ add_nccl_test(conformance 3)
 # Their deadlines are shorter than a real NCCL takes to start, or they have it fail on purpose.
 add_nccl_test(faults 3 simulator)
 add_nccl_test(stand_in 8 simulator)
+add_nccl_test(mocked 2 simulator)
 if(nccl_problem)
   return()
 endif()
 
 lockstep_add_cuda_program(lockstep_nccl_tests nccl/main.cpp nccl/nccl_test.cu nccl/pending_test.cpp
-                          support/arrays.cpp)
+                          nccl/mocked_test.cpp nccl/mocks.cpp support/arrays.cpp)
 target_include_directories(lockstep_nccl_tests PRIVATE .)
 target_include_directories(lockstep_nccl_tests SYSTEM PRIVATE ${doctest_include})
 target_compile_definitions(lockstep_nccl_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_link_libraries(lockstep_nccl_tests PRIVATE lockstep::nccl ${CMAKE_DL_LIBS})
+foreach(mocked IN ITEMS cudaEventQuery cudaEventRecord cudaSetDevice ncclCommAbort ncclCommCount
+                        ncclCommGetAsyncError ncclCommInitRankConfig ncclGroupEnd)
+  target_link_options(lockstep_nccl_tests PRIVATE LINKER:--wrap=${mocked})
+endforeach()
 set_source_files_properties(nccl/nccl_test.cu PROPERTIES COMPILE_OPTIONS -Xcompiler=-O0)

@@ -14,7 +14,7 @@
 #include "lockstep/comm/detail/transport/nccl/data_plane.cuh"
 #include "lockstep/core/detail/codec/hex.hpp"
 #include "lockstep/core/detail/start_thread.hpp"
-#include "lockstep/launch/devices.hpp"
+#include "lockstep/launch/detail/devices/impl.hpp"
 #include "lockstep/nccl.cuh"
 
 namespace lockstep {
@@ -59,12 +59,43 @@ std::vector<nccl_peer_info> share_peer_info(const collective_call& coll, int dev
   return coll.share(mine);
 }
 
+/// NCCL lets ranks share a GPU from 2.30, and only if it is asked to.
+LOCKSTEP_LAZY
+void require_gpus_for_nccl(const call_info& call, const std::vector<nccl_peer_info>& peers) {
+  constexpr const char* name = "NCCL_MULTI_RANK_GPU_ENABLE";
+  const bool may_share = read_variable(name) == "1";
+  const int version = nccl_version();
+  if (may_share && version >= NCCL_VERSION(2, 30, 0)) return;
+  std::vector<gpu_claim> claims;
+  claims.reserve(peers.size());
+  for (const nccl_peer_info& peer : peers) {
+    claims.push_back({std::string(peer.host.view()), std::string(peer.gpu.view())});
+  }
+  if (const auto shared = find_shared_gpu(claims); shared && may_share) {
+    call.refuse_launch(
+        name, text(name, " is 1 and ranks ", shared->first, " and ", shared->second,
+                   " share a GPU, but this is NCCL ", version / 10000, ".", version / 100 % 100,
+                   "; load 2.30 or later, or give each rank its own GPU"));
+  }
+  require_own_gpus(claims, call.site);
+}
+
+/// Makes an object that starts threads.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_threaded(const call_info& call, const Arguments&... arguments) {
+  try {
+    return std::make_shared<T>(arguments...);
+  } catch (const std::system_error& cause) {
+    call.refuse_system("start a thread", cause.code().value());
+  }
+}
+
 /// Starts an NCCL communicator as the device plane of `backend`, and has `split` do the same for
 /// each subgroup.
 LOCKSTEP_LAZY
 void add_nccl_plane(const collective_call& coll, transport& backend, const ncclUniqueId& id,
                     const std::shared_ptr<nccl_watchdog>& watchdog, bool widens) {
-  const auto plane = std::make_shared<nccl_plane>(watchdog, backend.size, widens);
+  const auto plane = make_threaded<nccl_plane>(coll.call(), watchdog, backend.size, widens);
   plane->comm().init(coll, id, backend.rank, backend.size);
   backend.device = plane;
   if (!backend.split) return;
@@ -94,19 +125,8 @@ void attach_nccl(const call_info& call, communicator& comm, const nccl_options& 
     coll.begin(call_terms{.place = place_rule::any_line,
                           .settings = {setting{"widen", options.widen ? 1 : 0}}});
     const std::vector<nccl_peer_info> peers = share_peer_info(coll, device, coll.rank() == 0);
-    std::vector<gpu_claim> claims;
-    claims.reserve(peers.size());
-    for (const nccl_peer_info& peer : peers) {
-      claims.push_back({std::string(peer.host.view()), std::string(peer.gpu.view())});
-    }
-    require_own_gpus(claims, call.site);
-
-    std::shared_ptr<nccl_watchdog> watchdog;
-    try {
-      watchdog = std::make_shared<nccl_watchdog>(checked->shared_job(), device);
-    } catch (const std::system_error& cause) {
-      call.refuse_system("start a thread", cause.code().value());
-    }
+    require_gpus_for_nccl(call, peers);
+    const auto watchdog = make_threaded<nccl_watchdog>(call, checked->shared_job(), device);
     watchdog->waiter()->watchdog = watchdog;
     add_nccl_plane(coll, backend, peers.front().id, watchdog, options.widen);
     backend.name = "NCCL, and " + backend.name;

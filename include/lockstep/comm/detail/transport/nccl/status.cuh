@@ -5,13 +5,15 @@
 
 #include <atomic>
 #include <chrono>
+#include <future>
 #include <memory>
+#include <optional>
 #include <string>
-#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "lockstep/comm/nccl_error.cuh"
+#include "lockstep/core/detail/clock.hpp"
 #include "lockstep/core/detail/start_thread.hpp"
 #include "lockstep/exec/detail/cuda/status.cuh"
 
@@ -44,6 +46,13 @@ inline ncclResult_t async_status_of(ncclComm_t comm) noexcept {
   return asked != ncclSuccess ? asked : status;
 }
 
+/// Of the library that is loaded, which may differ from the header's.
+inline int nccl_version() noexcept {
+  int version = 0;
+  static_cast<void>(ncclGetVersion(&version));
+  return version;
+}
+
 LOCKSTEP_LAZY
 void sleep_seconds(double seconds) {
   std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
@@ -52,29 +61,62 @@ void sleep_seconds(double seconds) {
 /// How long a rank waits for a communicator's destruction or abort.
 inline constexpr double nccl_teardown_seconds = 10;
 
-/// Becomes true once a communicator is freed, or given up.
-using nccl_teardown = std::shared_ptr<std::atomic<bool>>;
-
-/// Destroys or aborts `comm` on a detached thread, since either can hang: NCCL waits for the
-/// device's other communicators, and for graphs that captured this one. Nobody may use it again.
+/// A detached thread that destroys or aborts one communicator. Either can hang: NCCL waits for the
+/// device's other communicators, and for graphs that captured this one. The thread selects its
+/// device in advance, since a call that waits for a stuck stream may later hold the driver.
 LOCKSTEP_LAZY
-nccl_teardown start_teardown(ncclComm_t comm, int device, bool aborts) {
-  const auto is_done = std::make_shared<std::atomic<bool>>(false);
-  const auto tear_down = [=] {
-    static_cast<void>(cudaSetDevice(device));
+class basic_nccl_teardown {
+ public:
+  /// Throws `std::system_error` if the system refuses a thread.
+  explicit basic_nccl_teardown(int device) {
+    start_thread([device, ordered = order_.get_future(), is_done = is_done_]() mutable {
+      static_cast<void>(cudaSetDevice(device));
+      const auto [comm, aborts] = ordered.get();
+      if (comm != nullptr) tear_down(comm, aborts);
+      is_done->store(true);
+    }).detach();
+  }
+  basic_nccl_teardown(const basic_nccl_teardown&) = delete;
+  basic_nccl_teardown& operator=(const basic_nccl_teardown&) = delete;
+  ~basic_nccl_teardown() { start(nullptr, false); }
+
+  [[nodiscard]] bool has_started() const noexcept { return deadline_.has_value(); }
+
+  /// Only the first call counts. Nobody may use `comm` again.
+  void start(ncclComm_t comm, bool aborts) noexcept {
+    if (has_started()) return;
+    deadline_ = now() + nccl_teardown_seconds;
+    order_.set_value({comm, aborts});
+  }
+
+  /// After `start`, waits until the communicator is freed, or gives it up.
+  void wait() const {
+    while (!is_done_->load() && now() < deadline_) sleep_seconds(2e-4);
+  }
+
+ private:
+  static ncclResult_t settled_status_of(ncclComm_t comm) {
+    for (;; sleep_seconds(1e-3)) {
+      const ncclResult_t status = async_status_of(comm);
+      if (status != ncclInProgress) return status;
+    }
+  }
+
+  static void tear_down(ncclComm_t comm, bool aborts) {
+    // On 2.18 an abort joins only a job of its own thread. It would free the communicator under
+    // the thread of NCCL's that still starts or connects it.
+    if (aborts && nccl_version() < NCCL_VERSION(2, 19, 0)) settled_status_of(comm);
     ncclResult_t status = aborts ? ncclInternalError : async_status_of(comm);
     if (status == ncclSuccess) status = ncclCommFinalize(comm);
-    for (; status == ncclInProgress; status = async_status_of(comm)) sleep_seconds(1e-3);
+    if (status == ncclInProgress) status = settled_status_of(comm);
     // NCCL refuses to destroy a failed communicator, and then leaves the thread inside a group.
     static_cast<void>(status == ncclSuccess ? ncclCommDestroy(comm) : ncclCommAbort(comm));
-    is_done->store(true);
-  };
-  try {
-    start_thread(tear_down).detach();
-  } catch (const std::system_error&) {
-    is_done->store(true);  // Destructors call this, so without a thread the communicator leaks.
   }
-  return is_done;
-}
+
+  std::promise<std::pair<ncclComm_t, bool>> order_;
+  std::shared_ptr<std::atomic<bool>> is_done_ = std::make_shared<std::atomic<bool>>(false);
+  std::optional<double> deadline_;
+};
+using nccl_teardown = basic_nccl_teardown<>;
 
 }  // namespace lockstep::detail
