@@ -73,6 +73,11 @@ def test_an_error_names_what_came_what_was_expected_and_the_line(change, kind, m
             r"normalizer is .*\(2, 3\); give",
         ),
         (lambda x: ls.aggregate_loss(x, mask=None, normalizer=True), "normalizer is of type bool"),
+        (
+            lambda x: ls.kl_rewards(x, ref_logprobs=x, mask=None, beta=x),
+            "(?s)beta is .*give a number",
+        ),
+        (lambda x: ls.gae(x, values=x, mask=None, lam=x[:, 0], returns_lam="1"), "returns_lam is"),
         (lambda x: ls.gae(x, values=x, mask=None, lam=2), ": lam is 2"),
         (
             lambda x: ls.value_loss(x, old_values=x, returns=x, mask=None, normalizer=1, clip=-1),

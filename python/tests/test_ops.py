@@ -173,6 +173,25 @@ def test_forward_mode_is_refused_and_not_taken_for_zero():
         ls.sum_tokens(forward_ad.make_dual(values, values), mask=None)
 
 
+def test_a_tensor_gives_a_changing_weight_without_a_new_graph():
+    logprobs, ref = torch.randn(2, 2, 3)
+    compiled = torch.compile(ls.kl_rewards, backend="eager", fullgraph=True)
+    for again, beta in enumerate([0.25, 0.5]):
+        with torch._dynamo.config.patch(error_on_recompile=bool(again)):
+            rewards = compiled(logprobs, ref_logprobs=ref, mask=None, beta=torch.tensor(beta))
+        torch.testing.assert_close(rewards, beta * (ref - logprobs))
+
+
+@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
+def test_dynamo_stays_out_of_an_op_at_which_it_breaks_the_graph():
+    values = torch.randn(2, 3)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=False):
+        packed, _ = torch.compile(lambda x: ls.remove_padding(x, mask=x > 0), backend="eager")(
+            values
+        )
+    same(packed, values[values > 0])
+
+
 def test_a_compiled_seed_may_pass_int64():
     def draw(logits):
         return ls.sample_tokens(logits, row_ids=torch.arange(len(logits)), seed=2**64 - 3).tokens

@@ -18,7 +18,7 @@ from ._count import TokenCount
 from ._fields import Parameter
 from ._gradients import Gradient, Outputs
 from ._handles import stats_of
-from ._ordered import ORDER
+from ._ordered import ORDER, _hidden_from_dynamo
 from ._scalars import refuse_scalars
 from ._tracing import (
     Site,
@@ -59,6 +59,11 @@ def _flat(result: object) -> Outputs:
     return result if isinstance(result, tuple) else (result,)
 
 
+def _register(name: str, kernel: Callable[..., Any], key: str) -> None:
+    """After a graph break at an op, Dynamo would go on to trace its kernels."""
+    _LIBRARY.impl(name, _hidden_from_dynamo(lambda *fields: kernel(*fields)), key)
+
+
 def _define(
     name: str,
     fields: list[str],
@@ -68,7 +73,7 @@ def _define(
 ) -> Any:
     returns = ", ".join(["Tensor"] * outputs)
     _LIBRARY.define(f"{name}({', '.join(fields)}) -> ({returns})", tags=_TAGS)
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    _register(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"lockstep::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.lockstep, name).default
 
@@ -163,9 +168,9 @@ class _Op:
         )
         if gradient:
             self.attach = gradient.attacher(name, outputs, self.results)
-        _LIBRARY.impl(name, self._autograd_kernel, "Autograd")
+        _register(name, self._autograd_kernel, "Autograd")
         for key in ("AutocastCPU", "AutocastCUDA") if autocast else ():
-            _LIBRARY.impl(name, functools.partial(self._autocast_kernel, key), key)
+            _register(name, functools.partial(self._autocast_kernel, key), key)
 
     def eager(self, args: tuple[Any, ...], named: Arguments) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -191,8 +196,8 @@ class _Op:
         token = stage.set(entered)
         try:
             return self.body(*args, **named)
-        except TypeError:
-            refuse_scalars(self.body, args, named)
+        except TypeError as error:
+            refuse_scalars(self.body, args, named, error)
             raise
         finally:
             stage.reset(token)

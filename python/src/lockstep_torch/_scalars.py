@@ -29,8 +29,6 @@ def is_int64(value: object) -> bool:
 def _remedy(annotation: object, value: object) -> str | None:
     """The remedy if `value` does not fit a scalar annotation such as `float | None`, else None."""
     kind, *others = get_args(annotation) or [annotation]
-    if isinstance(value, Tensor) and Tensor in others:
-        return None
     if kind not in _ACCEPTED or (value is None and type(None) in others):
         return None
     accepted, words = _ACCEPTED[kind]
@@ -44,12 +42,18 @@ def _remedy(annotation: object, value: object) -> str | None:
 
 
 def refuse_scalars(
-    function: Callable[..., object], arguments: tuple[object, ...], named: dict[str, Any]
+    function: Callable[..., object],
+    arguments: tuple[object, ...],
+    named: dict[str, Any],
+    error: TypeError,
 ) -> None:
     """Checks the arguments against the annotations, after a call has raised a `TypeError`."""
     parameters = inspect.signature(function).parameters
     given = dict(zip(parameters, arguments, strict=False)) | named
     for name, parameter in parameters.items():
+        takes_tensor = Tensor in get_args(parameter.annotation)
+        if takes_tensor and isinstance(given.get(name), Tensor) and f" {name} " not in str(error):
+            continue
         if name in given and (remedy := _remedy(parameter.annotation, given[name])):
             operation = function.__qualname__
             raise argument_error(operation, caller(), name, repr(given[name]), remedy) from None
@@ -63,8 +67,8 @@ def checks_scalars(function: Callable[Parameters, Result]) -> Callable[Parameter
     def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
         try:
             return function(*arguments, **named)
-        except TypeError:
-            refuse_scalars(function, arguments, named)
+        except TypeError as error:
+            refuse_scalars(function, arguments, named, error)
             raise
 
     return call

@@ -19,7 +19,7 @@ def kl_rewards(
     *,
     ref_logprobs: Tensor,
     mask: Tensor | None,
-    beta: float,
+    beta: float | Tensor,
     scores: Tensor | None = None,
     token_scores: Tensor | None = None,
     stats: RewardStats | None = None,
@@ -36,6 +36,7 @@ def kl_rewards(
     logprobs, ref_logprobs, mask (batch, seq), scores (batch) -> float32 (batch, seq)
 
     A row with no live token gets no score. It adds to `stats`, and does not communicate.
+    `beta` may be a CPU tensor of one number, which a compiled caller can change freely.
     """
     with Call("kl_rewards", locals()) as call:
         rewards = call.output_like("logprobs", logprobs)

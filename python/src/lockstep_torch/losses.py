@@ -46,7 +46,7 @@ def policy_loss(
     sapo_positive: float = 1,
     sapo_negative: float = 1.05,
     ref_logprobs: Tensor | None = None,
-    kl_weight: float = 0,
+    kl_weight: float | Tensor = 0,
     estimator: KLEstimator = "k3",
     kl_log_ratio_clamp: float | None = 20,
     kl_clamp: float | None = None,
@@ -65,7 +65,8 @@ def policy_loss(
     `dual_clip`. With `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights`
     multiply each token's loss. `objective` chooses CISPO, SAPO or REINFORCE instead. Each token's
     loss then gains `kl_weight` times its `token_kl`, and loses `entropy_weight` times its
-    `entropy`, in which the result is differentiable too.
+    `entropy`, in which the result is differentiable too. `kl_weight` may be a CPU tensor of one
+    number, which a compiled caller can change freely.
     """
     with Call("policy_loss", locals()) as call:
         grad = call.output_like("logprobs", logprobs)
