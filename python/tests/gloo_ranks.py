@@ -16,9 +16,9 @@ LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "M
 def _rank_main(rank, size, listener, cases, folder):
     for name in LAUNCHER_VARIABLES:
         os.environ.pop(name, None)
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", LOCKSTEP_TIMEOUT="60")
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", LOCKSTEP_TIMEOUT="240")  # A peer may be compiling.
     torch.set_num_threads(1)
-    limit = datetime.timedelta(seconds=90)
+    limit = datetime.timedelta(seconds=240)
     store = dist.TCPStore(
         *listener.getsockname(),
         is_master=rank == 0,

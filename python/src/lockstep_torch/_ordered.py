@@ -66,10 +66,22 @@ def _fits(argument: object, kind: str) -> bool:
     return not ("!" in kind and is_in_graph)
 
 
-def _detached(argument: object) -> object:
+def _operand(argument: Any, is_written: bool) -> Any:
+    """What is written is a copy, since Inductor fails on an op that writes a strided view."""
     if isinstance(argument, list):
-        return [each.detach() for each in argument]
-    return argument.detach() if isinstance(argument, Tensor) else argument
+        return [_operand(each, is_written) for each in argument]
+    if not isinstance(argument, Tensor):
+        return argument
+    tensor = argument.detach()
+    return tensor.clone(memory_format=torch.contiguous_format) if is_written else tensor
+
+
+def _write_back(argument: Any, operand: Any) -> None:
+    if isinstance(argument, list):
+        for i in range(len(argument)):
+            _write_back(argument[i], operand[i])
+    else:
+        argument.detach().copy_(operand)
 
 
 def _find(handle: str) -> Ranks:
@@ -81,7 +93,8 @@ def ordered_op(
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Makes `function(comm, site, ...)` an op, and returns what takes `comm, ...` and runs it.
 
-    `schema` lists the further parameters. `result_like(ranks, ...)` allocates the result, if any.
+    `schema` lists the further parameters, of which only the first may be written.
+    `result_like(ranks, ...)` allocates the result, if there is one.
     """
     parameters = [each.split() for each in schema.split(", ")]
     kinds = tuple(kind for kind, _ in parameters)
@@ -121,7 +134,11 @@ def ordered_op(
                 and all(_fits(arguments[i], kinds[i]) for i in range(len(kinds)))
             ):
                 handle = comm._handle if isinstance(comm, Communicator) else comm.group_name
-                return op(ORDER, handle, site_argument(), *[_detached(x) for x in arguments])
+                operands = [_operand(arguments[i], "!" in kinds[i]) for i in range(len(kinds))]
+                result = op(ORDER, handle, site_argument(), *operands)
+                if "!" in kinds[0]:
+                    _write_back(arguments[0], operands[0])
+                return result
             return eager(comm, *arguments)
 
         return call
