@@ -86,6 +86,8 @@ TEST_CASE("the PPO example counts each unit that is no character") {
   for (const bool big : {false, true}) {
     CHECK(
         (ppo::decode(encoded(U"\xd83d\xde00\xdc00x\xd800", 2, big) + "z") == U"\xfeff😀\0x\0\0"s));
+    CHECK((ppo::decode(encoded(U"\xd7ff\xd800\xd800\xdc00\xdbff\xdfff\xdfff\xe000", 2, big)) ==
+           U"\xfeff\xd7ff\0\x10000\x10ffff\0\xe000"s));
   }
   CHECK(ppo::to_utf8(U'😀') == "😀");
 }
