@@ -8,6 +8,7 @@
 #include <lockstep/reduce/async.hpp>
 #include <lockstep/reduce/metrics.hpp>
 
+#include "comm/jobs.hpp"
 #include "launch/loopback_job.hpp"
 
 namespace {
@@ -112,6 +113,20 @@ TEST_CASE("reasons and exceptions are quoted as text, for the rank itself and fo
       return heard;
     });
   }
+}
+
+TEST_CASE("a forked child's exception is quoted as text in the warning") {
+  check_quoting([](const std::string& given) {
+    const shared_array<ls::detail::short_text<512>> said(1);
+    const auto body = [&](ls::communicator&) {
+      const pid_t child = ::fork();
+      if (child == 0) throw std::runtime_error(given);
+      ::waitpid(child, nullptr, 0);
+    };
+    ls::run_processes(1, body,
+                      {.warning_sink = [&](std::string_view line) { said[0].assign(line); }});
+    return std::string(said[0].view());
+  });
 }
 
 TEST_CASE_FIXTURE(loopback_job, "a reason is quoted between machines, and its field is as given") {

@@ -82,8 +82,10 @@ class basic_spawned_job {
   /// A child that the body forked has left the body too. Its end is not the rank's.
   [[noreturn]] LOCKSTEP_COLD void end_forked_child(int rank,
                                                    const std::exception_ptr& thrown) const {
-    if (thrown)
-      limits.warn(text("lockstep: a forked child of rank ", rank, " threw: ", reason_of(thrown)));
+    if (thrown) {
+      limits.warn(text("lockstep: a forked child of rank ", rank,
+                       " threw: ", printable(reason_of(thrown), !is_users_exception(thrown))));
+    }
     exit_child(thrown ? 1 : 0);
   }
 
