@@ -231,6 +231,9 @@ TEST_CASE("a task that Slurm has given GPUs of its own takes the first") {
   CHECK(gpu("2,3\nSLURM_GPUS_PER_TASK=2") == "2");
   CHECK(gpu("0,1,2,3,4,5\nSLURM_STEP_GPUS=0,1,2,3,4,5\nSLURM_GPUS_PER_TASK=2") == "1");
   CHECK(gpu("4,5\nSLURM_STEP_GPUS=0,1,2,3,4,5") == "5");  // The job's script has narrowed them.
+  // The variable comes from an outer job, and this step's tasks share their GPUs.
+  CHECK(gpu("0,1,2\nSLURM_STEP_GPUS=0,1,2\nSLURM_GPUS_PER_TASK=3\nSLURM_GPUS_ON_NODE=3") == "1");
+  CHECK(gpu("0,1,2\nSLURM_GPUS_PER_TASK=3\nSLURM_GPUS_ON_NODE=") == "1");
 }
 
 TEST_CASE("ranks that are numbered inside a Slurm step of as many tasks pick one job") {

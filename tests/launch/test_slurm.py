@@ -46,6 +46,11 @@ HETEROGENEOUS = "srun -N1 -n2 -w n2 DOCTOR : -N1 -n1 -w n1 DOCTOR"
         ("srun -n4 -m arbitrary -w n3,n1,n3,n2 DOCTOR", "n3 0/2, n1 0/1, n3 1/2, n2 0/1"),
         ("srun -n3 -N1 -w n2 --gpus-per-task=2 DOCTOR", "n2 0/3 GPU 0, n2 1/3 GPU 2, n2 2/3 GPU 4"),
         ("srun -n3 -N1 -w n2 --gres=gpu:6 DOCTOR", "n2 0/3 GPU 0, n2 1/3 GPU 1, n2 2/3 GPU 2"),
+        ("salloc -n2 -w n2 --gpus-per-task=2 srun DOCTOR", "n2 0/2 GPU 0, n2 1/2 GPU 2"),
+        (
+            "srun -n2 -w n2 --gres=gpu:2 --export=ALL,SLURM_GPUS_PER_TASK=2 DOCTOR",
+            "n2 0/2 GPU 0, n2 1/2 GPU 1",
+        ),
         ("script -qec 'srun -n2 -N1 -w n2 --pty DOCTOR' /dev/null", "n2 0/2, n2 1/2"),
     ],
 )

@@ -38,14 +38,15 @@ LOCKSTEP_COLD void refuse_step_shell(const call_info& call, int tasks) {
                           "--overlap, or set LOCKSTEP_LAUNCHER to none to run alone"));
 }
 
-/// Whether the `visible` GPUs are bound to this task alone, as by `--gpus-per-task`.
+/// Whether the `visible` GPUs are bound to this task alone, as by `--gpus-per-task`. srun only
+/// inherits SLURM_GPUS_PER_TASK, so it proves nothing unless the step has that many for each task.
 LOCKSTEP_LAZY
 LOCKSTEP_COLD bool has_own_gpus(int local_tasks, std::int64_t visible) {
-  if (read_variable("SLURM_GPUS_PER_TASK") == text(visible)) return true;
-  const std::string_view bound = read_variable("SLURM_STEP_GPUS").value_or("");
   const auto on_node = parse_number(read_variable("SLURM_GPUS_ON_NODE").value_or(""), 0, INT32_MAX);
-  return std::count(bound.begin(), bound.end(), ',') + 1 == visible &&
-         on_node >= visible * std::max(2, local_tasks);
+  if (on_node.value_or(0) < visible * std::max(2, local_tasks)) return false;
+  const auto bound = read_variable("SLURM_STEP_GPUS");
+  return read_variable("SLURM_GPUS_PER_TASK") == text(visible) ||
+         (bound && std::count(bound->begin(), bound->end(), ',') + 1 == visible);
 }
 
 }  // namespace lockstep::detail
