@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <lockstep/comm/detail/checks/checked_group.hpp>
 #include <lockstep/reduce/norm.hpp>
 #include <mutex>
 
@@ -71,10 +72,26 @@ TEST_CASE("replicas that plainly differ get one warning, and those that nearly a
   REQUIRE(warnings.size() == 1);
   CHECK_SAYS(std::runtime_error(warnings[0]), "clip_gradient_norm", "norm_test.cpp", "3 on rank 0",
              "4 on rank 3", ".uncounted");
+  CHECK_SAYS(std::runtime_error(warnings_for({{}, {5}, {0}, {5}, {0}}).at(0)),
+             "0 on rank 2 and 5 on rank 1");
   CHECK(warnings_for({{0}, {1e-20}}).size() == 1);
   CHECK(warnings_for({{3}, {3.01}, {}}).empty());
   CHECK(warnings_for({{0}, {0}}).empty());
   CHECK(warnings_for({{3}, {INFINITY}}).empty());  // The norm shows that.
+}
+
+TEST_CASE("replicas that differ cost no further round") {
+  const auto body = [](ls::communicator& comm) {
+    const auto rounds_for = [&](double value) {
+      ls::cpu_executor exec;
+      const auto copy = flat_of({value});
+      static_cast<void>(ls::gradient_norm(exec, comm, {.replicated = {copy}}));
+      return ls::detail::as_checked(ls::detail::access::internals(comm).get())->state().rounds;
+    };
+    const auto when_equal = rounds_for(1);
+    for (int step = 0; step < 2; ++step) EXPECT(rounds_for(1 + comm.rank()) == when_equal);
+  };
+  check_on_ranks(2, body, {.timeout = 120, .warning_sink = [](std::string_view) {}});
 }
 
 TEST_CASE("the norm of any layout, dtype and magnitude matches long double, on any threads") {

@@ -62,26 +62,48 @@ gradient_lists distinct_gradients(const call_info& call, view_span sharded, view
 /// Tensors that differ only by rounding have norms well within this ratio.
 inline constexpr double replica_tolerance = 1.01;
 
-/// All ranks call it, each with the norm of its replicated tensors, or -1 if it lists none. The
-/// first rank warns, once in a job, since the same holds at every step.
-LOCKSTEP_LAZY_COLD void warn_of_unequal_replicas(const collective_call& coll, double own_norm) {
-  const std::vector<double> norms = coll.share(own_norm);
+/// The ranks' sums of replicated squares, as words that are merged by their maximum.
+class replica_range {
+ public:
+  /// `squares` is not negative. NaN wins, since its bits compare highest.
+  replica_range(double squares, int rank, bool has_replicas) noexcept
+      : most_(std::bit_cast<std::int64_t>(squares)),
+        least_(has_replicas ? INT64_MAX - most_ : 0),
+        rank_of_most_((most_ | rank_mask) - rank),
+        rank_of_least_((least_ | rank_mask) - rank) {}
+
+  [[nodiscard]] double most() const noexcept { return std::bit_cast<double>(most_); }
+  /// Among the ranks that list a replica. NaN if none does.
+  [[nodiscard]] double least() const noexcept { return std::bit_cast<double>(INT64_MAX - least_); }
+  [[nodiscard]] std::size_t rank_of_most() const noexcept {
+    return to_size(~rank_of_most_ & rank_mask);
+  }
+  [[nodiscard]] std::size_t rank_of_least() const noexcept {
+    return to_size(~rank_of_least_ & rank_mask);
+  }
+
+ private:
+  /// A rank rides in a sum's last bits, so naming it costs no round.
+  static constexpr std::int64_t rank_mask = (1 << 24) - 1;
+
+  std::int64_t most_;
+  std::int64_t least_;
+  std::int64_t rank_of_most_;
+  std::int64_t rank_of_least_;
+};
+
+/// The first rank warns, once in a job, since the same holds at every step.
+LOCKSTEP_LAZY_COLD void warn_of_unequal_replicas(const collective_call& coll,
+                                                 const replica_range& range) {
   const std::shared_ptr<job_state>& job = as_checked(coll.group())->shared_job();
   thread_local std::weak_ptr<job_state> warned;
   if (coll.rank() != 0 || warned.lock() == job) return;
   warned = job;
-  std::size_t most = 0;
-  for (std::size_t rank = 0; rank < norms.size(); ++rank) {
-    if (norms[rank] > norms[most]) most = rank;
-  }
-  std::size_t least = most;
-  for (std::size_t rank = 0; rank < norms.size(); ++rank) {
-    if (norms[rank] >= 0 && norms[rank] < norms[least]) least = rank;
-  }
   const std::vector<int> members = coll.members();
   const auto warning = coll.call().make<error>(
-      text("the replicated tensors differ: their norm is ", norms[least], " on rank ",
-           members[least], " and ", norms[most], " on rank ", members[most]),
+      text("the replicated tensors differ: their norm is ", std::sqrt(range.least()), " on rank ",
+           members[range.rank_of_least()], " and ", std::sqrt(range.most()), " on rank ",
+           members[range.rank_of_most()]),
       "\n  Only the largest counts. All-reduce them first, or list a tensor that only some ranks "
       "hold as .sharded on one of those and as .uncounted on the others.");
   job->limits().warn(warning.what());
@@ -96,23 +118,19 @@ double global_norm(const collective_call& coll, Engine& engine, const gradient_l
       std::abs(squares_of(lists.replicated_from, lists.uncounted_from).value());
   const bool has_replicas = lists.uncounted_from > lists.replicated_from;
   // The ranks' replicated tensors should be equal. Taking the largest sum gives all ranks one
-  // answer even if they are not. NaN wins, since its bits compare highest. The second maximum finds
-  // the least sum.
-  const auto bits = std::bit_cast<std::int64_t>(replicated);
+  // answer even if they are not.
   struct {
     exact_sum sums;
-    std::int64_t maxima[2];
-  } accumulator = {squares_of(0, lists.replicated_from),
-                   {bits, has_replicas ? INT64_MAX - bits : 0}};
+    replica_range maxima;
+  } accumulator = {squares_of(0, lists.replicated_from), {replicated, coll.rank(), has_replicas}};
   // Or clipping would leave a NaN in one copy of a weight, and the step would not be skipped.
   const double uncounted = squares_of(lists.uncounted_from, lists.all.size()).value();
   if (!std::isfinite(uncounted)) accumulator.sums.add(uncounted);
   all_reduce_accumulator(coll, accumulator);
-  const auto most = std::bit_cast<double>(accumulator.maxima[0]);
-  const auto least = std::bit_cast<double>(INT64_MAX - accumulator.maxima[1]);
-  if (std::isfinite(most) && std::sqrt(most) > replica_tolerance * std::sqrt(least)) {
-    warn_of_unequal_replicas(coll, has_replicas ? std::sqrt(replicated) : -1);
-  }
+  const replica_range& range = accumulator.maxima;
+  const double most = range.most();
+  if (std::isfinite(most) && std::sqrt(most) > replica_tolerance * std::sqrt(range.least()))
+    warn_of_unequal_replicas(coll, range);
   accumulator.sums.add(most);
   return std::sqrt(accumulator.sums.value());
 }
