@@ -5,6 +5,7 @@
 #include <lockstep/reduce/agreement.hpp>
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <lockstep/reduce/send.hpp>
 #include <lockstep/rl/whiten.hpp>
 #include <thread>
 
@@ -118,16 +119,50 @@ TEST_CASE("a different line, label or scope is a mismatch") {
       "train.cpp:1", "train.cpp:2", "same .label");
   check_mismatch(
       [](auto&, auto& comm, auto&, bool odd) {
-        ls::barrier(comm, {.label = std::string(300, 'x') + (odd ? "a" : "b")});
-      },
-      "place or label");
-  check_mismatch(
-      [](auto&, auto& comm, auto&, bool odd) {
         const auto epoch = comm.scope("train");
         const auto step = comm.scope("rollout", odd ? 4 : 3);
         ls::barrier(comm);
       },
       "in train > rollout 3", "in train > rollout 4", "skipped or repeated");
+}
+
+TEST_CASE("texts that differ only past their cut are a mismatch, and do not print alike") {
+  using call_with_text = std::function<void(ls::communicator&, const std::string&)>;
+  const auto check = [](const std::string& what, const call_with_text& call) {
+    const auto mismatch_with = [&](const std::string& start) {
+      return thrown_by<ls::collective_mismatch>([&] {
+        over_threads::run(
+            2, [&](ls::communicator& comm) { call(comm, start + ls::detail::text(comm.rank())); });
+      });
+    };
+    const std::string message = mismatch_with(std::string(300, 'x')).what();
+    CAPTURE(message);
+    const std::string note = "the " + what + " differs in a part that is not shown (digest ";
+    const auto digest_at = [&](std::size_t at) {
+      return message.substr(at, message.find(')', at) - at);
+    };
+    REQUIRE(message.find(note) != message.rfind(note));
+    CHECK(digest_at(message.find(note)) != digest_at(message.rfind(note)));
+    CHECK_FALSE(unless_it_says(mismatch_with("short"), "not shown").empty());
+  };
+  check("label", [](auto& comm, auto& given) { ls::barrier(comm, {.label = given}); });
+  check("label", [](auto& comm, auto& given) {
+    ls::cpu_executor exec;
+    flat<> values(1);
+    comm.rank() == 0 ? ls::send(exec, comm, values, {.to = 1, .label = given})
+                     : ls::receive(exec, comm, values, {.from = 0, .label = given});
+  });
+  check("scope", [](auto& comm, auto& given) {
+    const auto scope = comm.scope(given);
+    ls::barrier(comm);
+  });
+  check("place", [](auto& comm, auto& given) {
+    static_cast<void>(ls::count_ranks(comm, true, {}, {given.c_str(), 1}));
+  });
+  check("plan name", [](auto& comm, auto& given) {
+    ls::cpu_executor exec;
+    ls::all_reduce_coalesced(exec, comm, ls::coalesced_plan(comm, {}, {.name = given}));
+  });
 }
 
 TEST_CASE("labels, directories, barriers and rooted calls match as documented") {

@@ -43,6 +43,32 @@ LOCKSTEP_LAZY_COLD std::string recent_calls(const flight_ring& record, call_posi
   return lines.empty() ? "" : "\n  the last calls that matched:" + lines;
 }
 
+/// A signature holds only the start of a long text. This gives the digest of each text of `call`
+/// that prints as one of the `others` does, and yet differs from it.
+LOCKSTEP_LAZY_COLD std::string describe_cut_text(const signature& call,
+                                                 const std::vector<const signature*>& others) {
+  bool place = false;
+  bool scope = false;
+  bool remark = false;
+  for (const signature* other : others) {
+    const auto prints_alike = [&] { return call.describe() == other->describe(); };
+    if (call.place_digest != other->place_digest && call.label.view() == other->label.view())
+      place = place || !call.label.view().empty() || (call.line == other->line && prints_alike());
+    if (call.scope_digest != other->scope_digest && call.scope.view() == other->scope.view())
+      scope = true;
+    if (call.call_digest != other->call_digest && call.remark.view() == other->remark.view())
+      remark = remark || (!call.remark.view().empty() && prints_alike());
+  }
+  const auto note = [](bool is_due, const char* what, std::int64_t digest) {
+    return is_due ? text("; the ", what, " differs in a part that is not shown (digest ",
+                         static_cast<std::uint64_t>(digest), ")")
+                  : std::string();
+  };
+  return text(note(remark, call.list_length >= 0 ? "plan name" : "argument", call.call_digest),
+              note(place, call.label.view().empty() ? "place" : "label", call.place_digest),
+              note(scope, "scope", call.scope_digest));
+}
+
 /// The ranks that have entered one call, each with its signature.
 LOCKSTEP_LAZY
 class basic_rank_signatures {
@@ -62,11 +88,18 @@ class basic_rank_signatures {
   }
 
   [[nodiscard]] LOCKSTEP_COLD std::string lines() const {
-    std::vector<std::string> descriptions;
-    std::vector<std::int64_t> digests(size());
+    std::vector<const signature*> distinct;
     for (const signature& each : calls_) {
-      digests[descriptions.size()] = each.whole_digest;
-      descriptions.push_back(each.describe());  // NOLINT(performance-inefficient-vector-operation)
+      bool is_new = true;
+      for (const signature* other : distinct)
+        is_new = is_new && other->whole_digest != each.whole_digest;
+      if (is_new) distinct.push_back(&each);
+    }
+    std::vector<std::string> descriptions(size());
+    std::vector<std::int64_t> digests(size());
+    for (std::size_t i = 0; i < size(); ++i) {
+      descriptions[i] = calls_[i].describe() + describe_cut_text(calls_[i], distinct);
+      digests[i] = calls_[i].whole_digest;
     }
     return lines_by_rank(ranks_, descriptions, digests);
   }
