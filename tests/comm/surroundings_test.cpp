@@ -26,6 +26,16 @@ void set_limit(int resource, rlim_t value) {
   EXPECT(::setrlimit(resource, &limit) == 0);
 }
 
+/// Sets `ulimit -n` to 64, and takes all but `spare` of those for good.
+void leave_descriptors(int spare) {
+  set_limit(RLIMIT_NOFILE, 64);
+  std::vector<int> taken;
+  for (int file = 0; (file = ::open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;)
+    taken.push_back(file);
+  EXPECT(std::ssize(taken) >= spare);
+  for (const int file : std::span(taken).last(static_cast<std::size_t>(spare))) ::close(file);
+}
+
 /// Starts a job of two ranks by each way that has processes, and says whether all succeeded.
 bool succeeds_every_way(const loopback_job& job, const rank_function& body,
                         const ls::communicator_options& options) {
@@ -221,6 +231,77 @@ TEST_CASE("more ranks than open files: every rank is told the limit") {
     });
   }
   CHECK(all_succeed(std::move(ranks)));
+}
+
+TEST_CASE("too few open files between machines: every rank is told the limit") {
+  // One rank has room for `spare` more files. It starts first, so it runs its machine's relay.
+  const auto check = [](int poor, int per_machine, int spare) {
+    const loopback_job job;
+    constexpr int size = 16;
+    over_processes::run(size, [&](ls::communicator& script) {
+      bool has_signalled = script.rank() != poor;
+      const auto let_others_start = [&] {
+        if (!std::exchange(has_signalled, true)) ls::barrier(script);
+      };
+      script.rank() == poor ? leave_descriptors(spare) : ls::barrier(script);
+      const auto refused = thrown_by<ls::launch_error>([&] {
+        static_cast<void>(ls::connect_as(job.world(script.rank(), size, per_machine),
+                                         {.timeout = 30, .while_waiting = let_others_start}));
+      });
+      EXPECT_SAYS(refused, ls::detail::text("rank ", poor, " needs an open file for each"),
+                  "may have 64 in all; raise `ulimit -n`");
+    });
+  };
+  std::vector<child_process> jobs;
+  jobs.emplace_back([&] { check(0, 1, 14); });  // The master cannot take every machine.
+  jobs.emplace_back([&] { check(0, 8, 14); });  // Nor its relay every rank.
+  jobs.emplace_back([&] { check(8, 8, 8); });   // Another machine's relay cannot.
+  for (child_process& job : jobs) CHECK(job.succeeds());
+}
+
+TEST_CASE("a rank between machines names the limit at whichever file it cannot open") {
+  std::vector<child_process> ranks;
+  for (const int rank : {0, 1}) {
+    // Rank 0 needs 11 to reach itself. Another rank needs 6 to dial it.
+    for (int spare = 0; spare < (rank == 0 ? 11 : 6); ++spare) {
+      ranks.emplace_back([&] {
+        const loopback_job job;
+        ls::world_description world = job.world(rank, 2, 1);
+        world.master_address = "localhost";  // The resolver needs a file too.
+        leave_descriptors(spare);
+        EXPECT_SAYS(thrown_by<ls::launch_error>(
+                        [&] { static_cast<void>(ls::connect_as(world, {.timeout = 30})); }),
+                    "raise `ulimit -n`");
+      });
+    }
+  }
+  CHECK(all_succeed(std::move(ranks)));
+}
+
+TEST_CASE_FIXTURE(loopback_job, "16 open files, and one for each local rank and machine, suffice") {
+  CHECK_NOTHROW(over_processes::run(12, [&](ls::communicator& script) {
+    leave_descriptors(16 - 3 + 4 + 3);  // Less the standard streams.
+    ls::communicator comm = ls::connect_as(world(script.rank(), 12, 4), test_options());
+    check_all_reduce(comm, 10);
+  }));
+}
+
+TEST_CASE_FIXTURE(loopback_job, "strangers that take all of rank 0's open files fail no job") {
+  CHECK_NOTHROW(over_processes::run(2, [&](ls::communicator& script) {
+    bool has_signalled = script.rank() != 0;
+    const auto let_strangers_come = [&](std::string_view warning) {
+      // The master itself has answered, so rank 0 has all the files that it needs.
+      if (warning.find("waits for rank 1") == std::string_view::npos) return;
+      if (!std::exchange(has_signalled, true)) ls::barrier(script);
+    };
+    script.rank() == 0 ? leave_descriptors(16) : ls::barrier(script);
+    std::vector<ls::detail::descriptor> silent;
+    while (script.rank() == 1 && silent.size() < 12) silent.push_back(address().connect(port()));
+    ls::communicator comm =
+        ls::connect_as(world(script.rank(), 2, 1),
+                       {.timeout = 60, .warn_after = 0.05, .warning_sink = let_strangers_come});
+    check_all_reduce(comm, 10);
+  }));
 }
 
 TEST_CASE_FIXTURE(loopback_job, "200 groups each have a call under way between machines") {

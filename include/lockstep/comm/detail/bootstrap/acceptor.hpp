@@ -59,6 +59,8 @@ class basic_acceptor : public event_loop {
   virtual void on_admitted(connection_id id, const std::string& name) = 0;
   virtual void on_machine_frame(connection_id id, frame_kind kind, body_reader& body) = 0;
   virtual void on_machine_end(connection_id id, const bad_frame* violation) = 0;
+  /// A caller waits, and no stranger holds a descriptor that could be taken back for it.
+  virtual void on_full() = 0;
 
   static constexpr double handshake_timeout = 10;
   /// Past this many connections that are not known to be of this job, the oldest is closed.
@@ -159,7 +161,7 @@ class basic_acceptor : public event_loop {
   }
 
   LOCKSTEP_COLD void on_no_descriptor() final {
-    last_problem_ = "rank 0 ran out of open files; raise its ulimit -n";
+    if (evictable_.empty() && handshakes_.empty()) return on_full();
     // A relay greets at once, but its hello may not have been read yet.
     while (!evictable_.empty()) {
       const handshake* const oldest = handshakes_.find((*evictable_.begin()).id);

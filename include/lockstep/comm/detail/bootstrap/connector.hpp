@@ -64,7 +64,9 @@ class basic_connector : public event_loop {
                                   : finder_.could_not_connect("no answer");
       disconnect();
     }
-    if (!is_connecting() || is_stopping() || !finder_.is_due()) return;
+    if (!is_connecting() || (is_stopping() && !turns_callers_away()) || !finder_.is_due()) return;
+    // The resolver and the store would take a lack of descriptors for a fault of the network.
+    if (!open_socket(AF_UNIX, SOCK_STREAM) && is_lack_of_files(errno)) return on_no_descriptor();
     if (descriptor socket = finder_.connect()) return start_handshake(std::move(socket));
     if (finder_.is_hopeless()) give_up("MASTER_PORT", finder_.cause());
   }

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <system_error>
 #include <thread>
@@ -16,6 +17,7 @@
 
 #include "lockstep/comm/detail/bootstrap/connection.hpp"
 #include "lockstep/comm/detail/bootstrap/id_map.hpp"
+#include "lockstep/comm/detail/bootstrap/open_files.hpp"
 #include "lockstep/core/detail/start_thread.hpp"
 
 namespace lockstep::detail {
@@ -83,6 +85,9 @@ class basic_event_loop {
  protected:
   static constexpr double tick = 0.025;
 
+  /// The process has no descriptor left with which to accept or make a connection.
+  virtual void on_no_descriptor() = 0;
+
   [[nodiscard]] bool is_stopping() const noexcept { return is_stopping_.load(); }
   [[nodiscard]] connection& at(connection_id id) { return connections_.at(id); }
 
@@ -128,6 +133,20 @@ class basic_event_loop {
     listener_ = {};
   }
 
+  /// The job cannot start. Every caller gets `reason` from now on, and `stop` gives them time to
+  /// come.
+  LOCKSTEP_COLD void turn_callers_away(std::string_view reason) {
+    refusal_ = std::string_view(body_writer().add("").add(reason));
+    turns_away_until_ = now() + time_to_come;
+  }
+  [[nodiscard]] bool turns_callers_away() const noexcept { return !refusal_.empty(); }
+  [[nodiscard]] const std::string& refusal() const noexcept { return refusal_; }
+
+  LOCKSTEP_COLD void turn_away(connection_id id) {
+    send(id, frame_kind::refusal, refusal_);
+    close_gracefully(id);
+  }
+
   /// Sends a heartbeat if one is due, and says whether the machine has been silent for `limit`.
   LOCKSTEP_COLD bool has_gone_silent(connection_id id, double limit) {
     connection& remote = at(id);
@@ -148,8 +167,6 @@ class basic_event_loop {
   [[nodiscard]] virtual bool is_needed() const = 0;
   /// Whether the next tick has nothing urgent to do.
   [[nodiscard]] virtual bool is_idle() const = 0;
-  /// The process has no descriptor left with which to accept a connection.
-  virtual void on_no_descriptor() = 0;
 
   static constexpr connection_id listener_id = -2;
   static constexpr connection_id wake_id = -3;
@@ -172,7 +189,7 @@ class basic_event_loop {
       step(0);
       while (!is_stopping_.load()) step(is_idle() ? idle_tick : tick);
       step(0);  // The owner's last frames.
-      while (is_needed() && now() < stop_by_) step(tick);
+      while ((is_needed() && now() < stop_by_) || now() < turns_away_until_) step(tick);
       stop_listening();
       on_stop();
       has_stopped_ = true;
@@ -226,10 +243,12 @@ class basic_event_loop {
     for (int taken = 0; taken < 32 && listener_; ++taken) {
       descriptor client = accept_socket(listener_);
       if (client) {
-        on_accept(std::move(client));
+        turns_callers_away() ? turn_away(add_connection(std::move(client), true))
+                             : on_accept(std::move(client));
         continue;
       }
-      if (errno != EMFILE && errno != ENFILE) return;
+      // The kernel reports the lack even if nobody calls. Only the first try is sure of a caller.
+      if (taken > 0 || !is_lack_of_files(errno)) return;
       set_events(EPOLL_CTL_MOD, listener_, listener_id, 0);
       is_accept_paused_ = true;
       return on_no_descriptor();
@@ -267,6 +286,8 @@ class basic_event_loop {
   connection_id next_id_ = 0;
   double next_tick_ = 0;
   double stop_by_ = 0;
+  std::string refusal_;
+  double turns_away_until_ = 0;
   bool is_accept_paused_ = false;
   bool has_stopped_ = false;
   std::atomic<bool> is_stopping_ = false;

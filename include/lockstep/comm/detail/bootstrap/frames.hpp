@@ -26,7 +26,7 @@ inline constexpr std::size_t longest_frame = std::size_t{64} << 20;
 
 /// "Up" is from a rank to its machine's relay and on to the master, and "down" is back.
 enum class frame_kind : std::uint16_t {
-  refusal,         ///< Down: the variable at fault, and the reason.
+  refusal,         ///< The variable at fault, and the reason. Up, it refuses the whole job.
   hello,           ///< Up: world size, host name, nonce.
   challenge,       ///< Down: nonce.
   proof,           ///< Up: the HMAC of both nonces.

@@ -51,13 +51,33 @@ class basic_master final : public acceptor {
   rank_entry& entry_of(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
 
   LOCKSTEP_COLD void on_admitted(connection_id id, const std::string& name) override {
+    if (turns_callers_away()) return turn_away(id);
     machines_[id].name = name;
+  }
+
+  LOCKSTEP_COLD void on_full() override {
+    refuse_job(describe_lack_of_files(0, "machine and each local rank"));
+  }
+
+  /// Tells every machine that has come, or still does, why the job cannot start.
+  LOCKSTEP_COLD void refuse_job(std::string_view reason) {
+    if (has_begun_ || std::exchange(has_failed_, true)) return;
+    turn_callers_away(reason);
+    spare_ = {};
+    for (const connection_id id : machines_.ids()) {
+      turn_away(id);
+      machines_.erase(id);
+    }
   }
 
   void on_machine_frame(connection_id id, frame_kind kind, body_reader& body) override {
     const std::string_view whole = body.rest();
     if (kind == frame_kind::heartbeat) return;
     if (kind == frame_kind::claims) return register_claims(id, body);
+    if (kind == frame_kind::refusal) {
+      body.message();  // No setting is at fault.
+      return refuse_job(body.message());
+    }
     if (machines_.at(id).ranks.empty()) reject_frame("a frame before any claim");
     if (kind == frame_kind::withdrawn) return withdraw(id, body.number());
     if (kind == frame_kind::status_request) return answer_status_request(id, body);
@@ -314,6 +334,8 @@ class basic_master final : public acceptor {
   id_map<machine> machines_;
   id_map<open_round> rounds_;
   body_writer unsent_departures_;
+  // Given up when the job is refused, so that at least one caller at a time can be told why.
+  descriptor spare_ = open_socket(AF_UNIX, SOCK_STREAM);
   int registered_ = 0;
   int departed_ = 0;
   bool has_begun_ = false;

@@ -74,6 +74,7 @@ class basic_relay final : public connector {
     switch (kind) {
       case frame_kind::heartbeat: return;
       case frame_kind::denied: return deny(body);
+      case frame_kind::refusal: stop_connecting(); return broadcast(false, kind, whole);
       case frame_kind::welcome: return begin(body);
       case frame_kind::status: return broadcast(false, kind, whole);
       case frame_kind::result: return complete(round_key::read(body), whole);
@@ -106,6 +107,7 @@ class basic_relay final : public connector {
   }
 
   LOCKSTEP_COLD void on_admitted() override {
+    if (turns_callers_away()) return send_to_master(frame_kind::refusal, refusal());
     for (const auto each : clients_) each.value.is_claim_sent = false;
     send_claims();
   }
@@ -301,10 +303,17 @@ class basic_relay final : public connector {
     announce_link_closed(own_rank_, gone.reason);
   }
 
+  /// The master learns of it too, or the other machines would wait for these ranks.
   LOCKSTEP_COLD void on_no_descriptor() override {
-    if (has_begun_) return;
-    on_refused("", text("the rank that speaks for ", config().host,
-                        " ran out of open files; raise its ulimit -n"));
+    if (has_begun_ || turns_callers_away()) return;
+    const int rank = config().world.rank;
+    turn_callers_away(describe_lack_of_files(
+        rank, rank == 0 ? "machine and each local rank" : text("rank of ", config().host)));
+    send_to_master(frame_kind::refusal, refusal());
+    for (const connection_id id : clients_.ids()) {
+      turn_away(id);
+      clients_.erase(id);
+    }
   }
 
   int size_;

@@ -30,11 +30,13 @@ class basic_tcp_bootstrap {
 
   LOCKSTEP_COLD void join() {
     while (!has_joined()) {
-      if (config_.world.rank == 0 && !link_.master_loop) start_master();
+      descriptor port = config_.world.rank == 0 && !link_.master_loop ? open_port() : descriptor();
+      // Before the master starts, since the machines that wait can take all of the descriptors.
+      if (!link_.to_relay) find_relay();
+      if (port) link_.master_loop.start(call_, new master(call_, config_, std::move(port)));
       if (link_.master_loop && config_.port == 0 && !is_published_ && publisher_.is_due()) {
         is_published_ = publisher_.publish(own_port_);
       }
-      if (!link_.to_relay) find_relay();
       receive(link_.to_relay ? sleep_seconds_until(deadline_) : 0.005);
       if (!has_joined() && now() >= deadline_) time_out();
       if (!has_joined()) monitor_.tick(monitor_.waited(), [&] { return describe_wait(); });
@@ -48,19 +50,21 @@ class basic_tcp_bootstrap {
 
   [[nodiscard]] bool has_joined() const noexcept { return link_.machines != 0; }
 
-  LOCKSTEP_COLD void start_master() {
+  /// Empty while the port is in use.
+  LOCKSTEP_COLD descriptor open_port() {
     descriptor listener = listen();
     if (!listener) {
       listen_error_ = errno;
+      if (is_lack_of_files(listen_error_)) call_.refuse_system("open a socket", listen_error_);
       if (listen_error_ != EADDRINUSE || now() > port_awaited_since_ + time_to_free_port) {
         request_status(0, 0.2);
         refuse_port(status_.cause);
       }
-      return;  // Meanwhile this rank connects to the port's holder, which knows best what is wrong.
+      return {};  // Meanwhile this rank calls the port's holder, which knows best what is wrong.
     }
     listen_error_ = 0;
     own_port_ = ip_address(listener, ::getsockname).port();
-    link_.master_loop.start(call_, new master(call_, config_, std::move(listener)));
+    return listener;
   }
 
   [[nodiscard]] LOCKSTEP_COLD descriptor listen() const {

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <poll.h>
-#include <sys/resource.h>
 
 #include <cerrno>
 #include <cstddef>
@@ -17,6 +16,7 @@
 
 #include "lockstep/comm/detail/bootstrap/local_job.hpp"
 #include "lockstep/comm/detail/bootstrap/messages.hpp"
+#include "lockstep/comm/detail/bootstrap/open_files.hpp"
 #include "lockstep/comm/detail/bootstrap/unix_socket.hpp"
 #include "lockstep/comm/detail/checks/wait_monitor.hpp"
 #include "lockstep/core/detail/clock.hpp"
@@ -176,25 +176,20 @@ class basic_unix_rendezvous {
     }
     if (watched.front().revents == 0) return;
     descriptor client = accept_socket(listener);
-    if (!client && (errno == EMFILE || errno == ENFILE)) refuse_for_lack_of_files(listener);
+    if (!client && is_lack_of_files(errno)) refuse_for_lack_of_files(listener);
     if (client && peer_is_this_user(client)) pending_[++accepted_] = std::move(client);
     if (std::ssize(pending_) > job_.size + 64) pending_.erase((*pending_.begin()).id);
   }
 
   /// Tells the ranks that have come, and those that still do, so that none waits for its deadline.
   [[noreturn]] LOCKSTEP_COLD void refuse_for_lack_of_files(const descriptor& listener) {
-    rlimit limit = {};
-    ::getrlimit(RLIMIT_NOFILE, &limit);
-    const std::string reason =
-        text("rank 0 needs an open file for each of the ", job_.size, " ranks, but may have ",
-             limit.rlim_cur, " in all; raise `ulimit -n`");
+    const std::string reason = describe_lack_of_files(0, text("of the ", job_.size, " ranks"));
     const body_writer refusal = body_writer().add("").add(reason);
     send_to_ranks(frame_kind::refusal, refusal);
     for (const auto [id, socket] : pending_) send(socket, frame_kind::refusal, refusal);
     std::int64_t told = std::ssize(ranks_) + std::ssize(pending_);
     ranks_.clear();
     pending_.clear();
-    constexpr double time_to_come = 3;
     while (++told < job_.size && await(listener, std::min(deadline_, now() + time_to_come), {})) {
       send(accept_socket(listener), frame_kind::refusal, refusal);
     }
