@@ -1,5 +1,6 @@
 // The promise that a step's results have the same bits however its rows are split.
 #include <lockstep/lockstep.hpp>
+#include <lockstep/rl/custom_loss.hpp>
 
 #include <algorithm>
 
@@ -78,6 +79,13 @@ class micro_batch {
   int64_t width_ = 0;
 };
 
+struct smooth_loss {
+  template <class X>
+  LOCKSTEP_PORTABLE X operator()(const X& x, const X& y) const {
+    return softplus(x * y) + tanh(x - y) * x;
+  }
+};
+
 struct step_results {
   numbers statistics;
   std::vector<numbers> by_rollout;  ///< Empty for other ranks' rollouts.
@@ -110,6 +118,9 @@ step_results run_call(test_executor& exec, ls::communicator& comm, dice& random,
   for (const std::size_t member : mine) scored[member].values = results.by_rollout[member];
   ls::policy_stats policy_stats(exec);
   ls::value_stats value_stats(exec);
+  ls::importance_stats importance_stats(exec);
+  ls::policy_stats grpo_stats(exec);
+  ls::loss_stats other_stats(exec);
   for (auto next = mine.begin(); next != mine.end();) {
     const auto first = std::exchange(next, next + random.between(1, mine.end() - next));
     micro_batch part(random, scored, {first, next});
@@ -136,6 +147,39 @@ step_results run_call(test_executor& exec, ls::communicator& comm, dice& random,
                           .stats = value_stats,
                           .aggregation = mode});
     part.collect(grad, results.by_rollout);
+    const auto& weights = part.tokens->output();
+    ls::importance_weights(exec, {.old_logprobs = logprobs,
+                                  .rollout_logprobs = old,
+                                  .mask = live,
+                                  .weights = weights,
+                                  .stats = importance_stats,
+                                  .level = ls::weight_level::sequence_mean});
+    for (int objective = 0; objective < 4; ++objective) {
+      ls::policy_loss(exec, {.logprobs = logprobs,
+                             .old_logprobs = old,
+                             .advantages = part.scores(),
+                             .mask = live,
+                             .normalizer = count,
+                             .grad = grad,
+                             .stats = grpo_stats,
+                             .ratio = static_cast<ls::ratio_level>((objective + 1) % 3),
+                             .weights = weights,
+                             .aggregation = mode,
+                             .objective = static_cast<ls::policy_objective>(objective),
+                             .ref_logprobs = old,
+                             .kl_weight = 0.04});
+      part.collect(grad, results.by_rollout);
+    }
+    ls::pairwise_loss(exec, {.chosen = logprobs,
+                             .rejected = old,
+                             .mask = live,
+                             .normalizer = count,
+                             .grad_chosen = grad,
+                             .stats = other_stats,
+                             .aggregation = mode});
+    part.collect(grad, results.by_rollout);
+    ls::custom_loss(exec, smooth_loss{}, {logprobs, {old}, live, count, grad, other_stats, mode});
+    part.collect(grad, results.by_rollout);
   }
   const auto reward = ls::reduce_stats(exec, comm, reward_stats);
   const auto policy = ls::reduce_stats(exec, comm, policy_stats);
@@ -145,6 +189,12 @@ step_results run_call(test_executor& exec, ls::communicator& comm, dice& random,
       reward.score,      policy.loss,       policy.clip_fraction, policy.approx_kl_k3,
       policy.ratio_min,  policy.ratio_max,  critic.loss,          critic.explained_variance,
       critic.values.std, critic.returns.min};
+  const auto importance = ls::reduce_stats(exec, comm, importance_stats);
+  const auto grpo = ls::reduce_stats(exec, comm, grpo_stats);
+  results.statistics.insert(
+      results.statistics.end(),
+      {importance.gap_mean, importance.effective_fraction, grpo.loss, grpo.kl_per_token,
+       grpo.kl_per_row, ls::reduce_stats(exec, comm, other_stats).loss});
   return results;
 }
 
@@ -180,6 +230,37 @@ numbers logprobs_and_gradient(ls::simd_level level, ls::dtype type) {
   all.insert(all.end(), logprobs.begin(), logprobs.end());
   all.insert(all.end(), entropy.begin(), entropy.end());
   return all;
+}
+
+/// The results of the other calls along a vocabulary, which are large enough for threads.
+std::vector<numbers> along_the_vocabulary(ls::cpu_executor exec) {
+  constexpr int64_t rows = 64;
+  constexpr int64_t vocab = 9001;
+  dice random(9);
+  const auto draw = [&] {
+    return filled(owned<float, ax::batch, ax::seq, ax::vocab>(1, rows, vocab),
+                  random.values(rows * vocab, -9, 9));
+  };
+  auto logits = draw();
+  auto other = draw();
+  const auto upstream = rows_of(1, random.values(rows, -1, 1));
+  const auto ids = filled(owned<int, ax::batch>(rows), random.values(rows, 0, 1e6, ls::dtype::i32));
+  per_token<> kl(1, rows);
+  owned<int, ax::batch> tokens(rows);
+  owned<float, ax::batch> logprobs(rows);
+  ls::sample_tokens(exec, borrowed<float, ax::batch, ax::vocab>(logits.data(), rows, vocab),
+                    {.row_ids = ids,
+                     .tokens = tokens,
+                     .filtered_logprobs = logprobs,
+                     .top_k = 5000,
+                     .top_p = 0.9,
+                     .min_p = 1e-4});
+  ls::soft_cap(exec, logits, {.out = logits, .cap = 5});
+  ls::full_kl(exec, logits, {.ref_logits = other, .kl = kl, .grad_kl = upstream, .grad = other});
+  ls::soft_cap_grad(exec, logits, {.grad_out = other, .grad = other, .cap = 5});
+  const double norm = ls::gradient_norm(exec, ls::local, {.sharded = {logits, other}});
+  return {values_of(tokens), values_of(logprobs), values_of(logits),
+          values_of(kl),     values_of(other),    {norm}};
 }
 
 #endif
@@ -250,5 +331,10 @@ TEST_CASE("log-probs and their gradient have the baseline's bits") {
     CHECK(logprobs_and_gradient(ls::cpu_executor().simd(), type) ==
           logprobs_and_gradient(ls::simd_level::baseline, type));
   }
+}
+
+TEST_CASE("so have sampling, the soft cap, the full KL and the norm, on any threads") {
+  CHECK((along_the_vocabulary(ls::cpu_executor({.threads = 3})) ==
+         along_the_vocabulary(plainest_executor())));
 }
 #endif
