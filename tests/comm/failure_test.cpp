@@ -1,6 +1,7 @@
 // How a rank's exception, death, abort or lateness reaches the others and the run function.
 #include <chrono>
 #include <csignal>
+#include <lockstep/comm/detail/checks/wait_monitor.hpp>
 #include <lockstep/comm/detail/transport/shm/segment.hpp>
 #include <lockstep/comm/mpi_error.hpp>
 #include <lockstep/reduce/async.hpp>
@@ -151,6 +152,12 @@ TEST_CASE_TEMPLATE("a stalled rank draws a warning, then a timeout on every rank
                       "rank 2 has made");
       },
       options));
+}
+
+TEST_CASE("by default a wait warns after 30 s and gives up after 600") {
+  const scoped_variable unset("LOCKSTEP_TIMEOUT", nullptr);
+  const ls::detail::timeouts limits({"test", {}}, {});
+  CHECK((limits.warn_after == 30 && limits.timeout == 600));
 }
 
 TEST_CASE("a slow rank is no failure") {

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <csignal>
 #include <lockstep/comm/connect.hpp>
+#include <lockstep/comm/detail/checks/checked_group.hpp>
 #include <lockstep/comm/detail/transport/shm/segment.hpp>
 #include <lockstep/core/detail/clock.hpp>
 #include <thread>
@@ -65,6 +66,10 @@ class child_process {
 
 inline bool all_succeed(std::vector<child_process> children) {
   return std::ranges::count_if(children, &child_process::succeeds) == std::ssize(children);
+}
+
+inline auto rounds_of_last_call(ls::communicator& comm) {
+  return ls::detail::as_checked(ls::detail::access::internals(comm).get())->state().rounds;
 }
 
 inline void sleep_for(double seconds) {

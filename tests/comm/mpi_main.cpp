@@ -162,6 +162,8 @@ int main(int argc, char** argv) {
                  "MPI_COMM_NULL");
   conform();
   if (ranks > 1) keep_lent_buffers();
+  if (ranks > 2)
+    conclude("rank order", complaint_of([] { ls::mpi::run(MPI_COMM_WORLD, check_rank_order); }));
   if (mode == "huge")
     conclude("2^31", complaint_of([] { ls::mpi::run(MPI_COMM_WORLD, check_huge_operands); }));
   soak(ls::detail::read_number({"soak", {}}, "LOCKSTEP_SOAK_RUNS", 0, 10'000).value_or(22));

@@ -5,7 +5,7 @@
 #include <lockstep/reduce/async.hpp>
 #include <memory>
 
-#include "support/transports.hpp"
+#include "comm/jobs.hpp"
 
 namespace {
 
@@ -152,6 +152,30 @@ TEST_CASE("a plan may outlive the communicator that it was made for") {
     ls::all_reduce_coalesced(model.exec, comm, plan);
     EXPECT(model.hold(2, 100));
   });
+}
+
+TEST_CASE("unlabelled tensors and lists in opposite orders are summed, with no warning") {
+  const auto body = [](ls::communicator& comm) {
+    layers model(comm);
+    model.in_opposite_orders([&](std::size_t i) { ls::all_reduce(model.exec, comm, model.at[i]); });
+    EXPECT(model.hold(101, 101));
+    model.in_opposite_orders(
+        [&](std::size_t i) { ls::all_reduce_coalesced(model.exec, comm, {model.at[i]}); });
+    EXPECT(model.hold(202, 202) && warnings.empty());
+  };
+  check_on_ranks(2, body, with_sink());
+}
+
+TEST_CASE("comparing plans costs no round, even when they differ") {
+  const auto body = [](ls::communicator& comm) {
+    layers model(comm);
+    const std::array plans = {model.plan(0), model.plan(1)};
+    model.in_opposite_orders([&](std::size_t i) {
+      ls::all_reduce_coalesced(model.exec, comm, plans[i]);
+      EXPECT(rounds_of_last_call(comm) == 1 && warnings.size() == 1);
+    });
+  };
+  check_on_ranks(2, body, with_sink());
 }
 
 TEST_CASE("a label for each layer tells tensors and plain lists apart") {

@@ -164,6 +164,30 @@ TEST_CASE("paths and the names of tables and models are quoted as text") {
   });
 }
 
+TEST_CASE("a label is shown up to 63 bytes or a NUL, and a reason reaches others up to 3 KiB") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    const auto shows = [&](const std::string& label, const std::string& shown) {
+      ls::barrier(comm, {.label = label});
+      return comm.flight_record().back().find("label=\"" + shown + "\")") != std::string::npos;
+    };
+    const std::string longest(63, 'x');
+    EXPECT(shows(longest, longest) && shows(longest + "y", longest + "..."));
+    EXPECT(shows(std::string("a\0b", 3), "a"));
+  });
+  const auto heard_of = [](const std::string& reason) {
+    std::string heard;
+    thrown_by<ls::peer_failure>([&] {
+      over_threads::run(2, [&](ls::communicator& comm) {
+        if (comm.rank() == 1) return comm.abort(reason);
+        heard = thrown_by<ls::peer_failure>([&] { ls::barrier(comm); }).reason;
+      });
+    });
+    return heard;
+  };
+  CHECK(heard_of(std::string(3071, 'x')) == std::string(3071, 'x'));
+  CHECK(heard_of(std::string(3072, 'x')) == std::string(3068, 'x') + "...");
+}
+
 TEST_CASE("a call's own name is never cut") {
   check_on_ranks(2, [](ls::communicator& comm) {
     ls::cpu_executor exec;

@@ -299,3 +299,13 @@ void check_all_reduce(ls::communicator& comm, std::int64_t count) {
   scenario_executor exec = make_scenario_executor();
   run_trial(exec, comm, {.type = ls::dtype::i64, .rows = 1, .width = count});
 }
+
+void check_rank_order(ls::communicator& comm) {
+  ls::cpu_executor exec;
+  const float terms[] = {1e8F, -1e8F, 1, 0};  // Any other order loses the 1.
+  for (const std::size_t count : {5U, 100'003U}) {
+    std::vector<float> values(count, terms[std::min(comm.rank(), 3)]);
+    ls::all_reduce(exec, comm, values);
+    if (values != std::vector<float>(count, 1)) throw std::logic_error("not summed in rank order");
+  }
+}

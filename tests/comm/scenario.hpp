@@ -87,3 +87,6 @@ std::vector<named_check> cpu_checks();
 
 /// An all-reduce of `count` int64 on each rank, which throws if the result is wrong.
 void check_all_reduce(ls::communicator& comm, std::int64_t count);
+
+/// Sums floats whose result shows the order of the ranks, of which there must be three or more.
+void check_rank_order(ls::communicator& comm);

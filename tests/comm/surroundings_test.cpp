@@ -86,6 +86,14 @@ TEST_CASE_FIXTURE(loopback_job, "a worker may throw, leave or call, and the job 
   CHECK(succeeds_every_way(*this, body, {.timeout = 20, .warning_sink = [](std::string_view) {}}));
 }
 
+TEST_CASE("a worker may make the collectives of a group of one") {
+  CHECK_NOTHROW(over_processes::run(1, [](ls::communicator& comm) {
+    int status = 0;
+    if (is_child(status)) return check_all_reduce(comm, 10);
+    EXPECT(status == 0);
+  }));
+}
+
 TEST_CASE("a worker's exception is a warning") {
   const shared_array<ls::detail::short_text<256>> said(1);
   ls::run_processes(1,
@@ -168,6 +176,12 @@ TEST_CASE("a job that is suspended past its timeout goes on") {
   sleep_for(0.3);
   is_resumed[0] = true;
   for (child_process& job : jobs) CHECK(job.succeeds());
+}
+
+TEST_CASE("of a gap in which a process did not run, deadlines count about a quarter of a second") {
+  const double before = ls::detail::now();
+  sleep_for(0.6);
+  CHECK(ls::detail::now() - before < 0.25 + 1.0 / 16);  // However long the sleep was.
 }
 
 TEST_CASE("a slow while_waiting counts towards the timeout") {

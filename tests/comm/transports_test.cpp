@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 #include <future>
@@ -123,6 +124,19 @@ TEST_CASE("machine: a /dev/shm that is small or missing is enough, and stays emp
             });
             EXPECT(std::filesystem::is_empty(is_missing ? "/dev" : "/dev/shm"));
           }).succeeds());
+  }
+}
+
+TEST_CASE("machine: the shared memory has its stated size, and every page from the start") {
+  using namespace ls::detail;
+  for (const int ranks : {2, 8}) {
+    CHECK(shm_group::bytes_for(ranks) / to_size(ranks) / 1024 ==
+          doctest::Approx(513).epsilon(0.005));
+    const descriptor file = shm_segment::make_file({"test", {}}, ranks);
+    struct stat status = {};
+    REQUIRE(::fstat(file.get(), &status) == 0);
+    CHECK(static_cast<double>(status.st_size) / ranks == doctest::Approx(0.7e6).epsilon(0.05));
+    CHECK(status.st_blocks * 512 >= status.st_size);
   }
 }
 

@@ -55,7 +55,7 @@ struct operands {  // NOLINT(misc-use-internal-linkage): as used code, it draws 
     const ls::view<const float, ax::batch, ax::seq> dangling = floats(1, 1);
 #elif defined(TEMPORARY_SLICE)
     const auto dangling = floats(1, 1).slice(ax::seq{}, 0, 1);
-#elif defined(MISSING_FIELD)
+#elif defined(MISSING_FIELD) || defined(NAMED_FIELD)
     ls::gae(exec, {.rewards = x, .mask = x, .advantages = x});
 #elif defined(MISSING_OUTPUT)
     ls::gae(exec, {.rewards = x, .values = x, .mask = x});

@@ -1,5 +1,6 @@
 // The steady state neither waits nor allocates, and replays from a graph.
 #include <deque>
+#include <functional>
 
 #include "cuda/device.cuh"
 #include "cuda/runtime_calls.hpp"
@@ -98,6 +99,39 @@ TEST_CASE_FIXTURE(
     const auto got = results();
     CHECK((got[0][0] != 0 && got == without_a_graph(seed, false)));
   }
+}
+
+TEST_CASE_FIXTURE(trainer, "each operation has the launches that the manual lists") {
+  const auto launches = [&](const std::function<void()>& call) {
+    call();
+    return graph(stream, call).nodes();
+  };
+  draw(0);
+  on_device next{dtype::f32, {3, 40}};
+  on_device drawn{dtype::i64, {3}};
+  on_device scores{dtype::f32, {3}, {1, 2, 3}};
+  CHECK(launches([&] {
+          ls::token_logprobs(exec, logits, {ids, mask, logprobs, entropy, logsumexp});
+        }) == 1);
+  CHECK(launches([&] { ls::policy_loss(exec, {logprobs, old, values, mask, 1, grad, policy}); }) ==
+        1);
+  CHECK(launches([&] {
+          ls::token_logprobs_grad(exec, logits, {ids, mask, grad, {}, logsumexp, {}, logits});
+        }) == 2);
+  CHECK(launches([&] { ls::gae(exec, {old, values, mask, advantages, returns}); }) == 1);
+  CHECK(launches([&] { ls::whiten(exec, ls::local, {advantages, mask, advantages}); }) == 3);
+  CHECK(launches([&] { ls::soft_cap(exec, hidden, {.out = hidden, .cap = 1}); }) == 1);
+  CHECK(launches([&] { ls::full_kl(exec, hidden, {.ref_logits = hidden, .kl = entropy}); }) == 1);
+  CHECK(launches([&] { ls::embed(exec, table.values, {ids, mask, hidden}); }) == 1);
+  CHECK(launches([&] {
+          ls::group_advantages(exec, ls::local,
+                               {.scores = scores, .group_size = 3, .advantages = scores});
+        }) == 2);
+  next.write(numbers(120));
+  CHECK(launches([&] { ls::sample_tokens(exec, next, {.tokens = drawn, .greedy = true}); }) == 3);
+  CHECK(launches([&] {
+          ls::sample_tokens(exec, next, {.tokens = drawn, .logprobs = scores, .greedy = true});
+        }) <= 4);
 }
 
 TEST_CASE_FIXTURE(trainer, "a whole step on one rank is captured, even with no warm-up") {

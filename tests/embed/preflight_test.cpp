@@ -39,6 +39,7 @@ TEST_CASE_FIXTURE(fixture, "the last length that fits passes, and one more names
          refused.bound == 1024));
   CHECK_SAYS(refused, "'critic' has 1024 positions", "needs 1025", "generate at most 124");
   CHECK(check(2000).exceeded.size() == 2);
+  CHECK_REFUSED(ls::index_error, check(2000).require_ok(), "'actor' has 2048", "'critic' has 1024");
 }
 
 TEST_CASE_FIXTURE(fixture, "a token is checked against every vocabulary") {

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <atomic>
 #include <filesystem>
+#include <fstream>
 #include <lockstep/comm/run_processes.hpp>
 #include <lockstep/comm/run_threads.hpp>
 #include <lockstep/core/detail/local_ranks.hpp>
+#include <lockstep/rl/whiten.hpp>
+#include <set>
 #include <thread>
 
+#include "fuzz/scoped_environment.hpp"
 #include "support/check.hpp"
 
 namespace {
@@ -22,8 +26,32 @@ bool covers_once(ls::cpu_executor& exec, int64_t items) {
   return std::ranges::count(visits, 1) == items;
 }
 
-int64_t threads_in_process() {
-  return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+/// Each item waits for the other, so this returns only if two threads run them.
+void meet_a_worker(ls::cpu_executor& exec) {
+  std::atomic<int> inside = 0;
+  ls::detail::engine_of(exec).parallel_for(2, 2, [&](int64_t, int64_t, int) {
+    for (++inside; inside < 2;) std::this_thread::yield();
+  });
+}
+
+using thread_folders = std::set<std::filesystem::path>;
+
+thread_folders threads_besides(const thread_folders& known = {}) {
+  thread_folders found;
+  for (const auto& each : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (!known.contains(each)) found.insert(each);
+  }
+  return found;
+}
+
+bool falls_asleep(const std::filesystem::path& thread) {
+  for (int looks = 0; looks < 6000; ++looks) {
+    std::string status;
+    std::getline(std::ifstream(thread / "stat"), status);
+    if (status.find(") S ") != std::string::npos) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return false;
 }
 
 }  // namespace
@@ -35,16 +63,20 @@ TEST_CASE("the pool runs every item once, job after job") {
   CHECK(wrong == 0);
 }
 
-TEST_CASE("workers start only when needed, and take part") {
-  const int64_t before = threads_in_process();
+TEST_CASE("workers start at the first large call, take part, and then sleep") {
+  const thread_folders before = threads_besides();
   ls::cpu_executor exec({.threads = 2});
-  CHECK(threads_in_process() <= before);
-  std::atomic<int> inside = 0;
-  // Each item waits for the other, so this returns only if two threads run them.
-  ls::detail::engine_of(exec).parallel_for(2, 2, [&](int64_t, int64_t, int) {
-    for (++inside; inside < 2;) std::this_thread::yield();
-  });
-  CHECK(threads_in_process() > 1);
+  const auto whiten = [&](int64_t rows) {
+    per_token<> values(rows, 1024);
+    ls::whiten(exec, ls::local, {values, ls::no_mask, values});
+  };
+  whiten(4);
+  CHECK(threads_besides(before).empty());
+  whiten(2048);
+  const thread_folders workers = threads_besides(before);
+  REQUIRE(!workers.empty());
+  meet_a_worker(exec);
+  for (const auto& worker : workers) CHECK(falls_asleep(worker));
 }
 
 // qemu 7.2 aborts when the child of a threaded process starts a thread.
@@ -53,7 +85,10 @@ TEST_CASE("a pool inherited across fork neither hangs nor is lost" *
   std::optional<ls::cpu_executor> exec(ls::cpu_options{.threads = 3});
   CHECK(covers_once(*exec, 100));
   CHECK_NOTHROW(ls::run_processes(2, [&](ls::communicator& comm) {
-    if (comm.rank() == 0) EXPECT(covers_once(*exec, 100));
+    if (comm.rank() == 0) {
+      EXPECT(covers_once(*exec, 100));
+      meet_a_worker(*exec);
+    }
     exec.reset();
   }));
   CHECK(covers_once(*exec, 100));
@@ -75,6 +110,21 @@ TEST_CASE("by default the ranks of a machine share its cores") {
   const scoped_variable one_a_machine("LOCAL_WORLD_SIZE", "1");
   CHECK(ls::cpu_executor().threads() == cores);
   CHECK_REFUSED(ls::argument_error, ls::cpu_executor({.threads = -1}), "threads is -1");
+}
+
+TEST_CASE("the first local size that is set counts the ranks, and Slurm's does not") {
+  std::string variables = "SLURM_STEP_TASKS_PER_NODE=9\nSLURM_NTASKS=9\n";
+  int ranks = 1;
+  const auto counted = [&] {
+    const scoped_environment environment(variables);
+    return ls::detail::local_rank_count({"test", {}});
+  };
+  CHECK(counted() == 1);
+  for (const char* name : {"WORLD_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                           "LOCAL_SIZE", "LOCAL_WORLD_SIZE"}) {
+    variables += ls::detail::text(name, "=", ++ranks, "\n");
+    CHECK(counted() == ranks);
+  }
 }
 
 TEST_CASE("a rank that its launcher has pinned keeps its cores") {

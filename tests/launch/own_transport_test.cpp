@@ -123,6 +123,26 @@ TEST_CASE("over a user's transport, asynchronous calls run at once and a reason 
   }));
 }
 
+TEST_CASE("over a user's transport a call is one all-gather, up to an operand of 768 bytes") {
+  const auto all_gathers_for = [](int bytes) {
+    shared_state shared;
+    std::size_t count = 0;
+    over_threads::run(2, [&](ls::communicator& threads) {
+      ls::communicator comm =
+          ls::connect_over(thread_transport(shared, threads.rank(), 2), test_options());
+      ls::cpu_executor exec;
+      flat<std::uint8_t> values(bytes);
+      ls::all_reduce(exec, comm, values);
+      ls::barrier(threads);
+      if (comm.rank() == 0) count = shared.all_gathers.size();
+      ls::barrier(threads);  // Leaving is an all-gather too.
+    });
+    return count;
+  };
+  CHECK(all_gathers_for(768) == 1);
+  CHECK(all_gathers_for(769) > 1);
+}
+
 TEST_CASE("what a user's transport throws comes from the call") {
   shared_state shared;
   shared.damage = [](auto&) { throw std::domain_error("a peer is gone"); };

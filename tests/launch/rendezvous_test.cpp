@@ -1,8 +1,10 @@
 // The rendezvous over TCP, between forked processes on loopback.
 #include <array>
 #include <lockstep/comm/detail/bootstrap/messages.hpp>
+#include <lockstep/comm/detail/bootstrap/tcp_config.hpp>
 #include <lockstep/comm/detail/bootstrap/torch_store.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <set>
 #include <thread>
 
 #include "launch/loopback_job.hpp"
@@ -266,6 +268,25 @@ TEST_CASE_FIXTURE(loopback_job, "a port whose holder accepts and never answers f
     holder = {};
     EXPECT(accepted.empty() == (rank != 4));
   }));
+}
+
+TEST_CASE("the default port, the limit on silence and the longest frame are as stated") {
+  const scoped_variable unset("LOCKSTEP_PORT", nullptr);
+  const auto config_of = [](std::int64_t job, double timeout) {
+    return make_tcp_config({"test", {}}, {.size = 2, .job = job}, timeout);
+  };
+  std::set<int> ports;
+  for (std::int64_t job = -3000; job < 3000; ++job) ports.insert(config_of(job, 600).port);
+  CHECK((*ports.begin() == 20000 && *ports.rbegin() == 22999));
+  CHECK(config_of(1, 600).silence_limit == 30);
+  CHECK(config_of(1, 10).silence_limit == 5);
+  CHECK(config_of(1, 0.5).silence_limit == 1);
+
+  std::string header = framed(1, frame_kind::post, "");
+  header.replace(12, 4, "\0\0\0\4", 4);  // 64 MiB, of which nothing has come.
+  CHECK_FALSE(parse_frame(header, 1, longest_frame));
+  header[12] = 1;
+  CHECK_THROWS_AS(parse_frame(header, 1, longest_frame), bad_frame);
 }
 
 TEST_CASE_FIXTURE(loopback_job, "a world that contradicts itself is refused by the field") {

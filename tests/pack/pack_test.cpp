@@ -24,6 +24,8 @@ static_assert(ls::make_layout(std::array{ls::slot{dtype::bf16, 2684354561},
                   .slots()[1]
                   .offset == 5368709136);
 
+static_assert(ls::default_bucket_bytes == 25 << 20);
+
 /// The buffer that `layout` should hold, built element by element.
 std::vector<unsigned char> expected_buffer(const ls::pack_layout& layout,
                                            const std::vector<stored>& tensors) {

@@ -44,6 +44,23 @@ function(second_find)
   endif()
 endfunction()
 
+# The implementation is optimised unless the project names a level, and hidden in a shared library.
+function(implementation_flags)
+  function(expect_flags wanted)
+    expect(0 "is compiled once" "set(LOCKSTEP_SEPARATE_COMPILATION ON)\nfind_package(lockstep REQUIRED)"
+           -DCMAKE_EXPORT_COMPILE_COMMANDS=ON ${ARGN})
+    file(STRINGS ${WORK}/user/compile_commands.json command REGEX "command.*implementation.cpp")
+    string(REGEX MATCHALL " (-O[0-3]|-fPIC|-fvisibility=hidden)" flags "${command}")
+    list(JOIN flags "" flags)
+    if(NOT flags STREQUAL wanted)
+      message(FATAL_ERROR "With '${ARGN}' the implementation should get '${wanted}': ${command}")
+    endif()
+  endfunction()
+  expect_flags(" -fPIC -fvisibility=hidden -O2" -DCMAKE_CXX_FLAGS=)
+  expect_flags(" -fPIC -fvisibility=hidden -O2" -DCMAKE_BUILD_TYPE=Debug)
+  expect_flags(" -O1 -fPIC -fvisibility=hidden" -DCMAKE_CXX_FLAGS=-O1)
+endfunction()
+
 function(missing_components)
   set(ask "find_package(lockstep REQUIRED COMPONENTS")
   expect(1 "lockstep::mpi needs MPI 3.0 or later. Install it" "${ask} mpi)" ${bare_machine})

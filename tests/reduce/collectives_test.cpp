@@ -8,6 +8,7 @@
 #include <span>
 
 #include "comm/huge_operands.hpp"
+#include "comm/scenario.hpp"
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
 
@@ -353,16 +354,7 @@ TEST_CASE("sums and products wrap, bools are any or all, and any value but zero 
 }
 
 TEST_CASE("floats are added in rank order, whole or in slices") {
-  check_on_ranks(3, [](ls::communicator& comm) {
-    ls::cpu_executor exec;
-    const float terms[] = {1e8F, -1e8F, 1};  // Any other order loses the 1.
-    for (const int count : {5, 100'003}) {
-      flat<> values(count);
-      std::ranges::fill(values, terms[comm.rank()]);
-      ls::all_reduce(exec, comm, values);
-      EXPECT(std::ranges::count(values, 1.0F) == count);
-    }
-  });
+  check_on_ranks(3, check_rank_order);
 }
 
 TEST_CASE("more than 2^31 elements" *

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <lockstep/comm/detail/checks/checked_group.hpp>
 #include <lockstep/reduce/norm.hpp>
 #include <mutex>
 
+#include "comm/jobs.hpp"
 #include "support/arrays.hpp"
 #include "support/transports.hpp"
 
@@ -75,7 +75,8 @@ TEST_CASE("replicas that plainly differ get one warning, and those that nearly a
   CHECK_SAYS(std::runtime_error(warnings_for({{}, {5}, {0}, {5}, {0}}).at(0)),
              "0 on rank 2 and 5 on rank 1");
   CHECK(warnings_for({{0}, {1e-20}}).size() == 1);
-  CHECK(warnings_for({{3}, {3.01}, {}}).empty());
+  CHECK(warnings_for({{3}, {3.031}}).size() == 1);
+  CHECK(warnings_for({{3}, {3.029}, {}}).empty());
   CHECK(warnings_for({{0}, {0}}).empty());
   CHECK(warnings_for({{3}, {INFINITY}}).empty());  // The norm shows that.
 }
@@ -86,7 +87,7 @@ TEST_CASE("replicas that differ cost no further round") {
       ls::cpu_executor exec;
       const auto copy = flat_of({value});
       static_cast<void>(ls::gradient_norm(exec, comm, {.replicated = {copy}}));
-      return ls::detail::as_checked(ls::detail::access::internals(comm).get())->state().rounds;
+      return rounds_of_last_call(comm);
     };
     const auto when_equal = rounds_for(1);
     for (int step = 0; step < 2; ++step) EXPECT(rounds_for(1 + comm.rank()) == when_equal);

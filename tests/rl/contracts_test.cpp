@@ -128,6 +128,29 @@ TEST_CASE("a token on a bound is not clipped, and a tie follows the first argume
   CHECK(values_of(grad) == numbers{7, 7});
 }
 
+TEST_CASE("a log-ratio is bounded to 20 by default and never passes 80, with no gradient beyond") {
+  test_executor exec = default_executor();
+  const auto far = rows_of(1, {100});
+  const auto zero = rows_of(1, {0});
+  const auto minus_one = rows_of(1, {-1});
+  per_token<> out(1, 1);
+  auto grad = rows_of(1, {9});
+  ls::loss_stats stats(exec);
+  ls::policy_loss_args<test_space> loss{far, zero, minus_one, ls::no_mask, 1, grad, stats};
+  ls::token_kl_args<test_space> kl{zero, far, ls::no_mask, out, grad, ls::kl_estimator::k3};
+  for (const double bound : {20.0, 80.0}) {
+    CAPTURE(bound);
+    stats.reset();
+    ls::policy_loss(exec, loss);
+    CHECK_CLOSE(ls::reduce_stats(exec, ls::local, stats).loss, std::exp(bound));
+    CHECK(values_of(grad) == numbers{0});
+    ls::token_kl(exec, kl);
+    CHECK_CLOSE(values_of(out), {std::expm1(bound) - bound});
+    CHECK(values_of(grad) == numbers{0});
+    loss.log_ratio_clamp = kl.log_ratio_clamp = std::nullopt;
+  }
+}
+
 TEST_CASE("the quantile is that of the finite values") {
   test_executor exec = default_executor();
   const auto values = rows_of(1, {1, HUGE_VAL, 2, HUGE_VAL, 3, -HUGE_VAL, std::nan("")});

@@ -27,7 +27,25 @@ struct one_function {
   }
 };
 
+struct six_digits {
+  template <class X>
+  LOCKSTEP_PORTABLE X operator()(const X& a, const X& b, const X& c, const X& d, const X& e,
+                                 const X& f) const {
+    return a + 10 * (b + 10 * (c + 10 * (d + 10 * (e + 10 * f))));
+  }
+};
+
 }  // namespace
+
+TEST_CASE("a user's loss takes up to six numbers, in their order") {
+  test_executor exec = default_executor();
+  std::vector<per_token<>> in;
+  for (const double digit : {1, 2, 3, 4, 5, 6}) in.push_back(rows_of(1, {digit}));
+  ls::loss_stats stats(exec);
+  ls::custom_loss(exec, six_digits{},
+                  {in[0], {in[1], in[2], in[3], in[4], in[5]}, ls::no_mask, 1, {}, stats});
+  CHECK(ls::reduce_stats(exec, ls::local, stats).loss == 654321);
+}
 
 TEST_CASE("a user's loss gets masks, packed rows, the normalizer and its gradient") {
   test_executor exec = default_executor();
@@ -97,8 +115,8 @@ TEST_CASE("the elementary functions keep their relative accuracy, and their edge
     CHECK_CLOSE(evaluate(which, x).loss / values[which], 1, 5e-7);
     CHECK_CLOSE(grad(0, 0), slopes[which]);
   }
-  CHECK(evaluate(0, -200).loss == 0);
-  CHECK(evaluate(0, 200).non_finite == 1);
+  CHECK((evaluate(0, -86).loss > 0 && evaluate(0, -86.01).loss == 0));
+  CHECK((evaluate(0, 88).non_finite == 0 && evaluate(0, 88.01).non_finite == 1));
   CHECK(evaluate(1, 0).loss == -HUGE_VAL);
   CHECK(std::isnan(evaluate(1, -1).loss));
   CHECK_CLOSE(evaluate(1, 0x1p-140).loss, flushes_subnormals ? -HUGE_VAL : -140 * std::log(2));

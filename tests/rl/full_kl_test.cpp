@@ -109,3 +109,15 @@ TEST_CASE("the soft cap and its gradient, in place") {
                 5e-4);
   }
 }
+
+TEST_CASE("the full KL's gradient may overwrite the reference's logits") {
+  test_executor exec = default_executor();
+  const stored logits(dtype::f32, {1, 2, 70}, dice(1).values(140, -4, 4));
+  const stored ref(dtype::f32, {1, 2, 70}, dice(2).values(140, -4, 4));
+  const stored apart(dtype::f32, {1, 2, 70});
+  const auto incoming = rows_of(1, {1, -2});
+  for (const stored* grad : {&apart, &ref})
+    ls::full_kl(exec, logits.any(),
+                {.ref_logits = ref.any(), .grad_kl = incoming, .grad = grad->any()});
+  CHECK(ref.read() == apart.read());
+}

@@ -61,6 +61,26 @@ TEST_CASE_FIXTURE(
   CHECK(multiplications == (3 + 2 * 2) * 5 * 2);
 }
 
+TEST_CASE_FIXTURE(small_layer,
+                  "a step with both gradients is four products, by default in 128 MiB") {
+  run();
+  const auto incoming = rows_of(2, numbers(6, 1));
+  const stored grad_weight(dtype::f32, {5, 2});
+  ls::linear_logprobs_grad_args<test_space> backward{.weight = weight.any(),
+                                                     .product = args.product,
+                                                     .tokens = ids,
+                                                     .mask = mask,
+                                                     .grad_logprobs = incoming,
+                                                     .saved_logsumexp = logsumexp,
+                                                     .grad_hidden = hidden.any(),
+                                                     .grad_weight = grad_weight.any(),
+                                                     .ignore_index = -100};
+  CHECK(int64_t{backward.workspace_bytes} == 128 << 20);
+  backward.workspace_bytes = 1 << 16;
+  ls::linear_logprobs_grad(exec, hidden.any(), backward);
+  CHECK(multiplications == 4 * 3 * 5 * 2);
+}
+
 TEST_CASE_FIXTURE(small_layer, "what linear log-probs cannot take is refused") {
   const auto good = args;
   args.workspace_bytes = 1000;

@@ -140,22 +140,21 @@ TEST_CASE("a shard may hold only banned tokens, and huge logits keep their gradi
 }
 
 TEST_CASE("shards that leave a gap, tokens that differ and tokens in the padding are refused") {
-  const auto refusal = [](int64_t second_first, int second_token) {
-    return thrown_by<ls::error>([&] {
-      over_threads::run(2, [&](ls::communicator& comm) {
-        test_executor exec = default_executor();
-        const stored logits(dtype::f32, {1, 1, 4}, numbers(4));
-        const auto ids = rows_of<int>(1, {comm.rank() == 0 ? 1.0 : second_token});
-        per_token<> logprobs(1, 1);
-        ls::sharded_logprobs(exec, logits.any(),
-                             {{comm, comm.rank() * second_first, 7}, ids, {}, logprobs});
-      });
+  const auto run = [](int64_t second_first, int second_token) {
+    over_threads::run(2, [&](ls::communicator& comm) {
+      test_executor exec = default_executor();
+      const stored logits(dtype::f32, {1, 1, 4}, numbers(4));
+      const auto ids = rows_of<int>(1, {comm.rank() == 0 ? 1.0 : second_token});
+      per_token<> logprobs(1, 1);
+      ls::sharded_logprobs(exec, logits.any(),
+                           {{comm, comm.rank() * second_first, 7}, ids, {}, logprobs});
     });
   };
-  CHECK_SAYS(refusal(5, 1), "do not cover a vocabulary of 7", "rank 0: [0, 4)", "rank 1: [5, 7)");
-  CHECK_SAYS(refusal(3, 1), "rank 1: [3, 7)");
-  CHECK_SAYS(refusal(4, 2), "tokens is 1 on the group's rank 0 and 2 on its rank 1");
-  CHECK_SAYS(refusal(4, 7), "holds 7", "has 7 entries");
+  CHECK_REFUSED(ls::collective_mismatch, run(5, 1), "do not cover a vocabulary of 7",
+                "rank 0: [0, 4)", "rank 1: [5, 7)");
+  CHECK_REFUSED(ls::collective_mismatch, run(3, 1), "rank 1: [3, 7)");
+  CHECK_REFUSED(ls::error, run(4, 2), "tokens is 1 on the group's rank 0 and 2 on its rank 1");
+  CHECK_REFUSED(ls::index_error, run(4, 7), "holds 7", "has 7 entries");
 }
 
 TEST_CASE("linear shards must agree on the cap, and on where the live tokens lie") {
