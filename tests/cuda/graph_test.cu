@@ -119,7 +119,7 @@ TEST_CASE_FIXTURE(trainer, "each operation has the launches that the manual list
           ls::token_logprobs_grad(exec, logits, {ids, mask, grad, {}, logsumexp, {}, logits});
         }) == 2);
   CHECK(launches([&] { ls::gae(exec, {old, values, mask, advantages, returns}); }) == 1);
-  CHECK(launches([&] { ls::whiten(exec, ls::local, {advantages, mask, advantages}); }) == 3);
+  CHECK(launches([&] { ls::whiten(exec, ls::local, {advantages, mask, advantages}); }) == 4);
   CHECK(launches([&] { ls::soft_cap(exec, hidden, {.out = hidden, .cap = 1}); }) == 1);
   CHECK(launches([&] { ls::full_kl(exec, hidden, {.ref_logits = hidden, .kl = entropy}); }) == 1);
   CHECK(launches([&] { ls::embed(exec, table.values, {ids, mask, hidden}); }) == 1);
