@@ -80,6 +80,7 @@ class basic_connector : public event_loop {
   virtual void on_master_lost(const std::string& reason) = 0;
   virtual void on_rank_frame(connection_id id, frame_kind kind, body_reader& body) = 0;
   virtual void on_rank_end(connection_id id) = 0;
+  void on_no_descriptor() override = 0;
 
   enum class stage { disconnected, sent_hello, sent_proof, admitted };
   static constexpr double time_to_answer = 5;

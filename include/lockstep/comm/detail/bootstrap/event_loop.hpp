@@ -85,9 +85,6 @@ class basic_event_loop {
  protected:
   static constexpr double tick = 0.025;
 
-  /// The process has no descriptor left with which to accept or make a connection.
-  virtual void on_no_descriptor() = 0;
-
   [[nodiscard]] bool is_stopping() const noexcept { return is_stopping_.load(); }
   [[nodiscard]] connection& at(connection_id id) { return connections_.at(id); }
 
@@ -167,6 +164,8 @@ class basic_event_loop {
   [[nodiscard]] virtual bool is_needed() const = 0;
   /// Whether the next tick has nothing urgent to do.
   [[nodiscard]] virtual bool is_idle() const = 0;
+  /// The process has no descriptor left with which to accept or make a connection.
+  virtual void on_no_descriptor() = 0;
 
   static constexpr connection_id listener_id = -2;
   static constexpr connection_id wake_id = -3;
