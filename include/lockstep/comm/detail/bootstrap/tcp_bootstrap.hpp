@@ -2,6 +2,7 @@
 // waits for the master's welcome. Rank 0 also starts the master.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -30,10 +31,12 @@ class basic_tcp_bootstrap {
 
   LOCKSTEP_COLD void join() {
     while (!has_joined()) {
-      descriptor port = config_.world.rank == 0 && !link_.master_loop ? open_port() : descriptor();
-      // Before the master starts, since the machines that wait can take all of the descriptors.
+      // The master takes its own descriptors first, but starts last: the machines that wait can
+      // take all that are left.
+      std::unique_ptr<master> made;
+      if (config_.world.rank == 0 && !link_.master_loop) made = make_master();
       if (!link_.to_relay) find_relay();
-      if (port) link_.master_loop.start(call_, new master(call_, config_, std::move(port)));
+      if (made) link_.master_loop.start(call_, made.release());
       if (link_.master_loop && config_.port == 0 && !is_published_ && publisher_.is_due()) {
         is_published_ = publisher_.publish(own_port_);
       }
@@ -50,8 +53,8 @@ class basic_tcp_bootstrap {
 
   [[nodiscard]] bool has_joined() const noexcept { return link_.machines != 0; }
 
-  /// Empty while the port is in use.
-  LOCKSTEP_COLD descriptor open_port() {
+  /// Null while the port is in use.
+  LOCKSTEP_COLD std::unique_ptr<master> make_master() {
     descriptor listener = listen();
     if (!listener) {
       listen_error_ = errno;
@@ -64,7 +67,7 @@ class basic_tcp_bootstrap {
     }
     listen_error_ = 0;
     own_port_ = ip_address(listener, ::getsockname).port();
-    return listener;
+    return std::make_unique<master>(call_, config_, std::move(listener));
   }
 
   [[nodiscard]] LOCKSTEP_COLD descriptor listen() const {
