@@ -1,5 +1,6 @@
 """Describes each collective of PyTorch's by what must be equal on every rank."""
 
+import functools
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -11,25 +12,18 @@ from torch.distributed import ReduceOp
 Tensors = Sequence[Tensor]
 
 
-class _Dtypes(dict[torch.dtype, str]):
-    def __missing__(self, dtype: torch.dtype) -> str:
-        name = str(dtype).removeprefix("torch.")
-        for long, short in ("float", "f"), ("uint", "u"), ("int", "i"):
-            name = name.replace(long, short)
-        self[dtype] = name
-        return name
+def _dtype_name(dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return name.replace("float", "f").replace("uint", "u").replace("int", "i")
 
 
-_dtypes = _Dtypes()
+@functools.lru_cache(4096)
+def _operand(dtype: torch.dtype, shape: torch.Size, is_sparse: bool) -> str:
+    return f"{'sparse ' if is_sparse else ''}{_dtype_name(dtype)} {[*shape]}"
 
 
 def _operands(tensors: Tensors) -> str:
-    return ", ".join(
-        [
-            f"{'sparse ' if each.is_sparse else ''}{_dtypes[each.dtype]} {[*each.shape]}"
-            for each in tensors
-        ]
-    )
+    return ", ".join([_operand(each.dtype, each.shape, each.is_sparse) for each in tensors])
 
 
 def _each_rank(tensors: Tensors) -> str:
@@ -47,6 +41,8 @@ class Collective(NamedTuple):
 
 
 def _inputs(inputs: Tensors, _: Tensors) -> str:
+    if len(inputs) == 1:  # Most calls, for which the list would cost microseconds.
+        return _operand((only := inputs[0]).dtype, only.shape, only.is_sparse)
     return _operands(inputs)
 
 
@@ -55,10 +51,10 @@ def _outputs(_: Tensors, outputs: Tensors) -> str:
 
 
 def _dtype(inputs: Tensors, _: Tensors) -> str:
-    return _dtypes[inputs[0].dtype] if inputs else ""
+    return _dtype_name(inputs[0].dtype) if inputs else ""
 
 
-# By the names that the pre-hook gives. A list of one tensor meets the plain call in the backend.
+# By the names that the pre-hook gives.
 COLLECTIVES = {
     "ALLREDUCE": Collective("all_reduce", _inputs, reduces=True),
     "ALLREDUCE_COALESCED": Collective("all_reduce_coalesced", _inputs, reduces=True),
@@ -102,6 +98,12 @@ OPERATORS = {
 REDUCTIONS = {int(each): name.lower() for name, each in ReduceOp.RedOpType.__members__.items()}
 
 
+# By id, since each call into pybind11 costs a microsecond or two.
+_CONSTANTS = {id(None): ""} | {
+    id(getattr(ReduceOp, name.upper(), None)): name
+    for name in REDUCTIONS.values()
+    if hasattr(ReduceOp, name.upper())
+}
 _PYTHON_API = "/torch/distributed/distributed_c10d.py"
 
 
@@ -120,7 +122,9 @@ def optional_argument(call: Collective, inputs: Tensors, caller: FrameType | Non
         given = caller.f_locals
         if call.reduces:
             op: Any = given.get("op")
-            return "" if op is None else REDUCTIONS.get(int(getattr(op, "op", op)), "")
+            if (known := _CONSTANTS.get(id(op))) is not None:
+                return known
+            return REDUCTIONS.get(int(getattr(op, "op", op)), "")
         if not given.get("input_split_sizes", True) and not given.get("output_split_sizes", True):
             return f"{inputs[0].numel()} elements, split evenly"
     elif call.reduces and file.endswith("/torch/_ops.py"):  # A functional collective.

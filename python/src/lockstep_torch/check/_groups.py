@@ -21,7 +21,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from .._call import printable
 from ..errors import CollectiveMismatch, LockstepError, PeerFailure, PeerTimeout
-from ._calls import COLLECTIVES, OPERATORS, REDUCTIONS, is_async
+from ._calls import COLLECTIVES, OPERATORS, REDUCTIONS, Collective, is_async
 from ._job import Job
 from ._patch import untraced, warn_once, wrap
 from ._places import place_of, raised_at
@@ -29,6 +29,18 @@ from ._places import place_of, raised_at
 _HOOK_ID = 0x6C6F636B
 _UNCHECKED = frozenset({"SEND", "RECV", "SPLIT", "NEW_WINDOW", "RECONFIGURE"})
 
+
+class _HookedCollectives(dict[int, Collective | None]):
+    """By the hook's numbers, whose names are slow to read."""
+
+    def __missing__(self, number: int) -> Collective | None:
+        kind = torch._C._distributed_c10d.HookOpName(number).name
+        if kind not in COLLECTIVES and kind not in _UNCHECKED:
+            warn_once(f"collectives of the kind {kind} are not checked")
+        return self.setdefault(number, COLLECTIVES.get(kind))
+
+
+_by_number = _HookedCollectives()
 _job: Job | None = None
 _strict = False
 _is_starting = False
@@ -116,15 +128,11 @@ def _attach(name: str, group: dist.ProcessGroup) -> None:
         _register_kernels()
         return
 
-    def hook(call: Any) -> None:
-        kind = call.name.name
-        if job is not _job or kind in _UNCHECKED:
-            return
-        if kind not in COLLECTIVES:
-            warn_once(f"collectives of the kind {kind} are not checked")
-            return
-        inputs, outputs = call.input_tensors, call.output_tensors
-        job.check(name, COLLECTIVES[kind], inputs, outputs, call.root, call.async_op, "", _caller())
+    def hook(given: Any) -> None:
+        if job is _job and (call := _by_number[given.name.__index__()]) is not None:
+            inputs, outputs = given.input_tensors, given.output_tensors
+            caller = sys._getframe().f_back
+            job.check(name, call, inputs, outputs, given.root, given.async_op, "", caller)
 
     group.register_pre_hook(_HOOK_ID, untraced(hook))
     _hooked.add(group)
@@ -137,8 +145,9 @@ def _remove_hooks() -> None:
 
 
 def _caller() -> FrameType | None:
-    """The frame that called into C++, from within a hook or a kernel. A thread may have none."""
-    return sys._getframe(2).f_back
+    """The frame that called into C++, from within a kernel. A thread may have none."""
+    frame = sys._getframe(1).f_back
+    return frame.f_back if frame and frame.f_globals is untraced.__globals__ else frame
 
 
 def _register_kernels() -> None:

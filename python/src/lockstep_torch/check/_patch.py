@@ -36,6 +36,10 @@ def untraced(function: Function) -> Function:
     `torch.compiler.disable` would import Dynamo, which takes a second.
     """
     frames: Any = torch._C._dynamo.eval_frame
+    if not hasattr(frames, "skip_code"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        return function
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         tracer = frames.set_eval_frame(None)
@@ -44,9 +48,5 @@ def untraced(function: Function) -> Function:
         finally:
             frames.set_eval_frame(tracer)
 
-    if hasattr(frames, "skip_code"):
-        frames.skip_code(wrapper.__code__)
-    else:
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(wrapper.__code__, frames._FrameExecStrategy(skip, skip))
+    frames.skip_code(wrapper.__code__)
     return wrapper  # type: ignore[return-value]

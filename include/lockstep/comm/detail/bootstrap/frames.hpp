@@ -179,6 +179,11 @@ class basic_body_writer {
     return add(0);
   }
 
+  basic_body_writer& clear() noexcept {
+    bytes_.clear();
+    return *this;
+  }
+
   /// Adds a record of messages.hpp.
   template <class Record>
   basic_body_writer& add_record(Record&& record) {

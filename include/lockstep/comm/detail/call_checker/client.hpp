@@ -58,11 +58,12 @@ class basic_check_client {
   bool post(const checked_call& call, std::string_view place) {
     if (has_left_) return false;
     group& among = groups_[to_size(call.group)];
-    const bool has_both = !call.arguments.empty() && !call.reduction.empty();
-    among.call =
-        text(shortened(call.operation, 64), "(", shortened(call.arguments, longest_arguments),
-             has_both ? ", " : "", shortened(call.reduction, 64), ")");
-    among.place = shortened(place, longest_place - 4);
+    // The strings are used again, since an allocation costs as much as the system call.
+    among.call.assign(whole_characters(call.operation, 64)).append("(");
+    among.call.append(whole_characters(call.arguments, longest_arguments));
+    if (!call.arguments.empty() && !call.reduction.empty()) among.call.append(", ");
+    among.call.append(whole_characters(call.reduction, 64)).append(")");
+    among.place.assign(whole_characters(place, longest_place - 1));
     const posted_call posted{{among.channel, ++among.calls},
                              {digest().add(call.operation).add(call.arguments).value(),
                               call.reduction.empty() ? 0 : digest().add(call.reduction).value(),
@@ -72,14 +73,14 @@ class basic_check_client {
                              among.place};
     posted_at_ = now();
     if (is_over()) return check_without_server(among), false;
-    link_.send(frame_kind::post, body_writer().add_record(posted));
+    link_.send(frame_kind::post, body_.clear().add_record(posted));
     if (!first_calls_) return false;
     if (rank_ == 0) first_calls_->set_last_of_rank_0(posted);
     return first_calls_->differs(posted, rules_.strict ? of_place + 1 : of_place);
   }
 
   void note(std::string_view place) {
-    send(frame_kind::wait_record, body_writer().add(shortened(place, longest_place - 4)));
+    send(frame_kind::wait_record, body_writer().add(whole_characters(place, longest_place - 1)));
   }
 
   LOCKSTEP_COLD void depart(bool aborts, std::string_view reason) {
@@ -243,6 +244,7 @@ class basic_check_client {
   check_rules rules_;
   sink print_;
   check_link link_;
+  body_writer body_;
   std::optional<first_calls> first_calls_;
   std::vector<group> groups_;
   std::optional<failure_record> failure_;

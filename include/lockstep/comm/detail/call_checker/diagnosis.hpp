@@ -73,9 +73,9 @@ class basic_job_diagnosis {
   [[nodiscard]] LOCKSTEP_COLD std::string last_seen(int number) const {
     const checked_rank& rank = job_.rank(number);
     if (rank.state == stage::absent) return " has not connected to the check";
-    const std::string call = rank.last.sequence == 0 ? " has made no collective yet"
-                                                     : text(" last entered ", title(rank.last),
-                                                            ", ", show_call(rank.call, rank.place));
+    std::string call = rank.last.sequence == 0 ? " has made no collective yet"
+                                               : text(" last entered ", title(rank.last), ", ",
+                                                      show_call(rank.call, rank.place));
     if (rank.noted.empty() || rank.noted == rank.place) return call;
     return text(call, ", and was last seen at ", printable(rank.noted));
   }

@@ -153,9 +153,9 @@ class basic_running_checker final : public checker {
 
   LOCKSTEP_COLD void start_server(const call_info& call, std::optional<integer> given_port) {
     // The backend and its store need a descriptor for each rank too, and must not run out.
-    const int needed = 3 * rules_.size + 64;
+    const rlim_t needed = 3 * to_size(rules_.size) + 64;
     rlimit files = {};
-    if (::getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < static_cast<rlim_t>(needed)) {
+    if (::getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < needed) {
       call.refuse_launch("", text("rank 0 may open ", files.rlim_cur, " files, but needs ", needed,
                                   " with the check; raise its ulimit -n"));
     }
