@@ -40,17 +40,6 @@ void bind_stats(nb::module_& module, const char* name, const char* doc) {
       "stats"_a);
 }
 
-/// `TokenCount` is a Python class, which `torch.compile` can construct.
-void forward_token_count(nb::module_& module) {
-  module.def(
-      "__getattr__",
-      [](const std::string& name) -> nb::object {
-        if (name != "TokenCount") throw nb::attribute_error(name.c_str());
-        return nb::module_::import_("lockstep_torch._count").attr("TokenCount");
-      },
-      nb::sig("def __getattr__(name: str, /) -> typing.Any"));
-}
-
 void bind_summaries(nb::module_& module) {
   nb::class_<ls::token_origin>(
       module, "TokenOrigin",
@@ -203,7 +192,6 @@ void bind_controllers(nb::module_& module) {
 }  // namespace
 
 void bind_statistics(nb::module_& module) {
-  forward_token_count(module);
   bind_summaries(module);
   bind_stats<ls::policy_stats>(module, "PolicyStats", "Sums that `policy_loss` adds to.");
   bind_stats<ls::value_stats>(module, "ValueStats", "Sums that `value_loss` adds to.");

@@ -20,6 +20,7 @@ The math takes CUDA tensors too, and runs asynchronously on the current stream o
 # First, since under LOCKSTEP_CHECK it imports modules of this package, which must not be half done.
 import torch  # noqa: F401
 
+from ._count import TokenCount
 from ._native import (
     BatchCounts,
     ExceededLimit,
@@ -36,7 +37,6 @@ from ._native import (
     RewardSummary,
     RowPlan,
     Spread,
-    TokenCount,
     TokenOrigin,
     ValueStats,
     ValueSummary,
@@ -63,7 +63,7 @@ from .collectives import (
 from .communicator import LOCAL, Communicator, connect
 from .controllers import AdaptiveKLController, FixedKLController, RunningMoments
 from .cuda import built_with_cuda, synchronize
-from .embedding import Embedding, embed, position_ids
+from .embedding import Embedding, check_embeddings, embed, position_ids
 from .errors import (
     ArgumentError,
     CollectiveMismatch,
@@ -93,7 +93,6 @@ from .rows import (
 )
 from .shards import VocabShard, sharded_embed, sharded_logprobs
 from .statistics import count_rows, count_tokens, masked_moments, reduce_stats
-from .tables import check_embeddings
 from .uneven import (
     Metric,
     ReducedMetric,

@@ -9,6 +9,7 @@ from torch import Tensor
 from . import _native
 from ._call import Call
 from ._native import ExceededLimit
+from ._ordered import never_traced
 from ._scalars import checks_scalars
 
 
@@ -52,6 +53,7 @@ class PreflightReport:
             self._report.require_ok(call.context)
 
 
+@never_traced
 @checks_scalars
 def preflight(
     models: Iterable[ModelLimits],
