@@ -48,6 +48,7 @@ def _run_rank(body, rank, size, folder, strict, is_checked, variables, timeout):
         body(rank)
         status = 0
     except BaseException as error:
+        sys.last_value = error
         sys.excepthook(type(error), error, error.__traceback__)
     finally:
         sys.stdout.flush()

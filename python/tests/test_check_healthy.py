@@ -1,7 +1,9 @@
 """Programs that are right run as they did, and the check says nothing."""
 
 import os
+import sys
 import threading
+from datetime import timedelta
 
 import pytest
 import torch
@@ -50,12 +52,14 @@ def barriers_and_roots_stand_in_two_branches(rank, _):
         dist.broadcast(values, 0)
         dist.gather(values, [values.clone(), values.clone()])
         dist.scatter(values, [values.clone(), values.clone()])
+        dist.gather_object(rank, [None, None])
         dist.send(torch.ones(3), 1)
     else:
         dist.barrier()
         dist.broadcast(values, 0)
         dist.gather(values)
         dist.scatter(values)
+        dist.gather_object(rank)
         dist.recv(torch.ones(3), 0)
     dist.monitored_barrier()
     assert values.tolist() == [0, 0]
@@ -103,6 +107,28 @@ def a_call_is_made_at_a_graph_break(rank, _):
     assert counter.frame_count == 2
 
 
+def calls_are_coalesced(rank, _):
+    outputs = [torch.empty(1), torch.empty(2)]
+    with dist._coalescing_manager():
+        for each in outputs:
+            dist.reduce_scatter_tensor(each, torch.ones(2 * len(each)))
+    assert outputs[1].tolist() == [2, 2]
+
+
+def an_error_is_logged_and_handled(rank, _):
+    try:
+        raise ValueError("one bad prompt")
+    except ValueError:
+        sys.excepthook(*sys.exc_info())
+    dist.barrier()
+
+
+def one_rank_only_traces(rank, _):
+    if rank == 0:
+        dist.all_reduce(torch.ones(3, device="meta"))
+    dist.barrier()
+
+
 def the_job_starts_again(rank, folder):
     dist.destroy_process_group()
     for size in (3, 4):  # The second finds the first one's address in the store.
@@ -116,7 +142,7 @@ def the_job_starts_again(rank, folder):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_right_programs(tmp_path, strict, backward_after_fork):
-    import torch._dynamo  # noqa: F401  Once, and not in each rank.
+    import torch._dynamo
 
     def body(rank):
         for program in (
@@ -128,6 +154,8 @@ def test_right_programs(tmp_path, strict, backward_after_fork):
             a_thread_has_a_group_of_its_own,
             a_forked_worker_ends,
             a_call_is_made_at_a_graph_break,
+            *([calls_are_coalesced, one_rank_only_traces] if torch.__version__ >= "2.6" else []),
+            an_error_is_logged_and_handled,
             the_job_starts_again,
         ):
             program(rank, tmp_path)
@@ -172,6 +200,21 @@ def test_a_rank_without_the_check_gets_the_other_one_warning(tmp_path, unchecked
     ranks = run_ranks(lambda _: dist.all_reduce(torch.ones(1)), tmp_path, unchecked=[unchecked])
     assert [each.status for each in ranks] == [0, 0]
     assert ranks[1 - unchecked].output.count("the calls of rank 1 are not checked") == 1
+
+
+def test_a_group_with_rollout_workers_leaves_the_job_alone(tmp_path):
+    def body(rank):
+        if rank == 0:  # As OpenRLHF makes it.
+            store, name = dist.FileStore(str(tmp_path / "workers"), 1), "weights"
+            helper = dist.distributed_c10d._new_process_group_helper
+            group, _ = helper(1, 0, [], "gloo", store, name, timeout=timedelta(seconds=9))
+            dist.distributed_c10d._world.pg_group_ranks[group] = {0: 0}
+            dist.broadcast(torch.ones(2), 0, group=group)
+        dist.all_reduce(torch.ones(1 + rank))
+
+    first, _ = run_ranks(body, tmp_path)
+    assert first.output.count("group 'weights' is not checked") == 1
+    assert "the ranks disagree about collective #1\n" in first.output
 
 
 def test_a_backend_that_cannot_be_checked_gets_one_warning(tmp_path):

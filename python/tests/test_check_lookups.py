@@ -23,6 +23,11 @@ def gemma():
     return transformers.Gemma3TextModel(config)
 
 
+class Shifted(nn.Embedding):
+    def forward(self, indices):
+        return super().forward(indices + 2)
+
+
 def facts(model, indices):
     with pytest.raises(ls.IndexOutOfRange) as raised:
         model(indices)  # call
@@ -37,12 +42,13 @@ def passes(body, folder, size=1, **options):
 
 def test_the_error_names_the_module_the_line_and_the_index(tmp_path):
     def body(_):
-        model = nn.Sequential(nn.Identity(), nn.Sequential(nn.Embedding(5, 2, max_norm=None)))
+        model = nn.Sequential(nn.Identity(), nn.Sequential(nn.Embedding(5, 2)))
         *found, message = facts(model, torch.tensor([[0, 1, 2], [3, 4, 5], [9, 0, 0]]))
         assert found == ["Sequential.1.0", 1, 2, 5, 5]
         assert "index 5 at position [1, 2] is outside [0, 5)" in message
         assert line_of(facts, "call") in message
         assert facts(model, torch.tensor([3, -100]))[1:4] == (-1, -1, -100)
+        assert facts(nn.Embedding(5, 2, max_norm=1), torch.tensor([7]))[3:5] == (7, 5)
         assert model(torch.tensor([4])).shape == (1, 2)
 
     passes(body, tmp_path)
@@ -116,6 +122,12 @@ def test_sharded_tables(tmp_path, checked):
                 assert ls.check_embeddings(model, "Sequential") == ["Sequential.0"]
             assert torch.equal(model(torch.tensor([[5, 0]]))[0], expected)
             assert facts(model, torch.tensor([[0, 6]]))[:5] == ("Sequential.0", 0, 1, 6, 6)
+
+        model = parallel.parallelize_module(nn.Sequential(Shifted(6, 4)), mesh, {"0": by_rows})
+        ls.check_embeddings(model, "Sequential")
+        assert model(torch.tensor([[-2, 3]])).shape == (1, 2, 4)
+        assert facts(model, torch.tensor([[0, 4]]))[:5] == ("Sequential.0", 0, 1, 6, 6)
+        assert not torch._C._len_torch_function_stack()
 
     passes(body, tmp_path, 2, unchecked=[] if checked == "by the variable" else [0, 1])
 

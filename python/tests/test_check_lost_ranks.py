@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 import lockstep_torch as ls
 from checked_ranks import hang, line_of, run_ranks
+from lockstep_torch import check
 
 either_rank = pytest.mark.parametrize("lost", [0, 1])  # Rank 0 runs the server.
 
@@ -102,6 +103,22 @@ def test_a_rank_that_waits_for_nobody_may_finish_its_work(tmp_path):
         assert raised.value.rank == 1
 
     assert run_ranks(body, tmp_path)[0].status == 0
+
+
+@pytest.mark.skipif("LOCKSTEP_LARGE_TESTS" not in os.environ, reason="it takes 35 s")
+@pytest.mark.parametrize("saves", [True, False])
+def test_only_a_rank_that_stays_inside_the_backend_is_ended(tmp_path, saves):
+    def body(rank):
+        dist.barrier()
+        if rank == 1:
+            time.sleep(0.5)
+            check._groups._end(OSError("full"))
+            hang()  # Its connections stay open, as NCCL's seem to.
+        dist.all_reduce(torch.ones(1), async_op=saves)
+        time.sleep(33)
+        os._exit(0)
+
+    assert run_ranks(body, tmp_path, left_running=[1])[0].status == (0 if saves else 1)
 
 
 def test_an_exception_of_every_rank_is_not_repeated(tmp_path):

@@ -1,5 +1,6 @@
 """Ranks of an unchanged script that make different collectives."""
 
+import contextlib
 import time
 
 import pytest
@@ -49,6 +50,19 @@ def test_different_collectives_end_even_the_rank_that_is_inside_the_backend(tmp_
         "what was buffered",
     )
     assert "it raised" in second.output
+
+
+def test_a_rank_that_waits_while_it_handles_an_exception_is_ended_too(tmp_path):
+    def body(rank):
+        try:
+            raise MemoryError
+        except MemoryError:
+            time.sleep(0.3 * rank)
+            with contextlib.suppress(ls.CollectiveMismatch):
+                dist.all_reduce(ones(1 + rank))
+            hang()
+
+    assert run_ranks(body, tmp_path, left_running=[1])[0].status == 1
 
 
 def ones(count, dtype=torch.float32):

@@ -53,7 +53,7 @@ std::deque<checked_rank> start_job(int size, const ls::call_checker_options& opt
   std::deque<checked_rank> ranks;
   for (int rank = 0; rank < size; ++rank) {
     ranks.emplace_back(rank, size, options);
-    if (rank > 0) ranks.back()->connect(ranks.front()->address());
+    ranks.back()->connect(ranks.front()->address());
   }
   for (checked_rank& each : ranks) EXPECT(eventually([&] { return each->is_connected(); }));
   return ranks;
@@ -178,6 +178,38 @@ TEST_CASE("leaving is a failure only for a call that needs the rank") {
   }
 }
 
+TEST_CASE("the last calls of a rank 0 that has left are still compared") {
+  for (const bool is_equal : {true, false}) {
+    auto ranks = start_job(2);
+    ls::checked_call call = sum;
+    call.group = ranks[0]->add_group("late", std::vector{0, 1});
+    ranks[0]->check(call);
+    ranks[0]->leave();
+    sleep_for(0.1);
+    call.group = ranks[1]->add_group("late", std::vector{0, 1});
+    call.arguments = is_equal ? call.arguments : "f32 [9]";
+    const auto finish = [&] { ranks[1]->check(call), ranks[1]->leave(); };
+    if (is_equal) {
+      finish();
+      CHECK(ranks[1].printed().empty());
+    } else {
+      CHECK_REFUSED(ls::collective_mismatch, finish(), "rank 0: all_reduce(f32 [8])", "f32 [9]");
+    }
+  }
+}
+
+TEST_CASE("ranks that start late get no warning before the first call") {
+  checked_rank first(0, 2, {.rank = 0, .size = 0, .warn_after = 0.05});
+  checked_rank second(1, 2, {.rank = 0, .size = 0, .warn_after = 0.05});
+  first->connect(first->address());
+  sleep_for(0.2);
+  CHECK((first.printed().empty() && second.printed().empty()));
+  first->check(sum);
+  second->check(sum);
+  CHECK(first.prints("the calls of rank 1 are not checked"));
+  CHECK(second.prints("it has no address of rank 0"));
+}
+
 TEST_CASE("an old address and strangers do no harm, and no file is left") {
   std::string old_address = start_job(1).front()->address();
   checked_rank first(0, 2);
@@ -192,6 +224,7 @@ TEST_CASE("an old address and strangers do no harm, and no file is left") {
   second->connect("1" + address.substr(address.find(':')));  // The right port, but another key.
   sleep_for(0.1);
   CHECK(!second->is_connected());
+  first->connect(address);
   second->connect(address);
   CHECK(eventually([&] { return second->is_connected(); }));
   const std::int64_t name = ls::detail::digest().add(std::stoll(address)).value() >> 8;

@@ -20,6 +20,7 @@ with torch.profiler.profile(record_shapes=True) as calls:
     if "--lockstep" in sys.argv:
         import lockstep_torch
 
+        assert dist.group.WORLD is not None
         lockstep_torch.all_reduce_coalesced(dist.group.WORLD, buffers, op="mean")
     else:
         all_reduce_flattened(buffers)

@@ -61,7 +61,7 @@ class call_checker {
   explicit call_checker(const call_checker_options& options, call_site site = call_site::here())
       : impl_(detail::make_checker({"call_checker", site}, options)) {}
 
-  /// On rank 0, the text that the others must give to `connect`. Whoever has it can join the job.
+  /// On rank 0, the text that every rank gives to `connect`. Whoever has it can join the job.
   [[nodiscard]] std::string address() const { return impl_.get()->address(); }
 
   /// Starts to connect to rank 0, at `host` if given, else by the host name in `address`. Calls

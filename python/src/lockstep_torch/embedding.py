@@ -74,7 +74,7 @@ class Embedding(nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         if hasattr(self.weight, "placements"):  # Tensor parallelism has sharded it since.
-            _lookups.before_sharded_lookup(self, (input,))
+            _lookups.require_in_sharded_range(input, self.weight)
             return super().forward(input)
         rows = input if input.dim() == 2 else input.reshape(1, input.numel())
         out = embed(self.weight, rows, padding_index=self.padding_idx, name=self.name)

@@ -95,7 +95,8 @@ OPERATORS = {
     "barrier": ("BARRIER", 0, 0),
 }
 
-REDUCTIONS = {int(each): name.lower() for name, each in ReduceOp.RedOpType.__members__.items()}
+_members: dict[str, Any] = dict(ReduceOp.RedOpType.__members__)
+REDUCTIONS = {int(each): name.lower() for name, each in _members.items()}
 
 
 # By id, since each call into pybind11 costs a microsecond or two.
@@ -122,9 +123,11 @@ def optional_argument(call: Collective, inputs: Tensors, caller: FrameType | Non
         given = caller.f_locals
         if call.reduces:
             op: Any = given.get("op")
+            if "op_list" in given:  # The coalescing manager uses its first call's.
+                op = getattr(given["op_list"][0], "redop", None)
             if (known := _CONSTANTS.get(id(op))) is not None:
                 return known
-            return REDUCTIONS.get(int(getattr(op, "op", op)), "")
+            return REDUCTIONS.get(int(op.op), "") if type(op) is ReduceOp else ""
         if not given.get("input_split_sizes", True) and not given.get("output_split_sizes", True):
             return f"{inputs[0].numel()} elements, split evenly"
     elif call.reduces and file.endswith("/torch/_ops.py"):  # A functional collective.

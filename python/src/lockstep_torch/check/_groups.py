@@ -22,7 +22,7 @@ from torch.distributed import distributed_c10d as c10d
 from .._call import printable
 from ..errors import CollectiveMismatch, LockstepError, PeerFailure, PeerTimeout
 from ._calls import COLLECTIVES, OPERATORS, REDUCTIONS, Collective, is_async
-from ._job import Job
+from ._job import Job, flush_output
 from ._patch import untraced, warn_once, wrap
 from ._places import place_of, raised_at
 
@@ -70,7 +70,7 @@ def install(strict: bool) -> None:
         for group, name in c10d._world.pg_names.items():
             _attach(name, group)
         if _job is not None:
-            _job.connect()
+            _job.start()
 
 
 def _start(rank: int, size: int, backend: str, store: Store) -> None:
@@ -86,8 +86,8 @@ def _start(rank: int, size: int, backend: str, store: Store) -> None:
     except RuntimeError as error:
         warn_once(f"collectives are not checked: {error}")
         return
-    # A child of multiprocessing may end without `atexit`, and never calls `sys.excepthook`.
-    multiprocessing.util.Finalize(None, _end_at_exit, exitpriority=0)
+    # For a child of multiprocessing that was already inside `run` when the check was installed.
+    multiprocessing.util.Finalize(None, _end_if_raising, exitpriority=0)
 
 
 def _make_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -95,6 +95,15 @@ def _make_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(original).bind(*args, **kwargs).arguments
     if given.get("global_ranks_in_group"):
         return original(*args, **kwargs)
+    if sys._getframe(2).f_globals is not vars(c10d):
+        # Trainers make such a group with their rollout workers, to send them weights.
+        made = original(*args, **kwargs)
+        if _job is not None:
+            _job.register(given["group_name"], is_checked=False)
+        warn_once(
+            f"group {given['group_name']!r} is not checked, since its ranks are not the job's"
+        )
+        return made
     try:
         # Rank 0 publishes its address first, so that a backend which waits for all has it there.
         _start(given["group_rank"], given["group_size"], given["backend"], given["store"])
@@ -108,7 +117,7 @@ def _make_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         _end(error)
         raise
     if _job is not None:
-        _job.connect()
+        _job.start()
     return made
 
 
@@ -121,7 +130,7 @@ def _attach(name: str, group: dist.ProcessGroup) -> None:
     job = _job
     if job is None:
         return
-    job.forget(name)
+    job.register(name, is_checked=True)
     if type(group) is not dist.ProcessGroup:
         warn_once(f"a group of type {type(group).__name__} may bypass the check")
     if _strict or not hasattr(group, "register_pre_hook"):
@@ -173,14 +182,14 @@ def _kernel_for(name: str) -> Callable[..., Any]:
     names = [each.name for each in operator._schema.arguments]
 
     def kernel(keys: Any, *args: Any) -> Any:
-        if _job is not None:
+        tensors = _flat(args[inputs]), _flat(args[outputs])
+        if _job is not None and not any(each.is_meta for each in tensors[0] or tensors[1]):
             given = dict(zip(names, args, strict=False))
             op, caller = given.get("reduce_op"), _caller()
             _job.check(
                 dist.ProcessGroup.unbox(given["process_group"]).group_name,
                 COLLECTIVES[kind],
-                _flat(args[inputs]),
-                _flat(args[outputs]),
+                *tensors,
                 given.get("root_rank", -1),
                 given.get("async_op", True) if "async_op" in names else is_async(caller),
                 REDUCTIONS.get(op.op(), "") if op is not None and op._has_method("op") else "",
@@ -197,7 +206,8 @@ def _forget_job() -> None:
 
 
 def _describe(error: BaseException) -> str:
-    text = traceback.format_exception_only(error)[0].strip()
+    lines = traceback.format_exception_only(error)  # A SyntaxError's first ones are indented.
+    text = next(each for each in lines if not each.startswith(" ")).strip()
     return printable(f"{text[:1000]} (raised at {raised_at(error)})")
 
 
@@ -240,16 +250,22 @@ def _replace_default_group(original: Callable[..., None], group: Any) -> None:
 def _run_process(original: Callable[..., None], process: object) -> None:
     try:
         original(process)
-    except BaseException as error:
+    finally:
+        _end_if_raising()
+
+
+def _end_if_raising() -> None:
+    """Without an exception the job goes on, since other threads may still make calls."""
+    error = sys.exc_info()[1]
+    if error is not None and (not isinstance(error, SystemExit) or error.code):
         _end(error, is_uncaught=True)
-        raise
-    _end()
 
 
 def _report_exception(
     original: Callable[..., None], kind: type, error: BaseException, trace: TracebackType | None
 ) -> None:
-    if not hasattr(sys, "ps1"):  # At a prompt, the process goes on.
+    # The process goes on at a prompt, and if the script has called the hook itself.
+    if getattr(sys, "last_value", None) is error and not hasattr(sys, "ps1"):
         _end(error, is_uncaught=True)
     is_ours = isinstance(error, CollectiveMismatch | PeerFailure | PeerTimeout)
     if is_ours and isinstance(error, LockstepError) and error.operation == "check":
@@ -269,7 +285,7 @@ def _exit_now(original: Callable[[int], None], status: int) -> None:
 
 def _end_at_exit() -> None:
     try:
-        _end(sys.exc_info()[1] or getattr(sys, "last_value", None), is_uncaught=True)
+        _end(getattr(sys, "last_value", None), is_uncaught=True)
     except LockstepError:
-        sys.stdout.flush()
+        flush_output()
         os._exit(1)

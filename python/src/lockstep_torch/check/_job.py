@@ -1,6 +1,7 @@
 """One default process group's checker, from `init_process_group` to its end."""
 
 import contextlib
+import re
 import socket
 import sys
 import threading
@@ -20,6 +21,8 @@ from ._patch import warn_once
 from ._places import place_of
 
 _KEY = "lockstep/check/address"
+_WAITING_FILES = re.compile(r"/torch/(distributed/|nn/parallel/|autograd/|cuda/|_ops\.py)")
+_TICKS_TO_SPARE = 200  # A rank that needs a lost one is ended after 300.
 _TICK = 0.1  # Seconds. It is well under the time for which a stuck rank is left alive.
 
 
@@ -48,26 +51,33 @@ def _own_address(store: TCPStore | None) -> str:
     return ""
 
 
-def _handled_by(thread: int) -> int:
-    """The id of the exception that a thread is handling, or of None."""
-    handled: object = sys._current_exceptions().get(thread)  # type: ignore[attr-defined,unused-ignore]
-    return id(handled[1] if isinstance(handled, tuple) else handled)
+def _is_inside_backend(frame: FrameType | None) -> bool:
+    return frame is not None and _WAITING_FILES.search(frame.f_code.co_filename) is not None
+
+
+def flush_output() -> None:
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # It is closed, or None.
+        sys.stdout.flush()
 
 
 class Job:
     def __init__(self, rank: int, size: int, store: Store, strict: bool) -> None:
         self.checker = _native.CallChecker(rank, size, strict)
-        self._store = store if rank > 0 else None  # Until this rank has reached rank 0.
+        self._store: Store | None = store  # Until this rank has reached rank 0.
         self._main = threading.get_ident()
-        self._groups: dict[str, _Group] = {}  # By name.
+        self._groups: dict[str, _Group | None] = {}  # By name. None is not checked.
         self._shared: set[int] = set()  # The groups that another thread has used.
         self._ended = threading.Event()
         if rank == 0:
             store.set(_KEY, f"{_own_address(_tcp_store(store))} {self.checker.address}")
         self._watcher = threading.Thread(target=self._watch, name="lockstep check", daemon=True)
+
+    def start(self) -> None:
+        """Once the default group is there."""
+        self._connect()
         self._watcher.start()
 
-    def connect(self) -> None:
+    def _connect(self) -> None:
         """Does nothing if rank 0 has not published its address yet."""
         store = self._store
         if store is None or self.checker.is_connected:
@@ -79,8 +89,11 @@ class Job:
                 tcp = _tcp_store(store)
                 self.checker.connect(address, host or (tcp.host if tcp else ""))
 
-    def forget(self, name: str) -> None:
-        self._groups.pop(name, None)
+    def register(self, name: str, is_checked: bool) -> None:
+        """Of a new group, which may have the name of one that was destroyed."""
+        self._groups[name] = None
+        if is_checked:
+            del self._groups[name]
 
     def check(
         self,
@@ -93,7 +106,7 @@ class Job:
         reduction: str,
         caller: FrameType | None,
     ) -> None:
-        known = self._groups.get(name) or self._add_group(name)
+        known = self._groups[name] if name in self._groups else self._add_group(name)
         if known is None:
             return
         group, rank, size, has_backends = known
@@ -107,7 +120,7 @@ class Job:
         if not is_main and torch._C._current_graph_task_id() >= 0:
             # A GPU's backward pass has a thread of its own, for which the main one waits.
             place = place_of(caller)
-            place = place if place.text else place_of(sys._current_frames().get(self._main))
+            place = place if place.text else place_of(self._main_frame())
         else:
             place = place_of(caller)
             if not is_main:
@@ -115,7 +128,7 @@ class Job:
         is_orderly = group not in self._shared
         collects = rank == root and call.operation in ("reduce", "gather")
         needs_all = not call.has_root or size == 2 or collects
-        has_one_line = arguments and not call.has_root and not place.is_joined
+        has_one_line = arguments and not call.has_root and not place.may_differ
         self.checker.check(
             call.operation,
             arguments,
@@ -129,9 +142,9 @@ class Job:
     def end(self, reason: str, has_failed: bool) -> None:
         """Raises a mismatch that the script has not seen."""
         self._ended.set()
-        if self._watcher is not threading.current_thread():
+        if self._watcher.is_alive():
             self._watcher.join(1)
-        self.connect()
+        self._connect()
         self._store = None
         if has_failed:
             self.checker.abort(reason)
@@ -145,6 +158,8 @@ class Job:
         if group is None or group not in world.pg_group_ranks:
             warn_once("a group that torch.distributed does not list is not checked")
             return None
+        if world.pg_map[group][0] == "fake":
+            return None
         members = list(world.pg_group_ranks[group])
         backends = {each.partition(":")[2] for each in world.pg_backend_config[group].split(",")}
         number = 0 if group is world.default_pg else self.checker.add_group(name, members)
@@ -152,18 +167,20 @@ class Job:
         return self._groups[name]
 
     def _watch(self) -> None:
-        ticks, before = 0, id(None)
+        ticks = since_failure = 0
         while not self._ended.wait(_TICK):
             if not self.checker.has_failed:
-                self.connect()
-                before = _handled_by(self._main)
+                self._connect()
                 if (ticks := ticks + 1) % 3 == 0:
-                    self.checker.note(place_of(sys._current_frames().get(self._main)).text)
+                    self.checker.note(place_of(self._main_frame(), is_running=True).text)
                 continue
-            with contextlib.suppress(Exception):  # A stuck rank is ended without a flush.
-                sys.stdout.flush()
-            if _handled_by(self._main) not in (before, id(None)):
-                # The backend has raised, so this rank is not stuck, and may be saving its state.
+            flush_output()  # A stuck rank is ended without a flush.
+            if (since_failure := since_failure + 1) < _TICKS_TO_SPARE:
+                continue
+            if not _is_inside_backend(self._main_frame()):  # It may be saving its state.
                 with contextlib.suppress(LockstepError):
                     self.checker.throw_if_failed()
                 return
+
+    def _main_frame(self) -> FrameType | None:
+        return sys._current_frames().get(self._main)

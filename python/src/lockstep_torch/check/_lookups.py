@@ -4,12 +4,13 @@ There it sees a subclass's own indices, and only real tensors, so tracing is lef
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from .._call import printable
 from ..errors import IndexOutOfRange
@@ -20,42 +21,69 @@ NAME = "_lockstep_name"
 """The attribute in which `check_embeddings` leaves a table's name."""
 
 _kernels: torch.library.Library | None = None
-_embedding = torch.ops.aten.embedding.default
 
 
 def install() -> None:
     global _kernels
-    if _kernels is None:
-        _kernels = torch.library.Library("aten", "IMPL")
-        _kernels.impl("embedding", untraced(_look_up), "BackendSelect", with_keyset=True)
-        nn.modules.module.register_module_parameter_registration_hook(bound_if_sharded)
+    if _kernels is not None:
+        return
+    _kernels = torch.library.Library("aten", "IMPL")
+    for name in "embedding", "embedding_renorm_":
+        _kernels.impl(name, _kernel_for(name), "BackendSelect", with_keyset=True)
+    nn.modules.module.register_module_parameter_registration_hook(bound_if_sharded)
 
 
-def _look_up(keys: Any, table: Tensor, indices: Tensor, *options: Any) -> Any:
-    if indices.is_cuda and table.dim() == 2:
-        require_in_range(indices, len(table))
-    try:
-        keys = keys.remove(torch._C.DispatchKey.BackendSelect)
-        return _embedding.redispatch(keys, table, indices, *options)
-    except IndexError:  # The CPU's kernel has checked them, but names nothing.
-        require_in_range(indices, len(table))
-        raise
+def _kernel_for(name: str) -> Callable[..., Any]:
+    operator = getattr(torch.ops.aten, name).default
+
+    def look_up(keys: Any, table: Tensor, indices: Tensor, *options: Any) -> Any:
+        if indices.is_cuda and table.dim() == 2:
+            require_in_range(indices, len(table))
+        try:
+            keys = keys.remove(torch._C.DispatchKey.BackendSelect)
+            return operator.redispatch(keys, table, indices, *options)
+        except IndexError:  # The CPU's kernel has checked them, but names nothing.
+            require_in_range(indices, len(table))
+            raise
+
+    return untraced(look_up)
+
+
+class _ShardedLookups(TorchFunctionMode):
+    """Tensor parallelism gives zeros for an index that no shard holds, before any kernel runs."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function is nn.functional.embedding:
+            require_in_sharded_range(*args[:2])
+        return function(*args, **kwargs or {})
+
+
+def require_in_sharded_range(indices: Tensor, table: Tensor) -> None:
+    local = getattr(indices, "_local_tensor", indices)
+    if not torch.compiler.is_compiling() and type(local) is Tensor and not local.is_meta:
+        require_in_range(local, table.shape[0])
 
 
 def bound_if_sharded(module: nn.Module, name: str, parameter: Tensor | None) -> None:
-    """Tensor parallelism gives zeros for an index that no shard holds, and looks nothing up."""
     is_table = isinstance(module, nn.Embedding) and name == "weight"
     hooks = module._forward_pre_hooks.values()
-    if is_table and hasattr(parameter, "placements") and before_sharded_lookup not in hooks:
-        module.register_forward_pre_hook(before_sharded_lookup)
+    if is_table and hasattr(parameter, "placements") and _before_forward not in hooks:
+        module.register_forward_pre_hook(_before_forward)
+        module.register_forward_hook(_after_forward, always_call=True)
 
 
-def before_sharded_lookup(module: nn.Module, arguments: tuple[Any, ...]) -> None:
-    if torch.compiler.is_compiling() or not hasattr(module.weight, "placements") or not arguments:
-        return
-    indices = getattr(arguments[0], "_local_tensor", arguments[0])
-    if type(indices) is Tensor and not indices.is_floating_point() and not indices.is_meta:
-        require_in_range(indices, cast(Tensor, module.weight).shape[0])
+def _before_forward(module: nn.Module, _: object) -> None:
+    if not torch.compiler.is_compiling() and hasattr(module.weight, "placements"):
+        _ShardedLookups().__enter__()
+
+
+def _after_forward(*_: object) -> None:
+    if not torch.compiler.is_compiling():
+        mode = torch.overrides._get_current_function_mode()
+        if isinstance(mode, _ShardedLookups):
+            mode.__exit__(None, None, None)
 
 
 def require_in_range(indices: Tensor, bound: int) -> None:
@@ -89,7 +117,7 @@ def _running_modules(frame: FrameType | None) -> Iterator[nn.Module]:
     while frame is not None:
         if "self" in frame.f_code.co_varnames[:1]:
             module = frame.f_locals.get("self")
-            if isinstance(module, nn.Module):
+            if isinstance(module, nn.Module) and not isinstance(module, torch.fx.GraphModule):
                 yield module
         frame = frame.f_back
 
@@ -104,5 +132,5 @@ def _table_name(frame: FrameType) -> str:
     for outer in reversed(running):
         for path, module in outer.named_modules(prefix=type(outer).__name__):
             if module is running[0]:
-                return printable(path)
+                return printable(path if isinstance(module, nn.Embedding) else f"a table of {path}")
     return "the table"

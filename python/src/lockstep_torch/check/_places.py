@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._call import printable
 
-_HIDDEN, _LIBRARY, _USER, _JOIN, _START = range(5)
+_HIDDEN, _LIBRARY, _USER, _START = range(4)
 _MOST_FRAMES = 3
 # Frameworks that make collectives for their callers, and the code that compilers generate.
 _HIDDEN_FILES = re.compile(
@@ -26,7 +26,7 @@ class Place(NamedTuple):
     text: str  # Such as "train.py:12 (backward), from train.py:40". Empty if it has no line.
     file: str  # Of the first line.
     line: int
-    is_joined: bool  # Within DDP's `join`, which rightly repeats other ranks' calls.
+    may_differ: bool  # Whether other ranks rightly make the call from other lines.
 
 
 class _Kinds(dict[str, int]):
@@ -41,8 +41,6 @@ _known: dict[tuple[int, ...], tuple[Place, list[CodeType]]] = {}
 
 
 def _kind_of(file: str) -> int:
-    if file.endswith("/torch/distributed/algorithms/join.py"):
-        return _JOIN
     if file == f"{_STANDARD}multiprocessing/process.py":
         return _START
     if file.startswith(_OURS) or (file.startswith("<") and file not in ("<string>", "<stdin>")):
@@ -58,8 +56,11 @@ def _kind_of(file: str) -> int:
     return _HIDDEN if is_hidden else _USER
 
 
-def place_of(frame: FrameType | None) -> Place:
-    """Up to three lines of the user's, from `frame` outwards, and those of a library within."""
+def place_of(frame: FrameType | None, is_running: bool = False) -> Place:
+    """Up to three lines of the user's, from `frame` outwards, and those of a library within.
+
+    The frames of another thread that `is_running` may move meanwhile, so are not remembered.
+    """
     users: list[FrameType] = []
     inner: list[FrameType] = []
     key: list[int] = []
@@ -76,6 +77,8 @@ def place_of(frame: FrameType | None) -> Place:
             inner.append(frame)
             key += id(frame.f_code), frame.f_lasti
         frame = frame.f_back
+    if is_running:
+        return _describe(users, inner)
     known = _known.get(found := tuple(key))
     if known is None:
         if len(_known) > 4096:
@@ -90,16 +93,24 @@ def _describe(users: list[FrameType], inner: list[FrameType]) -> Place:
 
     kinds = [_kinds[each.f_code.co_filename] for each in inner]
     library = [each for each, kind in zip(inner, kinds, strict=True) if kind == _LIBRARY]
+    may_differ = any(_may_differ(each.f_code) for each in inner)
     shown = users or library[:_MOST_FRAMES]
     if not shown:
-        return Place("", "", 0, _JOIN in kinds)
+        return Place("", "", 0, may_differ)
     lines = [line(each) for each in shown]
     if callee := _public_callee(inner[: kinds.index(_LIBRARY)] if library else inner):
         lines[0] += f" ({callee})"
     text = ", from ".join(lines)
     if users and library:
         text += ", through " + " and ".join(line(each) for each in reversed(library[:2]))
-    return Place(text, line(shown[0]).rpartition(":")[0], shown[0].f_lineno, _JOIN in kinds)
+    return Place(text, line(shown[0]).rpartition(":")[0], shown[0].f_lineno, may_differ)
+
+
+def _may_differ(code: CodeType) -> bool:
+    """DDP's `join` repeats other ranks' calls, compiled code has lost its lines, and
+    `gather_object` has a root but starts with an all-gather."""
+    is_indirect = re.search(r"/torch/(distributed/algorithms/join\.py|_dynamo/)", code.co_filename)
+    return bool(is_indirect) or (code.co_name == "gather_object" and "_c10d.py" in code.co_filename)
 
 
 def _public_callee(hidden: list[FrameType]) -> str:

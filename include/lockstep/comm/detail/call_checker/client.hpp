@@ -47,9 +47,9 @@ class basic_check_client {
   LOCKSTEP_COLD int add_group(std::string_view name, const std::vector<int>& members) {
     const std::int64_t channel = digest().add(body_writer().add(name).add(members)).value();
     for (std::size_t i = 0; i < groups_.size(); ++i) {
-      if (groups_[i].channel == channel) return static_cast<int>(i);
+      if (groups_[i].mine.position.channel == channel) return static_cast<int>(i);
     }
-    groups_.push_back({channel, members.front() == 0});
+    groups_.push_back({members.front() == 0, {{channel, 0}}});
     send(frame_kind::claims, body_writer().add(channel).add(shortened(name, 64)).add(members));
     return static_cast<int>(groups_.size()) - 1;
   }
@@ -58,25 +58,25 @@ class basic_check_client {
   bool post(const checked_call& call, std::string_view place) {
     if (has_left_) return false;
     group& among = groups_[to_size(call.group)];
+    last_call& mine = among.mine;
+    ++mine.position.sequence;
+    mine.digests = {digest().add(call.operation).add(call.arguments).value(),
+                    call.reduction.empty() ? 0 : digest().add(call.reduction).value(),
+                    call.compares_place ? digest().add(place).value() : 0};
     // The strings are used again, since an allocation costs as much as the system call.
-    among.call.assign(whole_characters(call.operation, 64)).append("(");
-    among.call.append(whole_characters(call.arguments, longest_arguments));
-    if (!call.arguments.empty() && !call.reduction.empty()) among.call.append(", ");
-    among.call.append(whole_characters(call.reduction, 64)).append(")");
-    among.place.assign(whole_characters(place, longest_place - 1));
-    const posted_call posted{{among.channel, ++among.calls},
-                             {digest().add(call.operation).add(call.arguments).value(),
-                              call.reduction.empty() ? 0 : digest().add(call.reduction).value(),
-                              call.compares_place ? digest().add(place).value() : 0},
-                             call.blocks,
-                             among.call,
-                             among.place};
+    mine.call.assign(whole_characters(call.operation, 64)).append("(");
+    mine.call.append(whole_characters(call.arguments, longest_arguments));
+    if (!call.arguments.empty() && !call.reduction.empty()) mine.call.append(", ");
+    mine.call.append(whole_characters(call.reduction, 64)).append(")");
+    mine.place.assign(whole_characters(place, longest_place - 1));
     posted_at_ = now();
-    if (is_over()) return check_without_server(among), false;
+    if (!link_.is_welcomed() && !std::exchange(has_posted_, true)) heard_at_ = posted_at_;
+    if (is_over()) return check_without_server(among, true), false;
+    const posted_call posted = mine.posted(call.blocks);
     link_.send(frame_kind::post, body_.clear().add_record(posted));
     if (!first_calls_) return false;
     if (rank_ == 0) first_calls_->set_last_of_rank_0(posted);
-    return first_calls_->differs(posted, rules_.strict ? of_place + 1 : of_place);
+    return first_calls_->differs(posted, rules_.compared());
   }
 
   void note(std::string_view place) {
@@ -88,14 +88,16 @@ class basic_check_client {
     own_reason_ = printable(shortened(reason, longest_reason));
     body_writer body;
     body.add(aborts ? 1 : 0).add(shortened(reason, longest_reason));
-    for (const group& each : groups_) body.add(each.channel).add(each.calls);
+    for (const group& each : groups_) {
+      if (rank_ == 0) body.add_record(each.mine.posted(false));
+    }
     send(frame_kind::departure, body);
     link_.push();
   }
 
   /// After the wait that follows `depart`.
   LOCKSTEP_COLD void close() {
-    if (!is_over() && posted_at_ > 0) warn_if_unconnected();
+    if (!is_over() && has_posted_) warn_if_unconnected();
     stop();
   }
 
@@ -117,7 +119,7 @@ class basic_check_client {
       return stop();
     }
     if (link_.is_welcomed()) return watch_rank_0();
-    if (now() > heard_at_ + rules_.warn_after) warn_if_unconnected();
+    if (has_posted_ && now() > heard_at_ + rules_.warn_after) warn_if_unconnected();
   }
 
  private:
@@ -126,13 +128,20 @@ class basic_check_client {
   static constexpr double time_to_throw = 0.4;
   static constexpr double time_to_recover = 30;
 
-  struct group {
-    std::int64_t channel;
-    bool has_rank_0;
-    std::int64_t calls = 0;
-    std::int64_t calls_of_rank_0 = 0;  ///< Once that has left.
-    std::string call = {};             ///< This rank's last.
+  struct last_call {
+    call_position position = {};
+    call_digests digests = {};
+    std::string call = {};
     std::string place = {};
+
+    [[nodiscard]] posted_call posted(bool blocks) const noexcept {
+      return {position, digests, blocks, call, place};
+    }
+  };
+
+  struct group {
+    bool has_rank_0;
+    last_call mine;
   };
 
   void send(frame_kind kind, std::string_view body) {
@@ -158,26 +167,38 @@ class basic_check_client {
   LOCKSTEP_COLD void on_rank_0_left(body_reader& body) {
     reason_of_rank_0_ = left_early(body.bytes());
     while (!body.at_end()) {
-      const call_position reached{body.number(), body.number()};
-      for (group& each : groups_) {
-        if (each.channel == reached.channel) each.calls_of_rank_0 = reached.sequence;
-      }
+      const posted_call last = posted_call::read(body);
+      calls_of_rank_0_[last.position.channel] = {last.position, last.digests, text(last.call),
+                                                 text(last.place)};
     }
-    for (const group& each : groups_) {
-      if (each.has_rank_0) check_without_server(each);
-    }
+    for (const group& each : groups_) check_without_server(each, false);
   }
 
-  LOCKSTEP_COLD void check_without_server(const group& among) {
-    if (!among.has_rank_0 && !std::exchange(has_warned_of_no_server_, true)) {
-      warn("calls are no longer checked, since rank 0, which compared them, has left the job");
+  /// Rank 0 has left, and has sent its last call in each of its groups.
+  LOCKSTEP_COLD void check_without_server(const group& among, bool is_new) {
+    const last_call& mine = among.mine;
+    const auto [channel, sequence] = mine.position;
+    const last_call& theirs = calls_of_rank_0_[channel];
+    if (!among.has_rank_0 || sequence < theirs.position.sequence) {
+      if (!is_new || std::exchange(has_warned_of_no_server_, true)) return;
+      return warn("calls are no longer checked, since rank 0, which compared them, has left");
     }
-    if (!among.has_rank_0 || among.calls <= among.calls_of_rank_0) return;
-    fail(failure_record::of_rank(
-             0, text(reason_of_rank_0_, "\n  rank 0", last_of_rank_0_, "\n  it has not entered ",
-                     "collective #", among.calls, ":\n  rank ", rank_, ": ",
-                     show_call(among.call, among.place))),
-         true);
+    const std::string own_line = text("\n  rank ", rank_, ": ", show_call(mine.call, mine.place));
+    if (sequence > theirs.position.sequence) {
+      return fail(failure_record::of_rank(
+                      0, text(reason_of_rank_0_, "\n  rank 0", last_of_rank_0_,
+                              "\n  it has not entered collective #", sequence, ":", own_line)),
+                  true);
+    }
+    for (std::size_t part = 0; part < rules_.compared(); ++part) {
+      const std::int64_t given = mine.digests[part];
+      if (given == 0 || theirs.digests[part] == 0 || given == theirs.digests[part]) continue;
+      fail(failure_record::of_mismatch(
+               mine.position, text("the ranks disagree about collective #", sequence,
+                                   "\n  rank 0: ", show_call(theirs.call, theirs.place), own_line,
+                                   "\n  ", same_calls_remedy)),
+           true);
+    }
   }
 
   /// The server cannot say that its own process is stopped, or its machine lost.
@@ -248,6 +269,7 @@ class basic_check_client {
   std::optional<first_calls> first_calls_;
   std::vector<group> groups_;
   std::optional<failure_record> failure_;
+  id_map<last_call> calls_of_rank_0_;  // By channel, once it has left.
   std::string last_of_rank_0_;
   std::string reason_of_rank_0_;
   std::string own_reason_;
@@ -255,6 +277,7 @@ class basic_check_client {
   double heard_at_ = now();
   double warned_after_ = 0;
   double end_at_ = infinity;
+  bool has_posted_ = false;  // Before it was welcomed.
   bool has_left_ = false;
   bool is_over_ = false;
   bool has_warned_of_no_server_ = false;

@@ -49,7 +49,8 @@ class basic_job_diagnosis {
     return rank_failure(aborted, printable(job_.rank(aborted).reason));
   }
 
-  /// Calls `warn(ranks, message)` for each call whose next warning is due.
+  /// Calls `warn(ranks, message)` for each call whose next warning is due. The message is empty if
+  /// the call lacks only ranks that have not connected.
   template <class Warn>
   LOCKSTEP_COLD void warn_of_stalls(Warn warn) const {
     for (const auto [channel, group] : job_.groups()) {
@@ -59,7 +60,7 @@ class basic_job_diagnosis {
       const double due = std::max(2 * open->warned_after, job_.rules().warn_after);
       if (now() < open->since + due) continue;
       open->warned_after = due;
-      if (!late_ranks(at).empty()) warn(open->ranks(), stall(at, due));
+      warn(open->ranks(), late_ranks(at).empty() ? "" : stall(at, due));
     }
   }
 
@@ -146,9 +147,7 @@ class basic_job_diagnosis {
       matched = text("\n  the last call that matched: ", show_call(last[0].call, last[0].place));
     }
     const char* const remedy =
-        open.differs(of_call)
-            ? "Every rank must make the same collectives in the same order, with the same dtypes "
-              "and shapes. Look for a branch, a loop or a shape that depends on a rank's own data."
+        open.differs(of_call) ? same_calls_remedy
         : open.differs(of_reduction)
             ? "Give the call the same arguments on every rank."
             : "These differ only in their lines, which a strict check refuses. If they are meant "

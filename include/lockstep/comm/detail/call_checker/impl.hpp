@@ -57,7 +57,7 @@ class basic_running_checker final : public checker {
 
   void connect(const call_info& call, std::string_view address, std::string_view host) override {
     const check_address parsed = check_address::parse(call, address);
-    if (const auto held = lock()) client_.connect(parsed, host);
+    if (const auto held = lock()) client_.connect(parsed, rank_ == 0 ? "::1" : host);
   }
 
   [[nodiscard]] bool is_connected() const override {
@@ -91,6 +91,7 @@ class basic_running_checker final : public checker {
                                                     "give 0, or a result of add_group");
     }
     throw_any_failure();
+    connect_if_rank_0();
     const std::string own_place = call.place.empty() ? text(site.file_name(), ":", site.line) : "";
     if (client_.post(call, call.place.empty() ? own_place : call.place)) await_server(held);
     throw_any_failure();
@@ -171,7 +172,12 @@ class basic_running_checker final : public checker {
                             ip_address(listener, ::getsockname).port(), this_host()};
     server_.start(call, new check_server(call, rules_, own.key, std::move(listener)));
     address_ = own.written();
-    client_.connect(own, "::1");
+  }
+
+  /// No sooner than needed, since a job that is killed before all have come leaves its file.
+  void connect_if_rank_0() {
+    if (rank_ != 0 || client_.link().has_address() || client_.is_over()) return;
+    client_.connect(check_address::parse(checker_call, address_), "::1");
   }
 
   void throw_any_failure() {
@@ -191,6 +197,7 @@ class basic_running_checker final : public checker {
 
   /// Says whether the job has failed, and this rank would have been ended for it.
   LOCKSTEP_COLD bool depart(held_lock& held, bool aborts, std::string_view reason) {
+    connect_if_rank_0();
     client_.serve();
     client_.depart(aborts, reason);
     if (client_.link().has_address()) await_server(held);

@@ -6,7 +6,7 @@
 //   claims       up    a group's channel, name and members
 //   post         up    a `posted_call`
 //   wait_record  up    where the rank is now
-//   departure    up    whether it aborts, its reason, and the calls that it made in each channel
+//   departure    up    whether it aborts, its reason, and its last call in each channel
 //                down  nothing, to a rank that may go; or rank 0's reason and calls
 //   heartbeat    down  what rank 0 last did
 //   status       down  a warning
@@ -58,6 +58,10 @@ struct posted_call {
   }
 };
 
+inline constexpr const char* same_calls_remedy =
+    "Every rank must make the same collectives in the same order, with the same dtypes and shapes. "
+    "Look for a branch, a loop or a shape that depends on a rank's own data.";
+
 /// A call as messages show it. Of a long one, they show the start and what follows `focus`.
 LOCKSTEP_LAZY_COLD std::string show_call(std::string_view call, std::string_view place,
                                          std::size_t focus = 0) {
@@ -83,6 +87,9 @@ struct check_rules {
   bool strict;
   double warn_after;
   double timeout;
+
+  /// How many of a call's digests must be equal.
+  [[nodiscard]] std::size_t compared() const noexcept { return strict ? of_place + 1 : of_place; }
 };
 
 }  // namespace lockstep::detail

@@ -97,9 +97,9 @@ class basic_check_server final : public event_loop {
     release_leavers();
     if (failure_) return;
     diagnosis_.warn_of_stalls([&](const std::vector<int>& ranks, const std::string& message) {
+      if (message.empty()) return warn_of_absent_ranks();
       for (const int rank : ranks) warn(rank, message);
     });
-    if (now() > began_ + job_.rules().warn_after) warn_of_absent_ranks();
     if (now() < next_heartbeat_) return;
     next_heartbeat_ = now() + lesser(1.0, job_.rules().warn_after / 4);
     const body_writer last = body_writer().add(diagnosis_.last_seen(0));
@@ -198,7 +198,6 @@ class basic_check_server final : public event_loop {
   std::optional<failure_record> failure_;
   std::string departure_of_rank_0_;
   int greeted_ = 0;
-  double began_ = now();
   double next_heartbeat_ = 0;
   bool has_warned_of_places_ = false;
   bool has_warned_of_absence_ = false;
