@@ -36,10 +36,12 @@ def survivor(ranks, lost):
 @either_rank
 def test_an_exception_reaches_the_others(tmp_path, lost):
     def throw():
-        raise ValueError("no rollouts\n\x1b[31m")  # raise
+        raise ValueError("in a worker\nits traceback\nno rollouts\x1b[31m")  # raise
 
     ranks = run_ranks(lose(lost, throw), tmp_path)
-    reason = rf"ValueError: no rollouts\x0a\x1b[31m (raised at {line_of(throw, 'raise')})"
+    reason = (
+        rf"ValueError: in a worker ... no rollouts\x1b[31m (raised at {line_of(throw, 'raise')})"
+    )
     assert reason in survivor(ranks, lost)
     assert "lockstep::" not in ranks[lost].output
 
@@ -82,8 +84,15 @@ def test_a_stall_gets_a_warning_and_then_the_deadline(tmp_path, lost, stall):
     for message in output.split("lockstep::check: ")[1:]:
         assert f"rank {lost} last entered collective #1" in message
         assert line_of(body, "last") in message
-    assert " 1 s" in output and " 2 s" in output
+    warning, failure = output.split("lockstep::check: ")[1:]
+    assert " 1 s" in warning and "only a warning" in warning
+    assert " 2 s" in failure and "raise LOCKSTEP_TIMEOUT" in failure
     assert stall is not hang or "was last seen at checked_ranks.py:" in output
+
+
+def test_a_timeout_that_is_no_number_is_refused(tmp_path):
+    for status, output in run_ranks(print, tmp_path, LOCKSTEP_TIMEOUT="10s"):
+        assert status == 1 and "LaunchError" in output and "10s" in output
 
 
 def test_the_backends_own_timeout_is_explained(tmp_path):

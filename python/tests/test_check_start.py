@@ -82,6 +82,12 @@ def test_a_script_that_never_destroys_its_groups_ends_well(tmp_path):
     assert (ran.returncode, ran.stdout) == (0, "0 True\n") and "lockstep" not in ran.stderr
 
 
+@needs_autoload
+def test_the_text_and_line_of_sys_exit_reach_the_others(tmp_path):
+    script = HEALTHY.replace("dist.barrier()", "dist.barrier() if child else sys.exit('NaN loss')")
+    assert "it called sys.exit('NaN loss') at <string>:6" in python("-c", script, tmp_path).stderr
+
+
 @contextlib.contextmanager
 def stranger(answer):
     """Listens on loopback, and answers what it hears by `answer(heard)`."""

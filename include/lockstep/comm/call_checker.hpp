@@ -20,8 +20,9 @@ struct call_checker_options {
   /// Seconds after which a call that a rank has not entered fails the job. By default
   /// `LOCKSTEP_TIMEOUT`, else never, since the backend has a timeout of its own.
   std::optional<real> timeout = {};
-  /// Seconds before the first warning of such a call, or half the timeout if that is less.
-  real warn_after = 30;
+  /// Seconds before the first warning of such a call, or half the timeout if that is less. By
+  /// default `LOCKSTEP_CHECK_WARN_AFTER`, else 30.
+  std::optional<real> warn_after = {};
   /// Where rank 0 listens. By default `LOCKSTEP_CHECK_PORT`, else on any free port.
   std::optional<integer> port = {};
   /// Receives each warning, and the job's failure, on any thread. It must not throw or call the

@@ -7,6 +7,7 @@
 
 #include "lockstep/core/detail/required.hpp"
 #include "lockstep/rl/count_tokens.hpp"
+#include "lockstep/rl/detail/aggregation/types.hpp"
 #include "lockstep/rl/stats.hpp"
 
 namespace lockstep {
@@ -17,15 +18,6 @@ enum class aggregation : std::uint8_t {
   seq_mean_token_mean,  ///< The sum over rows of each row's sum / n, divided by S.
   seq_mean_token_sum,   ///< The sum over tokens, divided by S.
 };
-
-namespace detail {
-
-/// A number that a framework holds in device memory, which the host must not wait for.
-struct device_divisor {
-  const double* address = nullptr;
-};
-
-}  // namespace detail
 
 /// What a loss is divided by: the result of `count_tokens`, or a number in the place of N or S.
 class normalizer {

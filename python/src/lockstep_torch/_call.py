@@ -11,7 +11,6 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]  # It is 
 
 from . import _native, _streams
 from ._count import TokenCount
-from ._tracing import _INNER_FOLDERS as _INNER_FOLDERS
 from ._tracing import Site as Site
 from ._tracing import caller as caller
 from ._tracing import is_recorded, stage
@@ -43,7 +42,7 @@ _PYTHON_WORDS = {
     ": lambda is": ": lam is",
     ": row_lambdas is": ": lam is",
     ": returns_lambda is": ": returns_lam is",
-    ": steps is": ": step is",
+    "sample_tokens: steps is": "sample_tokens: step is",
     "the .first at": "the VocabShard.first at",
     "packed(values, cu_seqlens)": "cu_seqlens",
     "use a cpu_executor": "move the tensors to the cpu",

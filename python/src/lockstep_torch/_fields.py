@@ -57,7 +57,7 @@ def _unpack_comm(handle: str) -> Ranks:
     return LOCAL if stage.get()[0] == "fake" else _find(handle)
 
 
-COMM = Kind(
+COMM: Kind = Kind(
     (("str", ""),),
     lambda x: isinstance(x, (Communicator, dist.ProcessGroup)),
     lambda x: [x._handle if isinstance(x, Communicator) else x.group_name],

@@ -20,7 +20,7 @@ from torch._C._distributed_c10d import Store
 from torch.distributed import distributed_c10d as c10d
 
 from .._call import printable
-from ..errors import CollectiveMismatch, LockstepError, PeerFailure, PeerTimeout
+from ..errors import CollectiveMismatch, LaunchError, LockstepError, PeerFailure, PeerTimeout
 from ._calls import COLLECTIVES, OPERATORS, REDUCTIONS, Collective, is_async
 from ._job import Job, flush_output
 from ._patch import untraced, warn_once, wrap
@@ -59,6 +59,7 @@ def install(strict: bool) -> None:
     dist.destroy_process_group = c10d.destroy_process_group
     wrap(multiprocessing.process.BaseProcess, "run", _run_process)
     wrap(os, "_exit", _exit_now)
+    wrap(sys, "exit", _exit)
     wrap(sys, "excepthook", _report_exception)
     atexit.register(_remove_hooks)
     atexit.register(_end_at_exit)
@@ -84,6 +85,8 @@ def _start(rank: int, size: int, backend: str, store: Store) -> None:
     try:
         _job = Job(rank, size, store, _strict)
     except RuntimeError as error:
+        if isinstance(error, LaunchError) and error.setting:  # A variable that the user has set.
+            raise
         warn_once(f"collectives are not checked: {error}")
         return
     # For a child of multiprocessing that was already inside `run` when the check was installed.
@@ -207,8 +210,10 @@ def _forget_job() -> None:
 
 def _describe(error: BaseException) -> str:
     lines = traceback.format_exception_only(error)  # A SyntaxError's first ones are indented.
-    text = next(each for each in lines if not each.startswith(" ")).strip()
-    return printable(f"{text[:1000]} (raised at {raised_at(error)})")
+    first, *rest = next(each for each in lines if each[:1] != " ").strip().splitlines()
+    # A long one, such as a data loader's, quotes a traceback and ends with the cause.
+    last = f" ... {rest[-1][:500]}" if rest else ""
+    return printable(f"{first[:500]}{last} (raised at {raised_at(error)})")
 
 
 def _end(error: BaseException | None = None, is_uncaught: bool = False, how: str = "") -> None:
@@ -222,7 +227,9 @@ def _end(error: BaseException | None = None, is_uncaught: bool = False, how: str
             is_uncaught = is_uncaught and bool(error.code)
             error = (error.__context__ or error) if error.code else None
         is_uncaught = is_uncaught and not isinstance(error, KeyboardInterrupt)
-        job.end(_describe(error) if error else how, is_uncaught and bool(error or how))
+        job.end(
+            _describe(error) if error else how or job.last_exit, is_uncaught and bool(error or how)
+        )
 
 
 def _destroy_group(original: Callable[..., None], group: Any = None, **kwargs: Any) -> None:
@@ -271,6 +278,15 @@ def _report_exception(
     if is_ours and isinstance(error, LockstepError) and error.operation == "check":
         error.args = (f"{str(error).splitlines()[0].removeprefix('lockstep::check: ')}; see above",)
     original(kind, error, trace)
+
+
+def _exit(original: Callable[..., None], *status: object) -> None:
+    """Nothing else can tell at exit why the script ended."""
+    if _job is not None:
+        handled = sys.exc_info()[1]
+        _job.last_exit = _left_at(printable(f"sys.exit({', '.join(map(repr, status))[:300]})"))
+        _job.last_exit += f", after {_describe(handled)}" if handled else ""
+    original(*status)
 
 
 def _exit_now(original: Callable[[int], None], status: int) -> None:

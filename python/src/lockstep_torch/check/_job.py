@@ -15,6 +15,7 @@ from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _native
+from .._call import printable
 from ..errors import LockstepError
 from ._calls import Collective, optional_argument
 from ._patch import warn_once
@@ -64,6 +65,7 @@ class Job:
     def __init__(self, rank: int, size: int, store: Store, strict: bool) -> None:
         self.checker = _native.CallChecker(rank, size, strict)
         self._store: Store | None = store  # Until this rank has reached rank 0.
+        self.last_exit = ""
         self._main = threading.get_ident()
         self._groups: dict[str, _Group | None] = {}  # By name. None is not checked.
         self._shared: set[int] = set()  # The groups that another thread has used.
@@ -125,6 +127,9 @@ class Job:
             place = place_of(caller)
             if not is_main:
                 self._shared.add(group)
+        where = place.text or f"PyTorch's own {place.function or 'code'}"
+        if not is_main and group in self._shared:
+            where += f", in the thread {printable(threading.current_thread().name)!r}"
         is_orderly = group not in self._shared
         collects = rank == root and call.operation in ("reduce", "gather")
         needs_all = not call.has_root or size == 2 or collects
@@ -133,7 +138,7 @@ class Job:
             call.operation,
             arguments,
             reduction,
-            place.text or "a line of PyTorch's own",
+            where,
             bool(is_orderly and has_one_line and place.text),
             is_orderly and is_main and needs_all and not is_async,
             group,

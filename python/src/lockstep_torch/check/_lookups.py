@@ -97,7 +97,7 @@ def require_in_range(indices: Tensor, bound: int) -> None:
     position = outside[0].tolist()
     value = int(indices[tuple(position)])
     table, place = _table_name(sys._getframe()), place_of(sys._getframe())
-    others = f", as are {len(outside) - 1} more" if len(outside) > 1 else ""
+    others = f", the first of {len(outside)} that are" if len(outside) > 1 else ""
     remedy = (
         "give padding and ignored labels a valid index"
         if value < 0

@@ -27,6 +27,7 @@ class Place(NamedTuple):
     file: str  # Of the first line.
     line: int
     may_differ: bool  # Whether other ranks rightly make the call from other lines.
+    function: str = ""  # PyTorch's, if there is no line.
 
 
 class _Kinds(dict[str, int]):
@@ -92,18 +93,28 @@ def _describe(users: list[FrameType], inner: list[FrameType]) -> Place:
         return printable(f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}")
 
     kinds = [_kinds[each.f_code.co_filename] for each in inner]
-    library = [each for each, kind in zip(inner, kinds, strict=True) if kind == _LIBRARY]
+    library = [
+        each
+        for each, kind in zip(inner, kinds, strict=True)
+        if kind == _LIBRARY and "<locals>" not in _name(each.f_code)  # No decorator's wrapper.
+    ]
     may_differ = any(_may_differ(each.f_code) for each in inner)
     shown = users or library[:_MOST_FRAMES]
     if not shown:
-        return Place("", "", 0, may_differ)
+        return Place("", "", 0, may_differ, _public_callee(inner))
     lines = [line(each) for each in shown]
     if callee := _public_callee(inner[: kinds.index(_LIBRARY)] if library else inner):
         lines[0] += f" ({callee})"
     text = ", from ".join(lines)
     if users and library:
-        text += ", through " + " and ".join(line(each) for each in reversed(library[:2]))
+        text += ", through " + " and ".join(
+            f"{line(each)} ({each.f_code.co_name})" for each in library[1::-1]
+        )
     return Place(text, line(shown[0]).rpartition(":")[0], shown[0].f_lineno, may_differ)
+
+
+def _name(code: CodeType) -> str:
+    return str(getattr(code, "co_qualname", code.co_name))
 
 
 def _may_differ(code: CodeType) -> bool:
@@ -117,10 +128,10 @@ def _public_callee(hidden: list[FrameType]) -> str:
     """The framework's function that the user called, unless that is the collective itself."""
     for frame in reversed(hidden):
         code = frame.f_code
-        name: str = getattr(code, "co_qualname", code.co_name)
+        name = _name(code)
         is_private = code.co_name.startswith("_") and code.co_name != "__init__"
         is_collective = code.co_filename.endswith("/distributed_c10d.py") and "_object" not in name
-        if code.co_filename.startswith((_OURS, _STANDARD + "contextlib")) or is_collective:
+        if code.co_filename.startswith((_OURS, _STANDARD)) or is_collective:
             continue
         if not is_private and "<" not in name and name not in ("wrapper", "call"):
             return name

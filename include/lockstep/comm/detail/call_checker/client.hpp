@@ -209,7 +209,7 @@ class basic_check_client {
     warned_after_ = due;
     const std::string message =
         text("rank 0 has been silent for ", due, " s, so its process is stopped or its machine is ",
-             "lost", last_seen_of_rank_0());
+             "lost", last_seen_of_rank_0(), due < rules_.timeout ? only_a_warning : timeout_remedy);
     due < rules_.timeout ? warn(message)
                          : fail(failure_record::of_timeout({0}, due, message), true);
   }

@@ -60,7 +60,7 @@ class basic_job_diagnosis {
       const double due = std::max(2 * open->warned_after, job_.rules().warn_after);
       if (now() < open->since + due) continue;
       open->warned_after = due;
-      warn(open->ranks(), late_ranks(at).empty() ? "" : stall(at, due));
+      warn(open->ranks(), late_ranks(at).empty() ? "" : text(stall(at, due), only_a_warning));
     }
   }
 
@@ -77,7 +77,7 @@ class basic_job_diagnosis {
     std::string call = rank.last.sequence == 0 ? " has made no collective yet"
                                                : text(" last entered ", title(rank.last), ", ",
                                                       show_call(rank.call, rank.place));
-    if (rank.noted.empty() || rank.noted == rank.place) return call;
+    if (rank.noted.empty() || rank.noted == rank.place || rank.state == stage::aborted) return call;
     return text(call, ", and was last seen at ", printable(rank.noted));
   }
 
@@ -184,7 +184,8 @@ class basic_job_diagnosis {
       const call_position at{channel, group.closed + 1};
       const open_call* const open = job_.find(at);
       if (open == nullptr || now() < open->since + timeout || late_ranks(at).empty()) continue;
-      return failure_record::of_timeout(late_ranks(at), timeout, stall(at, timeout));
+      return failure_record::of_timeout(late_ranks(at), timeout,
+                                        text(stall(at, timeout), timeout_remedy));
     }
     const std::vector<int> stuck = deadlocked_ranks();
     if (stuck.empty()) return std::nullopt;

@@ -30,7 +30,9 @@ LOCKSTEP_LAZY_COLD int require_from_to(const call_info& call, const char* name, 
 LOCKSTEP_LAZY_COLD check_rules read_check_rules(const call_info& call,
                                                 const call_checker_options& options) {
   const bool has_timeout = options.timeout || is_set("LOCKSTEP_TIMEOUT");
-  const timeouts limits(call, {.timeout = options.timeout, .warn_after = options.warn_after});
+  const double usual = read_number(call, "LOCKSTEP_CHECK_WARN_AFTER", 1e-3, infinity).value_or(30);
+  const timeouts limits(
+      call, {.timeout = options.timeout, .warn_after = options.warn_after.value_or(usual)});
   const double timeout = has_timeout ? limits.timeout : infinity;
   return {require_from_to(call, "size", options.size, 1, most_ranks), options.strict,
           lesser(limits.warn_after, timeout / 2), timeout};
@@ -164,7 +166,7 @@ class basic_running_checker final : public checker {
                                 : read_number(call, "LOCKSTEP_CHECK_PORT", 1, 65535).value_or(0);
     descriptor listener = listen_everywhere(port);
     if (!listener) {
-      call.refuse_launch("LOCKSTEP_CHECK_PORT",
+      call.refuse_launch(port == 0 ? "" : "LOCKSTEP_CHECK_PORT",
                          text("rank 0 cannot listen on port ", port, ": ", system_message(errno),
                               "; set LOCKSTEP_CHECK_PORT to a free one"));
     }

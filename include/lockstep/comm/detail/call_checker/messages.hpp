@@ -62,6 +62,11 @@ inline constexpr const char* same_calls_remedy =
     "Every rank must make the same collectives in the same order, with the same dtypes and shapes. "
     "Look for a branch, a loop or a shape that depends on a rank's own data.";
 
+inline constexpr const char* only_a_warning =
+    "\n  This is only a warning. If such waits are usual, raise LOCKSTEP_CHECK_WARN_AFTER.";
+inline constexpr const char* timeout_remedy =
+    "\n  That is the timeout, so the job is ended. If it was only slow, raise LOCKSTEP_TIMEOUT.";
+
 /// A call as messages show it. Of a long one, they show the start and what follows `focus`.
 LOCKSTEP_LAZY_COLD std::string show_call(std::string_view call, std::string_view place,
                                          std::size_t focus = 0) {
