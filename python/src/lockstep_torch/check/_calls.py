@@ -127,7 +127,7 @@ def optional_argument(call: Collective, inputs: Tensors, caller: FrameType | Non
                 op = getattr(given["op_list"][0], "redop", None)
             if (known := _CONSTANTS.get(id(op))) is not None:
                 return known
-            return REDUCTIONS.get(int(op.op), "") if type(op) is ReduceOp else ""
+            return REDUCTIONS.get(int(op.op), "") if hasattr(op, "op") else ""
         if not given.get("input_split_sizes", True) and not given.get("output_split_sizes", True):
             return f"{inputs[0].numel()} elements, split evenly"
     elif call.reduces and file.endswith("/torch/_ops.py"):  # A functional collective.

@@ -76,14 +76,14 @@ def bound_if_sharded(module: nn.Module, name: str, parameter: Tensor | None) -> 
 
 def _before_forward(module: nn.Module, _: object) -> None:
     if not torch.compiler.is_compiling() and hasattr(module.weight, "placements"):
-        _ShardedLookups().__enter__()
+        torch.overrides._push_mode(_ShardedLookups())
 
 
 def _after_forward(*_: object) -> None:
     if not torch.compiler.is_compiling():
         mode = torch.overrides._get_current_function_mode()
         if isinstance(mode, _ShardedLookups):
-            mode.__exit__(None, None, None)
+            torch.overrides._pop_mode()
 
 
 def require_in_range(indices: Tensor, bound: int) -> None:
