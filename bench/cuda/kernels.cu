@@ -11,6 +11,10 @@
 #include <string_view>
 #include <vector>
 
+#if __has_include(<nccl.h>)
+#include <lockstep/comm/detail/transport/nccl/reduction.cuh>
+#endif
+
 namespace ls = lockstep;
 using ls::dtype;
 using ls::detail::text;
@@ -94,6 +98,7 @@ void measure(const std::string& name, int64_t bytes_moved, const std::function<v
   std::puts(text(R"({"name": ")", name, R"(", "fastest_s": )", fastest, R"(, "moved": )",
                  bytes_moved, "}")
                 .c_str());
+  std::fflush(stdout);
   require(cudaEventDestroy(began));
   require(cudaEventDestroy(ended));
 }
@@ -131,11 +136,45 @@ void logprobs(const std::string& name, dtype type, int64_t all_rows, int64_t voc
   });
 }
 
-void embedding(const std::string& name, bool backward) {
-  const int64_t rows = 151936 / shrink;
-  const int64_t tokens = 32768 / shrink;
+constexpr int64_t large_vocab = 151936;
+
+using sampler = ls::sample_tokens_args<ls::device>;
+
+void sampling(const std::string& name, int64_t all_rows, const std::function<void(sampler&)>& set) {
+  const int64_t rows = std::max<int64_t>(all_rows / shrink, 1);
+  const array logits(dtype::bf16, {rows, large_vocab}, normal(3));
+  const array ids(dtype::i64, {rows}, below(int64_t{1} << 40));
+  const array tokens(dtype::i64, {rows});
+  sampler args = {.row_ids = ids.values, .tokens = tokens.values};
+  set(args);
+  measure(name, logits.values.size_bytes(),
+          [&] { ls::sample_tokens(executor(), logits.values, args); });
+}
+
+enum class logit_math { kl, kl_with_grad, cap, cap_grad };
+
+void per_logit(const std::string& name, logit_math kind, int arrays_moved) {
+  const int64_t rows = std::max<int64_t>(2048 / shrink, 1);
+  const array logits(dtype::bf16, {1, rows, large_vocab}, normal(3));
+  const array other(dtype::bf16, {1, rows, large_vocab}, normal(3));
+  const array out(dtype::bf16, {1, rows, large_vocab});
+  const array kl(dtype::f32, {1, rows});
+  measure(name, arrays_moved * logits.values.size_bytes(), [&] {
+    switch (kind) {
+      case logit_math::kl: return ls::full_kl(executor(), logits, {other, {}, kl});
+      case logit_math::kl_with_grad:
+        return ls::full_kl(executor(), logits, {other, {}, kl, {}, out});
+      case logit_math::cap: return ls::soft_cap(executor(), logits, {{}, out, 30});
+      case logit_math::cap_grad: return ls::soft_cap_grad(executor(), logits, {{}, other, out, 30});
+    }
+  });
+}
+
+void embedding(const std::string& name, bool backward, bool are_equal = false) {
+  const int64_t rows = large_vocab / shrink;
+  const int64_t tokens = (are_equal ? 16000 : 32768) / shrink;
   const array table(dtype::bf16, {rows, 4096}, normal(1));
-  const array ids(dtype::i64, {1, tokens}, below(rows));
+  const array ids(dtype::i64, {1, tokens}, below(are_equal ? 1 : rows));
   const array vectors(dtype::bf16, {1, tokens, 4096}, normal(1));
   measure(name, vectors.values.size_bytes() + (backward ? table : vectors).values.size_bytes(),
           [&] {
@@ -154,19 +193,60 @@ std::vector<int64_t> gpt2_sizes() {
   return sizes;
 }
 
+/// A model's gradients.
+struct tensor_set {
+  tensor_set(dtype type, const std::vector<int64_t>& sizes) {
+    for (const int64_t size : sizes) {
+      const std::vector extents = {size / shrink + (shrink > 1 ? 1 : 0)};
+      views.push_back(arrays.emplace_back(type, extents, normal(1)).values);
+      count += extents[0];
+    }
+  }
+
+  std::vector<array> arrays;
+  std::vector<ls::any_view> views;
+  int64_t count = 0;
+};
+
+/// The released calls return the norm, so their times include a wait for the device.
+void norm_and_clip(dtype type) {
+  const tensor_set model(type, gpt2_sizes());
+  const int64_t bytes = model.count * size_of(type);
+  double limit = 0;
+  measure(text("norm/gpt2/", name_of(type)), bytes,
+          [&] { limit = ls::gradient_norm(executor(), ls::local, {.sharded = model.views}); });
+  // The limit keeps falling, or only the first call would scale anything.
+  measure(text("clip/gpt2/", name_of(type)), 3 * bytes, [&] {
+    ls::clip_gradient_norm(executor(), ls::local,
+                           {.sharded = model.views, .max_norm = limit *= 0.9});
+  });
+}
+
+/// What a mean over NCCL adds to its sum, for 6 ranks. A world of one would scale nothing.
+void mean_scaling(dtype type) {
+#if __has_include(<nccl.h>)
+  const int64_t count = (int64_t{1} << 28) / shrink;
+  const int64_t bytes = count * size_of(type);
+  const array values(type, {count}, normal(1));
+  const array means(type, {count});  // In place, the values would soon shrink to zeros.
+  std::byte* const sent = ls::detail::bytes_of(means.values);
+  const ls::detail::nccl_reduction mean({type, ls::op::mean}, 6, false);
+  auto& engine = ls::detail::engine_of(executor());
+  measure(text("mean/", name_of(type)), 4 * bytes, [&] {
+    mean.encode({"benchmark", {}}, engine, sent, {ls::detail::bytes_of(values.values), bytes});
+    mean.decode({"benchmark", {}}, engine, {sent, bytes}, sent);
+  });
+#else
+  std::fputs(text("Not timed: mean/", name_of(type), ", without nccl.h\n").c_str(), stderr);
+#endif
+}
+
 void pack_and_unpack(const std::string& name, bool tiny, dtype stored) {
   std::vector<int64_t> sizes = tiny ? std::vector<int64_t>() : gpt2_sizes();
   for (int i = 0; tiny && i < 1000; ++i) sizes.push_back(1 + 3 * (i % 20));
-  std::vector<array> tensors;
-  std::vector<ls::any_view> views;
-  int64_t moved = 0;
-  for (const int64_t size : sizes) {
-    views.push_back(
-        tensors
-            .emplace_back(dtype::f32, std::vector{size / shrink + (shrink > 1 ? 1 : 0)}, normal(1))
-            .values);
-    moved += 2 * views.back().size() * (4 + size_of(stored));
-  }
+  const tensor_set model(dtype::f32, sizes);
+  const std::vector<ls::any_view>& views = model.views;
+  const int64_t moved = 2 * model.count * (4 + size_of(stored));
   const auto layout = ls::make_layout(views, {.store_reals_as = stored});
   const array buffer(dtype::u8, {layout.bytes()});
   measure(name, moved, [&] {
@@ -202,6 +282,17 @@ void all_logprobs(dtype type, int64_t rows, int64_t vocab) {
   logprobs("logprobs_then_grad/" + shape, type, rows, vocab, passes::both);
 }
 
+void all_sampling(int64_t rows) {
+  const std::string shape = text("/", rows, "x", large_vocab);
+  sampling("sample/top_k_top_p" + shape, rows, [](sampler& args) {
+    args.top_k = 50;
+    args.top_p = 0.9;
+  });
+  sampling("sample/top_p" + shape, rows, [](sampler& args) { args.top_p = 0.9; });
+  sampling("sample/plain" + shape, rows, [](sampler&) {});
+  sampling("sample/greedy" + shape, rows, [](sampler& args) { args.greedy = true; });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -219,10 +310,18 @@ int main(int argc, char** argv) try {
   for (const int64_t vocab : {32000, 50257, 151936}) all_logprobs(dtype::bf16, 8192, vocab);
   all_logprobs(dtype::f32, 8192, 50257);
   all_logprobs(dtype::bf16, 256, 151936);
+  for (const int64_t rows : {256, 1}) all_sampling(rows);
+  per_logit("full_kl/bf16/2048x151936", logit_math::kl, 2);
+  per_logit("full_kl_with_grad/bf16/2048x151936", logit_math::kl_with_grad, 3);
+  per_logit("soft_cap/bf16/2048x151936", logit_math::cap, 2);
+  per_logit("soft_cap_grad/bf16/2048x151936", logit_math::cap_grad, 3);
   embedding("embed/bf16", false);
   embedding("embed_grad/bf16", true);
-  for (const dtype stored : {dtype::f32, dtype::bf16}) {
-    pack_and_unpack(text("pack/gpt2/", name_of(stored)), false, stored);
+  embedding("embed_grad_equal/bf16", true, true);
+  for (const dtype type : {dtype::bf16, dtype::f32}) {
+    norm_and_clip(type);
+    mean_scaling(type);
+    pack_and_unpack(text("pack/gpt2/", name_of(type)), false, type);
   }
   pack_and_unpack("pack/tiny/f32", true, dtype::f32);
   per_token("gae/64x1024", token_math::gae);

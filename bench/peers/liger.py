@@ -21,6 +21,13 @@ def logprobs(rows: int, vocab: int, dtype: str, backward: bool) -> Callable[[], 
     return lambda: torch.autograd.grad(loss(logits, ids, reduction="none"), logits, upstream)
 
 
+def full_kl(rows: int, vocab: int, dtype: str) -> Callable[[], object]:
+    """Its kernel takes log-probs, so PyTorch makes those first. It has no gradient like ours."""
+    divergence = import_module("liger_kernel.transformers.functional").liger_kl_div
+    pair = [(3 * torch.randn(rows, vocab)).to(DTYPES[dtype]) for _ in range(2)]
+    return lambda: divergence(*(x.log_softmax(-1) for x in pair), reduction="sum", log_target=True)
+
+
 def embedding(vocab: int, width: int, tokens: int, dtype: str) -> Callable[[], object]:
     lookup = import_module("liger_kernel.ops.experimental.embedding").LigerEmbeddingFunction
     table, ids = torch.randn(vocab, width, dtype=DTYPES[dtype]), torch.randint(vocab, (tokens,))
