@@ -1,6 +1,7 @@
 """Ranks of an unchanged script that make different collectives."""
 
 import contextlib
+import threading
 import time
 
 import pytest
@@ -196,6 +197,18 @@ def test_compiled_collectives(tmp_path, strict):
         mean(ones(3 + rank))  # call
 
     all_say(run_ranks(body, tmp_path, strict=strict), "f32 [3]", "f32 [4]", line_of(body, "call"))
+
+
+def test_a_backward_pass_on_a_thread_shows_the_main_threads_line(tmp_path, backward_after_fork):
+    def body(rank):
+        # As on a GPU, the call comes from another thread, which has none of the user's frames.
+        values = ones(1 + rank).requires_grad_()
+        values.register_hook(dist.all_reduce)
+        thread = threading.Thread(target=values.sum().backward)
+        thread.start(), thread.join()  # backward
+
+    for _, output in run_ranks(body, tmp_path):
+        assert f"rank 1: all_reduce(f32 [2], sum) at {line_of(body, 'backward')}" in output
 
 
 def from_two_lines(rank):

@@ -105,21 +105,21 @@ _CONSTANTS = {id(None): ""} | {
     for name in REDUCTIONS.values()
     if hasattr(ReduceOp, name.upper())
 }
-_PYTHON_API = "/torch/distributed/distributed_c10d.py"
+_PYTHON_API, _OPERATORS = vars(torch.distributed.distributed_c10d), vars(torch._ops)
 
 
 def is_async(caller: FrameType | None) -> bool:
     """For a torch whose operators are not told. It is true if that is not known."""
-    is_shown = caller is not None and caller.f_code.co_filename.endswith(_PYTHON_API)
-    return bool(caller.f_locals.get("async_op", True)) if caller and is_shown else True
+    if caller is None or caller.f_globals is not _PYTHON_API:
+        return True
+    return bool(caller.f_locals.get("async_op", True))
 
 
 def optional_argument(call: Collective, inputs: Tensors, caller: FrameType | None) -> str:
     """The reduction or the even split, if the Python function that makes the call shows it."""
     if caller is None or not (call.reduces or call.operation == "all_to_all_single"):
         return ""
-    file = caller.f_code.co_filename
-    if file.endswith(_PYTHON_API):
+    if caller.f_globals is _PYTHON_API:
         given = caller.f_locals
         if call.reduces:
             op: Any = given.get("op")
@@ -130,7 +130,7 @@ def optional_argument(call: Collective, inputs: Tensors, caller: FrameType | Non
             return REDUCTIONS.get(int(op.op), "") if hasattr(op, "op") else ""
         if not given.get("input_split_sizes", True) and not given.get("output_split_sizes", True):
             return f"{inputs[0].numel()} elements, split evenly"
-    elif call.reduces and file.endswith("/torch/_ops.py"):  # A functional collective.
+    elif call.reduces and caller.f_globals is _OPERATORS:  # A functional collective.
         arguments = caller.f_locals.get("args", ())
         if len(arguments) > 1 and isinstance(arguments[1], str):
             return arguments[1] if arguments[1] in REDUCTIONS.values() else ""

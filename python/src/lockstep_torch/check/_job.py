@@ -19,10 +19,11 @@ from .._call import printable
 from ..errors import LockstepError
 from ._calls import Collective, optional_argument
 from ._patch import warn_once
-from ._places import place_of
+from ._places import Place, place_of
 
 _KEY = "lockstep/check/address"
 _WAITING_FILES = re.compile(r"/torch/(distributed/|nn/parallel/|autograd/|cuda/|_ops\.py)")
+_MOST_REMEMBERED = 4096
 _TICKS_TO_SPARE = 200  # A rank that needs a lost one is ended after 300.
 _TICK = 0.1  # Seconds. It is well under the time for which a stuck rank is left alive.
 
@@ -32,6 +33,9 @@ class _Group(NamedTuple):
     rank: int
     size: int
     has_backends: bool  # One for each kind of device.
+
+
+_Worded = tuple[str, str, str, bool, bool, int]  # The checker's arguments but the reduction.
 
 
 def _tcp_store(store: Store) -> TCPStore | None:
@@ -69,6 +73,8 @@ class Job:
         self._main = threading.get_ident()
         self._groups: dict[str, _Group | None] = {}  # By name. None is not checked.
         self._shared: set[int] = set()  # The groups that another thread has used.
+        self._worded: dict[tuple[object, ...], _Worded] = {}  # A step repeats its calls.
+        self._publish = self.checker.check
         self._ended = threading.Event()
         if rank == 0:
             store.set(_KEY, f"{_own_address(_tcp_store(store))} {self.checker.address}")
@@ -93,6 +99,7 @@ class Job:
 
     def register(self, name: str, is_checked: bool) -> None:
         """Of a new group, which may have the name of one that was destroyed."""
+        self._worded.clear()
         self._groups[name] = None
         if is_checked:
             del self._groups[name]
@@ -108,41 +115,53 @@ class Job:
         reduction: str,
         caller: FrameType | None,
     ) -> None:
-        known = self._groups[name] if name in self._groups else self._add_group(name)
-        if known is None:
-            return
-        group, rank, size, has_backends = known
-        arguments = call.describe(inputs, outputs)
-        if has_backends and arguments:
-            arguments += f", on {(inputs or outputs)[0].device.type}"
-        if call.has_root:
-            arguments += f", root={root}"
+        """Publishes a call that `caller` has made in the group of this name."""
         reduction = reduction or optional_argument(call, inputs, caller)
-        is_main = threading.get_ident() == self._main
-        if not is_main and torch._C._current_graph_task_id() >= 0:
+        arguments = call.describe(inputs, outputs)
+        device = (inputs or outputs)[0].is_cpu if arguments else None
+        thread, stack, waiter = threading.get_ident(), _native.stack_digest(caller), None
+        if thread != self._main and torch._C._current_graph_task_id() >= 0:
             # A GPU's backward pass has a thread of its own, for which the main one waits.
+            thread, is_async, waiter = self._main, True, self._main_frame()
+            stack += _native.stack_digest(waiter)
+        key = name, call.operation, arguments, device, root, is_async, thread, stack
+        if (worded := self._worded.get(key)) is None:
+            group = self._groups[name] if name in self._groups else self._add_group(name)
+            if group is None:
+                return
+            if group.has_backends and arguments:
+                arguments += f", on {(inputs or outputs)[0].device.type}"
+            if len(self._worded) > _MOST_REMEMBERED:
+                self._worded.clear()
             place = place_of(caller)
-            place = place if place.text else place_of(self._main_frame())
-        else:
-            place = place_of(caller)
-            if not is_main:
-                self._shared.add(group)
+            place = place_of(waiter) if waiter and not place.text else place
+            worded = self._word(group, call, arguments, root, is_async, thread, place)
+            self._worded[key] = worded
+        self._publish(reduction, *worded)
+
+    def _word(
+        self,
+        group: _Group,
+        call: Collective,
+        arguments: str,
+        root: int,
+        is_async: bool,
+        thread: int,
+        place: Place,
+    ) -> _Worded:
         where = place.text or f"PyTorch's own {place.function or 'code'}"
-        if not is_main and group in self._shared:
+        if thread != self._main:
             where += f", in the thread {printable(threading.current_thread().name)!r}"
-        is_orderly = group not in self._shared
-        collects = rank == root and call.operation in ("reduce", "gather")
-        needs_all = not call.has_root or size == 2 or collects
-        has_one_line = arguments and not call.has_root and not place.may_differ
-        self.checker.check(
-            call.operation,
-            arguments,
-            reduction,
-            where,
-            bool(is_orderly and has_one_line and place.text),
-            is_orderly and is_main and needs_all and not is_async,
-            group,
-        )
+            if group.number not in self._shared:
+                self._shared.add(group.number)
+                self._worded.clear()
+        is_orderly = group.number not in self._shared
+        has_one_line = bool(arguments and place.text) and not (call.has_root or place.may_differ)
+        collects = group.rank == root and call.operation in ("reduce", "gather")
+        blocks = not is_async and (not call.has_root or group.size == 2 or collects)
+        arguments += f", root={root}" if call.has_root else ""
+        compares_place = is_orderly and has_one_line
+        return call.operation, arguments, where, compares_place, is_orderly and blocks, group.number
 
     def end(self, reason: str, has_failed: bool) -> None:
         """Raises a mismatch that the script has not seen."""
@@ -177,7 +196,7 @@ class Job:
             if not self.checker.has_failed:
                 self._connect()
                 if (ticks := ticks + 1) % 3 == 0:
-                    self.checker.note(place_of(self._main_frame(), is_running=True).text)
+                    self.checker.note(place_of(self._main_frame()).text)
                 continue
             flush_output()  # A stuck rank is ended without a flush.
             if (since_failure := since_failure + 1) < _TICKS_TO_SPARE:

@@ -37,8 +37,6 @@ class _Kinds(dict[str, int]):
 
 
 _kinds = _Kinds()
-# By ids, since hashing code is slow. A value keeps that code alive.
-_known: dict[tuple[int, ...], tuple[Place, list[CodeType]]] = {}
 
 
 def _kind_of(file: str) -> int:
@@ -57,35 +55,18 @@ def _kind_of(file: str) -> int:
     return _HIDDEN if is_hidden else _USER
 
 
-def place_of(frame: FrameType | None, is_running: bool = False) -> Place:
-    """Up to three lines of the user's, from `frame` outwards, and those of a library within.
-
-    The frames of another thread that `is_running` may move meanwhile, so are not remembered.
-    """
+def place_of(frame: FrameType | None) -> Place:
+    """Up to three lines of the user's, from `frame` outwards, and those of a library within."""
     users: list[FrameType] = []
     inner: list[FrameType] = []
-    key: list[int] = []
-    while frame is not None:
+    while frame is not None and len(users) < _MOST_FRAMES:
         kind = _kinds[frame.f_code.co_filename]
-        if kind == _USER:
-            users.append(frame)
-            key += id(frame.f_code), frame.f_lasti
-            if len(users) == _MOST_FRAMES:
-                break
-        elif kind == _START:
+        if kind == _START:
             break
-        elif not users:
-            inner.append(frame)
-            key += id(frame.f_code), frame.f_lasti
+        if kind == _USER or not users:
+            (users if kind == _USER else inner).append(frame)
         frame = frame.f_back
-    if is_running:
-        return _describe(users, inner)
-    known = _known.get(found := tuple(key))
-    if known is None:
-        if len(_known) > 4096:
-            _known.clear()
-        known = _known[found] = _describe(users, inner), [each.f_code for each in users + inner]
-    return known[0]
+    return _describe(users, inner)
 
 
 def _describe(users: list[FrameType], inner: list[FrameType]) -> Place:
