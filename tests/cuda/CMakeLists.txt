@@ -1,6 +1,6 @@
 # The CPU's test bodies on a device, then the tests of what only a device has.
 list(APPEND shared_bodies embed/preflight)
-set(device_bodies alignment devices faults graph linkage thrust traffic)
+set(device_bodies alignment devices faults graph linkage norm thrust traffic)
 list(TRANSFORM shared_bodies APPEND _test.cpp)
 list(TRANSFORM device_bodies REPLACE "(.+)" "cuda/\\1_test.cu")
 

@@ -2,4 +2,5 @@
 // since each .cu file costs CI several seconds.
 #include "cuda/traffic/embed.cuh"
 #include "cuda/traffic/logprobs.cuh"
+#include "cuda/traffic/norm.cuh"
 #include "cuda/traffic/pack.cuh"

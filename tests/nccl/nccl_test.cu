@@ -31,6 +31,22 @@ void sum_ones(ls::cuda_executor& exec, ls::communicator& comm) {
   EXPECT(ones.read(exec) == numbers(3, comm.size()));
 }
 
+/// Captures `body`, replays it once, and returns the size of its graph.
+std::size_t nodes_of(ls::cuda_executor& exec, const std::function<void()>& body) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  std::size_t nodes = 0;
+  EXPECT(cudaStreamBeginCapture(exec.stream(), cudaStreamCaptureModeGlobal) == cudaSuccess);
+  body();
+  EXPECT(cudaStreamEndCapture(exec.stream(), &graph) == cudaSuccess);
+  EXPECT(cudaGraphGetNodes(graph, nullptr, &nodes) == cudaSuccess);
+  EXPECT(cudaGraphInstantiate(&replay, graph) == cudaSuccess);
+  EXPECT(cudaGraphLaunch(replay, exec.stream()) == cudaSuccess);
+  exec.synchronize();
+  EXPECT(cudaGraphExecDestroy(replay) == cudaSuccess && cudaGraphDestroy(graph) == cudaSuccess);
+  return nodes;
+}
+
 /// An NCCL communicator of the program's own, as a framework would have.
 ncclComm_t own_nccl(ls::communicator& comm, int rank) {
   ncclUniqueId id;
@@ -156,6 +172,68 @@ TEST_SUITE("three_gpus") {
       const ls::nccl_options unlike = {.device = comm.rank(), .widen = comm.rank() == 0};
       EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] { ls::nccl::attach(comm, unlike); }),
                   "widen=0", "widen=1");
+    }));
+  }
+
+  TEST_CASE("a mean is scaled by pack and unpack, and is the correctly rounded quotient") {
+    const gpu_body body = [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const auto check = [&]<class T>(T) {
+        const double largest = std::numeric_limits<T>::max();
+        numbers own = {NAN, comm.rank() == 1 ? -INFINITY : 1, comm.rank() == 1 ? largest : 0};
+        numbers wanted = {NAN, -INFINITY, static_cast<T>(largest / 3)};
+        for (int i = 0; i < 2998; ++i) {  // No sum of these rounds.
+          own.push_back(i % 61 + (comm.rank() == 0 ? i % 3 : 0));
+          wanted.push_back(static_cast<T>(i % 61 + i % 3 / 3.0));
+        }
+        const auto is_mean = [&](const on_gpu<T>& values) {
+          return first_difference(values.read(exec), wanted, 0) == no_difference;
+        };
+        const auto reduce_parts = [&](const on_gpu<T>& values, ls::op how) {
+          const auto part = [&](int begin, int end) {
+            return values.view().slice(ax::flat{}, begin, end);
+          };
+          ls::all_reduce_coalesced(exec, comm, {part(0, 9), part(9, 10), part(10, 3001)},
+                                   {.op = how});
+        };
+        const auto whole = gpu_of<T>(own, to_size(comm.rank()));
+        ls::all_reduce(exec, comm, whole.view(), {.op = ls::op::mean});
+        const auto parts = gpu_of<T>(own, to_size(comm.rank()));
+        reduce_parts(parts, ls::op::mean);
+        EXPECT(is_mean(whole) && is_mean(parts));
+
+        // One rank packs a lone tensor, which the others send in place.
+        const auto lone = gpu_of<T>({1, 7, 2, 7, 4});
+        const int64_t extents[] = {3};
+        const int64_t strides[] = {comm.rank() == 0 ? 2 : 1};
+        const ls::any_view some(
+            {lone.data(), ls::dtype_of<T>, extents, strides, ls::memory_space::device, true});
+        ls::all_reduce_coalesced(exec, comm, {some}, {.op = ls::op::mean});
+        EXPECT(lone.read(exec)[2] == static_cast<T>((comm.rank() == 0 ? 16 : 8) / 3.0));
+
+        const auto nodes_for = [&](ls::op how) {
+          return nodes_of(exec, [&] { reduce_parts(parts, how); });
+        };
+        EXPECT(nodes_for(ls::op::mean) + 2 == nodes_for(ls::op::max));
+      };
+      check(float{});
+      check(ls::bf16{});
+      check(ls::f16{});
+    };
+    CHECK(passes(3, body));
+    CHECK(passes(3, body, test_options(), {.widen = true}));
+  }
+
+  TEST_CASE("clipping leaves its norm on the device, and replays in a graph") {
+    CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const auto shard =
+          gpu_of<float>(std::vector<numbers>{{3}, {}, {0, -4}}[to_size(comm.rank())]);
+      const auto copy = gpu_of<ls::bf16>({12});
+      const auto norm = gpu_of<double>({-1});
+      nodes_of(exec, [&] {
+        ls::clip_gradients(exec, comm, {{shard.view()}, {copy.view()}, 6.5, norm.view()});
+      });
+      EXPECT(norm.read(exec) == numbers{13} && copy.read(exec) == numbers{6});
+      EXPECT(comm.rank() != 2 || shard.read(exec) == numbers{0, -2});
     }));
   }
 

@@ -152,6 +152,39 @@ TEST_CASE("tensors larger than the cache keep every bit, at an odd address and o
   }
 }
 
+TEST_CASE("every 16-bit pattern widens, and floats beside each narrow, as on the host") {
+  test_executor exec = default_executor();
+  const auto convert = [&](const auto& from, auto& to) {
+    const ls::any_view target(to);
+    ls::pack(exec, {from}, {ls::make_layout({from}, {.store_reals_as = target.type()}), target});
+  };
+  const auto check = [&]<class Half>(Half) {
+    const int count = 1 << 16;
+    const int skipped = 3;  // The tiles with a NaN start before the tensor does.
+    flat<Half> halves(count);
+    flat<> floats(count);
+    flat<> unpacked(count + skipped);
+    for (int i = 0; i < count; ++i) halves(i) = Half::from_bits(static_cast<std::uint16_t>(~i));
+    convert(halves, floats);
+    ls::unpack(exec, {unpacked.slice(ax::flat{}, skipped, count + skipped)},
+               {ls::make_layout({halves}), halves});
+    int wrong = unpacked(skipped - 1) == 0 ? 0 : 1;
+    for (int i = 0; i < count; ++i) {
+      const auto wanted = std::bit_cast<std::uint32_t>(float{halves(i)});
+      wrong += std::bit_cast<std::uint32_t>(floats(i)) != wanted;
+      wrong += std::bit_cast<std::uint32_t>(unpacked(i + skipped)) != wanted;
+      // Just under a tie, on it, and just over.
+      const auto tie = 1U << (23 - std::numeric_limits<Half>::digits);
+      floats(i) = std::bit_cast<float>(wanted + tie + static_cast<unsigned>(i % 3) - 1);
+    }
+    convert(floats, halves);
+    for (int i = 0; i < count; ++i) wrong += halves(i).bits() != Half(floats(i)).bits();
+    CHECK(wrong == 0);
+  };
+  check(ls::bf16{});
+  check(ls::f16{});
+}
+
 TEST_CASE("a list or buffer that does not fit is refused, and nothing is written") {
   test_executor exec = default_executor();
   flat<> a = flat_of({1, 2, 3});

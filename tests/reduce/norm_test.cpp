@@ -49,6 +49,28 @@ TEST_CASE("shards that two pipeline stages both hold count once, and are clipped
   });
 }
 
+TEST_CASE("the form that writes its norm counts each list alike, and clips alike") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    auto shard =
+        flat_of(std::vector<numbers>{{3}, {}, {0, -4}}[static_cast<std::size_t>(comm.rank())]);
+    auto copy = flat_of<ls::bf16>({12});
+    auto tied = flat_of({8});
+    flat<> narrow(1);
+    flat<double> wide(1);
+    const auto clip = [&](double most, const ls::any_view& norm) {
+      ls::clip_gradients(exec, comm, {{shard}, {copy}, most, norm, {}, {tied}});
+    };
+    clip(13, narrow);
+    EXPECT(narrow(0) == 13 && copy(0) == 12.0F);
+    clip(6.5, wide);
+    EXPECT(wide(0) == 13 && copy(0) == 6.0F && tied(0) == 4);
+    if (comm.rank() == 1) tied(0) = NAN;
+    clip(1, narrow);
+    EXPECT(std::isnan(narrow(0)) && (comm.rank() != 0 || shard(0) == 1.5F));
+  });
+}
+
 TEST_CASE("replicas that plainly differ get one warning, and those that nearly agree get none") {
   const auto warnings_for = [](const std::vector<numbers>& replicas) {
     std::mutex mutex;
@@ -143,6 +165,12 @@ TEST_CASE("what is no gradient is refused") {
                 "uncounted[0]", "sharded[0]", "one list");
   CHECK_REFUSED(ls::argument_error, ls::clip_gradient_norm(exec, ls::local, {.max_norm = NAN}),
                 "max_norm is nan");
+  const auto clip_into = [&](const ls::any_view& norm) {
+    ls::clip_gradients(exec, ls::local, {.sharded = {values}, .max_norm = 1, .norm = norm});
+  };
+  CHECK_REFUSED(ls::argument_error, clip_into(counter), "norm is int32");
+  CHECK_REFUSED(ls::shape_error, clip_into(values), "norm", "1 element");
+  CHECK_REFUSED(ls::argument_error, clip_into(values.slice(ax::flat{}, 1, 2)), "norm", "overlaps");
 }
 
 TEST_CASE("named arguments keep the lists that they were given in braces or as temporaries") {

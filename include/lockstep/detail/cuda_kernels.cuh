@@ -7,6 +7,7 @@
 #include "lockstep/exec/detail/cuda/loops.cuh"
 #include "lockstep/pack/detail/pack/cuda.cuh"
 #include "lockstep/reduce/detail/async/cuda.cuh"
+#include "lockstep/reduce/detail/coalesced/cuda.cuh"
 #include "lockstep/reduce/detail/local/cuda.cuh"
 #include "lockstep/reduce/detail/norm/cuda.cuh"
 #include "lockstep/rl/detail/aggregation/cuda.cuh"

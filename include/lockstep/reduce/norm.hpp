@@ -51,6 +51,29 @@ double clip_gradient_norm(Exec& exec, communicator& comm, const clip_gradient_no
                           call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI
+
+template <class Space = host>
+struct clip_gradients_args {
+  tensor_list sharded = {};  ///< As in `gradient_norm_args`.
+  tensor_list replicated = {};
+  real max_norm;
+  /// One f32 or f64, which gets the norm from before. As f32, a norm past its range is infinity.
+  any_output<Space> norm;
+  std::string_view label = {};
+  tensor_list uncounted = {};
+};
+
+inline namespace LOCKSTEP_ABI {
+
+/// `clip_gradient_norm` with the same bits, but the norm stays in the executor's memory. Alone or
+/// over NCCL it does not wait for a device, and can be captured in a graph. The host never sees the
+/// norms, so it gives no warning of unequal replicas. `norm` may not overlap a gradient.
+template <executor Exec>
+void clip_gradients(Exec& exec, communicator& comm,
+                    const clip_gradients_args<typename Exec::space>& args,
+                    call_site site = call_site::here());
+
+}  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)

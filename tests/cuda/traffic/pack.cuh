@@ -15,6 +15,10 @@ TEST_CASE_FIXTURE(gpu, "pack at a real width") {
               {bytes, layout.bytes()},
               [&] { ls::pack(exec, {odd.values}, {layout, buffer.values}); });
     CHECK(buffer.read() == rows);
+    const on_device back(dtype::f32, {64 * 4096});
+    announced(exec, ls::detail::text("unpack f32 from ", name_of(type)), {layout.bytes(), bytes},
+              [&] { ls::unpack(exec, {back.values}, {layout, buffer.values}); });
+    CHECK(back.read() == rows);
   }
 
   const on_device padded(dtype::f32, {64, 4096}, rows, 0, {4099, 1});

@@ -35,6 +35,10 @@ void clip() {
 #include "docs/collectives.md.3"
 }
 
-void subgroups() {
+void clip_without_waiting() {
 #include "docs/collectives.md.4"
+}
+
+void subgroups() {
+#include "docs/collectives.md.5"
 }

@@ -1,5 +1,6 @@
-// One kernel for the element-wise work around a reduction: changing type, scaling, and the
-// encodings with which NCCL's few types and operators can carry out every reduction of ours.
+// One kernel for the encodings with which NCCL's few types and operators can carry out every
+// reduction of ours. It moves one element a lane. Pack's kernel scales and widens f32, bf16 and
+// f16.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,7 @@ LOCKSTEP_PORTABLE constexpr bool is_floating(dtype type) noexcept { return type 
 struct conversion {
   enum class rule : std::uint8_t {
     constant,  ///< Writes `bits`, and reads no source.
-    number,    ///< Times `factor` for floats, and over `divisor`, toward zero for integers.
+    number,    ///< An integer over `divisor`, toward zero. An f64 also times `factor`.
     nonzero,   ///< 0 for zero, else 1.
     /// From a float to an integer with the same order. NaN becomes the greatest if `bits` is 0,
     /// else the least.
@@ -75,13 +76,10 @@ LOCKSTEP_DEVICE std::int64_t flip_if_negative(std::int64_t word, std::int64_t gr
   return word < 0 ? word ^ greatest : word;
 }
 
-LOCKSTEP_DEVICE std::uint64_t scaled_float(const conversion& code, std::uint64_t bits) {
-  const double value = float_of(bits, code.from);
-  const double share = code.divisor == 1 ? value : value / static_cast<double>(code.divisor);
-  const std::uint64_t result = bits_of_float(share * code.factor, code.to);
+LOCKSTEP_DEVICE std::uint64_t scaled_double(const conversion& code, double value) {
+  const double result = value / static_cast<double>(code.divisor) * code.factor;
   // A mean overflows only by rounding. The greatest finite value has the bits of infinity, less 1.
-  const bool overflowed = code.divisor > 1 && isfinite(value) && isinf(float_of(result, code.to));
-  return overflowed ? result - 1 : result;
+  return bit_cast<std::uint64_t>(result) - (isfinite(value) && isinf(result) ? 1 : 0);
 }
 
 LOCKSTEP_DEVICE std::uint64_t mean_of_halves(std::int64_t high, std::int64_t low,
@@ -114,7 +112,7 @@ LOCKSTEP_DEVICE std::uint64_t converted(const conversion& code, const std::byte*
     return is_floating(code.to) ? bits_of_float(is_true ? 1 : 0, code.to) : is_true ? 1 : 0;
   }
   if (code.how == rule::number) {
-    if (is_floating(code.from)) return scaled_float(code, bits);
+    if (code.from == dtype::f64) return scaled_double(code, bit_cast<double>(bits));
     return static_cast<std::uint64_t>(code.divisor == 1 ? word : word / code.divisor);
   }
   const dtype real = code.how == rule::to_key ? code.from : code.to;

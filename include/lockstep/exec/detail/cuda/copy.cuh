@@ -1,10 +1,10 @@
-// Copying, converting and zeroing by a warp, one tile at a time.
+// Copying, converting, scaling and zeroing by a warp, one tile at a time.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "lockstep/exec/detail/cuda/tile.cuh"
+#include "lockstep/exec/detail/cuda/scaling.cuh"
 #include "lockstep/exec/detail/skeletons/element_run.hpp"
 #include "lockstep/tensor/detail/rows.hpp"
 
@@ -28,9 +28,15 @@ LOCKSTEP_DEVICE void write_real(std::byte* to, dtype type, float value) {
 }
 
 /// Copies bit for bit if the types are equal. If not, both must be f32, bf16 or f16. A null source
-/// reads as zero.
+/// reads as zero. Only floats can be scaled.
 LOCKSTEP_DEVICE void copy_element(std::byte* to, dtype to_type, const std::byte* from,
-                                  dtype from_type) {
+                                  dtype from_type, const scaling& scale = {}) {
+  if (!scale.is_none()) {
+    if (to_type != dtype::f64)
+      return write_real(to, to_type, scale.of(read_real(from, from_type), to_type));
+    *reinterpret_cast<double*>(to) = scale.of(*reinterpret_cast<const double*>(from));
+    return;
+  }
   if (to_type != from_type) return write_real(to, to_type, read_real(from, from_type));
   const auto copy = [&]<class Word>(Word zero) {
     *reinterpret_cast<Word*>(to) = from == nullptr ? zero : *reinterpret_cast<const Word*>(from);
@@ -55,32 +61,35 @@ struct tiled_copy {
     return {to, {nullptr, to.type}, count};
   }
 
-  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles() const { return tiles_after(head()); }
+  /// Enough at any address. Running a tile past the end does nothing.
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t most_tiles() const {
+    if (!moves_bytes()) return ceil_div(count + 15, elements_each);
+    return ceil_div(count * size_of(to.type) + 15, byte_tile::elements);
+  }
 
-  /// An upper bound of `tiles()` at any address. Running a tile past the end does nothing.
-  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t most_tiles() const { return tiles_after(15); }
-
-  LOCKSTEP_DEVICE void run(std::int64_t index) const {
-    if (moves_bytes()) return move_bytes(index * byte_tile::elements - head());
-    const std::int64_t first = index * elements_each - head();
-    if (converts_widely()) return to.type == dtype::f32 ? widen(first) : narrow(first);
-    const std::int64_t end = lesser(first + elements_each, count);
-    for (std::int64_t at = first + lane_index(); at < end; at += warp_lanes) {
-      copy_element(to.at(at), to.type, from.data == nullptr ? nullptr : from.at(at), from.type);
+  /// Copies the tiles [begin, end).
+  LOCKSTEP_DEVICE void run(std::int64_t begin, std::int64_t end, const scaling& scale = {}) const {
+    const auto each_tile = [&](int elements, std::int64_t all, const auto& copy) {
+      const std::int64_t stop = lesser(end * elements - head(), all);
+      for (std::int64_t first = begin * elements - head(); first < stop; first += elements)
+        copy(first);
+    };
+    if (moves_bytes()) {
+      each_tile(byte_tile::elements, count * size_of(to.type),
+                [&](std::int64_t first) { move_bytes(first, scale); });
+    } else if (converts_widely()) {
+      each_tile(elements_each, count, [&](std::int64_t first) {
+        if (to.type == dtype::f32 ? widen(first, scale) : narrow(first, scale)) return;
+        tiled_copy{{to.data, to.type}, {from.data, from.type}, count}.copy_elements(first, scale);
+      });
+    } else {
+      each_tile(elements_each, count, [&](std::int64_t first) { copy_elements(first, scale); });
     }
   }
 
-  LOCKSTEP_DEVICE void run_all() const {
-    const std::int64_t end = tiles();
-    for (std::int64_t index = 0; index < end; ++index) run(index);
-  }
+  LOCKSTEP_DEVICE void run_all() const { run(0, most_tiles()); }
 
  private:
-  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t tiles_after(int skipped) const {
-    if (!moves_bytes()) return ceil_div(count + skipped, elements_each);
-    return ceil_div(count * size_of(to.type) + skipped, byte_tile::elements);
-  }
-
   [[nodiscard]] LOCKSTEP_FORMULA bool is_dense() const {
     return to.stride == 1 && from.stride == 1;
   }
@@ -98,35 +107,70 @@ struct tiled_copy {
     return to.type == dtype::f32 ? float_tile::head_of(target) : half_tile::head_of(target);
   }
 
-  LOCKSTEP_DEVICE void move_bytes(std::int64_t first) const {
+  LOCKSTEP_DEVICE void copy_elements(std::int64_t first, const scaling& scale) const {
+    const std::int64_t end = lesser(first + elements_each, count);
+#pragma unroll 1
+    for (std::int64_t at = greater<std::int64_t>(first, 0) + lane_index(); at < end;
+         at += warp_lanes) {
+      copy_element(to.at(at), to.type, from.data == nullptr ? nullptr : from.at(at), from.type,
+                   scale);
+    }
+  }
+
+  LOCKSTEP_DEVICE void move_bytes(std::int64_t first, const scaling& scale) const {
     const std::int64_t bytes = count * size_of(to.type);
     byte_tile moved = {};
     if (from.data != nullptr) moved.load({from.data, bytes}, first);
+    scale.apply(moved, to.type, to.type);
     moved.store({to.data, bytes}, first);
   }
 
-  LOCKSTEP_DEVICE void widen(std::int64_t first) const {
+  static LOCKSTEP_DEVICE float float_at(const float_tile& floats, int at) {
+    return __uint_as_float(floats.step[at / 4].word[at % 4]);
+  }
+
+  /// The GPU's conversions lose a NaN's payload, so such a tile is left to `copy_element`.
+  static LOCKSTEP_DEVICE bool holds_nan(const float_tile& floats) {
+    bool found = false;
+#pragma unroll
+    for (int i = 0; i < 4 * float_tile::steps; ++i) found |= ::isnan(float_at(floats, i));
+    return __any_sync(all_lanes, found) != 0;
+  }
+
+  // These two return whether they wrote the tile.
+  [[nodiscard]] LOCKSTEP_DEVICE bool widen(std::int64_t first, const scaling& scale) const {
     half_tile halves;
     float_tile floats;
     halves.load({from.data, count}, first);
+    const auto convert = [&]<class Word>(Word) {
 #pragma unroll
-    for (int i = 0; i < 4 * float_tile::steps; ++i) {
-      const std::uint32_t bits = halves.step[i / 4].word[i % 4 / 2] >> 16 * (i % 2);
-      floats.step[i / 4].word[i % 4] = __float_as_uint(widened(bits, from.type));
-    }
+      for (int i = 0; i < 4 * float_tile::steps; ++i) {
+        const float value = Word::get(halves.step[i / 4].word[i % 4 / 2], i % 2);
+        floats.step[i / 4].word[i % 4] = __float_as_uint(value);
+      }
+    };
+    from.type == dtype::bf16 ? convert(real_word<bf16>{}) : convert(real_word<f16>{});
+    if (holds_nan(floats)) return false;
+    scale.apply(floats, dtype::f32, to.type);
     floats.store({to.data, count}, first);
+    return true;
   }
 
-  LOCKSTEP_DEVICE void narrow(std::int64_t first) const {
+  [[nodiscard]] LOCKSTEP_DEVICE bool narrow(std::int64_t first, const scaling& scale) const {
     float_tile floats;
-    half_tile halves = {};
+    half_tile halves;
     floats.load({from.data, count}, first);
+    if (holds_nan(floats)) return false;
+    scale.apply(floats, dtype::f32, to.type);
+    const auto convert = [&]<class Word>(Word) {
 #pragma unroll
-    for (int i = 0; i < 4 * float_tile::steps; ++i) {
-      const float value = __uint_as_float(floats.step[i / 4].word[i % 4]);
-      halves.step[i / 4].word[i % 4 / 2] |= narrowed(value, to.type) << 16 * (i % 2);
-    }
+      for (int i = 0; i < 2 * half_tile::steps; ++i)
+        halves.step[i / 2].word[i % 2] =
+            Word::join(float_at(floats, 2 * i), float_at(floats, 2 * i + 1));
+    };
+    to.type == dtype::bf16 ? convert(real_word<bf16>{}) : convert(real_word<f16>{});
     halves.store({to.data, count}, first);
+    return true;
   }
 };
 

@@ -1,7 +1,7 @@
 // The launch shapes of the CUDA kernels. None of them changes a result's bits.
 //
 // What fixes the order of a sum, and so the bits, stays beside its kernel: `row_threads`, the sizes
-// of tiles, `row_parts::most` and `norm_warps`.
+// of tiles, `row_parts::most` and `squares_piece_bytes`.
 #pragma once
 
 namespace lockstep::detail {
@@ -54,6 +54,7 @@ inline constexpr int pack_kernel = 8;
 inline constexpr int gather_kernel = 8;
 inline constexpr int clear_table_kernel = 8;
 inline constexpr int sum_groups_kernel = 6;
+inline constexpr int add_squares_kernel = 10;
 inline constexpr int logprobs_kernel = 6;
 inline constexpr int plan_from_saved_kernel = 1;
 inline constexpr int gradient_stream_kernel = 7;

@@ -1,4 +1,4 @@
-// `layout_input`: an argument that borrows a packing layout.
+// What pack's kernels take: a borrowed layout, which is `layout_input`, and a factor.
 #pragma once
 
 #include <cstddef>
@@ -34,6 +34,16 @@ struct layout_ref {
   std::span<const slot> slots;
   std::int64_t bytes;
   std::int64_t origin = 0;  ///< The offset in `slots` at which the buffer starts.
+};
+
+/// A factor that the host knows, or that an earlier kernel has left in the executor's memory.
+struct scale_factor {
+  double known = 1;
+  const double* stored = nullptr;
+
+  [[nodiscard]] LOCKSTEP_FORMULA double value() const noexcept {
+    return stored != nullptr ? *stored : known;
+  }
 };
 
 }  // namespace lockstep::detail

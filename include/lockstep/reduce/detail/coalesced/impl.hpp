@@ -19,9 +19,10 @@ namespace lockstep {
 namespace detail::inline LOCKSTEP_BUILD {
 
 /// Calls `move(bytes, type)` for each transfer, packing before it and unpacking after as asked.
-template <class Engine, class Move>
+/// One that needs packing is first offered to `takes_over(transfer, buffer)`.
+template <class Engine, class Move, class TakesOver>
 void transfer_buckets(const collective_call& coll, Engine& engine, const list_plan& plan,
-                      bool packs, bool unpacks, const Move& move) {
+                      bool packs, bool unpacks, const Move& move, const TakesOver& takes_over) {
   // A lone contiguous tensor is transferred in place, unless the tensor is a repeat.
   const auto needs_buffer = [](const transfer& next) {
     return !sends_in_place(next) || next.targets[0].size() != next.sources[0].size();
@@ -39,6 +40,7 @@ void transfer_buckets(const collective_call& coll, Engine& engine, const list_pl
   with_list_diagnosis(coll, plan, [&] {
     for_each_transfer(plan, INT64_MAX, [&](const transfer& next) {
       const bool copies = needs_buffer(next);
+      if (copies && takes_over(next, buffer)) return;
       if (copies && packs)
         copy_slots<direction::to_flat, /*Converts=*/false>(coll.call(), engine, next.sources,
                                                            next.layout, buffer);
@@ -50,6 +52,13 @@ void transfer_buckets(const collective_call& coll, Engine& engine, const list_pl
   });
 }
 
+/// The host's planes scale a mean as they combine it. See cuda.cuh.
+inline bool all_reduce_scaled(const collective_call& /*coll*/, cpu_engine& /*engine*/,
+                              const transfer& /*next*/, std::byte* /*buffer*/,
+                              op /*how*/) noexcept {
+  return false;
+}
+
 /// The body of `all_reduce_coalesced` and of `all_reduce_coalesced_async`.
 template <class Engine>
 void all_reduce_list(const collective_call& coll, Engine& engine, const list_plan& plan,
@@ -58,9 +67,13 @@ void all_reduce_list(const collective_call& coll, Engine& engine, const list_pla
   begin_with_plan(coll, plan, reducing(coll.call(), call_terms{.label = args.label}, args.op),
                   space, use::write);
   if (coll.is_alone() && !is_logical(args.op) && coll.plane_for(space) == nullptr) return;
-  transfer_buckets(coll, engine, plan, true, true, [&](region values, dtype type) {
+  const auto move = [&](region values, dtype type) {
     all_reduce_bytes(coll, engine, values, type, args.op);
-  });
+  };
+  transfer_buckets(coll, engine, plan, true, true, move,
+                   [&](const transfer& next, std::byte* buffer) {
+                     return all_reduce_scaled(coll, engine, next, buffer, args.op);
+                   });
 }
 
 template <class Engine>
@@ -69,8 +82,10 @@ void broadcast_list(const collective_call& coll, Engine& engine, const list_plan
   const int root = require_rank(coll, "root", args.root);
   begin_with_plan(coll, plan, rooted(call_terms{.label = args.label}, root),
                   device_context_of(engine).space, use::write);
-  transfer_buckets(coll, engine, plan, root == coll.rank(), root != coll.rank(),
-                   [&](region values, dtype) { broadcast_bytes(coll, engine, values, root); });
+  transfer_buckets(
+      coll, engine, plan, root == coll.rank(), root != coll.rank(),
+      [&](region values, dtype) { broadcast_bytes(coll, engine, values, root); },
+      [](const transfer&, std::byte*) { return false; });
 }
 
 /// A plan for one call.

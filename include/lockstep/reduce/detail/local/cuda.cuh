@@ -28,9 +28,7 @@ void move_flat(const call_info& call, Engine& engine, const any_view& values, di
                std::byte* flat) {
   if (values.size() == 0) return;
   engine.probe()(call, "an operand", values);
-  pack_launcher<Engine> launcher(call, engine, way, flat);
-  launcher.add(values, {values.type(), values.size()});
-  launcher.finish(0, 0);
+  pack_one(call, engine, values, values.type(), {way, flat});
 }
 
 template <on_cuda Engine>

@@ -1,5 +1,5 @@
 // The CPU kernels of the gradient norm and of clipping. Another engine needs only overloads of
-// `sum_of_squares` and `scale_tensors`.
+// `add_squares` and `scale_tensors`.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +11,7 @@
 #include "lockstep/core/detail/exact_sum.hpp"
 #include "lockstep/exec/detail/cpu/copy.hpp"
 #include "lockstep/exec/detail/cpu/engine.hpp"
+#include "lockstep/pack/detail/pack/types.hpp"
 #include "lockstep/tensor/tensor_list.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
@@ -87,7 +88,8 @@ double squares_in_double(const T* values, std::int64_t count, std::int64_t strid
 }
 
 LOCKSTEP_LAZY
-exact_sum sum_of_squares(const call_info& /*call*/, cpu_engine& engine, view_span tensors) {
+void add_squares(const call_info& /*call*/, cpu_engine& engine, view_span tensors,
+                 exact_sum* total) {
   std::vector<exact_sum> sums(to_size(engine.threads()));
   for_each_norm_block(engine, tensors, [&](element_run block, std::int64_t count, int worker) {
     exact_sum& sum = sums[to_size(worker)];
@@ -101,13 +103,14 @@ exact_sum sum_of_squares(const call_info& /*call*/, cpu_engine& engine, view_spa
     // Near either end of float's range, the squares have overflowed or vanished.
     sum.add(in_float > 1e-28F && in_float < 1e38F ? in_float : squares_in_double(values, count, 1));
   });
-  for (std::size_t i = 1; i < sums.size(); ++i) sums.front().merge(sums[i]);
-  return sums.front();
+  for (const exact_sum& sum : sums) total->merge(sum);
 }
 
 LOCKSTEP_LAZY
 void scale_tensors(const call_info& /*call*/, cpu_engine& engine, view_span tensors,
-                   double factor) {
+                   scale_factor given) {
+  const double factor = given.value();
+  if (factor == 1) return;
   for_each_norm_block(engine, tensors, [&](element_run block, std::int64_t count, int) {
     if (block.type == dtype::f64) {
       for (std::int64_t i = 0; i < count; ++i)

@@ -1,7 +1,6 @@
 // The definitions of reduce/norm.hpp.
 #pragma once
 
-#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -11,10 +10,12 @@
 
 #include "lockstep/comm/detail/checks/checked_group.hpp"
 #include "lockstep/comm/detail/run_collective.hpp"
+#include "lockstep/exec/detail/cpu/loops.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/reduce/detail/byte_collectives.hpp"
+#include "lockstep/reduce/detail/global_accumulator.hpp"
 #include "lockstep/reduce/detail/list_checks.hpp"
 #include "lockstep/reduce/detail/norm/cpu.hpp"
+#include "lockstep/reduce/detail/norm/formula.hpp"
 #include "lockstep/reduce/norm.hpp"
 
 namespace lockstep {
@@ -25,6 +26,8 @@ struct gradient_lists {
   std::vector<any_view> all;
   std::size_t replicated_from;
   std::size_t uncounted_from;
+
+  [[nodiscard]] bool has_replicas() const noexcept { return uncounted_from > replicated_from; }
 };
 
 LOCKSTEP_LAZY
@@ -62,36 +65,6 @@ gradient_lists distinct_gradients(const call_info& call, view_span sharded, view
 /// Tensors that differ only by rounding have norms well within this ratio.
 inline constexpr double replica_tolerance = 1.01;
 
-/// The ranks' sums of replicated squares, as words that are merged by their maximum.
-class replica_range {
- public:
-  /// `squares` is not negative. NaN wins, since its bits compare highest.
-  replica_range(double squares, int rank, bool has_replicas) noexcept
-      : most_(std::bit_cast<std::int64_t>(squares)),
-        least_(has_replicas ? INT64_MAX - most_ : 0),
-        rank_of_most_((most_ | rank_mask) - rank),
-        rank_of_least_((least_ | rank_mask) - rank) {}
-
-  [[nodiscard]] double most() const noexcept { return std::bit_cast<double>(most_); }
-  /// Among the ranks that list a replica. NaN if none does.
-  [[nodiscard]] double least() const noexcept { return std::bit_cast<double>(INT64_MAX - least_); }
-  [[nodiscard]] std::size_t rank_of_most() const noexcept {
-    return to_size(~rank_of_most_ & rank_mask);
-  }
-  [[nodiscard]] std::size_t rank_of_least() const noexcept {
-    return to_size(~rank_of_least_ & rank_mask);
-  }
-
- private:
-  /// A rank rides in a sum's last bits, so naming it costs no round.
-  static constexpr std::int64_t rank_mask = (1 << 24) - 1;
-
-  std::int64_t most_;
-  std::int64_t least_;
-  std::int64_t rank_of_most_;
-  std::int64_t rank_of_least_;
-};
-
 /// The first rank warns, once in a job, since the same holds at every step.
 LOCKSTEP_LAZY_COLD void warn_of_unequal_replicas(const collective_call& coll,
                                                  const replica_range& range) {
@@ -109,30 +82,60 @@ LOCKSTEP_LAZY_COLD void warn_of_unequal_replicas(const collective_call& coll,
   job->limits().warn(warning.what());
 }
 
+/// This rank's sums of squares, in the executor's memory.
+struct rank_squares {
+  template <class Engine>
+  rank_squares(const call_info& call, Engine& engine, const gradient_lists& lists)
+      : merged(call, engine), unsharded(call, engine) {
+    const auto add = [&](std::size_t begin, std::size_t end, exact_sum* total) {
+      add_squares(call, engine, view_span(lists.all).subspan(begin, end - begin), total);
+    };
+    add(0, lists.replicated_from, &merged_at()->sums);
+    add(lists.replicated_from, lists.uncounted_from, &unsharded_at()->sums.replicated);
+    add(lists.uncounted_from, lists.all.size(), &unsharded_at()->sums.uncounted);
+  }
+
+  norm_accumulator* merged_at() noexcept {
+    return static_cast<norm_accumulator*>(merged.target().words);
+  }
+  unsharded_squares* unsharded_at() noexcept {
+    return static_cast<unsharded_squares*>(unsharded.target().words);
+  }
+
+  stored_accumulator<norm_accumulator> merged;
+  stored_accumulator<unsharded_squares> unsharded;
+};
+
+/// The norm on the host. It waits for a device.
 template <class Engine>
 double global_norm(const collective_call& coll, Engine& engine, const gradient_lists& lists) {
-  const auto squares_of = [&](std::size_t begin, std::size_t end) {
-    return sum_of_squares(coll.call(), engine, view_span(lists.all).subspan(begin, end - begin));
-  };
-  const double replicated =
-      std::abs(squares_of(lists.replicated_from, lists.uncounted_from).value());
-  const bool has_replicas = lists.uncounted_from > lists.replicated_from;
-  // The ranks' replicated tensors should be equal. Taking the largest sum gives all ranks one
-  // answer even if they are not.
-  struct {
-    exact_sum sums;
-    replica_range maxima;
-  } accumulator = {squares_of(0, lists.replicated_from), {replicated, coll.rank(), has_replicas}};
-  // Or clipping would leave a NaN in one copy of a weight, and the step would not be skipped.
-  const double uncounted = squares_of(lists.uncounted_from, lists.all.size()).value();
-  if (!std::isfinite(uncounted)) accumulator.sums.add(uncounted);
-  all_reduce_accumulator(coll, accumulator);
-  const replica_range& range = accumulator.maxima;
-  const double most = range.most();
-  if (std::isfinite(most) && std::sqrt(most) > replica_tolerance * std::sqrt(range.least()))
+  const rank_squares own(coll.call(), engine, lists);
+  norm_accumulator all = own.merged.read(coll.call());
+  own.unsharded.read(coll.call()).add_to(all, coll.rank(), lists.has_replicas());
+  all_reduce_accumulator(coll, all);
+  const replica_range& range = all.maxima;
+  if (std::isfinite(range.most()) &&
+      std::sqrt(range.most()) > replica_tolerance * std::sqrt(range.least()))
     warn_of_unequal_replicas(coll, range);
-  accumulator.sums.add(most);
-  return std::sqrt(accumulator.sums.value());
+  return all.take_norm();
+}
+
+/// Checks what both forms of clipping take.
+template <class Args>
+gradient_lists lists_to_clip(const call_info& call, const Args& args, memory_space space) {
+  require_between(call, "max_norm", args.max_norm, 0, infinity, "0 or more");
+  return distinct_gradients(call, args.sharded, args.replicated, args.uncounted, space, use::write);
+}
+
+LOCKSTEP_LAZY
+void require_norm_output(const call_info& call, const any_view& norm, const gradient_lists& lists) {
+  if (norm.type() != dtype::f32 && norm.type() != dtype::f64)
+    call.refuse("norm", name_of(norm.type()), "give an f32 or an f64");
+  if (norm.size() != 1)
+    call.refuse_shape("norm", norm.shape_text(), "must hold", "1 element", "slice it");
+  for (const any_view& values : lists.all) {
+    if (overlap(norm, values)) refuse_overlap(call, "norm", "a gradient");
+  }
 }
 
 }  // namespace detail::inline LOCKSTEP_BUILD
@@ -156,16 +159,42 @@ double clip_gradient_norm(Exec& exec, communicator& comm, const clip_gradient_no
                           call_site site) {
   using namespace detail;
   return run_collective({"clip_gradient_norm", site}, comm, [&](const collective_call& coll) {
-    const double most =
-        require_between(coll.call(), "max_norm", args.max_norm, 0, infinity, "0 or more");
-    const gradient_lists lists = distinct_gradients(coll.call(), args.sharded, args.replicated,
-                                                    args.uncounted, Exec::space::value, use::write);
-    const std::string remark = text("max_norm=", most);
+    const gradient_lists lists = lists_to_clip(coll.call(), args, Exec::space::value);
+    const std::string remark = text("max_norm=", double{args.max_norm});
     coll.begin(call_terms{.label = args.label, .remark = remark});
     const double norm = global_norm(coll, engine_of(exec), lists);
-    if (norm > most && std::isfinite(norm))
-      scale_tensors(coll.call(), engine_of(exec), lists.all, most / norm);
+    const double factor = clipping_factor(norm, args.max_norm);
+    if (factor != 1) scale_tensors(coll.call(), engine_of(exec), lists.all, {factor});
     return norm;
+  });
+}
+
+template <executor Exec>
+void clip_gradients(Exec& exec, communicator& comm,
+                    const clip_gradients_args<typename Exec::space>& args, call_site site) {
+  using namespace detail;
+  run_collective({"clip_gradients", site}, comm, [&](const collective_call& coll) {
+    const call_info& call = coll.call();
+    auto& engine = engine_of(exec);
+    const gradient_lists lists = lists_to_clip(call, args, Exec::space::value);
+    const any_view& norm = usable(call, "norm", args.norm);
+    require_norm_output(call, norm, lists);
+    engine.probe()(call, "norm", norm);
+    const std::string remark = text("max_norm=", double{args.max_norm});
+    coll.begin(call_terms{.label = args.label, .remark = remark});
+
+    rank_squares own(call, engine, lists);
+    for_each_index(
+        call, engine, 1,
+        add_unsharded{own.unsharded_at(), own.merged_at(), coll.rank(), lists.has_replicas()});
+    all_reduce_stored(coll, engine, own.merged);
+    workspace_scope scope(call, engine.workspace);
+    auto* const factor = scope.take<double>(1);
+    for_each_index(call, engine, 1,
+                   write_norm_and_factor{own.merged_at(), args.max_norm, norm.data(),
+                                         norm.type() == dtype::f64, factor});
+    scale_tensors(call, engine, lists.all, {1, factor});
+    engine.conclude(call);
   });
 }
 

@@ -16,7 +16,7 @@ namespace lockstep::detail {
 
 /// A template, so that its kernel is compiled only where NCCL is used.
 template <on_cuda Engine = cuda_engine>
-class basic_nccl_plane final : public data_plane {
+class basic_nccl_plane final : public device_plane {
  public:
   basic_nccl_plane(std::shared_ptr<nccl_watchdog> watchdog, int size, bool widens)
       : comm_(std::move(watchdog)),
@@ -25,6 +25,10 @@ class basic_nccl_plane final : public data_plane {
         targets_(to_size(size)) {}
 
   [[nodiscard]] nccl_comm& comm() noexcept { return comm_; }
+
+  [[nodiscard]] scaled_reduction steps_of(const reduction& how, int ranks) const noexcept override {
+    return nccl_reduction(how, ranks, widens_).steps();
+  }
 
   void all_reduce(const collective_call& coll, device_context device, region values,
                   const reduction& how) override {

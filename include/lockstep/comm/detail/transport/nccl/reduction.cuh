@@ -7,8 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "lockstep/comm/detail/transport/device_plane.hpp"
 #include "lockstep/comm/detail/transport/nccl/staging.cuh"
 #include "lockstep/exec/detail/cuda/convert.cuh"
+#include "lockstep/pack/detail/pack/cuda.cuh"
 
 namespace lockstep::detail {
 
@@ -55,6 +57,13 @@ class nccl_reduction {
   /// Whether operands need no conversion.
   [[nodiscard]] bool is_plain() const noexcept { return encoding_.changes_nothing(); }
 
+  /// For a sum, a mean or a product of f32, bf16 or f16.
+  [[nodiscard]] scaled_reduction steps() const noexcept {
+    return {{encoding_.to, op_ == ncclProd ? op::product : op::sum},
+            encoding_.factor,
+            decoding_.factor / static_cast<double>(decoding_.divisor)};
+  }
+
   /// Whether they can be converted in place.
   [[nodiscard]] bool keeps_size() const noexcept {
     return size_of(encoding_.to) == size_of(type_) && encoding_.how != rule::to_halves;
@@ -71,19 +80,36 @@ class nccl_reduction {
   template <on_cuda Engine>
   void encode(const call_info& call, Engine& engine, std::byte* encoded, region operand) const {
     if (encoded == operand.data && is_plain()) return;
+    if (is_scaled())
+      return scale(call, engine, operand, {direction::to_flat, encoded, {steps().before}});
     convert_elements(call, engine, encoding_, encoded, operand.data, words_for(operand.bytes),
                      static_cast<std::int64_t>(encoded_count(operand.bytes)));
   }
 
   template <on_cuda Engine>
-  void decode(const call_info& call, Engine& engine, region result,
-              const std::byte* encoded) const {
+  void decode(const call_info& call, Engine& engine, region result, std::byte* encoded) const {
     if (encoded == result.data && is_plain()) return;
+    if (is_scaled())
+      return scale(call, engine, result, {direction::from_flat, encoded, {steps().after}});
     convert_elements(call, engine, decoding_, result.data, encoded, result.bytes / size_of(type_));
   }
 
  private:
   using rule = conversion::rule;
+
+  [[nodiscard]] bool is_scaled() const noexcept {
+    return is_real(type_) && encoding_.how == rule::number;
+  }
+
+  /// In place with a factor of 1 there is nothing to do, as after a mean over 2^k ranks.
+  template <on_cuda Engine>
+  void scale(const call_info& call, Engine& engine, region operand, const pack_mode& mode) const {
+    if (mode.buffer == operand.data && mode.factor.known == 1) return;
+    const std::int64_t count = operand.bytes / size_of(type_);
+    pack_one(call, engine,
+             any_view({operand.data, type_, {&count, 1}, {}, memory_space::device, true}),
+             encoding_.to, mode);
+  }
 
   void choose(op how, dtype encoded_type, rule forth = rule::number,
               rule back = rule::number) noexcept {
