@@ -107,6 +107,55 @@ TEST_CASE("large tables are streamed on several threads, and summed in token ord
   CHECK(std::ranges::equal(table, expected));
 }
 
+TEST_CASE("short and long groups of equal indices are summed in token order, in any layout") {
+  test_executor exec = default_executor();
+  constexpr ls::dtype types[] = {ls::dtype::f32, ls::dtype::bf16, ls::dtype::f16};
+  dice random(9);
+  for (int round = 0; round < 72; ++round) {
+    CAPTURE(round);
+    const ls::dtype from = types[round % 3];
+    const ls::dtype to = types[round / 3 % 3];
+    const bool accumulate = round / 9 % 2 == 1;
+    const auto width = random.pick<int64_t>({4, 8, 13, 136, 264});
+    const auto tokens = random.pick<int64_t>({1, 31, 32, 33, 64, 150, 300});
+    const auto rows = random.pick<int64_t>({1, 3, 40, 200});
+    const int64_t popular = random.between(0, rows - 1);
+    numbers ids;
+    numbers mask;
+    for (int64_t i = 0; i < tokens; ++i) {
+      const bool is_popular = round % 2 == 0 && !random.one_in(3);
+      ids.push_back(static_cast<double>(is_popular ? popular : random.between(0, rows - 1)));
+      mask.push_back(round % 5 == 0 && random.one_in(3) ? 0 : 1);
+    }
+    numbers terms = random.values(tokens * width, -9, 9, from);
+    terms.back() = random.pick({1.0, double{NAN}, double{INFINITY}});
+    const numbers before = random.values(rows * width, -9, 9, to);
+    std::vector<float> sums(before.size());
+    for (std::size_t at = 0; at < terms.size(); ++at) {
+      const auto each = static_cast<std::size_t>(width);
+      if (mask[at / each] == 0) continue;
+      sums[static_cast<std::size_t>(ids[at / each]) * each + at % each] +=
+          static_cast<float>(terms[at]);
+    }
+    for (std::size_t at = 0; accumulate && at < sums.size(); ++at)
+      sums[at] += static_cast<float>(before[at]);
+
+    const stored indices(ls::dtype::i32, {1, tokens}, ids);
+    const stored live(ls::dtype::u8, {1, tokens}, mask);
+    const stored grad_out(from, {1, tokens, width}, terms,
+                          round >= 36 && random.one_in(2) ? &random : nullptr);
+    const stored table(to, {rows, width}, before,
+                       round >= 36 && random.one_in(2) ? &random : nullptr);
+    ls::embed_grad(exec, table.any(),
+                   {.indices = indices.any(),
+                    .mask = live.any(),
+                    .grad_out = grad_out.any(),
+                    .accumulate = accumulate});
+    CHECK_CLOSE(table.read(), stored(to, {rows, width}, {sums.begin(), sums.end()}).read(), 0);
+    CHECK(table.guards_are_intact());
+  }
+}
+
 TEST_CASE("position 1024 in a table of 1024 rows is named, and the CPU writes nothing") {
   test_executor exec = default_executor();
   table_type table(1024, 2);

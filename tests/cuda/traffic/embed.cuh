@@ -15,3 +15,18 @@ TEST_CASE_FIXTURE(gpu, "the embedding at a real width") {
             [&] { ls::embed(exec, table.values, {.indices = ids, .out = out}); });
   CHECK(out.read() == rows);
 }
+
+TEST_CASE_FIXTURE(gpu, "the embedding's gradient, for distinct indices and for equal ones") {
+  const int64_t row_bytes = 2 * 4096;
+  const on_device grad_out(dtype::bf16, {1, 128, 4096}, numbers(128 * 4096, 1));
+  const on_device table(dtype::bf16, {160, 4096});
+  for (const bool are_equal : {false, true}) {
+    const on_device ids(dtype::i64, {1, 128}, reference::each(128, [&](std::size_t i) {
+                          return static_cast<double>(are_equal ? 0 : i);
+                        }));
+    announced(exec, are_equal ? "embed_grad bf16 4096, equal" : "embed_grad bf16 4096, distinct",
+              {128 * row_bytes, 160 * row_bytes},
+              [&] { ls::embed_grad(exec, table.values, {.indices = ids, .grad_out = grad_out}); });
+    CHECK(table.read()[4095] == (are_equal ? 128 : 1));
+  }
+}

@@ -2,165 +2,251 @@
 // then summed in token order. No float is added atomically, so the bits are the CPU's on every run.
 #pragma once
 
-#include <bit>
+#include <cuda_pipeline_primitives.h>
+
 #include <cstddef>
 #include <cstdint>
-#include <cub/device/device_radix_sort.cuh>
 #include <type_traits>
 
-#include "lockstep/embed/detail/embed/params.hpp"
-#include "lockstep/embed/detail/indices/cuda.cuh"
+#include "lockstep/embed/detail/embed/sort_cuda.cuh"
 #include "lockstep/exec/detail/cuda/copy.cuh"
 
 namespace lockstep::detail {
 
-/// The sort keys: a token's index in the high bits, and its number among all tokens in the low
-/// `number_bits`. Tokens that add nothing get the index `bound`, so they sort last.
-struct token_keys {
-  std::uint64_t* keys;
-  int number_bits;
-
-  [[nodiscard]] LOCKSTEP_DEVICE std::int64_t index_at(std::int64_t at) const {
-    return static_cast<std::int64_t>(keys[at] >> number_bits);
-  }
-  [[nodiscard]] LOCKSTEP_DEVICE std::int64_t number_at(std::int64_t at) const {
-    return static_cast<std::int64_t>(keys[at] & ((std::uint64_t{1} << number_bits) - 1));
-  }
+struct embed_grad_launch : embed_params {
+  token_keys sorted;
+  bool accumulate;
+  /// Whether each lane's features are whole, adjacent and 16-byte aligned in that operand.
+  bool reads_chunks;
+  bool writes_chunks;
 };
 
-template <class Engine>
-__global__ void key_kernel(const __grid_constant__ embed_params params,
-                           const __grid_constant__ index_checker checker,
-                           const token_keys unsorted) {
-  checker.check_offsets(params.indices);
-  const std::int64_t number = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (number >= params.indices.rows.tokens) return;
-  const live_index index = checker.read(params.indices, {params.indices.rows, number});
-  const auto group = static_cast<std::uint64_t>(index ? index.value : params.table_rows());
-  unsorted.keys[number] = group << unsorted.number_bits | static_cast<std::uint64_t>(number);
-}
-
+/// A warp for each row of the table. It zeroes only a row that no token names.
 template <class Engine>
 __global__
 __launch_bounds__(block_threads, blocks_per_sm::clear_table_kernel) void clear_table_kernel(
-    const __grid_constant__ embed_params params) {
-  if (warp_in_grid() >= params.table_rows()) return;
-  tiled_copy::of_zeros(params.table_row(warp_in_grid()), params.width()).run_all();
+    const __grid_constant__ embed_grad_launch params) {
+  const std::int64_t row = warp_in_grid();
+  if (row >= params.table_rows()) return;
+  if (once_for_warp([&] { return params.sorted.holds(row, params.indices.rows.tokens); })) return;
+  tiled_copy::of_zeros(params.table_row(row), params.width()).run_all();
 }
 
-/// The float sums for one warp's slice of a row of the table.
+/// One lane's float sums for a row of the table: those of 16 bytes of each token's gradient.
 template <class T>
-struct feature_sums {
-  static constexpr int each = 8;
-  static constexpr int features = each * warp_lanes;
+class feature_sums {
+ public:
+  static constexpr int each = 16 / sizeof(T);
 
-  /// Adds the gradients that the first `count` lanes point to, in that order.
-  LOCKSTEP_DEVICE void add(const embed_params& params, const T* own_source, int count) {
-    constexpr int together = 4;  // A popular index has a long group, so its loads must overlap.
-    for (int next = 0; next < count; next += together) {
-      T terms[together][each];
+  LOCKSTEP_DEVICE feature_sums(const embed_grad_launch& params, std::int64_t first)
+      : params_(params),
+        first_(first),
+        count_(static_cast<int>(clamp_between<std::int64_t>(params.width() - first, 0, each))) {}
+
+  /// Starts an asynchronous copy of this lane's part of a token's gradient.
+  LOCKSTEP_DEVICE void copy_chunk(chunk<4>* to, std::int64_t offset, bool exists) const {
+    const T* const from = reinterpret_cast<const T*>(params_.vectors.data + offset) + first_;
+    if (exists && count_ > 0) __pipeline_memcpy_async(to, from, sizeof *to);
+  }
+
+  /// The same part, at any address and stride.
+  [[nodiscard]] LOCKSTEP_DEVICE chunk<4> load_elements(std::int64_t offset, bool exists) const {
+    using bits = std::conditional_t<sizeof(T) == 2, std::uint16_t, std::uint32_t>;
+    const auto* const from = reinterpret_cast<const bits*>(params_.vectors.data + offset);
+    chunk<4> terms = {};
 #pragma unroll
-      for (int i = 0; i < together; ++i) {
-        const T* const source = from_lane(next + i, own_source);
+    for (int i = 0; i < each; ++i) {
+      const std::uint32_t term =
+          exists && i < count_ ? from[(first_ + i) * params_.vectors.inner_stride] : 0;
+      terms.word[i / word::count] |= term << 16 * (i % word::count);
+    }
+    return terms;
+  }
+
+  LOCKSTEP_DEVICE void add(const chunk<4> terms) {
 #pragma unroll
-        for (int j = 0; j < each; ++j) {
-          const bool exists = next + i < count && feature(j) < params.width();
-          terms[i][j] = exists ? source[feature(j) * params.vectors.inner_stride] : T{};
-        }
-      }
+    for (int i = 0; i < each; ++i)
+      sum_[i] += word::get(terms.word[i / word::count], i % word::count);
+  }
+
+  /// Writes the sums to a row, and starts again from zero.
+  LOCKSTEP_DEVICE void flush(std::int64_t index) {
+    const element_run row = params_.table_row(index);
+    if (!params_.writes_chunks) {
+      write_elements(row);
+    } else if (count_ > 0) {
+      visit_real_word(row.type, [&](auto stored) { write_chunks(row.data, stored); });
+    }
 #pragma unroll
-      for (int i = 0; i < together * each; ++i) sum[i % each] += terms[i / each][i % each];
+    for (float& sum : sum_) sum = 0;
+  }
+
+ private:
+  using word = real_word<T>;
+
+  template <class Stored>
+  LOCKSTEP_DEVICE void write_chunks(std::byte* row, Stored /*type*/) const {
+    constexpr int words = each / Stored::count;
+    constexpr int together = words < 4 ? words : 4;
+    auto* const to = reinterpret_cast<chunk<together>*>(row + first_ * (4 / Stored::count));
+    chunk<together> parts[words / together] = {};
+#pragma unroll
+    for (int i = 0; i < words / together; ++i) {
+      if (params_.accumulate) parts[i] = to[i];
+    }
+#pragma unroll
+    for (int i = 0; i < words; ++i) {
+      std::uint32_t& bits = parts[i / together].word[i % together];
+      const auto total = [&](int at) {
+        return sum_[i * Stored::count + at] + Stored::get(bits, at);
+      };
+      bits = Stored::join(total(0), total(Stored::count - 1));
+    }
+#pragma unroll
+    for (int i = 0; i < words / together; ++i) to[i] = parts[i];
+  }
+
+  /// The sums move down one place each round. Indexing would put them in local memory.
+  LOCKSTEP_DEVICE void write_elements(const element_run& row) {
+#pragma unroll 1
+    for (int i = 0; i < count_; ++i) {
+      std::byte* const to = row.at(first_ + i);
+      write_real(to, row.type, params_.accumulate ? sum_[0] + read_real(to, row.type) : sum_[0]);
+#pragma unroll
+      for (int j = 1; j < each; ++j) sum_[j - 1] = sum_[j];
     }
   }
 
-  LOCKSTEP_DEVICE void write(const embed_params& params, std::int64_t index,
-                             bool accumulate) const {
-    const element_run row = params.table_row(index);
-#pragma unroll
-    for (int j = 0; j < each; ++j) {
-      if (feature(j) >= params.width()) continue;
-      std::byte* const to = row.at(feature(j));
-      write_real(to, row.type, accumulate ? sum[j] + read_real(to, row.type) : sum[j]);
-    }
-  }
-
-  [[nodiscard]] LOCKSTEP_DEVICE std::int64_t feature(int j) const {
-    return first + j * warp_lanes + lane_index();
-  }
-
-  std::int64_t first;
-  float sum[each] = {};
+  const embed_grad_launch& params_;
+  std::int64_t first_;
+  int count_;
+  float sum_[each] = {};
 };
 
-/// One warp for each sorted token and each slice of the features. The warp whose token is the first
-/// with its index sums all the tokens with that index, and the others return.
+/// The indices in (after, last].
+struct index_range {
+  std::int64_t after;
+  std::int64_t last;
+};
+
+/// 32 sorted tokens, one for each lane.
+struct token_window {
+  std::int64_t index = 0;
+  std::int64_t offset = 0;  ///< Of the token's gradient, in bytes.
+  unsigned members = 0;     ///< The lanes whose tokens this warp sums.
+  unsigned lasts = 0;       ///< The members that end a group.
+
+  /// Whether the last group goes on in the next window.
+  [[nodiscard]] LOCKSTEP_DEVICE bool runs_on() const { return (members & ~lasts) >> 31 != 0; }
+
+  static LOCKSTEP_DEVICE token_window from(const embed_grad_launch& params, std::int64_t first,
+                                           const index_range& own) {
+    const row_layout& rows = params.indices.rows;
+    const std::int64_t at = first + lane_index();
+    const auto index_at = [&](std::int64_t place) {
+      return place < rows.tokens ? params.sorted.index_at(place) : params.table_rows();
+    };
+    const std::int64_t index = index_at(at);
+    const std::int64_t beyond = lane_index() == warp_lanes - 1 ? index_at(at + 1) : 0;
+    const std::int64_t following = __shfl_down_sync(all_lanes, index, 1);
+    const bool ends_group = (lane_index() == warp_lanes - 1 ? beyond : following) != index;
+    const bool is_member = index > own.after && index <= own.last;
+    const token_place place(rows, is_member ? params.sorted.number_at(at) : 0);
+    return {index, params.vectors.at(place.row, place.column) - params.vectors.data,
+            __ballot_sync(all_lanes, is_member), __ballot_sync(all_lanes, is_member && ends_group)};
+  }
+};
+
+/// A block of one warp takes 512 bytes of each gradient, for the groups that start among its 32
+/// sorted tokens. A ring in shared memory keeps 32 tokens' loads in flight ahead of the additions,
+/// whether the groups are short or one is long. Each lane reads only what it copied.
 template <class T>
-__global__
-__launch_bounds__(block_threads, blocks_per_sm::sum_groups_kernel) void sum_groups_kernel(
-    const __grid_constant__ embed_params params, const token_keys sorted, const bool accumulate) {
-  const row_layout& rows = params.indices.rows;
-  const std::int64_t slices = ceil_div(params.width(), feature_sums<T>::features);
-  const std::int64_t start = warp_in_grid() / slices;
-  if (start >= rows.tokens) return;
-  const std::int64_t index = sorted.index_at(start);
-  if (index == params.table_rows() || (start > 0 && sorted.index_at(start - 1) == index)) return;
+__global__ __launch_bounds__(warp_lanes, blocks_per_sm::sum_groups_kernel) void sum_groups_kernel(
+    const __grid_constant__ embed_grad_launch params, const unsigned slices) {
+  constexpr int stage = 8;
+  constexpr unsigned whole_stage = (1U << stage) - 1;
+  __shared__ chunk<4> ring[warp_lanes][warp_lanes];
+  const int lane = lane_index();
+  feature_sums<T> sums(
+      params, (std::int64_t{blockIdx.x % slices} * warp_lanes + lane) * feature_sums<T>::each);
 
-  feature_sums<T> sums{warp_in_grid() % slices * feature_sums<T>::features};
-  int members = warp_lanes;
-  for (std::int64_t at = start + lane_index(); members == warp_lanes; at += warp_lanes) {
-    const bool is_member = at < rows.tokens && sorted.index_at(at) == index;
-    const token_place place(rows, is_member ? sorted.number_at(at) : 0);
-    members = __popc(__ballot_sync(all_lanes, is_member));
-    sums.add(params, params.vectors.at<T>(place.row, place.column), members);
-  }
-  sums.write(params, index, accumulate);
-}
-
-template <on_cuda Engine>
-token_keys sort_tokens(const call_info& call, Engine& engine, workspace_scope& scope,
-                       const embed_params& params) {
-  const std::int64_t tokens = params.indices.rows.tokens;
-  const auto number_bits = static_cast<int>(std::bit_width(to_size(tokens)));
-  const int key_bits =
-      number_bits + static_cast<int>(std::bit_width(to_size(params.table_rows() | 1)));
-  if (key_bits > 64 || tokens > INT32_MAX) {
-    call.refuse_shape("indices", text(tokens, " tokens"), "a device takes fewer than",
-                      "2^31, and 2^62 over the table's rows", "split the batch, and accumulate");
-  }
-  // Its type depends on `Engine`, so that the sort is compiled only where it is used.
-  cub::DoubleBuffer<std::enable_if_t<on_cuda<Engine>, std::uint64_t>> keys;
-  std::size_t sort_bytes = 0;
-  const auto sort = [&](void* storage) {
-    engine.stream.run(call, "sort the tokens", [&] {
-      return cub::DeviceRadixSort::SortKeys(storage, sort_bytes, keys, static_cast<int>(tokens),
-                                            number_bits, key_bits, engine.stream.handle());
-    });
+  const auto add_stage = [&](const token_window& window, int begin) {
+    unsigned members = window.members >> begin & whole_stage;
+    if (members == whole_stage && (window.lasts >> begin & whole_stage) == 0) {
+#pragma unroll
+      for (int i = 0; i < stage; ++i) sums.add(ring[begin + i][lane]);
+      return;
+    }
+    for (; members != 0; members &= members - 1) {
+      const int at = begin + __ffs(static_cast<int>(members)) - 1;
+      sums.add(ring[at][lane]);
+      if ((window.lasts >> at & 1) != 0) sums.flush(from_lane(at, window.index));
+    }
   };
-  sort(nullptr);
-  auto* const memory =
-      scope.take<std::uint64_t>(2 * tokens + ceil_div(static_cast<std::int64_t>(sort_bytes), 8));
-  keys = {memory, memory + tokens};
-  engine.launch(call, key_kernel<Engine>, ceil_div(tokens, block_threads), block_threads, params,
-                index_checker(call, engine, params.indices.rows, params.limit),
-                token_keys{memory, number_bits});
-  sort(memory + 2 * tokens);
-  return {keys.Current(), number_bits};
+  const auto load_stage = [&](const token_window& window, int begin) {
+    const unsigned members = window.members >> begin & whole_stage;
+    if (members == 0) return;
+    if (params.reads_chunks) {
+#pragma unroll
+      for (int i = 0; i < stage; ++i) {
+        sums.copy_chunk(&ring[begin + i][lane], from_lane(begin + i, window.offset),
+                        (members >> i & 1) != 0);
+      }
+      return;
+    }
+#pragma unroll 4
+    for (int i = 0; i < stage; ++i) {
+      ring[begin + i][lane] =
+          sums.load_elements(from_lane(begin + i, window.offset), (members >> i & 1) != 0);
+    }
+  };
+
+  std::int64_t first = std::int64_t{blockIdx.x / slices} * warp_lanes;
+  const std::int64_t end = lesser(first + warp_lanes, params.indices.rows.tokens);
+  const index_range own = once_for_warp([&] {
+    return index_range{first == 0 ? -1 : params.sorted.index_at(first - 1),
+                       lesser(params.sorted.index_at(end - 1), params.table_rows() - 1)};
+  });
+  if (own.last <= own.after) return;
+  token_window loaded;
+  token_window next = token_window::from(params, first, own);
+  while ((loaded.members | next.members) != 0) {
+#pragma unroll 1
+    for (int begin = 0; begin < warp_lanes; begin += stage) {
+      __pipeline_wait_prior(warp_lanes / stage - 1);
+      add_stage(loaded, begin);
+      load_stage(next, begin);
+      __pipeline_commit();
+    }
+    loaded = next;
+    first += warp_lanes;
+    next = loaded.runs_on() ? token_window::from(params, first, own) : token_window{};
+  }
 }
 
 template <on_cuda Engine>
 void scatter_gradients(const call_info& call, Engine& engine, const embed_params& params,
                        bool accumulate) {
   const std::int64_t tokens = params.indices.rows.tokens;
+  const token_array& vectors = params.vectors;
+  const std::int64_t each = 16 / size_of(vectors.type);
+  const auto has_chunks = [&](const element_run& first, std::int64_t steps) {
+    return first.stride == 1 && params.width() % each == 0 &&
+           (reinterpret_cast<std::intptr_t>(first.data) | steps) % 16 == 0;
+  };
   workspace_scope scope(call, engine.workspace);
-  const token_keys sorted = tokens == 0 ? token_keys{} : sort_tokens(call, engine, scope, params);
+  const embed_grad_launch planned{
+      params, tokens == 0 ? token_keys{} : sort_tokens(call, engine, scope, params), accumulate,
+      has_chunks(params.vector_at(vectors.data), vectors.row_step | vectors.token_step),
+      has_chunks(params.first_row, params.row_step)};
   if (!accumulate) {
     engine.launch(call, clear_table_kernel<Engine>, blocks_for_warps(params.table_rows()),
-                  block_threads, params);
+                  block_threads, planned);
   }
-  visit_real(params.vectors.type, [&]<class T>(T) {
-    const std::int64_t warps = tokens * ceil_div(params.width(), feature_sums<T>::features);
-    engine.launch(call, sum_groups_kernel<T>, blocks_for_warps(warps), block_threads, params,
-                  sorted, accumulate);
+  const std::int64_t slices = ceil_div(params.width(), each * warp_lanes);
+  visit_real(vectors.type, [&]<class T>(T) {
+    engine.launch(call, sum_groups_kernel<T>, ceil_div(tokens, warp_lanes) * slices, warp_lanes,
+                  planned, static_cast<unsigned>(slices));
   });
   engine.conclude(call);
 }
