@@ -146,6 +146,30 @@ TEST_CASE("the quantile and the mean weight are those of all ranks") {
   CHECK(values_of(values) == numbers{0, 0});
 }
 
+TEST_CASE("the quantile is that of a sort, for values of any sign and spread") {
+  test_executor exec = default_executor();
+  for (int seed = 0; seed < (on_host ? 60 : 10); ++seed) {
+    CAPTURE(seed);
+    dice random(seed);
+    batch tokens(random, 3, 700);
+    const double spread = random.pick({1e-4, 1.0, 1e38});
+    const double centre = random.pick({0.0, -1.0, 1.0});
+    numbers values = random.values(tokens.size(), centre - spread, centre + spread);
+    numbers sorted;
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      if (random.one_in(4)) values[at] = random.pick({0.0, -0.0, HUGE_VAL, -HUGE_VAL});
+      if (tokens.mask[at] != 0 && std::isfinite(values[at])) sorted.push_back(values[at]);
+    }
+    std::ranges::sort(sorted);
+    const double quantile = random.pick({0.0, 0.125, 0.5, 0.875, 1.0});
+    const double place = std::ceil(quantile * static_cast<double>(std::ssize(sorted) - 1));
+    CHECK(ls::keep_above_quantile(
+              exec, ls::local,
+              {tokens.input(values), tokens.mask_operand(), {}, tokens.output(), quantile}) ==
+          (sorted.empty() ? 0 : sorted[static_cast<std::size_t>(place)]));
+  }
+}
+
 TEST_CASE("weights whose mean is 0 are left as they are") {
   test_executor exec = default_executor();
   auto weights = rows_of(1, {0, 0});

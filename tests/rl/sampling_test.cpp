@@ -10,6 +10,13 @@ using ls::detail::to_size;
 
 namespace {
 
+std::vector<std::size_t> ascending_order(const numbers& logits) {
+  std::vector<std::size_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t j) { return std::pair(logits[j], j); });
+  return order;
+}
+
 struct filters {
   double temperature = 1;
   int64_t top_k = INT32_MAX;
@@ -18,9 +25,7 @@ struct filters {
 
   /// By sorting, as the filters are defined.
   [[nodiscard]] numbers probabilities(numbers logits) const {
-    std::vector<std::size_t> order(logits.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](std::size_t j) { return std::pair(logits[j], j); });
+    const std::vector<std::size_t> order = ascending_order(logits);
     const auto distribution = [&] {
       numbers p = reference::softmax(logits, temperature).logprobs;
       for (double& each : p) each = std::exp(each);
@@ -36,6 +41,23 @@ struct filters {
         logits[order[at]] = -HUGE_VAL;
     }
     return distribution();
+  }
+
+  /// How many of the largest logits stay, if top-p is `margin` times as high.
+  [[nodiscard]] int64_t count_kept(const numbers& logits, const std::vector<std::size_t>& order,
+                                   double margin) const {
+    numbers weights;
+    double last = 0;
+    for (auto j = order.rbegin(); j != order.rend() && std::isfinite(logits[*j]); ++j) {
+      if (std::ssize(weights) >= top_k && logits[*j] < last) break;
+      last = logits[*j];
+      weights.push_back(std::exp((last - logits[order.back()]) / temperature));
+    }
+    double wanted = top_p < 1 ? top_p * margin * reference::sum(weights) : HUGE_VAL;
+    std::size_t count = 0;
+    while (count < weights.size() && wanted > 0 && weights[count] >= min_p)
+      wanted -= weights[count++];
+    return static_cast<int64_t>(count);
   }
 };
 
@@ -80,6 +102,39 @@ numbers counting(std::size_t count) {
   return reference::each(count, [](std::size_t i) { return i; });
 }
 
+double uniform_for(int64_t id, int step) {
+  return 0x1p-64 *
+         static_cast<double>(ls::detail::philox(static_cast<uint64_t>(id),
+                                                static_cast<uint64_t>(step), 0xfeedfacecafebeefU));
+}
+
+constexpr int row_kinds = 9;
+
+numbers row_of_kind(int kind, int64_t vocab, dtype type, dice& random) {
+  const auto between = [&](double low, double high) {
+    return random.values(vocab, low, high, type);
+  };
+  const auto mostly = [&](double banned) {
+    numbers logits = between(-3, 3);
+    for (double& logit : logits) logit = random.one_in(200) ? logit : banned;
+    logits.back() = 1;
+    return logits;
+  };
+  // More ties than a device lists, and both zeros.
+  if (kind == 0)
+    return reference::each(to_size(vocab),
+                           [&](std::size_t) { return random.pick({0.0, -0.0, -1.0}); });
+  if (kind == 1) return between(-6, 6);
+  if (kind == 2) return between(-1e-3, 1e-3);
+  if (kind == 3) return between(1000, 1008);
+  if (kind == 4) return between(-6e4, 6e4);
+  if (kind == 5) return mostly(-HUGE_VAL);
+  if (kind == 6) return mostly(type == dtype::f16 ? -65504 : -0x1.fep127);
+  numbers logits = between(-20, 10);
+  kind == 7 ? std::ranges::sort(logits) : std::ranges::sort(logits, std::greater{});
+  return logits;
+}
+
 }  // namespace
 
 TEST_CASE("the generator gives the known answers that its authors publish") {
@@ -108,16 +163,111 @@ TEST_CASE("the filters are those of a sort, and the token inverts the distributi
       };
       const numbers p = by.probabilities(of(logits));
       CHECK_CLOSE(of(got.probabilities), p);
-      const uint64_t id = row == 0 ? static_cast<uint64_t>(-5) : uint64_t{1} << 50;
-      double left = static_cast<double>(
-                        ls::detail::philox(id, static_cast<uint64_t>(seed), 0xfeedfacecafebeefU)) *
-                    0x1p-64;
+      double left = uniform_for(row == 0 ? -5 : int64_t{1} << 50, seed);
       std::size_t token = 0;
       while (left >= p[token]) left -= p[token++];
       CHECK(got.tokens[row] == static_cast<double>(token));
       CHECK_CLOSE(got.filtered_logprobs[row], std::log(p[token]));
       CHECK_CLOSE(got.logprobs[row],
                   reference::softmax(of(logits), by.temperature).logprobs[token]);
+    }
+  }
+}
+
+TEST_CASE("long rows of every kind keep what a sort keeps, and draw by the rule") {
+  for (int seed = 0; seed < (on_host ? 3 : 1) * row_kinds; ++seed) {
+    CAPTURE(seed);
+    dice random(seed);
+    const int64_t vocab = seed % row_kinds == 0 ? 40'001 : random.between(1020, 6000);
+    const dtype type = random.real_type();
+    const numbers logits = row_of_kind(seed % row_kinds, vocab, type, random);
+    const std::vector<std::size_t> order = ascending_order(logits);
+    const double temperature = random.pick({1e-3, 0.7, 1.0, 1.0, 50.0});
+    const auto top_k = random.pick<int64_t>({2, 50, vocab / 2, vocab - 1});
+    const double top_p = random.pick({0.013, 0.5, 0.9, 0.9991});
+    for (const filters& by :
+         {filters{temperature}, filters{temperature, top_k}, filters{temperature, vocab, top_p},
+          filters{temperature, top_k, top_p, random.pick({0.0, 0.0, 0.31})},
+          filters{temperature, 30, top_p, random.pick({0.0, 0.31})},
+          filters{temperature, vocab, 1, random.pick({0.011, 1.0})}}) {
+      CAPTURE(ls::detail::text(by.temperature, " ", by.top_k, " ", by.top_p, " ", by.min_p));
+      const samples got = sample(logits, vocab, {5}, by, seed, type);
+      const auto kept = std::ranges::count_if(got.probabilities, [](double p) { return p > 0; });
+      CHECK(kept >= by.count_kept(logits, order, 1 - 1e-6));
+      CHECK(kept <= by.count_kept(logits, order, 1 + 1e-6));
+      numbers left = logits;
+      for (int64_t at = 0; at < vocab - kept; ++at) left[order[to_size(at)]] = -HUGE_VAL;
+      CHECK(reference::each(left.size(), [&](std::size_t j) { return got.probabilities[j] > 0; }) ==
+            reference::each(left.size(), [&](std::size_t j) { return std::isfinite(left[j]); }));
+      const numbers logprobs = reference::softmax(left, temperature).logprobs;
+      const auto token = static_cast<std::size_t>(got.tokens[0]);
+      CHECK_CLOSE(got.filtered_logprobs[0], logprobs[token]);
+      CHECK_CLOSE(got.logprobs[0], reference::softmax(logits, temperature).logprobs[token]);
+      double beyond = uniform_for(5, seed);
+      for (std::size_t j = 0; j < token; ++j) beyond -= std::exp(logprobs[j]);
+      CHECK((beyond > -1e-6 && beyond < std::exp(logprobs[token]) + 1e-6));
+    }
+  }
+}
+
+TEST_CASE("a long row's bits depend on neither its address nor its batch") {
+  test_executor exec = default_executor();
+  constexpr int64_t vocab = 3001;
+  for (const dtype type : {dtype::f32, dtype::bf16, dtype::f16}) {
+    dice random(1);
+    const numbers row = row_of_kind(1, vocab, type, random);
+    const auto results = [&](int64_t rows, dice* scramble) {
+      numbers all = random.values((rows - 1) * vocab, -9, 9, type);
+      all.insert(all.end(), row.begin(), row.end());
+      const stored logits(type, {rows, vocab}, all, scramble);
+      const stored ids(dtype::i64, {rows}, numbers(to_size(rows), 3));
+      const stored scores(dtype::f32, {rows});
+      const stored filtered(dtype::f32, {rows});
+      ls::sample_tokens(exec, logits.any(),
+                        {ids.any(),
+                         {},
+                         ids.any(),
+                         scores.any(),
+                         filtered.any(),
+                         logits.any(),
+                         1,
+                         0,
+                         {},
+                         1,
+                         2000,
+                         0.95});
+      CHECK(logits.guards_are_intact());
+      numbers seen = reference::row_of(logits.read(), rows - 1, vocab);
+      for (const stored* each : {&ids, &scores, &filtered}) seen.push_back(each->read().back());
+      return seen;
+    };
+    const numbers alone = results(1, nullptr);
+    for (const int64_t rows : {2, 3}) CHECK(results(rows, &random) == alone);
+  }
+}
+
+TEST_CASE("more rows than a device's workspace takes at once") {
+  const numbers logits = dice(0).values(16384, -9, 9);
+  const filters by{.min_p = 0.5};
+  const numbers all = sample(logits, 16384, counting(330), by).tokens;
+  CHECK(sample(logits, 16384, {0, 328, 329}, by).tokens == numbers{all[0], all[328], all[329]});
+}
+
+TEST_CASE("greedy and the check see every tile of a long row") {
+  test_executor exec = default_executor();
+  const stored tokens(dtype::i64, {1});
+  for (const dtype type : {dtype::f32, dtype::bf16, dtype::f16}) {
+    numbers logits(5000, -HUGE_VAL);
+    logits[2047] = logits[2048] = logits[4999] = -3;
+    const auto run = [&] {
+      const stored given(type, {1, 5000}, logits);
+      ls::sample_tokens(exec, given.any(), {.tokens = tokens.any(), .greedy = true});
+    };
+    run();
+    CHECK(tokens.read() == numbers{2047});
+    for (const double broken : {std::nan(""), HUGE_VAL}) {
+      logits[3333] = broken;
+      CHECK_REFUSED(ls::argument_error, run(), "at batch row 0");
     }
   }
 }

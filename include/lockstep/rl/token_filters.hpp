@@ -73,7 +73,7 @@ inline namespace LOCKSTEP_ABI {
 ///
 ///   values, mask, weights (batch, seq) -> out (batch, seq)
 ///
-/// One collective, of some dozens of small rounds. It waits for a device in each.
+/// One collective, of three rounds of 16 KiB. It waits for a device in each.
 template <executor Exec>
 double keep_above_quantile(Exec& exec, communicator& comm,
                            const keep_above_quantile_args<typename Exec::space>& args,

@@ -66,7 +66,7 @@ class tile {
         if (from.holds_part(at)) load_elements(from, at, into);
       });
     }
-    if (shift != 0) realign<words - 1>(shift * Size, beyond);
+    if (shift != 0) realign<0, words / 2>(shift * Size, beyond);
   }
 
   /// Writes the elements that lie within the span. `first` plus its head is a multiple of `Count`.
@@ -94,7 +94,28 @@ class tile {
     }
   }
 
+  /// `load` and `store` with a shortcut for a tile that is aligned and within the span.
+  LOCKSTEP_DEVICE void load_quickly(const element_span& span, std::int64_t first,
+                                    std::uint32_t filler) {
+    if (!is_plain(span, first)) return load(span, first, filler);
+#pragma unroll
+    for (int s = 0; s < steps; ++s) step[s] = own_piece(span, first)[s * warp_lanes];
+  }
+  LOCKSTEP_DEVICE void store_quickly(const element_span& span, std::int64_t first) {
+    if (!is_plain(span, first)) return store(span, first);
+#pragma unroll
+    for (int s = 0; s < steps; ++s) own_piece(span, first)[s * warp_lanes] = step[s];
+  }
+
  private:
+  static LOCKSTEP_DEVICE bool is_plain(const element_span& span, std::int64_t first) {
+    return span.stride == 1 && first >= 0 && first + elements <= span.count &&
+           ((head_of(span) + first) & (Count - 1)) == 0;
+  }
+  static LOCKSTEP_DEVICE piece* own_piece(const element_span& span, std::int64_t first) {
+    return reinterpret_cast<piece*>(span.data + first * Size) + lane_index();
+  }
+
   using bits = std::conditional_t<Size == 1, std::uint8_t,
                                   std::conditional_t<Size == 2, std::uint16_t, std::uint32_t>>;
 
@@ -156,11 +177,19 @@ class tile {
   }
 
   /// Moves everything `bytes` toward the start. Each chunk is completed from the next lane's.
-  template <int Whole>
+  /// The number of whole words is found bit by bit, since comparisons would become a jump table.
+  template <int Whole, int Bit>
   LOCKSTEP_DEVICE void realign(int bytes, const piece& beyond) {
-    if constexpr (Whole > 0) {
-      if (bytes / 4 < Whole) return realign<Whole - 1>(bytes, beyond);
+    if constexpr (Bit > 0) {
+      if ((bytes & 4 * Bit) != 0) return realign<Whole + Bit, Bit / 2>(bytes, beyond);
+      return realign<Whole, Bit / 2>(bytes, beyond);
+    } else {
+      shift_by<Whole>(bytes, beyond);
     }
+  }
+
+  template <int Whole>
+  LOCKSTEP_DEVICE void shift_by(int bytes, const piece& beyond) {
 #pragma unroll
     for (int s = 0; s < steps; ++s) {
       const piece& later = s + 1 < steps ? step[(s + 1) % steps] : beyond;

@@ -48,7 +48,10 @@ inline constexpr int merge_threads = 256;
 namespace blocks_per_sm {
 
 inline constexpr int row_kernel = 2;
-inline constexpr int logits_kernel = 2;
+inline constexpr int logits_kernel = 4;
+inline constexpr int divergence_kernel = 4;
+inline constexpr int sampling_pass = 6;
+inline constexpr int decide_kernel = 2;
 inline constexpr int move_kernel = 8;
 inline constexpr int pack_kernel = 8;
 inline constexpr int gather_kernel = 8;

@@ -18,6 +18,11 @@ LOCKSTEP_DEVICE std::int64_t warp_in_grid() {
   return std::int64_t{blockIdx.x} * block_warps + warp_in_block();
 }
 
+/// The same, through a shuffle. ptxas then knows that branches on it do not diverge.
+LOCKSTEP_DEVICE unsigned uniform_warp_in_block() {
+  return __shfl_sync(all_lanes, threadIdx.x / warp_lanes, 0);
+}
+
 constexpr std::int64_t blocks_for_warps(std::int64_t warps) noexcept {
   return ceil_div(warps, block_warps);
 }

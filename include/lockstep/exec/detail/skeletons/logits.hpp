@@ -1,18 +1,19 @@
 // The skeleton of math along the vocabulary, with the formulas of skeletons/rows.hpp.
 //
-// A *logits program* is a portable function object `(Row& row)`, called for each live token. On a
-// GPU all the threads of a block call it together.
+// A *logits program* is a portable function object `(Row& row)`, called for each live token.
 //
 //   row.address(), row.number()     the token
 //   row.width()                     the vocabulary
-//   row.input(k, i)                 logit i of input k
-//   row.map(formula)                runs a formula on every logit, and returns its `row_totals`
+//   row.map(formula)                runs a formula on every logit
 //   row.map(formula, begin, end)    or on some
-//   row.is_leader()                 true on one thread of those that run the program
 //
 // If `logits_params` has an output, the program's last maps write all of it; it may be an input's
-// memory. A masked token is not read, and its output gets zeros. So does its `result`, which for a
-// live token the leader writes.
+// memory. A masked token is not read, and its output gets zeros.
+//
+// On a GPU many warps call the program for one token, even a masked one, and each maps its own
+// tiles. So only the CPU's maps return `row_totals`, and only the CPU zeroes a masked token's
+// `result`. An operation that sums along the vocabulary has CUDA kernels of its own, which run the
+// same formulas.
 #pragma once
 
 #include "lockstep/core/error.hpp"

@@ -62,28 +62,33 @@ struct divergence_gradient_formula : logit_pair {
   }
 };
 
-struct full_kl_program {
-  softmax_scale scale;
-  token_array kl;
-  token_array grad_kl;
-  bool differentiates;
+/// A token's KL and the formula of its gradient, from the sums of `divergence_formula`.
+struct divergence {
+  logit_pair pair;
+  double total;
+  double ref_total;
+  double gap;
 
-  template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row) const noexcept {
-    using slot = divergence_formula;
-    const token_address& token = row.address();
-    const double upstream = grad_kl.present ? grad_kl.real_at(token.row, token.column) : 1.0F;
-    const auto maxima = row.map(both_maxima_formula{});
-    const logit_pair pair{{}, scale, maxima.high[0], maxima.high[1]};
-    const auto totals = row.map(divergence_formula{pair});
-    const double total = totals.sum[slot::total];
-    const double mean_gap = totals.sum[slot::gap] / total;
-    const double value = mean_gap * scale.inverse + std::log(totals.sum[slot::ref_total] / total);
-    if (row.is_leader()) kl.set_real(token.row, token.column, value < 0 ? 0 : value);
-    if (!differentiates) return;
-    const double factor = upstream == 0 ? 0 : upstream * scale.inverse * scale.inverse / total;
-    row.map(divergence_gradient_formula{pair, static_cast<float>(mean_gap),
-                                        static_cast<float>(factor)});
+  [[nodiscard]] LOCKSTEP_PORTABLE double value() const noexcept {
+    const double kl = gap / total * pair.scale.inverse + std::log(ref_total / total);
+    return kl < 0 ? 0 : kl;
+  }
+
+  [[nodiscard]] LOCKSTEP_PORTABLE divergence_gradient_formula
+  gradient(double upstream) const noexcept {
+    const double inverse = pair.scale.inverse;
+    const double factor = upstream == 0 ? 0 : upstream * inverse * inverse / total;
+    return {pair, static_cast<float>(gap / total), static_cast<float>(factor)};
+  }
+};
+
+/// Its inputs are the logits and the reference's, its output the gradient and its result the KL.
+struct full_kl_params : logits_params {
+  softmax_scale scale;
+  token_array grad_kl;
+
+  [[nodiscard]] LOCKSTEP_FORMULA double upstream_at(const token_address& token) const noexcept {
+    return grad_kl.present ? grad_kl.real_at(token.row, token.column) : 1.0F;
   }
 };
 

@@ -1,9 +1,8 @@
 // The definitions of rl/full_kl.hpp: validation, and the launch of the kernels.
 #pragma once
 
-#include "lockstep/exec/detail/cpu/logits.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/rl/detail/full_kl/formula.hpp"
+#include "lockstep/rl/detail/full_kl/cpu.hpp"
 #include "lockstep/rl/full_kl.hpp"
 
 namespace lockstep {
@@ -27,9 +26,8 @@ void full_kl(Exec& exec, const logits_input<typename Exec::space>& logits,
                              check.take("kl", args.kl)};
   require_same_vocabulary(call, "ref_logits", params.inputs[1], "logits", own);
   require_same_vocabulary(call, "grad", params.output, "logits", own);
-  for_each_logits(call, engine_of(exec), params,
-                  full_kl_program{scale, params.result, check.take("grad_kl", args.grad_kl),
-                                  args.grad.present});
+  compute_full_kl(call, engine_of(exec),
+                  full_kl_params{params, scale, check.take("grad_kl", args.grad_kl)});
   engine_of(exec).conclude(call);
 }
 

@@ -1,28 +1,35 @@
-// The mathematics of sampling. Each filter keeps the logits from some threshold up, which a binary
-// search finds without sorting. The token is then drawn by bisecting the vocabulary.
+// The mathematics of sampling: the formulas of its passes over a row, and the set that it keeps.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 
-#include "lockstep/core/detail/philox.hpp"
 #include "lockstep/exec/detail/math/threshold_search.hpp"
 #include "lockstep/exec/detail/skeletons/logits.hpp"
 #include "lockstep/rl/detail/log_softmax/formula.hpp"
 
 namespace lockstep::detail {
 
-/// The range of the logits above -inf. It counts those that are NaN or +inf.
+inline constexpr auto least_finite = static_cast<float>(-largest_float);
+
 struct logit_range_formula : logits_formula {
-  static constexpr int counts = 1;
   static constexpr int ranges = 1;
 
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    const auto logit = token.read(0);
-    token.count(0, any_non_finite(max(0.0F, logit)));
-    token.range(
-        0, select(logit > static_cast<float>(-infinity), logit, static_cast<float>(not_a_number)));
+    token.range(0, token.read(0));
+  }
+};
+
+/// The sum of all weights. It is NaN if a logit is NaN or +inf.
+struct total_formula : logits_formula {
+  static constexpr int sums = 1;
+  softmax_scale scale;
+  float max_logit;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    token.add(0, term_of(token.read(0), greater(max_logit, float{least_finite}), scale).weight);
   }
 };
 
@@ -49,31 +56,6 @@ struct mass_formula : logit_weights {
   }
 };
 
-/// One pass of the threshold search, whose pivot is `least`. It sums the weights of the logits
-/// above the pivot, or counts those logits.
-struct logit_pivot_formula : logit_weights {
-  static constexpr int sums = 1;
-  static constexpr int ranges = 2;
-  bool sums_weights;
-
-  template <class Token>
-  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    const auto logit = token.read(0);
-    token.add(0, sums_weights ? weight_of(logit) : select(logit > least, 1.0F, 0.0F));
-    gather_pivot_sides(token, logit, least);
-  }
-};
-
-struct unequal_formula : logits_formula {
-  static constexpr int counts = 1;
-  float value;
-
-  template <class Token>
-  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    token.count(0, token.read(0) != value);
-  }
-};
-
 struct probability_formula : logit_weights {
   float factor;
 
@@ -81,6 +63,66 @@ struct probability_formula : logit_weights {
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     const auto logit = token.read(0);
     token.write(0, factor == 0 ? decltype(logit)(0.0F) : weight_of(logit) * factor);
+  }
+};
+
+/// The first radix of the thresholds' search: the leading bits of a logit's *depth*, which is its
+/// distance below the maximum plus 2. Unlike the logit's own bits, those make narrow buckets where
+/// the probability is, whatever constant the logits share.
+class depth_buckets {
+ public:
+  static constexpr float least_depth = 2;
+  static constexpr float most_depth = 512;  ///< The last bucket takes all that are deeper.
+  static constexpr int most = (8 << 9) + 1;
+
+  /// A short row has fewer buckets, since it takes time to go through them.
+  explicit depth_buckets(std::int64_t width) noexcept
+      : shift_(23 - clamp_between(bits_in(width) - 5, 0, 9)) {}
+
+  template <class V>
+  static LOCKSTEP_FORMULA V depth_of(const V& logit, float max_logit) noexcept {
+    return (max_logit - logit) + least_depth;
+  }
+
+  /// For a depth of at most `most_depth`.
+  [[nodiscard]] LOCKSTEP_FORMULA int bucket_of(float depth) const noexcept {
+    return (bit_cast<int>(depth) >> shift_) - (bit_cast<int>(float{least_depth}) >> shift_);
+  }
+  [[nodiscard]] LOCKSTEP_FORMULA int count() const noexcept { return bucket_of(most_depth) + 1; }
+  [[nodiscard]] LOCKSTEP_FORMULA float start_of(std::int64_t bucket) const noexcept {
+    return bit_cast<float>(bit_cast<int>(float{least_depth}) +
+                           (static_cast<int>(bucket) << shift_));
+  }
+
+  /// The largest logit that would be in this bucket or a later one.
+  [[nodiscard]] LOCKSTEP_PORTABLE float top_of(std::int64_t bucket,
+                                               float max_logit) const noexcept {
+    if (bucket >= count()) return least_finite;
+    // Depths are rounded, so the edge is only near this guess.
+    const float guess = max_logit - (start_of(bucket) - least_depth);
+    const float margin = 0x1p-21F * (::fabsf(max_logit) + start_of(bucket));
+    std::uint32_t low = key_of(greater(guess - margin, float{least_finite}));
+    for (std::uint32_t high = key_of(lesser(guess + margin, max_logit)); low < high;) {
+      const std::uint32_t middle = high - (high - low) / 2;
+      const bool is_deep = depth_of(value_of_key(middle), max_logit) >= start_of(bucket);
+      low = is_deep ? middle : low;
+      high = is_deep ? high : middle - 1;
+    }
+    return value_of_key(low);
+  }
+
+ private:
+  int shift_;
+};
+
+struct depth_formula : logits_formula {
+  float max_logit;
+
+  template <class Token>
+  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
+    using V = typename Token::lanes;
+    token.write(
+        0, min(depth_buckets::depth_of(token.read(0), max_logit), V(depth_buckets::most_depth)));
   }
 };
 
@@ -109,127 +151,6 @@ struct sampled_token {
   double filtered_logprob = 0;
   kept_tokens kept = {};
   double kept_mass = 0;  ///< 0 if the logits hold NaN or +inf, or only -inf.
-};
-
-struct sampling_program {
-  softmax_scale scale;
-  std::int64_t top_k;
-  double top_p;
-  double min_p_distance;  ///< The lowest logit kept, minus the maximum; -inf for no limit.
-  bool is_greedy;
-  std::uint64_t seed;
-  std::int64_t step;
-  token_array row_ids;
-  token_array steps;
-  sampled_token* sampled = nullptr;
-
-  template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row) const noexcept {
-    const auto range = row.map(logit_range_formula{});
-    sampled_token result;
-    if (range.count[0] == 0 && range.low[0] <= range.high[0]) {
-      const kept_tokens all{range.high[0], range.low[0], 0, row.width()};
-      const double total = mass_of(row, all, 0, row.width());
-      result.kept = filter(row, all, total);
-      draw(row, result);
-      const double shifted =
-          static_cast<double>(row.input(0, result.token)) - static_cast<double>(all.max_logit);
-      result.logprob = shifted * scale.inverse - std::log(total);
-      result.filtered_logprob = shifted * scale.inverse - std::log(result.kept_mass);
-    }
-    if (row.is_leader()) sampled[row.number()] = result;
-  }
-
-  template <class Row>
-  LOCKSTEP_PORTABLE double mass_of(Row& row, const kept_tokens& kept, std::int64_t begin,
-                                   std::int64_t end) const noexcept {
-    double mass = 0;
-    kept.for_each_segment(scale, begin, end,
-                          [&](const logit_weights& weights, std::int64_t from, std::int64_t to) {
-                            mass += row.map(mass_formula{weights}, from, to).sum[0];
-                          });
-    return mass;
-  }
-
-  template <class Row>
-  LOCKSTEP_PORTABLE threshold_search search(Row& row, const kept_tokens& kept, double wanted,
-                                            bool sums_weights) const noexcept {
-    threshold_search found{kept.least, kept.max_logit, wanted};
-    while (found.is_open()) {
-      const auto totals = row.map(
-          logit_pivot_formula{{{}, scale, kept.max_logit, found.pivot(), false}, sums_weights});
-      found.narrow({totals.sum[0], totals.low[0], totals.high[1]});
-    }
-    return found;
-  }
-
-  /// The index of the `wanted`-th last logit that equals `value`, or of the first if there are
-  /// fewer.
-  template <class Row>
-  LOCKSTEP_PORTABLE static std::int64_t index_of_tie(Row& row, float value,
-                                                     std::int64_t wanted) noexcept {
-    const auto count_from = [&](std::int64_t begin, std::int64_t end) {
-      return end - begin - row.map(unequal_formula{{}, value}, begin, end).count[0];
-    };
-    wanted = lesser(wanted, count_from(0, row.width()));
-    std::int64_t begin = 0;
-    for (std::int64_t end = row.width(); end - begin > 1;) {
-      const std::int64_t middle = begin + (end - begin) / 2;
-      const std::int64_t later = count_from(middle, end);
-      (later >= wanted ? begin : end) = middle;
-      if (later < wanted) wanted -= later;
-    }
-    return begin;
-  }
-
-  /// Applies greedy decoding, or top-k, top-p and min-p.
-  template <class Row>
-  LOCKSTEP_PORTABLE kept_tokens filter(Row& row, kept_tokens kept, double mass) const noexcept {
-    if (is_greedy) {
-      const std::int64_t first = index_of_tie(row, kept.max_logit, row.width());
-      return {kept.max_logit, kept.max_logit, first, first + 1};
-    }
-    if (top_k < row.width()) {
-      kept.least = search(row, kept, static_cast<double>(top_k), false).value;
-      if (top_p < 1) mass = mass_of(row, kept, 0, row.width());
-    }
-    if (top_p < 1) {
-      const threshold_search found = search(row, kept, top_p * mass, true);
-      const double each = std::exp(
-          (static_cast<double>(found.value) - static_cast<double>(kept.max_logit)) * scale.inverse);
-      // Rounding must not add one to a whole number of ties.
-      const double ties = std::ceil((found.wanted - found.above) / each - 1e-6);
-      kept.least = found.value;
-      kept.first = index_of_tie(
-          row, found.value,
-          static_cast<std::int64_t>(clamp_between(ties, 1.0, static_cast<double>(row.width()))));
-    }
-    const auto by_min_p = static_cast<float>(static_cast<double>(kept.max_logit) + min_p_distance);
-    return by_min_p > kept.least ? kept_tokens{kept.max_logit, by_min_p, 0, row.width()} : kept;
-  }
-
-  /// Inverts the CDF at one uniform number. Each half is chosen by its share of the range that it
-  /// halves, so a rare token's probability keeps its digits.
-  template <class Row>
-  LOCKSTEP_PORTABLE void draw(Row& row, sampled_token& result) const noexcept {
-    const row_span& place = row.address().row;
-    const auto number_at = [&](const token_array& given) {
-      return static_cast<std::uint64_t>(given.present ? given.index_at(place, 0) : 0);
-    };
-    double uniform = fraction_from(
-        philox(number_at(row_ids), number_at(steps) + static_cast<std::uint64_t>(step), seed));
-    result.kept_mass = 1;  // Stands if the vocabulary has one entry.
-    for (std::int64_t end = row.width(); end - result.token > 1;) {
-      const std::int64_t middle = result.token + (end - result.token) / 2;
-      const double lower = mass_of(row, result.kept, result.token, middle);
-      const double both = lower + mass_of(row, result.kept, middle, end);
-      if (end - result.token == row.width()) result.kept_mass = both;
-      const double share = lower / both;
-      const bool goes_low = uniform < share;
-      (goes_low ? end : result.token) = middle;
-      uniform = lesser(goes_low ? uniform / share : (uniform - share) / (1 - share), 1 - 0x1p-53);
-    }
-  }
 };
 
 struct probabilities_program {

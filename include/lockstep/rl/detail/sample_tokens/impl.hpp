@@ -4,10 +4,9 @@
 #include <cmath>
 #include <cstdint>
 
-#include "lockstep/exec/detail/cpu/logits.hpp"
 #include "lockstep/exec/detail/cpu/loops.hpp"
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/rl/detail/sample_tokens/formula.hpp"
+#include "lockstep/rl/detail/sample_tokens/cpu.hpp"
 #include "lockstep/rl/sample_tokens.hpp"
 
 namespace lockstep {
@@ -70,15 +69,20 @@ void sample_tokens(Exec& exec, const next_logits_input<typename Exec::space>& lo
     call.refuse("top_k", text(std::int64_t{*args.top_k}),
                 "give 1 or more, or leave it out to keep every token");
   }
-  sampling_program program{scale,
-                           args.top_k.value_or(own.inner),
-                           require_fraction(call, "top_p", args.top_p),
-                           std::log(require_fraction(call, "min_p", args.min_p)) / scale.inverse,
-                           args.greedy,
-                           args.seed.bits,
-                           args.step,
-                           check.take("row_ids", args.row_ids),
-                           check.take("steps", args.steps)};
+  sampling_params rules{scale,
+                        args.top_k.value_or(own.inner),
+                        require_fraction(call, "top_p", args.top_p),
+                        std::log(require_fraction(call, "min_p", args.min_p)) / scale.inverse,
+                        args.greedy,
+                        args.seed.bits,
+                        args.step,
+                        check.take("row_ids", args.row_ids),
+                        check.take("steps", args.steps),
+                        own.inner};
+  if (rules.sifts() && own.inner > INT32_MAX) {
+    call.refuse("logits", logits.values.shape_text(),
+                "top_k, top_p and min_p take at most 2^31 - 1 entries a row");
+  }
   write_samples results{nullptr, params.mask, check.take("tokens", args.tokens),
                         check.take("logprobs", args.logprobs),
                         check.take("filtered_logprobs", args.filtered_logprobs)};
@@ -89,12 +93,12 @@ void sample_tokens(Exec& exec, const next_logits_input<typename Exec::space>& lo
   }
 
   workspace_scope scope(call, engine.workspace);
-  results.sampled = program.sampled = scope.take<sampled_token>(params.rows.count);
-  for_each_logits(call, engine, params, program);
-  require_each(call, engine, params.rows.count, valid_logits_test{program.sampled, params.mask});
+  results.sampled = rules.sampled = scope.take<sampled_token>(params.rows.count);
+  draw_tokens(call, engine, params, rules);
+  require_each(call, engine, params.rows.count, valid_logits_test{rules.sampled, params.mask});
   params.output = probabilities;
   if (params.output.present)
-    for_each_logits(call, engine, params, probabilities_program{scale, program.sampled});
+    for_each_logits(call, engine, params, probabilities_program{scale, rules.sampled});
   for_each_index(call, engine, params.rows.count, results);
   engine.conclude(call);
 }

@@ -6,13 +6,19 @@
 
 namespace lockstep::detail {
 
+/// cuda.cuh overloads it.
+template <class V>
+LOCKSTEP_FORMULA V streaming_tanh(const V& x) noexcept {
+  return tanh_of(x);
+}
+
 struct soft_cap_formula : logits_formula {
   float cap;
   float inverse;
 
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    token.write(0, tanh_of(token.read(0) * inverse) * cap);
+    token.write(0, streaming_tanh(token.read(0) * inverse) * cap);
   }
 };
 

@@ -88,43 +88,9 @@ struct stale_rows_program {
   }
 };
 
-struct pivot_accumulator {
-  struct {
-    std::int64_t above = 0;
-  } sums;
-  struct {
-    float_range above;
-    float_range rest;
-  } maxima;
-};
-
-/// Counts the finite values above `pivot`, and finds the range on each side of it.
-struct pivot_formula : token_formula {
-  static constexpr int counts = 1;
-  static constexpr int ranges = 2;
-  float pivot;
-
-  template <class Token>
-  LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    const auto raw = token.read(0);
-    const auto value = select(any_non_finite(raw), static_cast<float>(not_a_number), raw);
-    token.count(0, value > pivot);
-    gather_pivot_sides(token, value, pivot);
-  }
-};
-
-struct pivot_program {
-  using accumulator = pivot_accumulator;
-  float pivot;
-
-  template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
-    const auto totals = row.map(pivot_formula{{}, pivot});
-    if (!row.is_leader()) return;
-    all.sums.above += totals.count[0];
-    all.maxima.above.include(totals.low[0], totals.high[0]);
-    all.maxima.rest.include(totals.low[1], totals.high[1]);
-  }
+/// How many live values lie in each bin of a `threshold_search`.
+struct bin_counts {
+  std::int64_t sums[threshold_search::most_bins] = {};
 };
 
 }  // namespace lockstep::detail

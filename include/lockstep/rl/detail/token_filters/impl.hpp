@@ -8,7 +8,7 @@
 #include "lockstep/exec/detail/cpu/rows.hpp"
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/reduce/detail/global_accumulator.hpp"
-#include "lockstep/rl/detail/token_filters/formula.hpp"
+#include "lockstep/rl/detail/token_filters/cpu.hpp"
 #include "lockstep/rl/token_filters.hpp"
 
 namespace lockstep {
@@ -75,27 +75,22 @@ double keep_above_quantile(Exec& exec, communicator& comm,
                             {check.take("out", args.out)}};
     const std::string remark = text("quantile=", quantile);
     coll.begin(call_terms{.label = args.label, .remark = remark});
-    const auto accumulator_at = [&](float pivot) {
-      stored_accumulator<pivot_accumulator> own(call, engine);
-      for_each_row(call, engine, {params.rows, params.mask, {values}}, pivot_program{pivot},
-                   own.target());
-      pivot_accumulator all = own.read(call);
+    threshold_search search(static_cast<float>(-largest_float), static_cast<float>(largest_float));
+    crossing found;
+    for (bool is_first = true; search.is_open(); is_first = false) {
+      bin_counts all = count_bins(call, engine, {params.rows, params.mask, {values}}, search);
       all_reduce_accumulator(coll, all);
-      return all;
-    };
-    const pivot_accumulator whole = accumulator_at(static_cast<float>(-infinity));
-    // A quantile between two values keeps the upper one. `place` counts from the least value.
-    const auto count = static_cast<double>(whole.sums.above);
-    const double place = std::ceil(quantile * (count - 1) * (1 - 1e-15));
-    threshold_search search{static_cast<float>(whole.maxima.above.low()),
-                            static_cast<float>(whole.maxima.above.high()), count - place};
-    while (search.is_open()) {
-      const pivot_accumulator sides = accumulator_at(search.pivot());
-      search.narrow({static_cast<double>(sides.sums.above),
-                     static_cast<float>(sides.maxima.above.low()),
-                     static_cast<float>(sides.maxima.rest.high())});
+      if (is_first) {
+        // A quantile between two values keeps the upper one. `place` counts from the least value.
+        double count = 0;
+        for (const std::int64_t in_bin : all.sums) count += static_cast<double>(in_bin);
+        const double place = std::ceil(quantile * (count - 1) * (1 - 1e-15));
+        found.left = count - place;
+      }
+      found = search.narrow(single_thread{}, all.sums, {found.left});
+      if (found.index < 0) break;
     }
-    const float least = search.value;
+    const float least = found.index < 0 ? 0 : search.high();
     for_each_row(call, engine, params,
                  map_program<reweigh_formula>{{{}, args.weights.present ? 1 : -1, 1, least}});
     return double{least};
