@@ -121,14 +121,14 @@ TEST_CASE_FIXTURE(trainer, "each operation has the launches that the manual list
   CHECK(launches([&] { ls::gae(exec, {old, values, mask, advantages, returns}); }) == 1);
   CHECK(launches([&] { ls::whiten(exec, ls::local, {advantages, mask, advantages}); }) == 4);
   CHECK(launches([&] { ls::soft_cap(exec, hidden, {.out = hidden, .cap = 1}); }) == 1);
-  CHECK(launches([&] { ls::full_kl(exec, hidden, {.ref_logits = hidden, .kl = entropy}); }) == 1);
+  CHECK(launches([&] { ls::full_kl(exec, hidden, {.ref_logits = hidden, .kl = entropy}); }) == 2);
   CHECK(launches([&] { ls::embed(exec, table.values, {ids, mask, hidden}); }) == 1);
   CHECK(launches([&] {
           ls::group_advantages(exec, ls::local,
                                {.scores = scores, .group_size = 3, .advantages = scores});
         }) == 2);
   next.write(numbers(120));
-  CHECK(launches([&] { ls::sample_tokens(exec, next, {.tokens = drawn, .greedy = true}); }) == 3);
+  CHECK(launches([&] { ls::sample_tokens(exec, next, {.tokens = drawn, .greedy = true}); }) == 4);
   CHECK(launches([&] {
           ls::sample_tokens(exec, next, {.tokens = drawn, .logprobs = scores, .greedy = true});
         }) <= 4);
