@@ -1,75 +1,29 @@
 // A warp's tile of f32, bf16 or f16 elements, as floats in registers.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <cstdint>
 #include <type_traits>
 
+#include "lockstep/exec/detail/cuda/real_word.cuh"
 #include "lockstep/exec/detail/cuda/tile.cuh"
 #include "lockstep/exec/detail/skeletons/element_run.hpp"
 
 namespace lockstep::detail {
 
-/// The logits that are packed in 32 bits. `larger` is their element-wise maximum, and ignores NaN.
+/// A word of logits. `larger` is their element-wise maximum, and ignores NaN.
 template <class T>
-struct logits_word;
+struct logits_word : real_word<T> {
+  static constexpr std::uint32_t minus_infinity = std::is_same_v<T, float>  ? 0xff800000
+                                                  : std::is_same_v<T, bf16> ? 0xff80ff80
+                                                                            : 0xfc00fc00;
 
-template <>
-struct logits_word<float> {
-  static constexpr int count = 1;
-  static constexpr std::uint32_t minus_infinity = 0xff800000;
-
-  static LOCKSTEP_DEVICE float get(std::uint32_t word, int /*at*/) { return __uint_as_float(word); }
-  static LOCKSTEP_DEVICE std::uint32_t join(float only, float /*same*/) {
-    return __float_as_uint(only);
-  }
   static LOCKSTEP_DEVICE std::uint32_t larger(std::uint32_t a, std::uint32_t b) {
-    return __float_as_uint(::fmaxf(get(a, 0), get(b, 0)));
-  }
-};
-
-template <class Pair>
-struct paired_logits_word {
-  static constexpr int count = 2;
-
-  static LOCKSTEP_DEVICE Pair pair_of(std::uint32_t word) {
-    Pair pair;
-    ::memcpy(static_cast<void*>(&pair), &word, sizeof word);
-    return pair;
-  }
-  static LOCKSTEP_DEVICE std::uint32_t word_of(const Pair& pair) {
-    std::uint32_t word = 0;
-    ::memcpy(&word, static_cast<const void*>(&pair), sizeof word);
-    return word;
-  }
-  static LOCKSTEP_DEVICE std::uint32_t larger(std::uint32_t a, std::uint32_t b) {
-    return word_of(__hmax2(pair_of(a), pair_of(b)));
-  }
-};
-
-template <>
-struct logits_word<bf16> : paired_logits_word<__nv_bfloat162> {
-  static constexpr std::uint32_t minus_infinity = 0xff80ff80;
-
-  static LOCKSTEP_DEVICE float get(std::uint32_t word, int at) {
-    return __uint_as_float(at == 0 ? word << 16 : word & 0xffff0000U);
-  }
-  static LOCKSTEP_DEVICE std::uint32_t join(float low, float high) {
-    return word_of(__floats2bfloat162_rn(low, high));
-  }
-};
-
-template <>
-struct logits_word<f16> : paired_logits_word<__half2> {
-  static constexpr std::uint32_t minus_infinity = 0xfc00fc00;
-
-  static LOCKSTEP_DEVICE float get(std::uint32_t word, int at) {
-    return at == 0 ? __low2float(pair_of(word)) : __high2float(pair_of(word));
-  }
-  static LOCKSTEP_DEVICE std::uint32_t join(float low, float high) {
-    return word_of(__floats2half2_rn(low, high));
+    using word = real_word<T>;
+    if constexpr (word::count == 1) {
+      return __float_as_uint(::fmaxf(word::get(a, 0), word::get(b, 0)));
+    } else {
+      return word::word_of(__hmax2(word::pair_of(a), word::pair_of(b)));
+    }
   }
 };
 
