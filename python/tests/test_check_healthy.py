@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+import lockstep_torch as ls
 from checked_ranks import run_ranks
 
 
@@ -107,6 +108,15 @@ def a_call_is_made_at_a_graph_break(rank, _):
     assert counter.frame_count == 2
 
 
+def locksteps_own_calls_stand_between(rank, _):
+    values = torch.ones(1)
+    with ls.connect() as comm:
+        for each in comm, dist.group.WORLD:
+            ls.all_reduce(each, values)
+            dist.all_reduce(values)
+    assert values.item() == 16
+
+
 def calls_are_coalesced(rank, _):
     outputs = [torch.empty(1), torch.empty(2)]
     with dist._coalescing_manager():
@@ -156,6 +166,7 @@ def test_right_programs(tmp_path, strict, backward_after_fork):
             a_call_is_made_at_a_graph_break,
             *([calls_are_coalesced, one_rank_only_traces] if torch.__version__ >= "2.6" else []),
             an_error_is_logged_and_handled,
+            locksteps_own_calls_stand_between,
             the_job_starts_again,
         ):
             program(rank, tmp_path)

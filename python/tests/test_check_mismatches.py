@@ -176,6 +176,18 @@ def test_one_more_step_under_ddp(tmp_path, backward_after_fork):
     all_say(ranks, "rank 1: all_reduce(f32 [15]", step, "backward)", metrics)
 
 
+@pytest.mark.parametrize("has_communicator", [False, True])
+def test_ddp_meets_a_collective_of_locksteps_own(tmp_path, has_communicator, backward_after_fork):
+    def body(rank):
+        comm = ls.connect() if has_communicator else dist.group.WORLD
+        model = nn.parallel.DistributedDataParallel(nn.Linear(4, 3))
+        for _ in range(3 + rank):
+            model(torch.ones(2, 4)).sum().backward()  # step
+        ls.all_reduce(comm, ones(1))  # own
+
+    all_say(run_ranks(body, tmp_path), line_of(body, "step"), line_of(body, "own"))
+
+
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="it has no FSDP2 on the CPU")
 def test_one_more_step_under_fsdp2(tmp_path, backward_after_fork):
     from torch.distributed.fsdp import fully_shard

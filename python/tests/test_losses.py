@@ -201,3 +201,30 @@ def test_the_value_summary(mask):
             torch.tensor([spread.mean, spread.std, spread.min, spread.max]),
             torch.stack([of.mean(), of.std(correction=0), of.min(), of.max()]),
         )
+
+
+@pytest.mark.parametrize("wrt", ["backward", "grad"])
+def test_a_second_derivative_is_refused(wrt):
+    logits = torch.randn(2, 3, 5, requires_grad=True)
+    total = ls.token_logprobs(logits, torch.zeros(2, 3, dtype=torch.int64)).sum()
+    (first,) = torch.autograd.grad(total, logits, create_graph=True)
+    close(first, torch.eye(5)[0] - logits.softmax(2))
+    penalty = first.square().sum() + logits.sum()
+    with pytest.raises(ls.ArgumentError, match=r"token_logprobs.* is differentiated twice"):
+        penalty.backward() if wrt == "backward" else torch.autograd.grad(penalty, logits)
+
+
+def test_a_number_that_wants_a_gradient_is_refused():
+    logits, tokens = torch.randn(1, 2, 3), torch.zeros(1, 2, dtype=torch.int64)
+    temperature = torch.tensor(0.5, requires_grad=True, device="cpu")
+    with pytest.raises(ls.ArgumentError, match="temperature is a tensor that requires grad"):
+        ls.token_logprobs(logits, tokens, temperature=temperature)
+    with torch.no_grad():
+        found = ls.token_logprobs(logits, tokens, temperature=temperature)
+    close(found, (2 * logits).log_softmax(2)[..., 0])
+
+
+def test_dpo_is_not_divided_by_tokens():
+    count, pairs = ls.count_tokens(ls.LOCAL, torch.ones(2, 3)), torch.zeros(2)
+    with pytest.raises(ls.ArgumentError, match="give the number of pairs"):
+        ls.dpo_loss(pairs, pairs, ref_chosen=None, ref_rejected=None, normalizer=count)

@@ -159,6 +159,7 @@ def test_scaled_capped_and_padded_logits(compare):
         {"off_policy_mask_threshold": 0.01},
         {"entropy_coef": 0.1},
         {"delta": 1.05},
+        {"epsilon": 0},
         {"epsilon_high": 0.9, "loss_type": "cispo"},
     ],
     ids=str,

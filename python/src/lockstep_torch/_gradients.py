@@ -6,12 +6,26 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from ._call import Arguments
+from ._call import Arguments, argument_error
 from ._tracing import Site, is_in_forward_mode, run_in
 
 Outputs = tuple[Any, ...]
+
+
+class _NoSecondDerivative(torch.autograd.Function):
+    """Unlike `once_differentiable`, it also raises if the incoming gradient is a constant."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, call: tuple[str, Site], *_: object) -> Tensor:
+        ctx.call = call
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *_: object) -> Any:
+        remedy = "it has no second derivative, so use PyTorch's own functions for this term"
+        name, site = ctx.call
+        raise argument_error(name, site, "the result", "differentiated twice", remedy)
 
 
 class Gradient:
@@ -52,51 +66,63 @@ class Gradient:
                     if self.remember and is_eager:
                         arguments |= self.remember(arguments)
                     apply = quick_apply if is_eager else node.apply
-                    return cast(Outputs, apply((made, arguments, site), *inputs))
+                    return cast(Outputs, apply((made, arguments, site), *inputs)[:-1])
             return made
 
         def forward(ctx: Any, call: tuple[Outputs, Arguments, Site], *_: object) -> Outputs:
             made, arguments, ctx.site = call
             needs = ctx.needs_input_grad[1:]
             ctx.set_materialize_grads(False)
+            # An empty output, by which a second derivative reaches this node, and so is not pruned.
+            link = made[0].new_empty(0)
             if self.function is None:
                 slopes = zip(made[results:], needs, strict=False)
-                ctx.save_for_backward(*[slope if needed else None for slope, needed in slopes])
+                saved = [slope if needed else None for slope, needed in slopes]
             else:
                 arguments.update(zip(outputs, made, strict=False))
-                self._save(ctx, arguments, needs)
-            return made[:results]
+                saved = self._save(ctx, arguments, needs)
+            ctx.save_for_backward(link, *saved)
+            return *made[:results], link
 
         def backward(ctx: Any, *incoming: Tensor | None) -> Outputs:
-            needs = ctx.needs_input_grad[1:]
+            needs, incoming = ctx.needs_input_grad[1:], incoming[:-1]
             if all(each is None for each in incoming):
                 return (None,) * (1 + len(needs))
-            found = zip(self._gradients(ctx, incoming), needs, strict=True)
-            return None, *[each if needed else None for each, needed in found]
+            link, *saved = ctx.saved_tensors
+            if self.is_differentiable or not torch.is_grad_enabled():
+                found = self._gradients(ctx, saved, incoming)
+            else:
+                with torch.no_grad():
+                    found = self._gradients(ctx, saved, incoming)
+                guard = _NoSecondDerivative.apply
+                found = tuple(
+                    None if each is None else guard(each, (name, ctx.site), link, *incoming)
+                    for each in found
+                )
+            return None, *[x if needed else None for x, needed in zip(found, needs, strict=True)]
 
-        last = backward if self.is_differentiable else once_differentiable(backward)
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(last)}
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         node: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
         # This skips only the support for `torch.func`, under which no call is eager.
         quick_apply = cast(Any, super(torch.autograd.Function, node)).apply
         return attach
 
-    def _save(self, ctx: Any, known: Arguments, needs: tuple[bool, ...]) -> None:
+    def _save(self, ctx: Any, known: Arguments, needs: tuple[bool, ...]) -> list[Tensor | None]:
         for name, needed in zip(self.wrt, needs, strict=True) if self._wants_facts else ():
             known[f"needs_{name}"], known[f"{name}_shape"] = needed, known[name].shape
         options = {name: known[name] for name in self._saved if name in known}
         tensors = {name: each for name, each in options.items() if isinstance(each, Tensor)}
         ctx.options = options | dict.fromkeys(tensors)
         ctx.tensor_names = tuple(tensors)
-        ctx.save_for_backward(*tensors.values())
+        return [*tensors.values()]
 
-    def _gradients(self, ctx: Any, incoming: Outputs) -> Outputs:
+    def _gradients(self, ctx: Any, tensors: list[Any], incoming: Outputs) -> Outputs:
         if self.function is None:
             # `where` gives a masked position 0 even if the incoming gradient is NaN there.
             return tuple(
                 None if slope is None else torch.where(slope == 0, 0, slope * incoming[0])
-                for slope in ctx.saved_tensors
+                for slope in tensors
             )
-        saved = ctx.options | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))
+        saved = ctx.options | dict(zip(ctx.tensor_names, tensors, strict=True))
         found = run_in(("backward", ctx.site), self.function, *incoming[: self._incoming], **saved)
         return found if isinstance(found, tuple) else (found,)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._call import Arguments, Call, Stats
+from ._call import Arguments, Call, Stats, argument_error
 from ._count import TokenCount
 from ._fields import Parameter
 from ._gradients import Gradient, Outputs
@@ -141,6 +141,7 @@ class _Op:
         self.body, self.gradient, self.autocast = function, gradient, autocast
         self.parameters = tuple(Parameter(each.name, each.annotation) for each in listed)
         self.positional = tuple(each.name for each in listed if each.kind is not each.KEYWORD_ONLY)
+        self.numbers = {each.name for each in self.parameters if each.members == (float,)}
         self.defaults = {
             each.name: each.default for each in listed if each.default is not each.empty
         }
@@ -182,6 +183,12 @@ class _Op:
             args = tuple(_autocast(x) if i in places else x for i, x in enumerate(args))
             named |= {name: _autocast(named[name]) for name in self.autocast if name in named}
         site = caller(3)
+        if self.gradient and torch.is_grad_enabled():
+            for name in self.numbers.intersection(named):
+                if isinstance(named[name], Tensor) and named[name].requires_grad:
+                    remedy = "it would get no gradient, so apply it yourself, or give .detach()"
+                    value = "a tensor that requires grad"
+                    raise argument_error(self.body.__name__.lstrip("_"), site, name, value, remedy)
         result = self._run(("call", site), args, named)
         if self.gradient is None:
             return result

@@ -78,7 +78,11 @@ class GRPOTrainer(_Base):  # type: ignore[misc]
         return {
             f"loss_type={self.loss_type!r}": objective is None,
             f"importance_sampling_level={level!r}": level not in ("token", "sequence"),
-            "a negative epsilon or beta": min(self.epsilon_low, self.epsilon_high, self.beta) < 0,
+            # At 0 every new ratio lies on the bound, where PyTorch halves the gradient.
+            "epsilon of 0 or less, or infinite": not all(
+                0 < each < float("inf") for each in (self.epsilon_low, self.epsilon_high)
+            ),
+            "a negative beta": self.beta < 0,
             "epsilon_high below 1 with cispo": objective == "cispo" and self.epsilon_high < 1,
             "delta within the clipping range": (
                 objective == "clipped" and delta is not None and delta <= 1.001 + self.epsilon_high

@@ -130,7 +130,7 @@ def all_reduce_gradients(
         call.run(_native.all_reduce, tensor=call.on_host(present), op="max")
         for each, anywhere in zip(trained, present.tolist(), strict=True):
             if anywhere and each.grad is None:
-                each.grad = torch.zeros_like(each)
+                each.grad = torch.zeros_like(each, dtype=getattr(each, "grad_dtype", None))
         call.all_reduce_coalesced([each.grad for each in trained if each.grad is not None])
 
 

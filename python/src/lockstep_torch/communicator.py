@@ -18,6 +18,7 @@ from . import _native
 from ._call import Arguments, Call, Site, aligned, argument_error, caller, printable
 from ._scalars import checks_scalars
 from ._store import StoreTransport
+from .check import _announce
 
 by_handle: "weakref.WeakValueDictionary[str, Communicator]" = weakref.WeakValueDictionary()
 """The communicators by a name, since an op's argument can be no other object."""
@@ -214,10 +215,14 @@ class Collective(Call):
     ) -> None:
         super().__init__(operation, arguments, site)
         if isinstance(comm, dist.ProcessGroup):
+            _announce(comm)
             if comm not in _of_groups:
                 with Call(operation, {"timeout": None, "warn_after": 30}, self.site) as first:
                     _of_groups[comm] = over_store(first, comm, "group")
             comm = _of_groups[comm]
+        elif isinstance(comm, Communicator) and comm._process_group is not None:
+            group = comm._process_group()
+            _announce(group if group is not None and group.size() == comm.size else None)
         if not isinstance(comm, Communicator):
             remedy = (
                 "give the result of connect(), a torch.distributed group that this rank is in, or "

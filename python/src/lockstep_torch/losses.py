@@ -36,8 +36,8 @@ def policy_loss(
     mask: Tensor | None,
     normalizer: TokenCount | float | Tensor,
     stats: PolicyStats | None = None,
-    clip_low: float = 0.2,
-    clip_high: float = 0.2,
+    clip_low: float | Tensor = 0.2,
+    clip_high: float | Tensor = 0.2,
     dual_clip: float | None = None,
     log_ratio_clamp: float | None = 20,
     ratio: Literal["token", "sequence", "sequence_token"] = "token",
@@ -52,7 +52,7 @@ def policy_loss(
     kl_clamp: float | None = None,
     kl_times_ratio: bool = False,
     entropy: Tensor | None = None,
-    entropy_weight: float = 0,
+    entropy_weight: float | Tensor = 0,
     preset: Preset = "none",
     aggregation: Aggregation = "token_mean",
     grad_scale: float = 1,
@@ -65,8 +65,8 @@ def policy_loss(
     `dual_clip`. With `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights`
     multiply each token's loss. `objective` chooses CISPO, SAPO or REINFORCE instead. Each token's
     loss then gains `kl_weight` times its `token_kl`, and loses `entropy_weight` times its
-    `entropy`, in which the result is differentiable too. `kl_weight` may be a CPU tensor of one
-    number, which a compiled caller can change freely.
+    `entropy`, in which the result is differentiable too. Both weights and both clips may be CPU
+    tensors of one number, which a compiled caller can change freely.
     """
     with Call("policy_loss", locals()) as call:
         grad = call.output_like("logprobs", logprobs)
@@ -173,6 +173,9 @@ def dpo_loss(
     `normalizer` is the step's pairs on all ranks, as from `count_rows`.
     """
     with Call("dpo_loss", locals()) as call:
+        is_count = isinstance(normalizer, TokenCount) and not call.is_fake
+        if is_count and normalizer.tokens != normalizer.rows:  # type: ignore[union-attr]
+            call.refuse("normalizer", repr(normalizer), "give the number of pairs, by count_rows")
         grad_chosen = call.output_like("chosen", chosen)
         grad_rejected = torch.empty_like(grad_chosen)
         loss = grad_chosen.new_empty(())

@@ -39,3 +39,11 @@ def install(*, strict: bool | None = None) -> None:
             _groups.install(_strict)
     except (AttributeError, ImportError, RuntimeError) as error:
         warn_once(f"torch {torch.__version__} is not fully checked, since {error!r}")
+
+
+def _announce(group: "torch.distributed.ProcessGroup | None") -> None:
+    """Tells the check that a collective of lockstep's own will wait for the group's ranks."""
+    if _strict is not None and group is not None:
+        from . import _groups
+
+        _groups.announce(group)

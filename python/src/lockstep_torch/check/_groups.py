@@ -22,10 +22,12 @@ from torch.distributed import distributed_c10d as c10d
 from .._call import printable
 from ..errors import CollectiveMismatch, LaunchError, LockstepError, PeerFailure, PeerTimeout
 from ._calls import COLLECTIVES, OPERATORS, REDUCTIONS, Collective, is_async
-from ._job import Job, flush_output
+from ._job import OWN_PREFIX, Job, flush_output
 from ._patch import untraced, warn_once, wrap
 from ._places import place_of, raised_at
 
+# lockstep compares these itself, so they all look alike here, in a group of their own.
+_OWN_CALL = Collective("lockstep_torch's collective", lambda *_: "")
 _HOOK_ID = 0x6C6F636B
 _UNCHECKED = frozenset({"SEND", "RECV", "SPLIT", "NEW_WINDOW", "RECONFIGURE"})
 
@@ -201,6 +203,11 @@ def _kernel_for(name: str) -> Callable[..., Any]:
         return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args)
 
     return untraced(kernel)
+
+
+def announce(group: dist.ProcessGroup) -> None:
+    if _job is not None:
+        _job.check(OWN_PREFIX + group.group_name, _OWN_CALL, (), (), -1, False, "", sys._getframe())
 
 
 def _forget_job() -> None:

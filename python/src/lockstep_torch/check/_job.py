@@ -21,6 +21,7 @@ from ._calls import Collective, optional_argument
 from ._patch import warn_once
 from ._places import Place, place_of
 
+OWN_PREFIX = "lockstep on "
 _KEY = "lockstep/check/address"
 _WAITING_FILES = re.compile(r"/torch/(distributed/|nn/parallel/|autograd/|cuda/|_ops\.py)")
 _MOST_REMEMBERED = 4096
@@ -54,6 +55,12 @@ def _own_address(store: TCPStore | None) -> str:
                 own: str = route.getsockname()[0]
             return "" if own == to[0] or own.startswith("127.") else own
     return ""
+
+
+def _is_ddp(caller: FrameType | None) -> bool:
+    """DDP starts its calls from C++ as asynchronous ones, but waits for them before it returns."""
+    files = "/torch/nn/parallel/distributed.py", "/torch/autograd/graph.py", "/distributed/utils.py"
+    return caller is not None and caller.f_code.co_filename.endswith(files)
 
 
 def _is_inside_backend(frame: FrameType | None) -> bool:
@@ -100,6 +107,7 @@ class Job:
     def register(self, name: str, is_checked: bool) -> None:
         """Of a new group, which may have the name of one that was destroyed."""
         self._worded.clear()
+        self._groups.pop(OWN_PREFIX + name, None)
         self._groups[name] = None
         if is_checked:
             del self._groups[name]
@@ -122,7 +130,7 @@ class Job:
         thread, stack, waiter = threading.get_ident(), _native.stack_digest(caller), None
         if thread != self._main and torch._C._current_graph_task_id() >= 0:
             # A GPU's backward pass has a thread of its own, for which the main one waits.
-            thread, is_async, waiter = self._main, True, self._main_frame()
+            thread, waiter = self._main, self._main_frame()
             stack += _native.stack_digest(waiter)
         key = name, call.operation, arguments, device, root, is_async, thread, stack
         if (worded := self._worded.get(key)) is None:
@@ -135,6 +143,7 @@ class Job:
                 self._worded.clear()
             place = place_of(caller)
             place = place_of(waiter) if waiter and not place.text else place
+            is_async = is_async and not _is_ddp(caller or waiter)
             worded = self._word(group, call, arguments, root, is_async, thread, place)
             self._worded[key] = worded
         self._publish(reduction, *worded)
@@ -178,15 +187,17 @@ class Job:
     def _add_group(self, name: str) -> _Group | None:
         """At its first call, since PyTorch lists a group's ranks only after it registers it."""
         world = c10d._world
-        group = next((each for each, its in world.pg_names.items() if its == name), None)
+        listed = name.removeprefix(OWN_PREFIX)
+        group = next((each for each, its in world.pg_names.items() if its == listed), None)
         if group is None or group not in world.pg_group_ranks:
             warn_once("a group that torch.distributed does not list is not checked")
             return None
-        if world.pg_map[group][0] == "fake":
+        if world.pg_map[group][0] == "fake" or self._groups.get(listed, True) is None:
             return None
         members = list(world.pg_group_ranks[group])
         backends = {each.partition(":")[2] for each in world.pg_backend_config[group].split(",")}
-        number = 0 if group is world.default_pg else self.checker.add_group(name, members)
+        is_world = group is world.default_pg and name == listed
+        number = 0 if is_world else self.checker.add_group(name, members)
         self._groups[name] = _Group(number, group.rank(), group.size(), len(backends) > 1)
         return self._groups[name]
 
