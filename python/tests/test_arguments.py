@@ -22,7 +22,7 @@ PER_ROW = {
 NUMBERS = {"beta", "cap", "end_tokens", "limit", "normalizer", "quantile", "rows", "size", "steps"}
 NOT_NATIVE = {"overwrite_logits", "sum_grad_hidden"}  # Python takes their truth values.
 READ_IN_BACKWARD = {"sharded_embed.padding_index"}
-NEEDS_MORE = {"check_embeddings", "connect", "connect_over"}
+NEEDS_MORE = {"check_embeddings", "connect", "connect_over", "install"}
 FUNCTIONS = [
     name for name in ls.__all__ if inspect.isfunction(getattr(ls, name)) and name not in NEEDS_MORE
 ]

@@ -22,6 +22,8 @@ def install(*, strict: bool | None = None) -> None:
     if setting not in ("", "0", "1", "strict"):
         remedy = "set it to 1, strict or 0"
         raise argument_error("check", caller(), "LOCKSTEP_CHECK", repr(setting), remedy)
+    if strict is not None and not isinstance(strict, bool):
+        raise argument_error("install", caller(), "strict", repr(strict), "give True or False")
     if _strict is not None:
         if strict not in (None, _strict):
             remedy = "the check is already on, so choose that by LOCKSTEP_CHECK"
