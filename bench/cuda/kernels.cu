@@ -208,7 +208,7 @@ struct tensor_set {
   int64_t count = 0;
 };
 
-/// The released calls return the norm, so their times include a wait for the device.
+/// The first two return the norm, so their times include a wait for the device.
 void norm_and_clip(dtype type) {
   const tensor_set model(type, gpt2_sizes());
   const int64_t bytes = model.count * size_of(type);
@@ -219,6 +219,11 @@ void norm_and_clip(dtype type) {
   measure(text("clip/gpt2/", name_of(type)), 3 * bytes, [&] {
     ls::clip_gradient_norm(executor(), ls::local,
                            {.sharded = model.views, .max_norm = limit *= 0.9});
+  });
+  const array norm(dtype::f32, {1});
+  measure(text("clip_on_device/gpt2/", name_of(type)), 3 * bytes, [&] {
+    ls::clip_gradients(executor(), ls::local,
+                       {.sharded = model.views, .max_norm = limit *= 0.9, .norm = norm.values});
   });
 }
 

@@ -50,6 +50,8 @@ def makers(name: str, shrink: int) -> tuple[Callable[[], Case], dict[str, Callab
             return partial(gpu_cases.embed_grad_equal, *table[:2], 16000 // shrink, details[0]), {}
         case "norm" | "clip" | "mean":
             return partial(getattr(gpu_cases, operation), details[-1], shrink), {}
+        case "clip_on_device":
+            return partial(gpu_cases.clip, details[-1], shrink), {}
         case "pack":
             return partial(copies.flatten, *details), {}
     return partial(getattr(per_token, operation), max(64 // shrink, 1), 1024), {}
