@@ -4,7 +4,6 @@ import argparse
 import importlib
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from .case import Case
@@ -40,11 +39,7 @@ def check(case: Case, kernel: Kernel, code: list[Instruction], is_pinned: bool) 
     problems = [f"uses {kernel.local_bytes} bytes of local memory"] if kernel.local_bytes else []
     turn = cheapest_turn(code, case)
     if not turn:
-        problems.append("has no turn with wide accesses")
-        case = replace(case, load_width=1, store_width=1)
-        turn = cheapest_turn(code, case)
-    if not turn:
-        return problems
+        return [*problems, "has no turn with wide accesses and those opcodes"]
     cells = []
     for pipe, most in MOST_PER_BYTE.items():
         issued = sum(1 for each in turn if PIPES[pipe].fullmatch(each.name))

@@ -37,6 +37,9 @@ def cheapest_turn(code: list[Instruction], case: Case) -> list[Instruction]:
     blocks = basic_blocks(code)
     work = {start: work_of(block, case) for start, block in blocks.items()}
     wanted = (case.reads, case.writes, *case.through.values())
+    # A search that cannot end would visit every state, which takes minutes.
+    if any(need and not has for need, has in zip(wanted, work_of(code, case), strict=True)):
+        return []
 
     def steps(state: State) -> Iterator[State]:
         at, left = state
