@@ -38,6 +38,7 @@ class Collective(NamedTuple):
     describe: Callable[[Tensors, Tensors], str]  # From the inputs and the outputs.
     reduces: bool = False
     has_root: bool = False
+    by_outputs: bool = False
 
 
 def _inputs(inputs: Tensors, _: Tensors) -> str:
@@ -58,7 +59,7 @@ def _dtype(inputs: Tensors, _: Tensors) -> str:
 COLLECTIVES = {
     "ALLREDUCE": Collective("all_reduce", _inputs, reduces=True),
     "ALLREDUCE_COALESCED": Collective("all_reduce_coalesced", _inputs, reduces=True),
-    "ALLGATHER": Collective("all_gather", lambda _, outputs: _each_rank(outputs)),
+    "ALLGATHER": Collective("all_gather", lambda _, outputs: _each_rank(outputs), by_outputs=True),
     "ALLGATHER_BASE": Collective("all_gather_into_tensor", _inputs),
     "ALLGATHER_COALESCED": Collective("all_gather_coalesced", _inputs),
     "ALLGATHER_INTO_TENSOR_COALESCED": Collective("all_gather_into_tensor", _inputs),
@@ -70,7 +71,7 @@ COLLECTIVES = {
     "BROADCAST": Collective("broadcast", _inputs, has_root=True),
     "REDUCE": Collective("reduce", _inputs, reduces=True, has_root=True),
     "GATHER": Collective("gather", _inputs, has_root=True),
-    "SCATTER": Collective("scatter", _outputs, has_root=True),
+    "SCATTER": Collective("scatter", _outputs, has_root=True, by_outputs=True),
     "BARRIER": Collective("barrier", lambda *_: ""),
 }
 

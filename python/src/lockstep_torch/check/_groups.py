@@ -144,9 +144,10 @@ def _attach(name: str, group: dist.ProcessGroup) -> None:
 
     def hook(given: Any) -> None:
         if job is _job and (call := _by_number[given.name.__index__()]) is not None:
-            inputs, outputs = given.input_tensors, given.output_tensors
-            caller = sys._getframe().f_back
-            job.check(name, call, inputs, outputs, given.root, given.async_op, "", caller)
+            # Each field costs a microsecond, so only those that count are read.
+            inputs, outputs = given.input_tensors, given.output_tensors if call.by_outputs else ()
+            root, caller = given.root if call.has_root else -1, sys._getframe().f_back
+            job.check(name, call, inputs, outputs, root, given.async_op, "", caller)
 
     group.register_pre_hook(_HOOK_ID, untraced(hook))
     _hooked.add(group)
