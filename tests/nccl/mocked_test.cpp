@@ -91,6 +91,32 @@ TEST_SUITE("mocked") {
     CHECK(passes(1, body, {.timeout = 3}));
   }
 
+  TEST_CASE("a capture takes its own allocations, but no host memory") {
+    CHECK(passes(1, [](ls::cuda_executor& exec, auto&) {
+      const auto out = gpu_of<int>({7, 7});
+      const auto copy = [&](const void* from) {
+        const ls::device_view<const int, ax::flat> source(static_cast<const int*>(from), 2);
+        ls::all_gather(exec, ls::local, source, {.out = out.view()});
+      };
+      const int on_host[2] = {};
+      void* block = nullptr;
+      cudaGraph_t graph = nullptr;
+      cudaGraphExec_t replay = nullptr;
+      EXPECT(cudaStreamBeginCapture(exec.stream(), cudaStreamCaptureModeGlobal) == cudaSuccess);
+      EXPECT(cudaMallocAsync(&block, 8, exec.stream()) == cudaSuccess);
+      mocks().unmapped = block;
+      EXPECT(cudaMemsetAsync(block, 0xff, 8, exec.stream()) == cudaSuccess);
+      copy(block);
+      EXPECT_SAYS(thrown_by<ls::argument_error>([&] { copy(on_host); }), "host or freed memory");
+      EXPECT(cudaFreeAsync(block, exec.stream()) == cudaSuccess);
+      EXPECT(cudaStreamEndCapture(exec.stream(), &graph) == cudaSuccess);
+      EXPECT(cudaGraphInstantiate(&replay, graph, 0) == cudaSuccess);
+      EXPECT(cudaGraphLaunch(replay, exec.stream()) == cudaSuccess);
+      EXPECT(out.read(exec) == numbers{-1, -1});
+      EXPECT_SAYS(thrown_by<ls::argument_error>([&] { copy(block); }), "host or freed memory");
+    }));
+  }
+
   TEST_CASE("ranks may share a GPU where NCCL allows it") {
     share_a_gpu("23004", "1", "NCCL cannot start");
     share_a_gpu("23004", "0", "ranks 0 and 1 both use GPU");

@@ -36,6 +36,7 @@ bool has_stale_group() { return is_stale; }
 extern "C" {
 decltype(cudaEventQuery) __real_cudaEventQuery;
 decltype(cudaEventRecord) __real_cudaEventRecord;
+decltype(cudaPointerGetAttributes) __real_cudaPointerGetAttributes;
 decltype(cudaSetDevice) __real_cudaSetDevice;
 decltype(ncclCommAbort) __real_ncclCommAbort;
 decltype(ncclCommCount) __real_ncclCommCount;
@@ -46,6 +47,12 @@ decltype(ncclGroupEnd) __real_ncclGroupEnd;
 cudaError_t __wrap_cudaEventQuery(cudaEvent_t event) {
   block_if(blocked::driver);
   return __real_cudaEventQuery(event);
+}
+
+cudaError_t __wrap_cudaPointerGetAttributes(cudaPointerAttributes* found, const void* pointer) {
+  const cudaError_t status = __real_cudaPointerGetAttributes(found, pointer);
+  if (pointer == mocks().unmapped) found->type = cudaMemoryTypeUnregistered;
+  return status;
 }
 
 cudaError_t __wrap_cudaSetDevice(int device) {

@@ -16,6 +16,8 @@ struct mock_state {
   /// A communicator is in progress until other threads than its maker have polled it so often.
   std::atomic<int> polls_to_start = 0;
   std::atomic<bool> was_aborted_while_starting = false;
+
+  const void* unmapped = nullptr;  ///< CUDA does not know this address.
 };
 
 mock_state& mocks();

@@ -31,7 +31,8 @@ target_include_directories(lockstep_nccl_tests SYSTEM PRIVATE ${doctest_include}
 target_compile_definitions(lockstep_nccl_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_link_libraries(lockstep_nccl_tests PRIVATE lockstep::nccl ${CMAKE_DL_LIBS})
 foreach(mocked IN ITEMS cudaEventQuery cudaEventRecord cudaSetDevice ncclCommAbort ncclCommCount
-                        ncclCommGetAsyncError ncclCommInitRankConfig ncclGroupEnd)
+                        ncclCommGetAsyncError ncclCommInitRankConfig ncclGroupEnd
+                        cudaPointerGetAttributes)
   target_link_options(lockstep_nccl_tests PRIVATE LINKER:--wrap=${mocked})
 endforeach()
 set_source_files_properties(nccl/nccl_test.cu PROPERTIES COMPILE_OPTIONS -Xcompiler=-O0)

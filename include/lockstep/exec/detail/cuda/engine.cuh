@@ -39,6 +39,8 @@ class cuda_engine {
 
   LOCKSTEP_LAZY
   [[nodiscard]] memory_probe probe() const noexcept {
+    if (is_being_captured(stream.handle()))
+      return {require_on_device_or_in_graph<>, stream.device()};
     return {require_on_device<>, stream.device()};
   }
 

@@ -6,6 +6,8 @@
 #endif
 
 #include <cuda_runtime.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <string_view>
 #include <utility>
@@ -104,6 +106,27 @@ void require_on_device(int device, const call_info& call, std::string_view name,
   }
   call.refuse(name, text("on device ", found.device),
               text("this executor's stream is on device ", device, ", so copy it there"));
+}
+
+/// The `memory_probe` during a capture. What `cudaMallocAsync` gives then is only an address until
+/// the graph runs, so CUDA may not know it. Unlike host memory, the host cannot read it.
+LOCKSTEP_LAZY
+void require_on_device_or_in_graph(int device, const call_info& call, std::string_view name,
+                                   const any_view& values) {
+  if (values.size() > 0 && attributes_of(call, values).type == cudaMemoryTypeUnregistered) {
+    char byte = 0;
+    const iovec to = {&byte, 1};
+    const iovec from = {const_cast<void*>(static_cast<const void*>(values.data())), 1};
+    if (::process_vm_readv(::getpid(), &to, 1, &from, 1, 0) != 1) return;
+  }
+  require_on_device(device, call, name, values);
+}
+
+/// A failure shows in the call's own work on the stream.
+inline bool is_being_captured(cudaStream_t stream) noexcept {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  return cudaStreamIsCapturing(stream, &status) == cudaSuccess &&
+         status != cudaStreamCaptureStatusNone;
 }
 
 }  // namespace lockstep::detail
