@@ -5,7 +5,7 @@ endif()
 set(hints ${NCCL_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_BIN_DIR}/..)
 find_path(LOCKSTEP_NCCL_INCLUDE_DIR nccl.h HINTS ${hints} PATH_SUFFIXES include)
 # PyPI's wheel has only the versioned name.
-find_library(LOCKSTEP_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${hints} PATH_SUFFIXES lib lib64)
+find_library(LOCKSTEP_NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${hints} PATH_SUFFIXES lib lib64)
 if(NOT LOCKSTEP_NCCL_INCLUDE_DIR OR NOT LOCKSTEP_NCCL_LIBRARY)
   set(problem "lockstep::nccl needs NCCL 2.18 or later. Install it, or set NCCL_ROOT to the folder with its include and lib.")
   return()

@@ -13,7 +13,8 @@
 namespace lockstep {
 
 struct coalesced_plan_options {
-  integer bucket_bytes = default_bucket_bytes;  ///< As in `bucket_options`. It changes no result.
+  /// As in `bucket_options`. Only over NCCL can it change a float sum's last digits.
+  integer bucket_bytes = default_bucket_bytes;
   /// Such as "layer 3". It is copied, and calls match only if their plans' names are equal.
   std::string_view name = {};
 };
