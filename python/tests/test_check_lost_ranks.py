@@ -121,7 +121,7 @@ def test_only_a_rank_that_stays_inside_the_backend_is_ended(tmp_path, saves):
         dist.barrier()
         if rank == 1:
             time.sleep(0.5)
-            check._groups._end(OSError("full"))
+            check._exits.end(OSError("full"))
             hang()  # Its connections stay open, as NCCL's seem to.
         dist.all_reduce(torch.ones(1), async_op=saves)
         time.sleep(33)

@@ -46,6 +46,6 @@ def install(*, strict: bool | None = None) -> None:
 def _announce(group: "torch.distributed.ProcessGroup | None") -> None:
     """Tells the check that a collective of lockstep's own will wait for the group's ranks."""
     if _strict is not None and group is not None:
-        from . import _groups
+        from . import _hooks
 
-        _groups.announce(group)
+        _hooks.announce(group)

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -27,6 +28,8 @@ def wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
+    if isinstance(owner, ModuleType):
+        wrapper.__module__ = owner.__name__  # Where pickle looks for it.
     setattr(owner, name, wrapper)
 
 
