@@ -220,3 +220,24 @@ TEST_CASE("the full KL's gradient may overwrite the reference's logits") {
                 {.ref_logits = ref.any(), .grad_kl = incoming, .grad = grad->any()});
   CHECK(ref.read() == apart.read());
 }
+
+TEST_CASE("the full KL of rows at the least float, and of broken ones") {
+  test_executor exec = default_executor();
+  const double least = std::numeric_limits<float>::lowest();
+  const double nan = std::nan("");
+  const auto run = [&](const numbers& own, const numbers& theirs) {
+    const stored logits(dtype::f32, {1, 1, 3}, own);
+    const stored ref(dtype::f32, {1, 1, 3}, theirs);
+    const stored grad(dtype::f32, {1, 1, 3});
+    auto kl = rows_of(1, {0});
+    ls::full_kl(exec, logits.any(), {.ref_logits = ref.any(), .kl = kl, .grad = grad.any()});
+    numbers all = grad.read();
+    all.push_back(values_of(kl)[0]);
+    return all;
+  };
+  CHECK_CLOSE(run({least, least, least}, {0, 0, 0}), numbers(4, 0));
+  CHECK_CLOSE(run({0, 0, 0}, {least, least, least}), numbers(4, 0));
+  CHECK_CLOSE(run(numbers(3, -HUGE_VAL), {0, 0, 0}), numbers(4, nan));
+  CHECK_CLOSE(run({0, 0, 0}, numbers(3, -HUGE_VAL)), numbers(4, nan));
+  CHECK_CLOSE(run({-HUGE_VAL, 0, 1}, {nan, 0, 0}), numbers(4, nan));
+}

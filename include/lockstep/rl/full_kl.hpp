@@ -25,7 +25,8 @@ inline namespace LOCKSTEP_ABI {
 ///   logits, ref_logits (batch, seq, vocab), grad_kl (batch, seq) -> kl (batch, seq), grad
 ///
 /// A masked token is not read, and gets zeros. A logit of -inf adds nothing; one that only the
-/// reference has makes the KL infinite. Probabilities under 2e-28 count as 0.
+/// reference has makes the KL infinite. Probabilities under 2e-28 count as 0. If either row has
+/// NaN, or only -inf, the KL and the whole of its gradient are NaN.
 template <executor Exec>
 void full_kl(Exec& exec, const logits_input<typename Exec::space>& logits,
              const full_kl_args<typename Exec::space>& args, call_site site = call_site::here());

@@ -42,7 +42,8 @@ struct divergence_sums {
     const auto own = term_of(one_lane::lane(max_logit), logit, scale);
     const double moved = (double{max_logit} - logit) - (double{ref_max_logit} - ref_logit);
     const bool still_counts = own.shifted.value != scale.cutoff;
-    gap = still_counts ? own.weight.value * (gap + moved * total) : 0;
+    // Without a finite logit the total is only the cutoff's weights, and `moved` may be huge.
+    gap = still_counts && total > 0.5 ? own.weight.value * (gap + moved * total) : 0;
     least_ref = still_counts ? least_ref : static_cast<float>(infinity);
     total *= own.weight.value;
     ref_total *= term_of(one_lane::lane(ref_max_logit), ref_logit, scale).weight.value;
@@ -156,10 +157,7 @@ __launch_bounds__(block_threads, blocks_per_sm::divergence_kernel) void finish_d
   }
   __syncwarp();  // The result may be the mask's memory.
   if (lane_index() != 0) return;
-  // The largest logit has weight 1, so a smaller total means that no logit was finite.
-  const bool is_defined = sums.total > 0.5 && sums.ref_total > 0.5;
-  const divergence found{sums.pair(params.scale), sums.total, sums.ref_total,
-                         is_defined ? sums.gap : not_a_number};
+  const divergence found{sums.pair(params.scale), sums.total, sums.ref_total, sums.gap};
   if (params.plans != nullptr)
     params.plans[place.number] = {found.gradient(params.upstream_at(place)), is_live ? 1 : 0};
   params.result.set_real(place.row, place.column, is_live ? found.value() : 0);
@@ -188,7 +186,7 @@ void compute_full_kl(const call_info& call, Engine& engine, const full_kl_params
     // Several tiles to a part amortise its merge.
     const auto parts = std::clamp<std::int64_t>(ceil_div(tiles, 4), 1, warp_lanes);
     const std::int64_t step = std::min(tokens, most_sums / parts);
-    auto* const sums = scope.take<divergence_sums>(step * parts);
+    auto* const sums = scope.take<divergence_sums>(std::min(tokens * parts, most_sums));
     for (std::int64_t first = 0; first < tokens; first += step) {
       const std::int64_t count = std::min(step, tokens - first);
       const divergence_launch some{

@@ -69,15 +69,20 @@ struct divergence {
   double ref_total;
   double gap;
 
+  /// NaN if a row has NaN or no finite logit. Otherwise its largest logit alone has weight 1.
+  [[nodiscard]] LOCKSTEP_PORTABLE double divisor() const noexcept {
+    return total > 0.5 && ref_total > 0.5 ? total : not_a_number;
+  }
+
   [[nodiscard]] LOCKSTEP_PORTABLE double value() const noexcept {
-    const double kl = gap / total * pair.scale.inverse + std::log(ref_total / total);
+    const double kl = gap / divisor() * pair.scale.inverse + std::log(ref_total / total);
     return kl < 0 ? 0 : kl;
   }
 
   [[nodiscard]] LOCKSTEP_PORTABLE divergence_gradient_formula
   gradient(double upstream) const noexcept {
     const double inverse = pair.scale.inverse;
-    const double factor = upstream == 0 ? 0 : upstream * inverse * inverse / total;
+    const double factor = upstream == 0 ? 0 : upstream * inverse * inverse / divisor();
     return {pair, static_cast<float>(gap / total), static_cast<float>(factor)};
   }
 };
