@@ -6,9 +6,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/comm/connect.hpp>
+#include <lockstep/comm/detail/checks/checked_group.hpp>
 #include <lockstep/reduce/coalesced.hpp>
 #include <lockstep/reduce/collectives.hpp>
+#include <lockstep/reduce/detail/coalesced/impl.hpp>
+#include <lockstep/reduce/detail/collectives/impl.hpp>
 #include <utility>
 #include <vector>
 

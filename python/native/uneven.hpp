@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/reduce/agreement.hpp>
+#include <lockstep/reduce/detail/uneven/impl.hpp>
 #include <lockstep/reduce/metrics.hpp>
 #include <lockstep/reduce/rebalance.hpp>
 #include <lockstep/reduce/uneven.hpp>

@@ -203,9 +203,10 @@ class row_sampler {
   /// Calls `visit(logit, tile)` in any order. If the list overflowed, it goes through the row.
   template <class Visit>
   LOCKSTEP_FORMULA void for_each_candidate(const Visit& visit) const noexcept {
-    const bool is_listed = state_.candidates <= layout_.capacity;
+    const std::int64_t candidates = state_.candidates;
+    const bool is_listed = candidates <= layout_.capacity;
     const int tile_bits = bits_in(layout_.tile - 1);
-    share_out(row_, is_listed ? state_.candidates : params_.width, [&](std::int64_t at) {
+    share_out(row_, is_listed ? candidates : params_.width, [&](std::int64_t at) {
       const candidate next =
           is_listed ? memory_.candidates[at]
                     : candidate{row_.logit(at), static_cast<std::uint32_t>(at >> tile_bits)};
