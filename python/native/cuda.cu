@@ -1,6 +1,7 @@
 // Instantiates the CUDA kernels. Only `open_stream` and later calls need a driver.
 #include <bit>
 #include <lockstep/cuda.cuh>
+#include <lockstep/exec/detail/cuda/engine.cuh>
 #include <lockstep/exec/detail/cuda/status.cuh>
 
 #include "ops.hpp"

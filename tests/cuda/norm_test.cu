@@ -7,7 +7,6 @@
 #include "support/reference.hpp"
 
 using ls::dtype;
-using ls::detail::to_size;
 
 namespace {
 

@@ -179,7 +179,8 @@ TEST_SUITE("three_gpus") {
     const gpu_body body = [](ls::cuda_executor& exec, ls::communicator& comm) {
       const auto check = [&]<class T>(T) {
         const double largest = std::numeric_limits<T>::max();
-        numbers own = {NAN, comm.rank() == 1 ? -INFINITY : 1, comm.rank() == 1 ? largest : 0};
+        numbers own = {std::nan(""), comm.rank() == 1 ? -HUGE_VAL : 1,
+                       comm.rank() == 1 ? largest : 0};
         numbers wanted = {NAN, -INFINITY, static_cast<T>(largest / 3)};
         for (int i = 0; i < 2998; ++i) {  // No sum of these rounds.
           own.push_back(i % 61 + (comm.rank() == 0 ? i % 3 : 0));
