@@ -9,7 +9,8 @@ target_compile_options(lockstep_program INTERFACE
   $<$<AND:$<COMPILE_LANG_AND_ID:CXX,Clang>,$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,22>>:-Wno-c2y-extensions>
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>>:-Werror>
   # With no build type, plain -O2: the kernels choose their instruction set at run time.
-  $<$<CONFIG:>:-O2>)
+  # nvcc would pass that level last, so a target that wants none sets LOCKSTEP_UNOPTIMISED.
+  $<$<AND:$<CONFIG:>,$<NOT:$<BOOL:$<TARGET_PROPERTY:LOCKSTEP_UNOPTIMISED>>>>:-O2>)
 
 # With the tests there are dozens of programs, which share one compilation of the library.
 add_library(lockstep_shared_program INTERFACE)

@@ -82,13 +82,14 @@ endfunction()
 add_plain_tests(core/exact_sum core/half embed/preflight exec/executor exec/workspace rl/state tensor/operands tensor/view)
 add_plain_tests(comm/call_checker core/whole_file tensor/overlap)
 # These run on a device too.
-set(shared_bodies embed/embed pack/pack pack/padding rl/custom_loss rl/filters rl/full_kl rl/gae rl/groups
-                  rl/linear rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards
+set(shared_bodies embed/embed pack/dtypes pack/pack pack/padding rl/custom_loss rl/distillation rl/filters rl/full_kl rl/gae rl/groups
+                  rl/linear rl/lists rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards
                   rl/contracts rl/overflow rl/split rl/whiten vectors/advantages vectors/groups vectors/logits vectors/losses
-                  vectors/objectives vectors/scoring)
+                  rl/context rl/turns vectors/objectives vectors/recipes vectors/scoring)
 add_kernel_tests(exec/lanes vectors/collectives ${shared_bodies})
 include(comm/tests.cmake)
 include(launch/tests.cmake)
+include(train/tests.cmake)
 
 add_subdirectory(cuda)
 include(interop/tests.cmake)

@@ -5,6 +5,7 @@
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/comm/split.hpp"
 #include "lockstep/pack/buckets.hpp"
+#include "lockstep/pack/documents.hpp"
 #include "lockstep/pack/layout.hpp"
 #include "lockstep/pack/pack.hpp"
 #include "lockstep/pack/padding.hpp"

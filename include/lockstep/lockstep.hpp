@@ -17,6 +17,7 @@
 #include "lockstep/launch/hostfile.hpp"
 #include "lockstep/launch/hostfile_world.hpp"
 #include "lockstep/pack/buckets.hpp"
+#include "lockstep/pack/documents.hpp"
 #include "lockstep/pack/pack.hpp"
 #include "lockstep/pack/padding.hpp"
 #include "lockstep/reduce/agreement.hpp"
@@ -32,3 +33,4 @@
 #include "lockstep/rl.hpp"
 #include "lockstep/tensor/as_view.hpp"
 #include "lockstep/tensor/tensor.hpp"
+#include "lockstep/train.hpp"

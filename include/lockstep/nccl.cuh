@@ -8,6 +8,8 @@
 #include "lockstep/comm/nccl_error.cuh"
 #include "lockstep/comm/rank_body.hpp"
 #include "lockstep/cuda.cuh"
+#include "lockstep/train/rollout_worker.hpp"
+#include "lockstep/train/worker_pool.hpp"
 
 namespace lockstep {
 
@@ -31,6 +33,13 @@ namespace nccl {
 /// `nccl_error` if NCCL cannot start.
 LOCKSTEP_LAZY
 void attach(communicator& comm, const nccl_options& gpu = {}, call_site site = call_site::here());
+
+/// Lets weight updates go over NCCL, with a communicator for each worker. They do once both sides
+/// have called it, unless they are on one GPU. Neither call communicates.
+LOCKSTEP_LAZY
+void attach(worker_pool& pool, call_site site = call_site::here());
+LOCKSTEP_LAZY
+void attach(rollout_worker& worker, call_site site = call_site::here());
 
 /// `lockstep::connect`, then `attach`. Unless it copies a communicator, it makes this rank's GPU
 /// the thread's current device.

@@ -10,6 +10,8 @@
 #include "comm/huge_operands.hpp"
 #include "comm/mpi_send_audit.hpp"
 #include "comm/scenario.hpp"
+#include "train/files.hpp"
+#include "train/toy_model.hpp"
 
 namespace {
 
@@ -75,6 +77,22 @@ void keep_lent_buffers() {
   if (audit.sends == 0 || audit.changed > 0)
     complaint += text(audit.changed, " of ", audit.sends, " buffers changed during their send");
   conclude("slow sends", complaint);
+}
+
+void save_and_load(ls::communicator& comm) {
+  ls::cpu_executor exec;
+  check_checkpoint_between_ranks(exec, comm, flat_of<float>, values_of<flat<float>>);
+}
+
+/// On the first 1, 2, 3 and 5 ranks. Without MPI_THREAD_MULTIPLE the reducer has no worker.
+void train(ls::communicator& world) {
+  toy::on_cpu place;
+  toy::check_sums(place, world);
+  for (const int size : {1, 2, 3, 5}) {
+    if (size > ranks) return;
+    ls::communicator comm = ls::split(world, {.color = rank < size ? 0 : 1});
+    if (rank < size) toy::check_training(place, comm);
+  }
 }
 
 void expect_refusal(std::string_view name, const std::string& said, std::string_view words) {
@@ -164,6 +182,8 @@ int main(int argc, char** argv) {
   if (ranks > 1) keep_lent_buffers();
   if (ranks > 2)
     conclude("rank order", complaint_of([] { ls::mpi::run(MPI_COMM_WORLD, check_rank_order); }));
+  conclude("checkpoint", complaint_of([] { ls::mpi::run(MPI_COMM_WORLD, save_and_load); }));
+  conclude("training", complaint_of([] { ls::mpi::run(MPI_COMM_WORLD, train); }));
   if (mode == "huge")
     conclude("2^31", complaint_of([] { ls::mpi::run(MPI_COMM_WORLD, check_huge_operands); }));
   soak(ls::detail::read_number({"soak", {}}, "LOCKSTEP_SOAK_RUNS", 0, 10'000).value_or(22));

@@ -23,9 +23,9 @@ endif()
 
 set(sources ${shared_bodies} ${device_bodies} vectors/vectors.cpp)
 list(TRANSFORM sources PREPEND ../)
-set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA COMPILE_OPTIONS -Xcompiler=-O0)
+set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)
 lockstep_add_cuda_program(lockstep_cuda_tests main.cpp host_side.cpp runtime_calls.cpp ../support/arrays.cpp ${sources})
-set_target_properties(lockstep_cuda_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
+set_target_properties(lockstep_cuda_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY .. LOCKSTEP_UNOPTIMISED ON)
 target_include_directories(lockstep_cuda_tests PRIVATE ..)
 target_include_directories(lockstep_cuda_tests SYSTEM PRIVATE ${doctest_include})
 target_compile_definitions(lockstep_cuda_tests PRIVATE

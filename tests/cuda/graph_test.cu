@@ -206,6 +206,7 @@ TEST_CASE_FIXTURE(trainer, "sampling, groups and a bounded linear layer replay f
   on_device steps{dtype::i32, {3}};
   on_device drawn{dtype::i64, {3}};
   on_device scores{dtype::f32, {3}};
+  on_device kept{dtype::i32, {3, 40}};
   on_device weight{dtype::f32, {5, 8}, dice(0).values(40, -1, 1)};
   const auto step = [&] {
     ls::linear_logprobs(exec, hidden,
@@ -216,9 +217,15 @@ TEST_CASE_FIXTURE(trainer, "sampling, groups and a bounded linear layer replay f
                          .logprobs = logprobs,
                          .workspace_bytes = 8000,
                          .most_live_tokens = 15});
-    ls::sample_tokens(
-        exec, next,
-        {.row_ids = row_ids, .tokens = drawn, .logprobs = scores, .steps = steps, .top_p = 0.9});
+    ls::sample_tokens(exec, next,
+                      {.row_ids = row_ids,
+                       .tokens = drawn,
+                       .logprobs = scores,
+                       .steps = steps,
+                       .top_p = 0.9,
+                       .kept = kept,
+                       .output_tokens = ids,
+                       .frequency_penalty = 0.5});
     ls::group_advantages(exec, ls::local,
                          {.scores = scores, .group_size = 3, .advantages = scores});
   };
@@ -236,4 +243,31 @@ TEST_CASE_FIXTURE(trainer, "sampling, groups and a bounded linear layer replay f
   }
   CHECK(tokens_by_step[0] != tokens_by_step[1]);
   CHECK_NOTHROW(exec.synchronize());
+}
+
+TEST_CASE_FIXTURE(trainer, "distillation from hidden states replays in a graph") {
+  on_device weight{dtype::f32, {5, 8}, dice(0).values(40, -1, 1)};
+  on_device teacher_weight{dtype::f32, {5, 8}, dice(1).values(40, -1, 1)};
+  on_device grad_weight{dtype::f32, {5, 8}};
+  const auto step = [&] {
+    ls::linear_divergence(exec, hidden,
+                          {.weight = weight.values,
+                           .teacher_hidden = hidden,
+                           .teacher_weight = teacher_weight.values,
+                           .product = plain_product,
+                           .mask = mask,
+                           .divergence = entropy,
+                           .grad_weight = grad_weight.values,
+                           .beta = 0.5,
+                           .workspace_bytes = 8000,
+                           .most_live_tokens = 15});
+  };
+  const graph captured(stream, step);
+  draw(1);
+  hidden.write(dice(2).values(120, -1, 1));
+  captured.replay();
+  const std::vector<numbers> replayed = {entropy.read(), grad_weight.read()};
+  CHECK(reference::sum(replayed[0]) > 0);
+  step();
+  CHECK(replayed == std::vector{entropy.read(), grad_weight.read()});
 }

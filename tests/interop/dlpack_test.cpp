@@ -67,9 +67,12 @@ TEST_CASE_FIXTURE(produced, "a DLPack tensor whose rows overlap can be read, but
 TEST_CASE_FIXTURE(produced, "each dtype has its DLPack code, in both directions") {
   using enum ls::dtype;
   const std::tuple<ls::dtype, std::uint8_t, std::uint8_t> table[] = {
-      {boolean, 6, 8}, {u8, 1, 8},   {u16, 1, 16}, {u32, 1, 32}, {u64, 1, 64},
-      {i8, 0, 8},      {i16, 0, 16}, {i32, 0, 32}, {i64, 0, 64}, {f16, 2, 16},
-      {bf16, 4, 16},   {f32, 2, 32}, {f64, 2, 64}};
+      {boolean, 6, 8},      {u8, 1, 8},         {u16, 1, 16},           {u32, 1, 32},
+      {u64, 1, 64},         {i8, 0, 8},         {i16, 0, 16},           {i32, 0, 32},
+      {i64, 0, 64},         {f16, 2, 16},       {bf16, 4, 16},          {f32, 2, 32},
+      {f64, 2, 64},         {complex32, 5, 32}, {complex64, 5, 64},     {complex128, 5, 128},
+      {f8_e3m4, 7, 8},      {f8_e4m3, 8, 8},    {f8_e4m3b11fnuz, 9, 8}, {f8_e4m3fn, 10, 8},
+      {f8_e4m3fnuz, 11, 8}, {f8_e5m2, 12, 8},   {f8_e5m2fnuz, 13, 8},   {f8_e8m0fnu, 14, 8}};
   for (const auto& [type, code, bits] : table) {
     tensor.dtype = {code, bits, 1};
     CHECK(ls::as_any_view(tensor).type() == type);
@@ -77,10 +80,17 @@ TEST_CASE_FIXTURE(produced, "each dtype has its DLPack code, in both directions"
         ls::as_dlpack<DLManagedTensor>(ls::as_any_view(tensor))->dl_tensor.dtype;
     CHECK((back.code == code && back.bits == bits && back.lanes == 1));
   }
-  CHECK_REFUSED(ls::argument_error, matrix(), "source is f64; the view needs int32");
-  tensor.dtype = {5, 64, 1};
+  CHECK_REFUSED(ls::argument_error, matrix(), "source is f8_e8m0fnu; the view needs int32");
+  const auto exported = [&](ls::dtype type) {
+    return ls::as_dlpack<DLManagedTensor>(
+               ls::any_view({.data = tensor.data, .type = type, .writable = true}))
+        ->dl_tensor.dtype;
+  };
+  CHECK((exported(byte).code == 1 && exported(byte).bits == 8));
+  CHECK_REFUSED(ls::argument_error, exported(bcomplex32), "bcomplex32; DLPack has no such type");
+  tensor.dtype = {3, 64, 1};
   CHECK_REFUSED(ls::argument_error, ls::as_any_view(tensor),
-                "as_any_view: source is of DLPack type code 5 with 64 bits; convert it to bool");
+                "as_any_view: source is of DLPack type code 3 with 64 bits; convert it to bool");
   tensor.dtype = {0, 4, 1};
   CHECK_REFUSED(ls::argument_error, matrix(), "code 0 with 4 bits");
   tensor.dtype = {0, 32, 4};

@@ -26,6 +26,24 @@ TEST_CASE("a libtorch tensor lends a view with its offset and strides") {
   CHECK(ls::as_view<float, ax::batch, ax::seq>(none).extent(ax::seq{}) == 3);
 }
 
+TEST_CASE("libtorch's complex and float8 tensors keep their dtypes") {
+  const at::Tensor waves = at::full({2}, c10::complex<double>(1, -2), at::kComplexDouble);
+  CHECK(ls::as_view<const c10::complex<double>, ax::flat>(waves)(1).imag() == -2);
+  const at::Tensor codes = at::arange(256).to(at::kByte);
+  const auto compare = [&]<class T>(at::ScalarType type, T) {
+    const at::Tensor narrow = codes.view(type);
+    const at::Tensor wide = narrow.to(at::kFloat);
+    numbers ours;
+    for (int at = 0; at < 256; ++at)
+      ours.push_back(static_cast<float>(ls::as_view<const T, ax::flat>(narrow)(at)));
+    CHECK_CLOSE(ours, numbers(wide.const_data_ptr<float>(), wide.const_data_ptr<float>() + 256), 0);
+  };
+  compare(at::kFloat8_e4m3fn, ls::f8_e4m3fn{});
+  compare(at::kFloat8_e4m3fnuz, ls::f8_e4m3fnuz{});
+  compare(at::kFloat8_e5m2, ls::f8_e5m2{});
+  compare(at::kFloat8_e5m2fnuz, ls::f8_e5m2fnuz{});
+}
+
 TEST_CASE("a libtorch tensor that no view can describe is refused") {
   const auto borrow = [](const at::Tensor& tensor) { return ls::as_any_view(tensor); };
   const at::Tensor dense = at::ones({2, 3});
@@ -39,8 +57,10 @@ TEST_CASE("a libtorch tensor that no view can describe is refused") {
                 "clone()");
   CHECK_REFUSED(ls::argument_error, borrow(at::_add_batch_dim(dense, 0, 1)), "a wrapper");
   CHECK_REFUSED(ls::argument_error, borrow(dense.to(at::kMeta)), "on device meta; copy it");
-  CHECK_REFUSED(ls::argument_error, borrow(dense.to(at::kComplexFloat).conj()),
-                "source is ComplexFloat; convert it to");
+  CHECK_REFUSED(ls::argument_error, borrow(dense.to(at::kComplexFloat).conj()), "lazily conjugated",
+                "resolve_conj()");
+  CHECK_REFUSED(ls::argument_error, borrow(at::empty({2}, at::ScalarType::Bits8)),
+                "source is Bits8; convert it to");
   CHECK_REFUSED(ls::shape_error, borrow(at::ones(std::vector<int64_t>(9, 1))), "source is 9");
   CHECK_REFUSED(ls::argument_error, (ls::as_view<ls::f16, ax::batch, ax::seq>(dense)),
                 "source is f32; the view needs f16");

@@ -65,6 +65,9 @@ class Cluster:
     def cut(self):
         ip("-n node-b link set wire down")
 
+    def mend(self):
+        ip("-n node-b link set wire up")
+
 
 @pytest.fixture
 def cluster(tmp_path):
@@ -102,3 +105,8 @@ def doctor():
 @pytest.fixture
 def worker():
     return program("tests/launch_worker")
+
+
+@pytest.fixture
+def rollouts():
+    return program("tests/launch_rollouts")

@@ -11,6 +11,7 @@
 
 #include "comm/jobs.hpp"
 #include "launch/loopback_job.hpp"
+#include "train/toy_model.hpp"
 
 using namespace ls::detail;
 
@@ -65,6 +66,13 @@ TEST_CASE_FIXTURE(loopback_job, "the conformance suite passes between machines")
     };
     CHECK_NOTHROW(run(5, body, check.options));
   }
+}
+
+TEST_CASE_FIXTURE(loopback_job, "gradients are summed in order between machines") {
+  CHECK_NOTHROW(run(3, [](ls::communicator& comm, auto&) {
+    toy::on_cpu place;
+    toy::check_sums(place, comm);
+  }));
 }
 
 // A stopped rank stops those whose link it carries too, so it has a test of its own below.

@@ -9,7 +9,9 @@
 #include <mutex>
 
 #include "comm/scenario.hpp"
+#include "support/check.hpp"
 #include "support/transports.hpp"
+#include "train/toy_model.hpp"
 
 namespace {
 
@@ -88,6 +90,13 @@ TEST_CASE("a user's transport passes the checks that it has the means for") {
     ++passed;
   }
   CHECK(passed >= 18);
+}
+
+TEST_CASE("gradients are summed in order over a user's transport") {
+  CHECK_NOTHROW(run_over_own_transport(3, [](ls::communicator& comm) {
+    toy::on_cpu place;
+    toy::check_sums(place, comm);
+  }));
 }
 
 TEST_CASE("a user's transport has a deadline, and refuses what it cannot do") {

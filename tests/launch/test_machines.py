@@ -1,5 +1,6 @@
 """Jobs on two machines, started by hand."""
 
+import itertools
 import re
 import sys
 
@@ -123,3 +124,40 @@ def test_a_real_store_client_at_the_port_fails_and_the_job_does_not(cluster, doc
     assert "Ping failed" in cluster.run("node-b", sys.executable, "-c", client, status=1)
     cluster.run("node-b", *join, 1, LOCKSTEP_PORT="7000")
     assert "No problem found" in cluster.finish(first)
+
+
+def read_until(process, *patterns):
+    """Reads until each pattern has begun a line, in any order."""
+    missing = set(patterns)
+    for line in itertools.islice(process.stdout, 2000):
+        assert "was wrong" not in line
+        missing = {each for each in missing if not re.match(each, line)}
+        if not missing:
+            return
+    pytest.fail(f"it never said {missing}")
+
+
+def test_a_rollout_worker_is_cut_off_and_returns_while_the_others_carry_on(cluster, rollouts):
+    token = {"LOCKSTEP_TOKEN": "secret"}
+    far = cluster.start("node-b", rollouts, "node-a", 7000, 1, **token)
+    near = cluster.start("node-a", rollouts, "node-a", 7000, 0, **token)
+    cluster.start("node-b", sys.executable, "-c", STRAY)
+    trainer = cluster.start("node-a", rollouts, "node-a", 7000, **token)
+    read_until(trainer, "0 has it by shared memory", "1 has it by TCP", "0 answered", "1 answered")
+
+    cluster.cut()
+    loss = r"1 lost: its machine, node-b \(10.7.0.2\), went silent"
+    read_until(trainer, loss)
+    read_until(near, loss)
+    read_until(far, "1 lost: machine node-a .* went silent")
+    read_until(trainer, "0 answered")
+    cluster.mend()
+    read_until(trainer, "1 answered")
+
+
+def test_a_pool_at_a_loopback_address_is_closed_to_other_machines(cluster, rollouts):
+    trainer = cluster.start("node-a", rollouts, "localhost", 7000)
+    cluster.start("node-a", rollouts, "localhost", 7000, 0)
+    read_until(trainer, "0 answered")
+    call = "import socket; socket.create_connection(('node-a', 7000))"
+    assert "Connection refused" in cluster.run("node-b", sys.executable, "-c", call, status=1)

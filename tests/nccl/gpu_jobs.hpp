@@ -1,8 +1,11 @@
 // Ranks as forked processes with a GPU each, and their operands. The host's compiler takes it too.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <lockstep/nccl.cuh>
 #include <memory>
+#include <thread>
 
 #include "comm/jobs.hpp"
 
@@ -53,6 +56,39 @@ inline bool passes(int ranks, const gpu_body& body,
   };
   return all_succeed(launch_on_gpus(ranks, rank, options, gpu));
 }
+
+/// Holds up a stream until it is opened, or for so long that a test which would hang fails instead.
+class gate {
+ public:
+  explicit gate(const ls::cuda_executor& exec) : stream_(exec.stream()) {
+    const cudaHostFn_t block = [](void* flag) {
+      for (int left = 20'000; left > 0 && !static_cast<std::atomic<bool>*>(flag)->load(); --left)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    };
+    EXPECT(cudaLaunchHostFunc(stream_, block, &is_open_) == cudaSuccess);
+  }
+  gate(const gate&) = delete;
+  gate& operator=(const gate&) = delete;
+  ~gate() {
+    open();
+    cudaStreamSynchronize(stream_);
+  }
+
+  void open() { is_open_.store(true); }
+
+  /// Late enough that a caller which does not wait comes first.
+  void open_soon() {
+    opener_ = std::jthread([this] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      open();
+    });
+  }
+
+ private:
+  cudaStream_t stream_;
+  std::atomic<bool> is_open_ = false;
+  std::jthread opener_;
+};
 
 /// Values on the device, `skip` elements past an aligned address.
 template <class T>

@@ -272,6 +272,17 @@ TEST_SUITE("three_gpus") {
       EXPECT(cudaMemcpy(&last, static_cast<const int*>(padded.any().data()) + 1, 4,
                         cudaMemcpyDefault) == cudaSuccess);
       EXPECT(last == (comm.rank() == 2 ? 7 : -1));
+
+      const auto parts = gpu_of<float>({3, 4, 5, 6});
+      const std::int64_t length = comm.rank();
+      const ls::any_view waves(
+          {parts.view().data(), ls::dtype::complex64, {&length, 1}, {}, ls::memory_space::device});
+      const ls::any_tensor longer = ls::pad_to_common(exec, comm, waves, {.pad_value = -1});
+      float found[4] = {};
+      exec.synchronize();
+      EXPECT(cudaMemcpy(found, longer.any().data(), sizeof found, cudaMemcpyDefault) ==
+             cudaSuccess);
+      EXPECT(numbers(found + 2, found + 4) == (comm.rank() == 2 ? numbers{5, 6} : numbers{-1, 0}));
     }));
   }
 
@@ -323,6 +334,31 @@ TEST_SUITE("three_gpus") {
            {},
            ls::device_view<float, ax::batch, ax::seq, ax::feature>(out.data(), 1, 3, 1)});
       EXPECT(out.read(exec) == numbers{20, 1, 10});
+    }));
+  }
+
+  TEST_CASE("the records of cut rows and of rollouts go from device to device") {
+    CHECK(passes(3, [](ls::cuda_executor& exec, ls::communicator& comm) {
+      const double me = comm.rank();
+      const auto rewards = gpu_of<float>({1, 1});
+      const auto mask = gpu_of<int>({1, 1});
+      const auto rollouts = gpu_of<int>({me == 0 ? 0.0 : 1.0});
+      const auto returns = gpu_of<float>({0, 0});
+      const auto calls = [&] {
+        ls::discounted_returns(exec,
+                               {.rewards = rewards.row(),
+                                .mask = mask.row(),
+                                .returns = returns.row(),
+                                .context = ls::context_shard{comm, ls::context_layout::zigzag}});
+        return ls::count_rollouts(exec, comm, {mask.row(), ls::any_view(rollouts.view())});
+      };
+      EXPECT(calls().tokens() == 6);
+      gate closed(exec);  // After that warm-up, neither call may wait for the stream.
+      const auto count = calls();
+      EXPECT(cudaStreamQuery(exec.stream()) == cudaErrorNotReady);
+      closed.open();
+      EXPECT(returns.read(exec) == numbers{6 - me, 1 + me});
+      EXPECT(count.tokens() == 6 && count.rows() == 2);
     }));
   }
 

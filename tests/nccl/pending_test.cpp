@@ -1,6 +1,5 @@
 // Asynchronous calls on a device. The host's compiler builds this file, as it may any that holds a
 // `pending`.
-#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <thread>
@@ -8,39 +7,6 @@
 #include "nccl/gpu_jobs.hpp"
 
 namespace {
-
-/// Holds up a stream until it is opened, or for so long that a test which would hang fails instead.
-class gate {
- public:
-  explicit gate(const ls::cuda_executor& exec) : stream_(exec.stream()) {
-    const cudaHostFn_t block = [](void* flag) {
-      for (int left = 20'000; left > 0 && !static_cast<std::atomic<bool>*>(flag)->load(); --left)
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    };
-    EXPECT(cudaLaunchHostFunc(stream_, block, &is_open_) == cudaSuccess);
-  }
-  gate(const gate&) = delete;
-  gate& operator=(const gate&) = delete;
-  ~gate() {
-    open();
-    cudaStreamSynchronize(stream_);
-  }
-
-  void open() { is_open_.store(true); }
-
-  /// Late enough that a caller which does not wait comes first.
-  void open_soon() {
-    opener_ = std::jthread([this] {
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      open();
-    });
-  }
-
- private:
-  cudaStream_t stream_;
-  std::atomic<bool> is_open_ = false;
-  std::jthread opener_;
-};
 
 /// A second stream, and a 1 on each rank.
 struct overlap {
@@ -120,6 +86,26 @@ void check_graphs(ls::cuda_executor& exec, ls::communicator& comm) {
   EXPECT(cudaGraphExecDestroy(replay) == cudaSuccess && cudaGraphDestroy(graph) == cudaSuccess);
 }
 
+/// A packed bucket of bf16, and a lone tensor that is sent where it lies.
+void check_scatter_and_gather(ls::cuda_executor& exec, ls::communicator& comm) {
+  const double rank = comm.rank();
+  const auto small = gpu_of<ls::bf16>({rank, 1, 2, 3, 4, 5, 6, 7}, 1);
+  const auto large = gpu_of<float>({rank, 1, 2, 3, 4, 5});
+  const auto parts = gpu_of<ls::bf16>({0, 0, 0, 0});
+  const auto piece = [](const auto& of, int begin, int end) -> ls::any_view {
+    return of.view().slice(ax::flat{}, begin, end);
+  };
+  const std::vector wholes = {piece(small, 0, 2), piece(large, 0, 6), piece(small, 2, 8)};
+  const std::vector shards = {
+      piece(parts, 0, 1), piece(large, 3 * comm.rank(), 3 * comm.rank() + 3), piece(parts, 1, 4)};
+  ls::reduce_scatter_coalesced_async(exec, comm, wholes, {.out = shards}).wait_on(exec);
+  ls::all_gather_coalesced_async(exec, comm, shards, {.out = wholes}).wait();
+  EXPECT(small.read(exec) == numbers{1, 2, 4, 6, 8, 10, 12, 14});
+  EXPECT(large.read(exec) == numbers{1, 2, 4, 6, 8, 10});
+  ls::broadcast_async(exec, comm, parts.view(), {.root = 1}).wait();
+  EXPECT(parts.read(exec) == numbers{2, 10, 12, 14});
+}
+
 /// Runs two ranks, of which rank 1's first call goes wrong inside NCCL. `body` is rank 0's.
 bool ends_well_after(const char* how, const std::function<void(ls::pending&)>& body) {
   const scoped_variable failing("GPUSIM_NCCL_FAIL", ls::detail::text("1:1:", how).c_str());
@@ -166,6 +152,7 @@ TEST_SUITE("three_gpus") {
   TEST_CASE("wait and the destructor wait for the device") { CHECK(passes(2, check_host_waits)); }
   TEST_CASE("a stream waits for a call without the host") { CHECK(passes(2, check_stream_waits)); }
   TEST_CASE("asynchronous calls are captured and joined") { CHECK(passes(2, check_graphs)); }
+  TEST_CASE("lists are scattered and gathered") { CHECK(passes(2, check_scatter_and_gather)); }
 }
 
 TEST_SUITE("stand_in") {

@@ -20,12 +20,14 @@ add_nccl_test(conformance 3)
 add_nccl_test(faults 3 simulator)
 add_nccl_test(stand_in 8 simulator)
 add_nccl_test(mocked 2 simulator)
+add_nccl_test(workers 4 simulator)
 if(nccl_problem)
   return()
 endif()
 
 lockstep_add_cuda_program(lockstep_nccl_tests nccl/main.cpp nccl/nccl_test.cu nccl/pending_test.cpp
-                          nccl/mocked_test.cpp nccl/mocks.cpp support/arrays.cpp)
+                          nccl/training_test.cpp nccl/mocked_test.cpp nccl/workers_test.cpp
+                          nccl/mocks.cpp support/arrays.cpp)
 target_include_directories(lockstep_nccl_tests PRIVATE .)
 target_include_directories(lockstep_nccl_tests SYSTEM PRIVATE ${doctest_include})
 target_compile_definitions(lockstep_nccl_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
@@ -35,4 +37,4 @@ foreach(mocked IN ITEMS cudaEventQuery cudaEventRecord cudaSetDevice ncclCommAbo
                         cudaPointerGetAttributes)
   target_link_options(lockstep_nccl_tests PRIVATE LINKER:--wrap=${mocked})
 endforeach()
-set_source_files_properties(nccl/nccl_test.cu PROPERTIES COMPILE_OPTIONS -Xcompiler=-O0)
+set_target_properties(lockstep_nccl_tests PROPERTIES LOCKSTEP_UNOPTIMISED ON)

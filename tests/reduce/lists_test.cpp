@@ -70,11 +70,14 @@ TEST_CASE("a plan allocates nothing after its first use" *
     const auto columns = weights.slice(ax::seq{}, 0, 300);
     const ls::coalesced_plan plan(comm, {columns, bias, bias}, {.bucket_bytes = 1024});
     const std::vector<ls::any_view> outs = {all_weights, all_biases, all_biases};
+    const ls::coalesced_plan wholes(comm, outs);
+    const std::vector<ls::any_view> parts = {columns, bias, bias};
     int64_t before = 0;
     int64_t workspace = 0;
     for (int step = 0; step < 3; ++step) {
       if (step == 1)
         std::tie(before, workspace) = std::pair(allocations_on_this_thread, exec.workspace_bytes());
+      ls::reduce_scatter_coalesced(exec, comm, wholes, {.out = parts});
       bias(6) = static_cast<float>(comm.rank());
       ls::all_gather_coalesced(exec, comm, plan, {.out = outs});
       ls::all_reduce_coalesced(exec, comm, plan);
@@ -200,5 +203,97 @@ TEST_CASE("an asynchronous call's error comes from wait, and stays on the commun
     EXPECT_SAYS(thrown_by<ls::collective_mismatch>([&] { call.wait(); }), "lists_test.cpp",
                 "f32 [1]", "f32 [2]");
     thrown_by<ls::collective_mismatch>([&] { ls::barrier(comm); });
+  });
+}
+
+TEST_CASE("a list is reduced and scattered, whatever each rank's strides and places") {
+  check_on_ranks(3, [](ls::communicator& comm) {
+    ls::cpu_executor exec({.threads = 1});
+    const int rank = comm.rank();
+    const shape rows = {5, 0, 22'000, 1, 7};  // Of each rank's part.
+    for (const int bucket_bytes : {0, 1, 100}) {
+      // Rank 0 reduces in place, rank 1 has strided tensors, and rank 2 strided outputs.
+      per_token<> memory(3 * sum_of(rows), rank == 1 ? 2 : 1);
+      per_token<> beside(sum_of(rows), rank == 2 ? 2 : 1);
+      for (int64_t at = 0; at < 3 * sum_of(rows); ++at)
+        memory(at, 0) = static_cast<float>(at + rank);
+      const auto column = [](per_token<>& of, int64_t first, int64_t count) {
+        return of.slice(ax::batch{}, first, first + count).slice(ax::seq{}, 0, 1);
+      };
+      auto stacked = flat_of<std::int16_t>({1.0 * rank, 10, 20});
+      ls::tensor<std::int16_t> scalar;
+      std::vector<ls::any_view> tensors = {stacked};
+      std::vector<ls::any_view> outs = {scalar};
+      for (int64_t first = 0; const int64_t count : rows) {
+        tensors.emplace_back(column(memory, 3 * first, 3 * count));
+        outs.emplace_back(rank == 0 ? column(memory, 3 * first, count)
+                                    : column(beside, first, count));
+        first += count;
+      }
+      ls::reduce_scatter_coalesced(exec, comm, tensors,
+                                   {.out = outs, .bucket_bytes = bucket_bytes});
+      EXPECT(scalar() == (rank == 0 ? 3 : 30 * rank));
+      for (int64_t first = 0; const int64_t count : rows) {
+        for (int64_t at = 0; at < count; ++at) {
+          const float sum = rank == 0 ? memory(3 * first + at, 0) : beside(first + at, 0);
+          EXPECT(sum == static_cast<float>(3 * (3 * first + rank * count + at) + 3));
+        }
+        first += count;
+      }
+    }
+  });
+}
+
+TEST_CASE("a reduce-scatter of a list refuses outputs that do not fit, or that overlap a tensor") {
+  ls::cpu_executor exec;
+  flat<> a(2);
+  flat<> b(2);
+  flat<> longer(3);
+  CHECK_REFUSED(ls::shape_error,
+                ls::reduce_scatter_coalesced(exec, ls::local, {a}, {.out = {longer}}),
+                "tensors[0] is (flat=2)", "use reduce_scatter with .counts");
+  CHECK_REFUSED(ls::argument_error,
+                ls::reduce_scatter_coalesced(exec, ls::local, {a, b}, {.out = {b, b}}),
+                "out[0] is in memory that overlaps tensors[1]");
+  a(0) = 1;
+  const ls::any_view bytes({longer.data(), ls::dtype::f8_e5m2, shape{2}, {}, {}, true});
+  CHECK_REFUSED(ls::argument_error,
+                ls::reduce_scatter_coalesced(exec, ls::local, {bytes, a}, {.out = {bytes, b}}),
+                "tensors[0] is f8_e5m2");
+  CHECK(b(0) == 0);
+}
+
+TEST_CASE("every asynchronous form keeps its arguments, and runs in the order of issue") {
+  check_on_ranks(2, [](ls::communicator& comm) {
+    ls::cpu_executor exec;
+    const double rank = comm.rank();
+    auto whole = flat_of({1 + rank, 10 + rank});
+    flat<> part(1);
+    const ls::coalesced_plan wholes(comm, {whole});
+    const ls::coalesced_plan parts(comm, {part});
+    const auto label = [] { return std::string("a label that is gone before the call runs"); };
+    const ls::pending calls[] = {
+        ls::reduce_scatter_async(exec, comm, whole,
+                                 {.out = part, .counts = {1, 1}, .label = label()}),
+        ls::all_gather_async(exec, comm, part, {.out = whole, .counts = {1, 1}}),  // 3, 21
+        ls::reduce_scatter_coalesced_async(exec, comm, {whole}, {.out = {part}, .label = label()}),
+        ls::all_gather_coalesced_async(exec, comm, parts, {.out = {whole}}),  // 6, 42
+        ls::reduce_scatter_coalesced_async(exec, comm, wholes,
+                                           {.out = {part}, .op = ls::op::product}),
+        ls::all_gather_coalesced_async(exec, comm, {part}, {.out = {whole}})};
+    calls[5].wait();
+    EXPECT(values_of(whole) == numbers{36, 1764});
+
+    part(0) = whole(0) = whole(1) = static_cast<float>(rank);
+    auto other = flat_of({rank});
+    const ls::pending broadcasts[] = {
+        ls::broadcast_async(exec, comm, other, {.root = 1, .label = label()}),
+        ls::broadcast_coalesced_async(exec, comm, {whole}, {.root = 1}),
+        ls::broadcast_coalesced_async(exec, comm, parts)};
+    broadcasts[2].wait();
+    EXPECT(other(0) == 1 && values_of(whole) == numbers{1, 1} && part(0) == 0);
+    const ls::pending refused =
+        ls::all_gather_coalesced_async(exec, ls::local, {part}, {.out = {whole}});
+    EXPECT_SAYS(thrown_by<ls::shape_error>([&] { refused.wait(); }), "all_gather_coalesced_async");
   });
 }

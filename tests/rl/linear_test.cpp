@@ -33,7 +33,8 @@ struct small_layer {
 
 }  // namespace
 
-TEST_CASE("linear log-probs and both gradients, for any dtype, layout and workspace") {
+TEST_CASE(
+    "linear log-probs and their gradients, for any dtype, layout, bias, scale and workspace") {
   for (int seed = 0; seed < (on_host ? 150 : 14); ++seed) {
     check_linear_layer(seed, plain_product, dice(-seed).real_type(), false,
                        on_host || seed % 4 == 0 ? 400 : 40);
@@ -95,6 +96,18 @@ TEST_CASE_FIXTURE(small_layer, "what linear log-probs cannot take is refused") {
   CHECK_REFUSED(ls::argument_error, run(), "weight is bf16", "f32");
   args.weight = wider.any();
   CHECK_REFUSED(ls::shape_error, run(), "(2, 3, 2)", "(5, 3)");
+  const stored short_bias(dtype::f32, {4}, numbers(4));
+  const stored half_bias(dtype::f16, {5}, numbers(5));
+  args = good;
+  args.bias = short_bias.any();
+  CHECK_REFUSED(ls::shape_error, run(), "bias is (4)", "one number for each row");
+  args.bias = half_bias.any();
+  CHECK_REFUSED(ls::argument_error, run(), "bias is f16", "the weight's f32");
+  args = good;
+  for (const double scale : {0.0, -1.0, 1e13}) {
+    args.logit_scale = scale;
+    CHECK_REFUSED(ls::argument_error, run(), "logit_scale is");
+  }
   args = good;
   args.product = [](const ls::matrix_product&) { throw std::range_error("no BLAS"); };
   CHECK_REFUSED(std::range_error, run(), "no BLAS");

@@ -146,6 +146,21 @@ TEST_CASE("each preset's KL has its trainer's clamps") {
   CHECK_CLOSE(estimate(ls::presets::trl, ls::kl_estimator::k3), std::exp(30) - 31);
 }
 
+TEST_CASE("TRL 1.21 multiplies the KL by the ratio, and the older preset does not") {
+  test_executor exec = default_executor();
+  const auto logprobs = rows_of(1, {-1});
+  const auto ref = rows_of(1, {-2});
+  const auto zeros = rows_of(1, {0});
+  per_token<> grad(1, 1);
+  ls::policy_loss_args<test_space> args{logprobs, logprobs, zeros, ls::no_mask, 1, grad};
+  args.ref_logprobs = ref;
+  args.kl_weight = 1;
+  ls::policy_loss(exec, ls::presets::trl_1_21.policy_loss(args));
+  CHECK_CLOSE(values_of(grad), {1});
+  ls::policy_loss(exec, ls::presets::trl.policy_loss(args));
+  CHECK_CLOSE(values_of(grad), {1 - std::exp(-1)});
+}
+
 TEST_CASE("a preset leaves the options that the caller gave") {
   const auto zeros = rows_of(1, {0});
   per_token<> out(1, 1);

@@ -81,6 +81,7 @@ samples sample(const numbers& logits, int64_t vocab, const numbers& ids, const f
   const stored logprobs(dtype::f32, {rows});
   const stored filtered(dtype::f32, {rows});
   const stored probabilities(dtype::f32, {repeats ? 0 : rows, vocab});
+  const stored kept(random.index_type(), {repeats ? 0 : rows, vocab}, {}, &random);
   ls::sample_tokens(exec,
                     ls::any_view({given.any().data(), type, extents, strides, test_space::value}),
                     {.row_ids = numbered.any(),
@@ -94,8 +95,17 @@ samples sample(const numbers& logits, int64_t vocab, const numbers& ids, const f
                      .temperature = by.temperature,
                      .top_k = by.top_k,
                      .top_p = by.top_p,
-                     .min_p = by.min_p});
-  return {tokens.read(), logprobs.read(), filtered.read(), probabilities.read()};
+                     .min_p = by.min_p,
+                     .kept = ls::any_rows{kept.any(), {}, !repeats}});
+  samples got{tokens.read(), logprobs.read(), filtered.read(), probabilities.read()};
+  // The kept set is that of the tokens with any probability.
+  numbers likely;
+  for (std::size_t at = 0; at < got.probabilities.size(); ++at) {
+    if (got.probabilities[at] > 0) likely.push_back(static_cast<double>(at % to_size(vocab)));
+    if ((at + 1) % to_size(vocab) == 0) likely.resize(at + 1, -1);
+  }
+  CHECK((kept.read() == likely && kept.guards_are_intact()));
+  return got;
 }
 
 numbers counting(std::size_t count) {
@@ -341,10 +351,155 @@ TEST_CASE("greedy takes the first of the largest, and broken or masked rows are 
                 ls::sample_tokens(exec, empty.any(), {.tokens = tokens.any(), .greedy = true}),
                 "logits is (2, 0)", "at least one entry");
   const stored logits(dtype::f32, {2, 2}, {1, 2, 3, 4});
+  CHECK_REFUSED(
+      ls::argument_error,
+      ls::sample_tokens(exec, logits.any(), {.tokens = tokens.any(), .top_k = -2, .greedy = true}),
+      "top_k is -2", "0 or -1 to keep every token");
+}
+
+TEST_CASE("a top-k of 0 or -1 keeps every token") {
   for (const int off : {0, -1}) {
-    CHECK_REFUSED(ls::argument_error,
-                  ls::sample_tokens(exec, logits.any(),
-                                    {.tokens = tokens.any(), .top_k = off, .greedy = true}),
-                  ls::detail::text("top_k is ", off), "leave it out to keep every token");
+    CHECK_CLOSE(sample({1, 0, -1}, 3, {0}, {.top_k = off}).probabilities,
+                {0.665240956, 0.244728471, 0.090030573});
+  }
+}
+
+TEST_CASE("a kept set that does not fit is refused, or else left empty") {
+  test_executor exec = default_executor();
+  const stored logits(dtype::f32, {3, 4}, {1, 2, 3, 4, 5, 5, 0, 5, 1, 1, 1, 1});
+  const stored mask(dtype::boolean, {3}, {1, 1, 0});
+  const stored ids(dtype::i32, {3}, {0, 1, 2});
+  const stored tokens(dtype::i32, {3});
+  const stored kept(dtype::i32, {3, 2});
+  const stored counts(dtype::i32, {3});
+  ls::sample_tokens_args<test_space> args{.row_ids = ids.any(),
+                                          .mask = mask.any(),
+                                          .tokens = tokens.any(),
+                                          .top_k = 2,
+                                          .kept = kept.any(),
+                                          .kept_counts = counts.any()};
+  CHECK_REFUSED(ls::argument_error, ls::sample_tokens(exec, logits.any(), args),
+                "kept is 2 wide, but batch row 1 keeps 3 tokens");
+  CHECK((!on_host || (kept.is_unwritten() && tokens.is_unwritten())));
+  args.refuse_overflow = false;
+  ls::sample_tokens(exec, logits.any(), args);
+  CHECK(kept.read() == numbers{2, 3, -1, -1, -1, -1});
+  CHECK(counts.read() == numbers{2, 3, 0});
+  args.greedy = true;
+  ls::sample_tokens(exec, logits.any(), args);
+  CHECK(kept.read() == numbers{3, -1, 0, -1, -1, -1});
+}
+
+TEST_CASE("a repetition penalty gives the known answer, and needs the earlier tokens") {
+  test_executor exec = default_executor();
+  const stored logits(dtype::f32, {1, 4}, {2, -1, 1.5, 0.5});
+  const stored ids(dtype::i32, {1}, {0});
+  const stored tokens(dtype::i32, {1});
+  const stored two_rows(dtype::i32, {2, 1}, {0, 1});
+  const stored seen(dtype::u16, {1, 3}, {0, 1, 0});
+  ls::sample_tokens_args<test_space> args{.row_ids = ids.any(),
+                                          .tokens = tokens.any(),
+                                          .probabilities = logits.any(),
+                                          .repetition_penalty = 1.5};
+  const auto run = [&] { ls::sample_tokens(exec, logits.any(), args); };
+  CHECK_REFUSED(ls::argument_error, run(), "output_tokens is missing");
+  args.prompt_tokens = two_rows.any();
+  CHECK_REFUSED(ls::shape_error, run(), "prompt_tokens is 2 rows");
+  args.prompt_tokens = seen.any();
+  run();
+  CHECK_CLOSE(logits.read(), {0.373863209, 0.021989315, 0.441667195, 0.162480281});
+  args.presence_penalty = 1;
+  CHECK_REFUSED(ls::argument_error, run(), "output_tokens is missing");
+  args.repetition_penalty = 0;
+  CHECK_REFUSED(ls::argument_error, run(), "repetition_penalty is 0");
+}
+
+TEST_CASE("with a penalty, a finished row gets zeros whatever the workspace held") {
+  test_executor exec = default_executor();
+  const auto draw = [&](const numbers& live, int64_t vocab) {
+    const int64_t rows = std::ssize(live);
+    const stored logits(dtype::f32, {rows, vocab}, numbers(to_size(rows * vocab), 1.5));
+    const stored mask(dtype::boolean, {rows}, live);
+    const stored seen(dtype::i32, {rows, 1}, numbers(live.size(), 0));
+    const stored tokens(dtype::i64, {rows});
+    const stored logprobs(dtype::f32, {rows});
+    ls::sample_tokens(exec, logits.any(),
+                      {.mask = mask.any(),
+                       .tokens = tokens.any(),
+                       .logprobs = logprobs.any(),
+                       .greedy = true,
+                       .output_tokens = seen.any(),
+                       .repetition_penalty = 2});
+    return logprobs.read();
+  };
+  // These leave their copies of the logits where the next call keeps its rows' results.
+  for (int call = 0; call < 2; ++call) CHECK_CLOSE(draw({1}, 4096), {-std::log(4096)});
+  numbers live(64, 0);
+  live[1] = 1;
+  CHECK_CLOSE(draw(live, 4),
+              reference::each(64, [&](std::size_t row) { return live[row] * -std::log(4); }));
+}
+
+TEST_CASE("penalties come before the filters, and only repetition looks at the prompt") {
+  test_executor exec = default_executor();
+  for (int seed = 0; seed < (on_host ? 60 : 8); ++seed) {
+    CAPTURE(seed);
+    dice random(seed);
+    const int64_t vocab = seed % 8 == 0 ? 9000 : random.between(1, 30);
+    const dtype type = random.real_type();
+    const numbers logits = random.values(2 * vocab, -4, 4, type);
+    const double repetition = random.pick({1.0, 0.5, 2.0});
+    const double frequency = random.pick({0.0, 0.25, -0.125});
+    const double presence = random.pick({0.0, 0.5});
+    const auto earlier = [&](int64_t length) {
+      return batch(random, 2, length, random.values(2 * length, 0.7, 1.99, dtype::i32));
+    };
+    batch prompts = earlier(random.between(0, 9));
+    batch outputs = earlier(random.between(0, 50));
+    // Some lie outside the vocabulary, on either side.
+    const auto draw_ids = [&](const batch& of) {
+      return random.values(of.size(), static_cast<double>(vocab) - 33,
+                           static_cast<double>(vocab) + 3, dtype::i32);
+    };
+    const numbers prompt_ids = draw_ids(prompts);
+    const numbers output_ids = draw_ids(outputs);
+    const stored given(type, {2, vocab}, logits, &random);
+    const stored ids(dtype::i32, {2}, {0, 1});
+    const stored tokens(dtype::i64, {2});
+    const stored logprobs(dtype::f32, {2});
+    const stored probabilities(dtype::f32, {2, vocab});
+    const filters by{0.7, 5};
+    ls::sample_tokens(exec, given.any(),
+                      {.row_ids = ids.any(),
+                       .tokens = tokens.any(),
+                       .logprobs = logprobs.any(),
+                       .probabilities = probabilities.any(),
+                       .temperature = by.temperature,
+                       .top_k = by.top_k,
+                       .prompt_tokens = prompts.input(prompt_ids, dtype::i64),
+                       .prompt_mask = prompts.mask_operand(),
+                       .output_tokens = outputs.input(output_ids, dtype::i32),
+                       .output_mask = outputs.mask_operand(),
+                       .repetition_penalty = repetition,
+                       .frequency_penalty = frequency,
+                       .presence_penalty = presence});
+    for (int64_t row = 0; row < 2; ++row) {
+      const auto live = [&](const numbers& all, const batch& of) {
+        return reference::live_values(reference::row_of(all, row, of.width),
+                                      reference::row_of(of.mask, row, of.width));
+      };
+      const numbers prompt = live(prompt_ids, prompts);
+      const numbers output = live(output_ids, outputs);
+      const numbers own = reference::row_of(logits, row, vocab);
+      const numbers penalised = reference::each(own.size(), [&](std::size_t j) {
+        const auto times = static_cast<double>(std::ranges::count(output, static_cast<double>(j)));
+        const bool is_seen = times > 0 || std::ranges::count(prompt, static_cast<double>(j)) > 0;
+        const double z = !is_seen ? own[j] : own[j] < 0 ? own[j] * repetition : own[j] / repetition;
+        return z - frequency * times - (times > 0 ? presence : 0);
+      });
+      CHECK_CLOSE(reference::row_of(probabilities.read(), row, vocab), by.probabilities(penalised));
+      const auto token = static_cast<std::size_t>(tokens.read()[to_size(row)]);
+      CHECK_CLOSE(logprobs.read()[to_size(row)], reference::softmax(own, 0.7).logprobs[token]);
+    }
   }
 }

@@ -48,7 +48,7 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
       test_executor exec = default_executor();
       dice random(seed);
       batch tokens(random, 2, 5);
-      const linear_case layer(random, tokens.mask, own_shard::vocab, 3);
+      const linear_case layer(random, tokens.mask, own_shard::vocab, 3, dtype::f32, 0, true);
       const own_shard own(comm.rank());
       const ls::vocab_shard shard{comm, own.first, own_shard::vocab};
       const auto& ids = tokens.input(layer.ids, dtype::i64);
@@ -71,6 +71,8 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
 
       const stored weight(dtype::f32, {own.count, 3}, own.of(layer.weight, 3, std::nan("")));
       const stored grad_weight(dtype::f32, {own.count, 3});
+      const stored bias(dtype::f32, {own.count}, own.of(layer.bias, 1, std::nan("")));
+      const stored grad_bias(dtype::f32, {own.count});
       const auto& hidden = tokens.input(layer.hidden, dtype::f32, 3);
       const auto& again = tokens.output();
       ls::linear_logprobs(exec, hidden,
@@ -86,7 +88,10 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
                            {},
                            9000,
                            {},
-                           shard});
+                           shard,
+                           "vocabulary",
+                           {},
+                           bias.any()});
       EXPECT(is_close(again.read(), layer.logprobs) && is_close(entropy.read(), layer.entropy));
       ls::linear_logprobs_grad(exec, hidden,
                                {weight.any(),
@@ -105,7 +110,12 @@ TEST_CASE("sharded log-probs, plain and linear, are those of the whole vocabular
                                 {},
                                 9000,
                                 {},
-                                shard});
+                                shard,
+                                "vocabulary",
+                                bias.any(),
+                                1,
+                                grad_bias.any()});
+      EXPECT(is_close(grad_bias.read(), own.of(layer.grad_bias, 1, 0)));
       EXPECT(is_close(grad_weight.read(), own.of(layer.grad_weight, 3, 0)));
       ls::cpu_executor cpu;
       numbers summed = hidden.read();

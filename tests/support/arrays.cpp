@@ -168,9 +168,10 @@ const token_operand& batch::input(const numbers& values, ls::dtype type, int64_t
   numbers poisoned = values;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (mask[i / to_size(std::abs(inner))] != 0) continue;
-    poisoned[i] = ls::detail::is_real(type)
-                      ? random_.pick<double>({std::nan(""), HUGE_VAL, -HUGE_VAL})
-                      : random_.pick<double>({-7, 2e9});
+    poisoned[i] =
+        ls::detail::is_real(type) ? random_.pick<double>({std::nan(""), HUGE_VAL, -HUGE_VAL})
+        : type == ls::dtype::u16 || type == ls::dtype::u32 ? 65535
+                                                           : random_.pick<double>({-7, 2e9});
   }
   return make(&poisoned, type, inner);
 }

@@ -29,6 +29,10 @@ class dice {
     return pick({ls::dtype::f32, ls::dtype::f32, ls::dtype::bf16, ls::dtype::f16});
   }
   ls::dtype index_type() { return pick({ls::dtype::i32, ls::dtype::i64}); }
+  /// For an input that has no negative values, nor any above 65535.
+  ls::dtype id_type() {
+    return pick({ls::dtype::i32, ls::dtype::i64, ls::dtype::u16, ls::dtype::u32});
+  }
 
   /// Values that `type` holds exactly.
   numbers values(int64_t count, double low, double high, ls::dtype type = ls::dtype::f32);

@@ -12,10 +12,12 @@
 
 struct linear_case {
   linear_case(dice& random, numbers live, int64_t vocab_size, int64_t feature_count,
-              ls::dtype type = ls::dtype::f32, double soft_cap = 0)
+              ls::dtype type = ls::dtype::f32, double soft_cap = 0, bool has_bias = false,
+              double logit_scale = 1)
       : vocab(vocab_size),
         features(feature_count),
         cap(soft_cap),
+        scale(logit_scale),
         mask(std::move(live)),
         hidden(random.values(std::ssize(mask) * features, -1, 1, type)),
         weight(random.values(vocab * features, -1, 1, type)),
@@ -27,7 +29,9 @@ struct linear_case {
         logprobs(mask.size()),
         entropy(mask.size()),
         grad_hidden(hidden.size()),
-        grad_weight(weight.size()) {
+        grad_weight(weight.size()),
+        bias(has_bias ? random.values(vocab, -2, 2, type) : numbers(ls::detail::to_size(vocab))),
+        grad_bias(bias.size()) {
     for (std::size_t token = 0; token < mask.size(); ++token) {
       if (token % 5 == 1) of_logprobs[token] = of_entropy[token] = 0;
       if (mask[token] != 0) work_out(token);
@@ -38,15 +42,17 @@ struct linear_case {
   int64_t vocab;
   int64_t features;
   double cap;
+  double scale;
   numbers mask, hidden, weight, ids, of_logprobs, of_entropy;
-  numbers logits, grad_logits, logprobs, entropy, grad_hidden, grad_weight;
+  numbers logits, grad_logits, logprobs, entropy, grad_hidden, grad_weight, bias, grad_bias;
 
  private:
   void work_out(std::size_t token) {
     const auto width = ls::detail::to_size(features);
     const numbers own = reference::each(ls::detail::to_size(vocab), [&](std::size_t j) {
-      const double z = reference::sum(reference::each(
+      const double product = reference::sum(reference::each(
           width, [&](std::size_t k) { return hidden[token * width + k] * weight[j * width + k]; }));
+      const double z = scale * (product + bias[j]);
       return cap == 0 ? z : cap * std::tanh(z / cap);
     });
     const reference::softmax scores(own, temperature);
@@ -57,9 +63,10 @@ struct linear_case {
       const double p = std::exp(scores.logprobs[j]);
       const double slope = (of_logprobs[token] * ((j == target ? 1 : 0) - p) -
                             of_entropy[token] * p * (scores.logprobs[j] + scores.entropy)) /
-                           temperature * (cap == 0 ? 1 : 1 - own[j] * own[j] / (cap * cap));
+                           temperature * scale * (cap == 0 ? 1 : 1 - own[j] * own[j] / (cap * cap));
       logits[token * own.size() + j] = own[j];
       grad_logits[token * own.size() + j] = slope;
+      grad_bias[j] += slope;
       for (std::size_t k = 0; k < width; ++k) {
         grad_hidden[token * width + k] += slope * weight[j * width + k];
         grad_weight[j * width + k] += slope * hidden[token * width + k];
@@ -76,8 +83,9 @@ inline void check_linear_layer(int seed, const ls::product_function& product, ls
   test_executor exec = default_executor();
   dice random(seed);
   batch tokens(random, 3, 6);
+  const bool has_bias = seed % 2 == 1;
   const linear_case layer(random, tokens.mask, random.between(1, most_vocab), random.between(1, 9),
-                          type, random.pick({0.0, 0.0, 1.5}));
+                          type, random.pick({0.0, 0.0, 1.5}), has_bias, seed % 3 == 1 ? 0.7 : 1);
   const auto table = [&](dtype of, const numbers& values) {
     return stored(of, {layer.vocab, layer.features}, values, is_dense ? nullptr : &random);
   };
@@ -85,9 +93,13 @@ inline void check_linear_layer(int seed, const ls::product_function& product, ls
   const bool accumulates = random.one_in(2);
   const stored grad_weight = table(random.pick({type, dtype::f32}),
                                    accumulates ? numbers(layer.weight.size(), 1) : numbers());
+  const stored bias(type, {layer.vocab}, layer.bias, &random);
+  const stored grad_bias(random.pick({type, dtype::f32}), {layer.vocab},
+                         accumulates ? numbers(layer.bias.size(), 1) : numbers(), &random);
+  const auto if_biased = [&](const stored& of) { return ls::any_rows{of.any(), {}, has_bias}; };
   const auto& hidden = tokens.input(layer.hidden, type, layer.features);
   const auto& grad_hidden = random.one_in(2) ? hidden : tokens.output(dtype::f32, layer.features);
-  const auto& ids = tokens.input(layer.ids, random.index_type());
+  const auto& ids = tokens.input(layer.ids, random.id_type());
   const auto& mask = tokens.mask_operand();
   const auto& logprobs = tokens.output();
   const auto& entropy = tokens.output();
@@ -112,7 +124,12 @@ inline void check_linear_layer(int seed, const ls::product_function& product, ls
                        {},
                        cap,
                        bytes,
-                       most_live});
+                       most_live,
+                       {},
+                       "vocabulary",
+                       {},
+                       if_biased(bias),
+                       layer.scale});
   const double tolerance = type == dtype::f32 ? 3e-6 : type == dtype::f16 ? 5e-3 : 4e-2;
   CHECK_CLOSE(logprobs.read(), layer.logprobs, tolerance);
   CHECK_CLOSE(entropy.read(), layer.entropy, tolerance);
@@ -132,14 +149,20 @@ inline void check_linear_layer(int seed, const ls::product_function& product, ls
                             {},
                             cap,
                             bytes,
-                            most_live});
+                            most_live,
+                            {},
+                            "vocabulary",
+                            if_biased(bias),
+                            layer.scale,
+                            if_biased(grad_bias)});
   CHECK_CLOSE(grad_hidden.read(), layer.grad_hidden, tolerance);
-  CHECK_CLOSE(
-      grad_weight.read(),
-      reference::each(layer.weight.size(),
-                      [&](std::size_t i) { return layer.grad_weight[i] + (accumulates ? 1 : 0); }),
-      tolerance);
-  CHECK(grad_weight.guards_are_intact());
+  const auto check_sum = [&](const stored& got, const numbers& gradient) {
+    const auto total = [&](std::size_t i) { return gradient[i] + (accumulates ? 1 : 0); };
+    CHECK_CLOSE(got.read(), reference::each(gradient.size(), total), tolerance);
+    CHECK(got.guards_are_intact());
+  };
+  check_sum(grad_weight, layer.grad_weight);
+  if (has_bias) check_sum(grad_bias, layer.grad_bias);
   // Beside the tiles, the kernels need a few numbers for each token and each column.
   const int64_t peak = ls::detail::engine_of(exec).workspace.peak_bytes();
   CHECK((peak >= bytes && peak <= bytes + 4096 + 128 * tokens.size() + 16 * layer.vocab));

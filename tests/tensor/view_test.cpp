@@ -63,7 +63,7 @@ TEST_CASE("impossible views are refused with their numbers") {
                 "misaligned by 1");
   CHECK_REFUSED(ls::argument_error, ls::any_view({.data = memory, .extents = extents}),
                 "type is missing");
-  CHECK_REFUSED(ls::argument_error, ls::any_view({memory, ls::dtype{13}, extents}), "type is 13");
+  CHECK_REFUSED(ls::argument_error, ls::any_view({memory, ls::dtype{27}, extents}), "type is 27");
   const shape nine_axes(9, 1);
   CHECK_REFUSED(ls::error, ls::any_view({memory, ls::dtype::f32, nine_axes}), "8");
   CHECK(matrix(nullptr, 0, 5).empty());

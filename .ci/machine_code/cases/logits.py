@@ -1,4 +1,4 @@
-"""Sampling's passes, the full KL and the soft cap. One kernel serves bf16 and f16."""
+"""Sampling's passes, the divergences and the soft cap. One kernel serves bf16 and f16."""
 
 from ..case import Case
 
@@ -25,6 +25,9 @@ CASES = [
     *both("its probabilities", map_of("probabilities"), 64, 64, (537, 279), EXP, 1),
     *both("full KL", "divergence_kernel<{}>", 128, 0, (797, 407), EXP, 2),
     *both("KL's gradient", map_of("divergence_gradient"), 128, 64, (587, 300), EXP, 1),
+    *both("forward KL's gradient", map_of("forward_kl_gradient"), 128, 64, (718, 371), EXP, 2),
+    *both("JSD", "mixture_kernel<{}>", 128, 0, (860, 423), EXP, 2),
+    *both("JSD's gradient", map_of("mixture_gradient"), 128, 64, (971, 499), EXP, 2),
     *both("soft cap", map_of("soft_cap_formula"), 64, 64, (620, 319), EXP, 1),
     *both("cap's gradient", map_of("soft_cap_gradient"), 128, 64, (295, 153), "FFMA", 1),
 ]

@@ -80,6 +80,22 @@ class LOCKSTEP_SHARED collective_mismatch : public error {
   friend void for_each_field(collective_mismatch& e, auto& visit) { visit(e.sequence, e.calls); }
 };
 
+/// Ranks that should hold equal tensors do not. Every rank throws it.
+class LOCKSTEP_SHARED replica_mismatch : public error {
+ public:
+  using error::error;
+  std::string tensor;  ///< By name, the first that differs.
+  /// Its first element that differs, in row-major order of the whole tensor.
+  std::int64_t element = -1;
+  /// The ranks that differ from the majority there. It is empty if there is no majority.
+  std::vector<int> ranks;
+
+ private:
+  friend void for_each_field(replica_mismatch& e, auto& visit) {
+    visit(e.tensor, e.element, e.ranks);
+  }
+};
+
 /// A rank threw, aborted, left or died.
 class LOCKSTEP_SHARED peer_failure : public error {
  public:

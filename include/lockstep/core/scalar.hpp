@@ -14,7 +14,7 @@ namespace lockstep {
 /// A real argument, given as any number.
 class real {
  public:
-  template <element Number>
+  template <detail::scalar_number Number>
   constexpr real(Number number) noexcept : value_(static_cast<double>(number)) {}
   constexpr operator double() const noexcept { return value_; }
 

@@ -14,6 +14,7 @@
 #include "lockstep/reduce/detail/instances.inl"
 #include "lockstep/rl/detail/instances.inl"
 #include "lockstep/tensor/detail/instances.inl"
+#include "lockstep/train/detail/instances.inl"
 
 #undef LOCKSTEP_INSTANTIATE
 #undef LOCKSTEP_EXECUTOR

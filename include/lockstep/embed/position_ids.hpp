@@ -14,6 +14,9 @@ struct position_ids_args {
   index_output<Space> positions;
   /// What masked places get. By default, the position of the last live token before them, else 0.
   std::optional<integer> pad_value = {};
+  /// The mask numbers documents, as for `document_offsets`. Each then starts from 0, and masked
+  /// places get 0 by default.
+  flag documents = false;
 };
 
 inline namespace LOCKSTEP_ABI {

@@ -83,6 +83,32 @@ void all_gather_coalesced(Exec& exec, communicator& comm, const coalesced_plan& 
                           call_site site = call_site::here());
 
 }  // namespace LOCKSTEP_ABI
+
+struct reduce_scatter_coalesced_args {
+  /// One for each tensor, as in `reduce_scatter_args`. It may be this rank's own part of its
+  /// tensor, and may overlap the tensors in no other way.
+  required_argument<tensor_list, any_view> out;
+  lockstep::op op = lockstep::op::sum;
+  integer bucket_bytes = default_bucket_bytes;  ///< Of all ranks' parts together.
+  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+};
+
+inline namespace LOCKSTEP_ABI {
+
+/// `reduce_scatter` of each tensor into its `out`. Where outputs overlap each other, either may
+/// win.
+template <executor Exec>
+void reduce_scatter_coalesced(Exec& exec, communicator& comm, const tensor_list& tensors,
+                              const reduce_scatter_coalesced_args& args,
+                              call_site site = call_site::here());
+
+/// The same with a plan.
+template <executor Exec>
+void reduce_scatter_coalesced(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                              const reduce_scatter_coalesced_args& args,
+                              call_site site = call_site::here());
+
+}  // namespace LOCKSTEP_ABI
 }  // namespace lockstep
 
 #if !defined(LOCKSTEP_SEPARATE_COMPILATION)

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 
 #include "lockstep/core/detail/required.hpp"
+#include "lockstep/rl/context_shard.hpp"
 #include "lockstep/rl/count_tokens.hpp"
 #include "lockstep/rl/detail/aggregation/types.hpp"
 #include "lockstep/rl/stats.hpp"
@@ -22,13 +24,14 @@ enum class aggregation : std::uint8_t {
 /// What a loss is divided by: the result of `count_tokens`, or a number in the place of N or S.
 class normalizer {
  public:
-  normalizer(const token_count& count) : internals_{detail::access::internals(count).on_device()} {
+  normalizer(const token_count& count)
+      : internals_{detail::access::internals(count).on_device(), nullptr, count.basis_} {
     if (internals_.count) return;
     tokens_ = static_cast<double>(count.tokens());
     rows_ = static_cast<double>(count.rows());
   }
 
-  template <element Number>
+  template <detail::scalar_number Number>
   normalizer(Number divisor) noexcept : tokens_(real(divisor)), rows_(tokens_) {}
 
   /// A compile error, for a call that leaves the field out.
@@ -52,12 +55,15 @@ class normalizer {
   friend struct detail::access;
 
   /// Only for a `cuda_executor`'s calls.
-  explicit normalizer(detail::device_divisor number) noexcept : internals_{{}, number.address} {}
+  explicit normalizer(detail::device_divisor number) noexcept
+      : internals_{{}, number.address, detail::count_basis::number} {}
 
-  struct on_device {
+  struct source {
     std::shared_ptr<const detail::device_accumulator> count;
-    const double* number = nullptr;
-  } internals_;
+    const double* number;
+    detail::count_basis basis;
+  };
+  source internals_ = {{}, nullptr, detail::count_basis::number};
   double tokens_ = 0;
   double rows_ = 0;
 };

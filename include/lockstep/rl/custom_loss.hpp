@@ -18,7 +18,10 @@ struct custom_loss_args {
   optional_operand<token_output<Space>> grad = {};
   stats_output<loss_stats> stats = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
-  real grad_scale = 1;  ///< Multiplies `grad`, and not the loss.
+  real grad_scale = 1;                        ///< Multiplies `grad`, and not the loss.
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
+  /// From `count_rollouts`. In `seq_mean_token_mean` it replaces each row's own live tokens.
+  optional_operand<row_index_input<Space>> rollout_tokens = {};
 };
 
 inline namespace LOCKSTEP_BUILD {
@@ -29,8 +32,8 @@ inline namespace LOCKSTEP_BUILD {
 ///
 /// `loss` is a trivially copyable object whose `LOCKSTEP_PORTABLE` call is a template over the type
 /// of its one to six numbers; see docs/custom-loss.md. This adds its share of the step's loss to
-/// `stats`, where a token whose loss or derivative is not finite counts as non-finite too. It does
-/// not communicate. `grad` may be an input.
+/// `stats`, where a token whose loss or derivative is not finite counts as non-finite too. It
+/// communicates only in a `context`. `grad` may be an input.
 template <executor Exec, class Loss>
 void custom_loss(Exec& exec, const Loss& loss, const custom_loss_args<typename Exec::space>& args,
                  call_site site = call_site::here());

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/rl/context_shard.hpp"
 #include "lockstep/tensor/operands.hpp"
 
 namespace lockstep {
@@ -30,6 +31,7 @@ struct gae_args {
   optional_operand<row_input<Space>> row_lambdas = {};
   /// A separate lambda for `returns`, which then cannot share memory with an input.
   std::optional<real> returns_lambda = {};
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -58,6 +60,7 @@ struct discounted_returns_args {
   optional_operand<row_input<Space>> baselines = {};
   real gamma = 1;
   hole_rule holes = hole_rule::skip;
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 
 inline namespace LOCKSTEP_ABI {

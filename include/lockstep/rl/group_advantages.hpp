@@ -25,6 +25,9 @@ struct group_advantages_args {
   real eps = 1e-6;
   flag keep_lone_scores = false;  ///< A group of one has mean 0 and deviation 1, as in verl.
   std::string_view label = {};    ///< If given, it is compared in place of the file and line.
+  /// Any number for each row. Rows with the same number are one rollout, on whichever ranks, and
+  /// count once. They must have the same score, and the same number in `groups`.
+  optional_operand<row_index_input<Space>> rollouts = {};
 };
 
 inline namespace LOCKSTEP_ABI {

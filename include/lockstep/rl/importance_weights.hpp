@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "lockstep/rl/context_shard.hpp"
 #include "lockstep/rl/detail/importance_weights/types.hpp"
 #include "lockstep/rl/stats.hpp"
 #include "lockstep/rl/weight_level.hpp"
@@ -31,11 +32,14 @@ struct importance_weights_args {
   /// Which weight is compared with the bounds to zero, keep or count a token. By default its own.
   std::optional<weight_level> judged_by = {};
   std::optional<real> log_ratio_clamp = 20;  ///< Bounds each exponent. It is never more than 80.
+  /// A NaN in `rollout_logprobs` gives its token a ratio of 1. It still counts as non-finite.
+  flag skip_nan = false;
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 
 inline namespace LOCKSTEP_ABI {
 
-/// The `weights` of `policy_loss`, which have no gradient. It does not communicate.
+/// The `weights` of `policy_loss`, which have no gradient. It communicates only in a `context`.
 ///
 ///   old_logprobs, rollout_logprobs, mask (batch, seq) -> weights, kept (batch, seq)
 ///

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "lockstep/rl/context_shard.hpp"
 #include "lockstep/rl/detail/kl_rewards/types.hpp"
 #include "lockstep/rl/kl.hpp"
 #include "lockstep/rl/stats.hpp"
@@ -34,6 +35,7 @@ struct kl_rewards_args {
   std::optional<real> kl_clamp = {};         ///< As in `token_kl_args`.
   std::optional<real> score_clip = {};       ///< Bounds `scores` on both sides.
   score_placement placement = score_placement::last_token;
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -42,7 +44,8 @@ inline namespace LOCKSTEP_ABI {
 ///
 ///   logprobs, ref_logprobs, mask (batch, seq), scores (batch) -> rewards (batch, seq)
 ///
-/// Masked positions get 0, and a row with no live token gets no score. It does not communicate.
+/// Masked positions get 0, and a row with no live token gets no score. It communicates only in
+/// a `context`.
 template <executor Exec>
 void kl_rewards(Exec& exec, const kl_rewards_args<typename Exec::space>& args,
                 call_site site = call_site::here());

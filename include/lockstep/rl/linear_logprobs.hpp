@@ -18,6 +18,16 @@ namespace lockstep {
 /// The default of `workspace_bytes`: 128 MiB.
 inline constexpr std::int64_t default_linear_workspace_bytes = std::int64_t{128} << 20;
 
+/// Float, bf16 or f16, with axes (vocab).
+template <class Space>
+using bias_input =
+    detail::field<Space, detail::holds::reals, detail::per::vocab, detail::use::read>;
+
+/// The types and axes of `bias_input`.
+template <class Space>
+using bias_output =
+    detail::field<Space, detail::holds::reals, detail::per::vocab, detail::use::write>;
+
 template <class Space = host>
 struct linear_logprobs_args {
   /// (vocab, feature), in the hidden states' dtype.
@@ -39,11 +49,16 @@ struct linear_logprobs_args {
   std::optional<vocab_shard> shard = {};  ///< Give it if `weight` is a tensor-parallel shard.
   std::string_view name = "vocabulary";   ///< What errors call the vocabulary.
   std::string_view label = {};  ///< With a shard, it is compared in place of the file and line.
+  /// One for each row of `weight`, in its dtype.
+  optional_operand<bias_input<Space>> bias = {};
+  real logit_scale = 1;  ///< Above 0. It multiplies the logits after the bias, and before the cap.
+  /// As in `token_logprobs`. Only the sets' rows of `weight` are read, and not by `product`.
+  optional_operand<choice_index_input<Space>> kept = {};
 };
 
 inline namespace LOCKSTEP_ABI {
 
-/// `token_logprobs` of the logits hidden * weight^T, which are never stored.
+/// `token_logprobs` of the logits hidden * weight^T + bias, which are never stored.
 ///
 ///   hidden (batch, seq, feature), weight (vocab, feature), tokens (batch, seq)
 ///   -> logprobs, entropy (batch, seq)
@@ -81,6 +96,11 @@ struct linear_logprobs_grad_args {
   std::optional<integer> most_live_tokens = {};
   std::optional<vocab_shard> shard = {};
   std::string_view name = "vocabulary";
+  optional_operand<bias_input<Space>> bias = {};
+  real logit_scale = 1;
+  /// In the weight's dtype, or f32. `accumulate` applies to it too.
+  optional_operand<bias_output<Space>> grad_bias = {};
+  optional_operand<choice_index_input<Space>> kept = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -88,7 +108,7 @@ inline namespace LOCKSTEP_ABI {
 /// The gradients of a loss with respect to the operands of `linear_logprobs`. It computes each tile
 /// of logits again, and passes over tokens that are masked or whose incoming gradients are 0.
 ///
-///   hidden, weight, grad_logprobs, grad_entropy -> grad_hidden, grad_weight
+///   hidden, weight, grad_logprobs, grad_entropy -> grad_hidden, grad_weight, grad_bias
 ///
 /// It does not communicate: with a `shard`, sum `grad_hidden` over the group afterwards.
 template <executor Exec, class Hidden>

@@ -34,6 +34,8 @@ struct token_logprobs_args {
   /// Throw for a live row that holds NaN or +inf, or only -inf, instead of giving NaN for it.
   flag refuse_non_finite = false;
   std::string_view name = "vocabulary";  ///< What errors call the vocabulary.
+  /// The set that each token was drawn from, such as `sample_tokens` gives.
+  optional_operand<choice_index_input<Space>> kept = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -46,6 +48,10 @@ inline namespace LOCKSTEP_ABI {
 /// probability 0. A row's bits depend only on its values and dtype. Throws `index_error`, before
 /// writing anything, for a live token outside the vocabulary. On a device that position gets
 /// zeros, and the executor throws the error later.
+///
+/// With `kept`, all three outputs are those of the softmax over that set, and only its logits are
+/// read. A set may have any order, and negative entries as padding; a repeat counts once. A live
+/// token that is not in its set is an `argument_error`.
 template <executor Exec, class Logits>
 void token_logprobs(Exec& exec, Logits&& logits,
                     const token_logprobs_args<typename Exec::space>& args,
@@ -71,6 +77,7 @@ struct token_logprobs_grad_args {
   real temperature = 1;
   std::optional<integer> ignore_index = {};
   std::string_view name = "vocabulary";
+  optional_operand<choice_index_input<Space>> kept = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -79,9 +86,9 @@ inline namespace LOCKSTEP_ABI {
 ///
 ///   logits (batch, seq, vocab), grad_logprobs, grad_entropy (batch, seq) -> grad, as the logits
 ///
-/// Give it the forward call's tokens, mask, temperature and ignore index. Masked rows, and rows
-/// whose incoming gradients are 0, get zeros and are not read.
-/// Probabilities under 2e-28 count as 0.
+/// Give it the forward call's tokens, mask, temperature, ignore index and kept sets. Masked rows,
+/// and rows whose incoming gradients are 0, get zeros and are not read. Probabilities under 2e-28
+/// count as 0.
 template <executor Exec, class Logits>
 void token_logprobs_grad(Exec& exec, Logits&& logits,
                          const token_logprobs_grad_args<typename Exec::space>& args,

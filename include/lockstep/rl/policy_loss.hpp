@@ -48,6 +48,9 @@ struct policy_loss_args {
   optional_operand<token_input<Space>> entropy = {};
   real entropy_weight = 0;
   optional_operand<token_output<Space>> grad_entropy = {};
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
+  /// From `count_rollouts`. In `seq_mean_token_mean` it replaces each row's own live tokens.
+  optional_operand<row_index_input<Space>> rollout_tokens = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -57,8 +60,9 @@ inline namespace LOCKSTEP_ABI {
 ///
 ///   logprobs, old_logprobs, advantages, mask (batch, seq) -> grad, grad_entropy (batch, seq)
 ///
-/// It adds its share of the step's loss to `stats`, and does not communicate. The gradient is 0 at
-/// masked tokens; exactly on a bound, a token is not clipped. An output may be an input.
+/// It adds its share of the step's loss to `stats`, and communicates only in a `context`. The
+/// gradient is 0 at masked tokens; exactly on a bound, a token is not clipped. An output may be an
+/// input.
 template <executor Exec>
 void policy_loss(Exec& exec, const policy_loss_args<typename Exec::space>& args,
                  call_site site = call_site::here());

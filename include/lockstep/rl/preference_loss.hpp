@@ -58,7 +58,10 @@ struct pairwise_loss_args {
   loss_stats_output<preference_stats> stats = {};
   real centering = 0;  ///< The weight of (chosen + rejected)^2, which draws the scores toward 0.
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
-  real grad_scale = 1;  ///< Multiplies the gradients, and not the loss.
+  real grad_scale = 1;                        ///< Multiplies the gradients, and not the loss.
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
+  /// From `count_rollouts`. In `seq_mean_token_mean` it replaces each row's own live tokens.
+  optional_operand<row_index_input<Space>> rollout_tokens = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -67,8 +70,8 @@ inline namespace LOCKSTEP_ABI {
 ///
 ///   chosen, rejected, margins (batch) or (batch, seq) -> grad_chosen, grad_rejected, alike
 ///
-/// It adds its share of the step's loss to `stats`, and does not communicate. An output may be an
-/// input.
+/// It adds its share of the step's loss to `stats`, and communicates only in a `context`. An output
+/// may be an input.
 template <executor Exec>
 void pairwise_loss(Exec& exec, const pairwise_loss_args<typename Exec::space>& args,
                    call_site site = call_site::here());

@@ -5,6 +5,7 @@
 
 #include "lockstep/rl/gae.hpp"
 #include "lockstep/rl/group_advantages.hpp"
+#include "lockstep/rl/importance_weights.hpp"
 #include "lockstep/rl/kl_rewards.hpp"
 #include "lockstep/rl/policy_loss.hpp"
 #include "lockstep/rl/whiten.hpp"
@@ -30,6 +31,8 @@ struct preset {
   bool unbiased = true;
   real group_eps = 1e-6;
   bool keep_lone_scores = false;
+  bool kl_times_ratio = false;
+  bool skip_nan = false;  ///< For `importance_weights`.
 
   template <class Space = host>
   [[nodiscard]] token_kl_args<Space> token_kl(token_kl_args<Space> args) const;
@@ -45,6 +48,9 @@ struct preset {
   template <class Space = host>
   [[nodiscard]] group_advantages_args<Space> group_advantages(
       group_advantages_args<Space> args) const;
+  template <class Space = host>
+  [[nodiscard]] importance_weights_args<Space> importance_weights(
+      importance_weights_args<Space> args) const;
   template <class Space = host>
   [[nodiscard]] policy_loss_args<Space> policy_loss(policy_loss_args<Space> args) const;
 };
@@ -79,6 +85,19 @@ inline constexpr preset trlx_distributed = {.placement = score_placement::after_
 
 inline constexpr preset deepspeed_chat = {.placement = score_placement::after_last_token,
                                           .score_clip = 5};
+
+// Those above follow the commits that docs/trainers.md names. These follow releases, with each
+// package's own defaults. No preset ever changes.
+
+inline constexpr preset verl_0_9 = verl;
+
+inline constexpr preset trl_1_21 = {.group_eps = 1e-4, .kl_times_ratio = true, .skip_nan = true};
+
+inline constexpr preset openrlhf_0_11 = [] {
+  preset later = openrlhf;
+  later.score_clip = real(10);
+  return later;
+}();
 
 }  // namespace presets
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// The mask of generated responses, up to their first end-of-sequence token.
+// The mask of generated responses, up to the end-of-sequence token of their last turn.
 #pragma once
 
 #include "lockstep/core/arguments.hpp"
@@ -14,6 +14,10 @@ struct response_mask_args {
   mask_output<Space> mask;                              ///< It may be `tokens`.
   optional_operand<row_index_output<Space>> lengths = {};
   optional_operand<row_mask_output<Space>> ended = {};  ///< 1 for a row that has an end token.
+  /// For rows of several turns: nonzero where the model wrote the token, and 0 at a tool's output.
+  optional_operand<mask_input<Space>> generated = {};
+  /// With `generated`: 0 at padding. It tells a row that was cut off in a tool's output.
+  optional_operand<mask_input<Space>> attention_mask = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -22,6 +26,11 @@ inline namespace LOCKSTEP_ABI {
 /// where it also pads.
 ///
 ///   tokens (batch, seq) -> mask (batch, seq), lengths, ended (batch)
+///
+/// With `generated`, a turn is a run of the model's tokens, and only the last turn stops at an end
+/// token. The mask is 1 at the model's tokens up to there. `lengths` counts the tools' output too,
+/// and `ended` is 1 if the last turn has an end token and `attention_mask` shows nothing after that
+/// turn. `mask` may be any of the three inputs.
 template <executor Exec>
 void response_mask(Exec& exec, const response_mask_args<typename Exec::space>& args,
                    call_site site = call_site::here());

@@ -22,6 +22,8 @@ struct sharded_logprobs_args {
   std::optional<integer> ignore_index = {};
   std::string_view name = "vocabulary";
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+  /// The same on every rank, with tokens of the whole vocabulary.
+  optional_operand<choice_index_input<Space>> kept = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -49,6 +51,7 @@ struct sharded_logprobs_grad_args {
   real temperature = 1;
   std::optional<integer> ignore_index = {};
   std::string_view name = "vocabulary";
+  optional_operand<choice_index_input<Space>> kept = {};
 };
 
 inline namespace LOCKSTEP_ABI {

@@ -2,10 +2,12 @@
 // tokens.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "lockstep/comm/communicator.hpp"
 #include "lockstep/exec/cpu_executor.hpp"
+#include "lockstep/rl/context_shard.hpp"
 #include "lockstep/rl/row_values.hpp"
 #include "lockstep/tensor/operands.hpp"
 
@@ -19,6 +21,7 @@ struct normalize_weights_args {
   /// Take the mean over rows of each row's mean, for weights of sequences.
   flag mean_of_rows = false;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -42,12 +45,14 @@ struct drop_stale_rows_args {
   optional_operand<token_input<Space>> weights = {};  ///< By default 1.
   token_output<Space> out;
   real limit;
+  flag skip_nan = false;  ///< A NaN in `rollout_logprobs` adds 0 to its row's mean.
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 
 inline namespace LOCKSTEP_ABI {
 
 /// Gives 0 to each row whose advantage is negative and whose mean of rollout_logprob - logprob is
-/// above `limit`, and to the others their `weights`. It does not communicate.
+/// above `limit`, and to the others their `weights`. It communicates only in a `context`.
 ///
 ///   logprobs, rollout_logprobs, mask, weights (batch, seq), advantages (batch) -> out (batch, seq)
 template <executor Exec>

@@ -25,6 +25,9 @@ struct value_loss_args {
   std::optional<real> clip = 0.2;  ///< `std::nullopt` gives the plain squared error.
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss: the critic's weight goes here.
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
+  /// From `count_rollouts`. In `seq_mean_token_mean` it replaces each row's own live tokens.
+  optional_operand<row_index_input<Space>> rollout_tokens = {};
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -33,8 +36,9 @@ inline namespace LOCKSTEP_ABI {
 ///
 ///   values, old_values, returns, mask (batch, seq) -> grad (batch, seq)
 ///
-/// It adds its share of the step's loss to `stats`, and does not communicate. The gradient is 0 at
-/// masked tokens, and where the clipped error is strictly the larger. `grad` may be an input.
+/// It adds its share of the step's loss to `stats`, and communicates only in a `context`. The
+/// gradient is 0 at masked tokens, and where the clipped error is strictly the larger. `grad` may
+/// be an input.
 template <executor Exec>
 void value_loss(Exec& exec, const value_loss_args<typename Exec::space>& args,
                 call_site site = call_site::here());

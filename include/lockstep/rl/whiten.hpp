@@ -1,9 +1,11 @@
 // Whitening: values to mean 0 and variance 1, over all ranks.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "lockstep/reduce/moments.hpp"
+#include "lockstep/rl/context_shard.hpp"
 
 namespace lockstep {
 
@@ -18,6 +20,7 @@ struct whiten_args {
   flag keep_mean = false;       ///< Add the mean back afterwards.
   flag per_row = false;         ///< Use each row's own mean and variance.
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+  std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 
 inline namespace LOCKSTEP_ABI {

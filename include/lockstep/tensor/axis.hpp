@@ -23,6 +23,10 @@ struct token {
 struct vocab {
   static constexpr const char* name = "vocab";
 };
+/// A list of some tokens of the vocabulary, such as a sampler's kept set or a teacher's top k.
+struct choice {
+  static constexpr const char* name = "choice";
+};
 /// The rows of a position table.
 struct position {
   static constexpr const char* name = "position";

@@ -42,10 +42,9 @@ template <class Space>
 using mask_output =
     detail::field<Space, detail::holds::mask, detail::per::token, detail::use::write>;
 
-/// Int32 or int64.
+/// Int32, int64, uint16 or uint32.
 template <class Space>
-using index_input =
-    detail::field<Space, detail::holds::indices, detail::per::token, detail::use::read>;
+using index_input = detail::field<Space, detail::holds::ids, detail::per::token, detail::use::read>;
 
 /// Int32 or int64.
 template <class Space>
@@ -76,10 +75,10 @@ template <class Space>
 using row_mask_output =
     detail::field<Space, detail::holds::mask, detail::per::row, detail::use::write>;
 
-/// Int32 or int64.
+/// Any type of `index_input`.
 template <class Space>
 using row_index_input =
-    detail::field<Space, detail::holds::indices, detail::per::row, detail::use::read>;
+    detail::field<Space, detail::holds::ids, detail::per::row, detail::use::read>;
 
 /// Int32 or int64.
 template <class Space>
@@ -145,6 +144,26 @@ using table_input =
 template <class Space>
 using table_output =
     detail::field<Space, detail::holds::reals, detail::per::table_row, detail::use::write>;
+
+/// @}
+
+/// @name A list for each token: axes (batch, seq, choice), or packed rows of (token, choice).
+/// @{
+
+/// Any type of `index_input`. A negative entry is padding.
+template <class Space>
+using choice_index_input =
+    detail::field<Space, detail::holds::ids, detail::per::token_choice, detail::use::read>;
+
+/// Float, bf16 or f16.
+template <class Space>
+using choice_input =
+    detail::field<Space, detail::holds::reals, detail::per::token_choice, detail::use::read>;
+
+/// Float.
+template <class Space>
+using choice_output =
+    detail::field<Space, detail::holds::floats, detail::per::token_choice, detail::use::write>;
 
 /// @}
 

@@ -9,7 +9,8 @@ namespace lockstep {
 enum class side : bool { right, left };
 
 /// Any number, to become an element of the operand's type. It keeps every int64 and double. The
-/// call refuses one that an integer type cannot hold.
+/// call refuses one that an integer type or a float8 cannot hold exactly. It is a complex number's
+/// real part.
 using element_value = detail::element_field;
 
 }  // namespace lockstep

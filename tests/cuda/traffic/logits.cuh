@@ -44,6 +44,12 @@ TEST_CASE_FIXTURE(gpu, "sampling at a real vocabulary") {
     run("top-p 0.9", 4, vocab, 0.9);
     run("top-k 50, top-p 0.9", 4, 50, 0.9);
     run("top-k 50000, top-p 0.9", 4.6, 50000, 0.9);
+    const on_device kept(dtype::i32, {rows, 128});
+    announced(exec, ls::detail::text("sample ", name_of(type), " top-k 50, with its set"),
+              {rows * vocab * size_of(type), 0, true, 3.5}, [&] {
+                ls::sample_tokens(exec, logits,
+                                  {.row_ids = ids, .tokens = tokens, .top_k = 50, .kept = kept});
+              });
   }
 }
 
@@ -64,6 +70,11 @@ TEST_CASE_FIXTURE(gpu, "the full KL and the soft cap at real vocabularies") {
         std::log(vocab) - reference::softmax(reference::row_of(values, 1, vocab), 1).entropy);
     announced(exec, "full KL and gradient " + name, {2 * bytes, bytes, false, 2.1},
               [&] { ls::full_kl(exec, logits, {.ref_logits = ref, .grad = out}); });
+    announced(exec, "JSD and gradient " + name, {2 * bytes, bytes, false, 3.15}, [&] {
+      ls::full_divergence(exec, logits, {.teacher_logits = ref, .grad = out, .beta = 0.5});
+    });
+    announced(exec, "forward KL and gradient " + name, {2 * bytes, bytes, false, 2.1},
+              [&] { ls::full_divergence(exec, logits, {.teacher_logits = ref, .grad = out}); });
     announced(exec, "soft cap " + name, {bytes, bytes},
               [&] { ls::soft_cap(exec, logits, {.out = out, .cap = 30}); });
     CHECK_CLOSE(out.read().back(), 30 * std::tanh(values.back() / 30), 0x1p-8);

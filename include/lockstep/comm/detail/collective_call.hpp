@@ -97,6 +97,20 @@ class collective_call {
     return share(&mine, std::vector<std::int64_t>(to_size(size()), 1));
   }
 
+  /// Each rank's bytes, which may have any length.
+  LOCKSTEP_LAZY
+  [[nodiscard]] std::vector<std::string> share_text(std::string_view mine) const {
+    const std::vector<std::int64_t> lengths = share(std::int64_t{std::ssize(mine)});
+    const std::vector<char> all = share(std::span(mine).data(), lengths);
+    std::vector<std::string> texts;
+    auto next = all.begin();
+    for (const std::int64_t length : lengths) {
+      texts.emplace_back(next, next + length);
+      next += length;
+    }
+    return texts;
+  }
+
   /// How the job numbers the group's ranks, which is how messages name them.
   LOCKSTEP_LAZY
   [[nodiscard]] std::vector<int> members() const {

@@ -25,6 +25,21 @@ void check_every_reduction(Exec& exec, communicator& comm) {
   }
 }
 
+/// Each kind from `first` to `last` on the complex numbers, the bytes and two of the float8, of
+/// which only the first have reductions.
+template <class Exec>
+void check_other_dtypes(Exec& exec, communicator& comm, call_kind first, call_kind last) {
+  for (int kind = static_cast<int>(first); kind <= static_cast<int>(last); ++kind) {
+    for (int type = dtype_count; type <= static_cast<int>(dtype::f8_e4m3fnuz); ++type) {
+      trial next = trial::random(100 * kind + type, comm.size(), 40);
+      next.kind = static_cast<call_kind>(kind);
+      next.type = static_cast<dtype>(type);
+      next.how = draw(2, next.seed) == 0 ? op::sum : op::mean;
+      if (!next.reduces() || is_complex(next.type)) run_trial(exec, comm, next);
+    }
+  }
+}
+
 /// Each kind from `first` to `last`, `times` over, with all else at random.
 template <class Exec>
 void check_kinds(Exec& exec, communicator& comm, call_kind first, call_kind last, int times) {

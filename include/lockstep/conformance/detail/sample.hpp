@@ -56,11 +56,9 @@ class basic_sample {
         pitch_(width * step_ + (draw(3, seed, 2) == 0 ? draw(5, seed, 3) : 0)),
         first_(16 + draw(16, seed, 4)),
         initial_(to_size((first_ + rows * pitch_ + 16) * size_of(type)), std::byte{0x5a}) {
-    visit_dtype(type, [&]<class T>(T) {
-      for (std::int64_t index = 0; values && index < rows * width; ++index) {
-        const auto element = static_cast<T>(values(index));
-        std::memcpy(&initial_[byte_of(index)], &element, sizeof element);
-      }
+    if (!values) return;
+    for_each_part(values, [&](std::int64_t /*index*/, std::size_t at, auto part) {
+      std::memcpy(&initial_[at], &part, sizeof part);
     });
   }
 
@@ -83,15 +81,13 @@ class basic_sample {
   /// `tolerance` is relative.
   void must_hold(const element_values& values, double tolerance = 0) const {
     std::vector<std::byte> found = download();
-    visit_dtype(type_, [&]<class T>(T element) {
-      for (std::int64_t index = 0; index < view_.size(); ++index) {
-        std::memcpy(static_cast<void*>(&element), &found[byte_of(index)], sizeof element);
-        std::memcpy(&found[byte_of(index)], &initial_[byte_of(index)], sizeof element);
-        const auto got = static_cast<double>(element);
-        const auto wanted = static_cast<double>(static_cast<T>(values(index)));
-        if (std::abs(got - wanted) <= tolerance * std::abs(wanted)) continue;
-        expect(false, text("element ", index, " is ", got, ", not ", wanted));
-      }
+    for_each_part(values, [&](std::int64_t index, std::size_t at, auto part) {
+      const auto wanted = static_cast<double>(part);
+      std::memcpy(static_cast<void*>(&part), &found[at], sizeof part);
+      std::memcpy(&found[at], &initial_[at], sizeof part);
+      const auto got = static_cast<double>(part);
+      if (std::abs(got - wanted) <= tolerance * std::abs(wanted)) return;
+      expect(false, text("element ", index, " is ", got, ", not ", wanted));
     });
     expect(found == initial_, "memory around an operand was written");
   }
@@ -99,6 +95,20 @@ class basic_sample {
   void must_be_unchanged() const { expect(download() == initial_, "an operand was changed"); }
 
  private:
+  /// Calls `visit(the element's index, the part's first byte, the part)`. A value x stands for the
+  /// complex number x - 2xi, and for the byte or the float8 whose encoding is x.
+  template <class Visit>
+  void for_each_part(const element_values& values, const Visit& visit) const {
+    const dtype part = part_type(type_);
+    visit_dtype(is_number(part) ? part : dtype::u8, [&]<class T>(T) {
+      for (std::int64_t index = 0; index < extents_[0] * extents_[1]; ++index) {
+        double value = values(index);
+        for (std::size_t at = 0; at < to_size(size_of(type_)); at += sizeof(T), value *= -2)
+          visit(index, byte_of(index) + at, static_cast<T>(value));
+      }
+    });
+  }
+
   [[nodiscard]] std::size_t byte_of(std::int64_t index) const noexcept {
     const std::int64_t row = index / extents_[1];
     return to_size((first_ + row * pitch_ + (index - row * extents_[1]) * step_) * size_of(type_));

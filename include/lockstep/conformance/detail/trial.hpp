@@ -47,6 +47,7 @@ inline constexpr std::string_view call_names[] = {
     "all_to_all", "gather_rows",         "rebalance_rows",
     "send"};
 
+/// The dtypes that have every reduction.
 inline constexpr int dtype_count = static_cast<int>(dtype::f64) + 1;
 
 struct trial {
@@ -112,7 +113,8 @@ struct trial {
   /// A transport may multiply by the reciprocal of the ranks, or round a quotient twice.
   [[nodiscard]] double tolerance() const noexcept {
     if (how != op::mean || type < dtype::f16) return 0;
-    return type == dtype::bf16 ? 0x1p-7 : type == dtype::f16 ? 0x1p-10 : 0x1p-22;
+    const dtype part = part_type(type);
+    return part == dtype::bf16 ? 0x1p-7 : part == dtype::f16 ? 0x1p-10 : 0x1p-22;
   }
 };
 

@@ -12,6 +12,30 @@ LOCKSTEP_PORTABLE constexpr bool is_real(dtype type) noexcept {
   return type == dtype::f32 || type == dtype::bf16 || type == dtype::f16;
 }
 
+/// Bool, the integers, and the floats of 16 bits or more: the types that have every reduction.
+LOCKSTEP_PORTABLE constexpr bool is_number(dtype type) noexcept { return type <= dtype::f64; }
+
+LOCKSTEP_PORTABLE constexpr bool is_complex(dtype type) noexcept {
+  return type >= dtype::complex32 && type <= dtype::complex128;
+}
+
+constexpr bool is_float8(dtype type) noexcept { return type > dtype::byte; }
+
+/// The type of a complex number's two parts. Any other type is its own one part. An element needs
+/// only its part's alignment.
+LOCKSTEP_PORTABLE constexpr dtype part_type(dtype type) noexcept {
+  return is_complex(type) ? static_cast<dtype>(static_cast<int>(type) - 4) : type;
+}
+
+/// The value of an encoding of a type that `is_float8`.
+constexpr float float8_value(dtype type, std::uint8_t bits) noexcept {
+  return [&]<class... Kinds>(type_list<std::byte, Kinds...>) {
+    float value = 0;
+    ((value = type == dtype_of<Kinds> ? static_cast<float>(Kinds{bits}) : value), ...);
+    return value;
+  }(moved_types{});
+}
+
 /// Calls `visitor(T{})` for the `T` of a type that `is_real`.
 template <class Visitor>
 LOCKSTEP_INLINE decltype(auto) visit_real(dtype type, Visitor&& visitor) {
@@ -20,9 +44,10 @@ LOCKSTEP_INLINE decltype(auto) visit_real(dtype type, Visitor&& visitor) {
   return visitor(float{});
 }
 
-/// Calls `visitor(T{})` for the `T` of any type.
+/// Calls `visitor(T{})` for the `T` of a type that `is_number`.
 template <class Visitor>
 decltype(auto) visit_dtype(dtype type, Visitor&& visitor) {
+  if (!is_number(type)) __builtin_trap();  // Or it would be taken for a float.
   if (type == dtype::boolean) return visitor(bool{});
   if (type == dtype::u8) return visitor(std::uint8_t{});
   if (type == dtype::u16) return visitor(std::uint16_t{});

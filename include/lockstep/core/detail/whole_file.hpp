@@ -69,12 +69,19 @@ std::string final_name_of(std::string path, bool& appends) {
 
 /// Returns 0, or the `errno` of the failure.
 LOCKSTEP_LAZY
-int write_all(const descriptor& file, std::string_view bytes) noexcept {
+int write_unsynced(const descriptor& file, std::string_view bytes) noexcept {
   while (!bytes.empty()) {
     const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) return errno;
     if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
   }
+  return 0;
+}
+
+/// Also waits until the file, or the folder, is on disk.
+LOCKSTEP_LAZY
+int write_all(const descriptor& file, std::string_view bytes) noexcept {
+  if (const int code = write_unsynced(file, bytes)) return code;
   return ::fsync(file.get()) == 0 || errno == EINVAL ? 0 : errno;
 }
 
@@ -98,23 +105,33 @@ void copy_permissions(const struct stat& old, const descriptor& file) noexcept {
            has_group ? old.st_mode & 0777U : (old.st_mode & 0707U) | (old.st_mode & 07U) << 3);
 }
 
-/// Writes a temporary file with a random name and renames it, so that writers on several machines
-/// may name the same file. `old` describes the file that is there, if any.
+/// For a temporary file or folder. It is random, so that writers on several machines do not meet.
 LOCKSTEP_LAZY
-int replace_file(const std::string& name, const struct stat* old, std::string_view bytes) {
+unsigned long long temporary_number() noexcept {
+  unsigned long long nonce = 0;
+  return ::getentropy(&nonce, sizeof nonce) == 0 ? nonce >> 16 : static_cast<unsigned>(::gettid());
+}
+
+/// Writes a temporary file with a random name and renames it, so that writers on several machines
+/// may name the same file. `old` describes the file that is there, if any. `fill` writes the bytes,
+/// and returns as `write_all` does.
+LOCKSTEP_LAZY
+int replace_file(const std::string& name, const struct stat* old,
+                 function_ref<int(const descriptor& file)> fill) {
   if (old != nullptr && ::faccessat(AT_FDCWD, name.c_str(), W_OK, AT_EACCESS) != 0 &&
       errno == EACCES)
     return EACCES;
-  unsigned long long nonce = 0;
-  if (::getentropy(&nonce, sizeof nonce) != 0) nonce = static_cast<unsigned>(::gettid());
-  const std::string temporary = text(folder_of(name), ".lockstep.", nonce >> 16, ".tmp");
+  const std::string temporary = text(folder_of(name), ".lockstep.", temporary_number(), ".tmp");
   int code = 0;
-  {
+  try {
     const descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                  old != nullptr ? 0600 : 0666));
     if (!file) return errno;
     if (old != nullptr) copy_permissions(*old, file);
-    code = write_all(file, bytes);
+    code = fill(file);
+  } catch (...) {
+    ::unlink(temporary.c_str());
+    throw;
   }
   if (code == 0 && std::rename(temporary.c_str(), name.c_str()) != 0) code = errno;
   if (code != 0) ::unlink(temporary.c_str());
@@ -132,8 +149,9 @@ void write_whole_file(const call_info& call, const std::string& path, std::strin
   if (!exists && errno != ENOENT) refuse_path(call, path, errno, remedy);
   bool appends = false;
   const std::string name = exists && !S_ISREG(old.st_mode) ? "" : final_name_of(path, appends);
+  const auto fill = [&](const descriptor& file) { return write_all(file, bytes); };
   const int code = name.empty() ? write_in_place(path, bytes, appends)
-                                : replace_file(name, exists ? &old : nullptr, bytes);
+                                : replace_file(name, exists ? &old : nullptr, fill);
   if (code == ENXIO && S_ISFIFO(old.st_mode))
     refuse_path(call, path, code, "start its reader first");
   if (code == EACCES && exists) refuse_path(call, path, code, "make it and its folder writable");

@@ -29,6 +29,9 @@ std::vector<conformance_check<Exec>> conformance_checks() {
   add("every collective", {}, [](Exec& exec, communicator& comm) {
     check_kinds(exec, comm, kind::barrier, kind::rebalance_rows, 12);
   });
+  add("complex numbers, bytes and float8", {}, [](Exec& exec, communicator& comm) {
+    check_other_dtypes(exec, comm, kind::all_reduce, kind::rebalance_rows);
+  });
   add("long transfers", {}, [](Exec& exec, communicator& comm) {
     check_long_transfers(exec, comm,
                          {kind::all_reduce, kind::reduce, kind::reduce_scatter, kind::broadcast,
@@ -37,6 +40,7 @@ std::vector<conformance_check<Exec>> conformance_checks() {
   add("values on the host", {}, [](Exec&, communicator& comm) { check_host_values(comm); });
   add("messages", {.ranks = 2, .messages = true}, [](Exec& exec, communicator& comm) {
     check_kinds(exec, comm, kind::send, kind::send, 30);
+    check_other_dtypes(exec, comm, kind::send, kind::send);
     check_long_transfers(exec, comm, {kind::send, kind::all_reduce, kind::send});
   });
   add("subgroups", {.subgroups = true}, check_subgroups<Exec>);

@@ -16,6 +16,7 @@
 #include "lockstep/core/detail/start_thread.hpp"
 #include "lockstep/launch/detail/devices/impl.hpp"
 #include "lockstep/nccl.cuh"
+#include "lockstep/train/detail/rollout_workers/kernels.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -45,13 +46,18 @@ int device_of(const collective_call& coll, ncclComm_t theirs) {
 }
 
 LOCKSTEP_LAZY
+std::string uuid_of_gpu(const call_info& call, int device) {
+  cudaDeviceProp properties = {};
+  require_success(call, "look up the GPU", cudaGetDeviceProperties(&properties, device));
+  return "GPU-" + in_hex({properties.uuid.bytes, sizeof properties.uuid.bytes});
+}
+
+LOCKSTEP_LAZY
 std::vector<nccl_peer_info> share_peer_info(const collective_call& coll, int device,
                                             bool makes_id) {
   nccl_peer_info mine = {};
   mine.host.assign(this_host());
-  cudaDeviceProp properties = {};
-  require_success(coll.call(), "look up the GPU", cudaGetDeviceProperties(&properties, device));
-  mine.gpu.assign("GPU-" + in_hex({properties.uuid.bytes, sizeof properties.uuid.bytes}));
+  mine.gpu.assign(uuid_of_gpu(coll.call(), device));
   if (makes_id) {
     const signals_blocked blocked;  // NCCL starts its bootstrap thread here.
     require_nccl(coll.call(), "make an id", ncclGetUniqueId(&mine.id));
@@ -134,6 +140,16 @@ void attach_nccl(const call_info& call, communicator& comm, const nccl_options& 
 }
 
 LOCKSTEP_LAZY
+void attach_nccl(const call_info& call, rollout_side& side) {
+  if (side.kernels().is_on_host())
+    call.refuse("the executor", "a cpu_executor", "NCCL carries only weights that are on a GPU");
+  side.use_nccl({uuid_of_gpu(call, side.kernels().probe().device),
+                 [](const call_info& in, communicator& pair, int device) {
+                   attach_nccl(in, pair, {.device = device});
+                 }});
+}
+
+LOCKSTEP_LAZY
 communicator join_with_nccl(const call_info& call, nccl_options gpu,
                             const communicator_options& options) {
   communicator comm = join_job(call, options);
@@ -164,6 +180,16 @@ namespace nccl {
 LOCKSTEP_LAZY_DEFINITION
 void attach(communicator& comm, const nccl_options& gpu, call_site site) {
   detail::attach_nccl({"nccl::attach", site}, comm, gpu);
+}
+
+LOCKSTEP_LAZY_DEFINITION
+void attach(worker_pool& pool, call_site site) {
+  detail::attach_nccl({"nccl::attach", site}, *detail::access::internals(pool));
+}
+
+LOCKSTEP_LAZY_DEFINITION
+void attach(rollout_worker& worker, call_site site) {
+  detail::attach_nccl({"nccl::attach", site}, *detail::access::internals(worker));
 }
 
 LOCKSTEP_LAZY_DEFINITION

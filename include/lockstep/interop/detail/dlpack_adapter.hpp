@@ -23,17 +23,19 @@
 
 namespace lockstep::detail {
 
-/// `kDLBool`, which older headers lack.
-inline constexpr std::uint8_t dlpack_bool = 6;
+/// DLPack's code for each `dtype`, or -1. They are numbers, since older headers lack most names.
+inline constexpr int dlpack_codes[] = {6,  1,  1,  1,  1,  0,  0, 0, 0,  // bool and the integers
+                                       2,  4,  2,  2,                    // The floats
+                                       5,  -1, 5,  5,                    // The complex numbers
+                                       1,  // A byte goes as uint8, and comes back as that.
+                                       10, 11, 12, 13, 14, -1, 7, 8, 9};
+static_assert(std::size(dlpack_codes) == std::size(dtype_names));
 
-constexpr DLDataType dlpack_type(dtype type) noexcept {
-  const auto with_code = [&](std::uint8_t code) {
-    return DLDataType{code, static_cast<std::uint8_t>(8 * size_of(type)), 1};
-  };
-  if (type == dtype::boolean) return with_code(dlpack_bool);
-  if (type <= dtype::u64) return with_code(kDLUInt);
-  if (type <= dtype::i64) return with_code(kDLInt);
-  return with_code(type == dtype::bf16 ? kDLBfloat : kDLFloat);
+inline DLDataType dlpack_type(const call_info& call, dtype type) {
+  const int code = dlpack_codes[static_cast<int>(type)];
+  if (code < 0)
+    call.refuse("source", name_of(type), "DLPack has no such type, so view it as an integer");
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
 inline dtype dtype_from(const call_info& call, DLDataType given) {
@@ -42,8 +44,8 @@ inline dtype dtype_from(const call_info& call, DLDataType given) {
                 "a view needs 1, so make the lanes a last axis");
   }
   for (std::size_t i = 0; i < std::size(dtype_names); ++i) {
-    const DLDataType known = dlpack_type(static_cast<dtype>(i));
-    if (known.code == given.code && known.bits == given.bits) return static_cast<dtype>(i);
+    const auto known = static_cast<dtype>(i);
+    if (dlpack_codes[i] == int{given.code} && 8 * size_of(known) == int{given.bits}) return known;
   }
   call.refuse("source", text("of DLPack type code ", given.code, " with ", given.bits, " bits"),
               convert_to_an_element);
@@ -174,7 +176,7 @@ std::unique_ptr<Managed, dlpack_deleter> export_dlpack(Source&& source,
   made->managed.dl_tensor = {.data = values.size() == 0 ? nullptr : values.data(),
                              .device = dlpack_device(call, values.space(), device),
                              .ndim = values.rank(),
-                             .dtype = dlpack_type(values.type()),
+                             .dtype = dlpack_type(call, values.type()),
                              .shape = made->extents,
                              .strides = made->strides,
                              .byte_offset = 0};

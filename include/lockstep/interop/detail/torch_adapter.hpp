@@ -5,6 +5,7 @@
 #include <c10/core/GradMode.h>
 
 #include <concepts>
+#include <cstddef>
 #include <string_view>
 
 #include "lockstep/tensor/as_view.hpp"
@@ -26,8 +27,21 @@ inline dtype dtype_from(const call_info& call, c10::ScalarType given) {
     case c10::ScalarType::BFloat16: return dtype::bf16;
     case c10::ScalarType::Float: return dtype::f32;
     case c10::ScalarType::Double: return dtype::f64;
-    default: call.refuse("source", c10::toString(given), convert_to_an_element);
+    case c10::ScalarType::ComplexHalf: return dtype::complex32;
+    case c10::ScalarType::ComplexFloat: return dtype::complex64;
+    case c10::ScalarType::ComplexDouble: return dtype::complex128;
+    default: break;
   }
+  // By name, since each release of libtorch has other ones.
+  constexpr std::string_view float8_prefix = "Float8_";
+  const std::string_view name = c10::toString(given);
+  if (name == "BComplex32") return dtype::bcomplex32;
+  for (std::size_t i = 0; name.starts_with(float8_prefix) && i < std::size(dtype_names); ++i) {
+    if (dtype_names[i].starts_with("f8_") &&
+        dtype_names[i].substr(3) == name.substr(float8_prefix.size()))
+      return static_cast<dtype>(i);
+  }
+  call.refuse("source", name, convert_to_an_element);
 }
 
 /// Refuses a tensor whose values are not simply what its pointer and strides lead to.
@@ -41,6 +55,7 @@ inline void require_plain(const call_info& call, const at::TensorBase& source) {
     refuse(c10::str("of layout ", source.layout()), "call to_dense()");
   if (!source.is_cpu() && !source.is_cuda())
     call.refuse("source", text("on device ", source.device().str()), copy_to_a_known_device);
+  if (source.is_conj()) refuse("lazily conjugated", "call resolve_conj()");
   if (source.is_neg()) refuse("lazily negated", "call resolve_neg()");
   if (source._is_zerotensor()) refuse("a zero tensor with no memory", "call clone()");
   if (!source.has_storage()) refuse("a wrapper with no memory", "give the tensor that it wraps");

@@ -13,6 +13,7 @@
 #include "lockstep/comm/detail/collective_call.hpp"
 #include "lockstep/core/arguments.hpp"
 #include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/reduce/detail/reduced_type.hpp"
 
 namespace lockstep::detail {
 
@@ -207,6 +208,15 @@ std::string_view checked_name(const call_info& call, op how) {
 LOCKSTEP_LAZY
 call_terms reducing(const call_info& call, call_terms terms, op how) {
   terms.reduction = checked_name(call, how);
+  return terms;
+}
+
+/// The same, having checked that the operand `name` has that reduction.
+LOCKSTEP_LAZY
+call_terms reducing(const call_info& call, call_terms terms, op how, std::string_view name,
+                    const any_view& values) {
+  terms.reduction = checked_name(call, how);
+  reduced_type(call, name, values.type(), how);
   return terms;
 }
 

@@ -8,6 +8,7 @@
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/core/detail/accumulator.hpp"
 #include "lockstep/reduce/detail/local/cpu.hpp"
+#include "lockstep/reduce/detail/reduced_type.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
@@ -20,6 +21,7 @@ void copy_locally(const collective_call& coll, Engine& engine, region to, const 
 template <class Engine>
 void all_reduce_bytes(const collective_call& coll, Engine& engine, region values, dtype type,
                       op how) {
+  type = reduced_type(coll.call(), "an operand", type, how);
   const device_context where = device_context_of(engine);
   if (data_plane* const plane = coll.plane_for(where.space)) {
     plane->all_reduce(coll, where, values, reduction_for(engine, type, how));
@@ -34,6 +36,7 @@ void all_reduce_bytes(const collective_call& coll, Engine& engine, region values
 template <class Engine, class Parts>
 void reduce_scatter_bytes(const collective_call& coll, Engine& engine, const Parts& part_for,
                           std::byte* out, dtype type, op how) {
+  type = reduced_type(coll.call(), "an operand", type, how);
   const device_context where = device_context_of(engine);
   if (data_plane* const plane = coll.plane_for(where.space)) {
     return plane->reduce_scatter(coll, where, coll.list_regions(0, part_for), out,

@@ -33,24 +33,26 @@ LOCKSTEP_INSTANTIATE(clip_gradients<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(detail::pad_erased<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(detail::gather_rows_erased<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(detail::exchange_rows<LOCKSTEP_EXECUTOR>);
-template void all_reduce_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const tensor_list&,
-                                   const all_reduce_coalesced_args&, call_site);
-template void all_reduce_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const coalesced_plan&,
-                                   const all_reduce_coalesced_args&, call_site);
-template void broadcast_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const tensor_list&,
-                                  const broadcast_coalesced_args&, call_site);
-template void broadcast_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const coalesced_plan&,
-                                  const broadcast_coalesced_args&, call_site);
-template void all_gather_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const tensor_list&,
-                                   const all_gather_coalesced_args&, call_site);
-template void all_gather_coalesced(LOCKSTEP_EXECUTOR&, communicator&, const coalesced_plan&,
-                                   const all_gather_coalesced_args&, call_site);
 LOCKSTEP_INSTANTIATE(all_reduce_async<LOCKSTEP_EXECUTOR>);
-template pending all_reduce_coalesced_async(LOCKSTEP_EXECUTOR&, communicator&, const tensor_list&,
-                                            const all_reduce_coalesced_args&, call_site);
-template pending all_reduce_coalesced_async(LOCKSTEP_EXECUTOR&, communicator&,
-                                            const coalesced_plan&, const all_reduce_coalesced_args&,
-                                            call_site);
+LOCKSTEP_INSTANTIATE(broadcast_async<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(all_gather_async<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(reduce_scatter_async<LOCKSTEP_EXECUTOR>);
+
+// A coalesced call, blocking and asynchronous, on a list and on a plan.
+#define LOCKSTEP_INSTANTIATE_ON(name, operand)                                              \
+  template void name(LOCKSTEP_EXECUTOR&, communicator&, const operand&, const name##_args&, \
+                     call_site);                                                            \
+  template pending name##_async(LOCKSTEP_EXECUTOR&, communicator&, const operand&,          \
+                                const name##_args&, call_site)
+LOCKSTEP_INSTANTIATE_ON(all_reduce_coalesced, tensor_list);
+LOCKSTEP_INSTANTIATE_ON(all_reduce_coalesced, coalesced_plan);
+LOCKSTEP_INSTANTIATE_ON(broadcast_coalesced, tensor_list);
+LOCKSTEP_INSTANTIATE_ON(broadcast_coalesced, coalesced_plan);
+LOCKSTEP_INSTANTIATE_ON(all_gather_coalesced, tensor_list);
+LOCKSTEP_INSTANTIATE_ON(all_gather_coalesced, coalesced_plan);
+LOCKSTEP_INSTANTIATE_ON(reduce_scatter_coalesced, tensor_list);
+LOCKSTEP_INSTANTIATE_ON(reduce_scatter_coalesced, coalesced_plan);
+#undef LOCKSTEP_INSTANTIATE_ON
 
 #if LOCKSTEP_HOST_INSTANCES
 LOCKSTEP_INSTANTIATE(agree_on_steps<>);

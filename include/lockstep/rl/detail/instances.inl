@@ -3,6 +3,7 @@
 #include "lockstep/rl/detail/aggregate_loss/impl.hpp"
 #include "lockstep/rl/detail/count_tokens/impl.hpp"
 #include "lockstep/rl/detail/custom_loss/impl.hpp"
+#include "lockstep/rl/detail/full_divergence/impl.hpp"
 #include "lockstep/rl/detail/full_kl/impl.hpp"
 #include "lockstep/rl/detail/gae/impl.hpp"
 #include "lockstep/rl/detail/group_advantages/impl.hpp"
@@ -10,11 +11,14 @@
 #include "lockstep/rl/detail/kl/impl.hpp"
 #include "lockstep/rl/detail/kl_controller/impl.hpp"
 #include "lockstep/rl/detail/kl_rewards/impl.hpp"
+#include "lockstep/rl/detail/linear_divergence/impl.hpp"
 #include "lockstep/rl/detail/linear_logprobs/impl.hpp"
 #include "lockstep/rl/detail/logprobs/impl.hpp"
+#include "lockstep/rl/detail/logprobs_at/impl.hpp"
 #include "lockstep/rl/detail/policy_loss/impl.hpp"
 #include "lockstep/rl/detail/preference_loss/impl.hpp"
 #include "lockstep/rl/detail/response_mask/impl.hpp"
+#include "lockstep/rl/detail/rollouts/impl.hpp"
 #include "lockstep/rl/detail/row_values/impl.hpp"
 #include "lockstep/rl/detail/running_moments/impl.hpp"
 #include "lockstep/rl/detail/sample_tokens/impl.hpp"
@@ -24,6 +28,7 @@
 #include "lockstep/rl/detail/soft_cap/impl.hpp"
 #include "lockstep/rl/detail/stats/impl.hpp"
 #include "lockstep/rl/detail/token_filters/impl.hpp"
+#include "lockstep/rl/detail/top_k_divergence/impl.hpp"
 #include "lockstep/rl/detail/value_loss/impl.hpp"
 #include "lockstep/rl/detail/whiten/impl.hpp"
 #include "lockstep/rl/detail/write_loss/impl.hpp"
@@ -50,10 +55,19 @@ LOCKSTEP_INSTANTIATE_FOR_REALS(sharded_logprobs_as);
 LOCKSTEP_INSTANTIATE_FOR_REALS(sharded_logprobs_grad_as);
 LOCKSTEP_INSTANTIATE_FOR_REALS(linear_logprobs_as);
 LOCKSTEP_INSTANTIATE_FOR_REALS(linear_logprobs_grad_as);
+LOCKSTEP_INSTANTIATE(logprobs_at<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(logprobs_at_grad<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(linear_logprobs_at<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(linear_logprobs_at_grad<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(full_kl<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(sample_tokens<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(soft_cap<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(soft_cap_grad<LOCKSTEP_EXECUTOR>);
+
+// Distillation.
+LOCKSTEP_INSTANTIATE(full_divergence<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(linear_divergence<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(top_k_divergence<LOCKSTEP_EXECUTOR>);
 
 // Rewards, advantages and weights.
 LOCKSTEP_INSTANTIATE(response_mask<LOCKSTEP_EXECUTOR>);
@@ -75,12 +89,13 @@ LOCKSTEP_INSTANTIATE_STATS(importance_accumulator);
 
 // Losses.
 LOCKSTEP_INSTANTIATE(count_tokens<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(count_rollouts<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(aggregate_loss<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(policy_loss<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(value_loss<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(dpo_loss<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(pairwise_loss<LOCKSTEP_EXECUTOR>);
-LOCKSTEP_INSTANTIATE(detail::check_custom_loss<LOCKSTEP_EXECUTOR>);
+LOCKSTEP_INSTANTIATE(detail::run_custom_loss<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE_LOSS_STATS(loss_accumulator);
 LOCKSTEP_INSTANTIATE_LOSS_STATS(policy_accumulator);
 LOCKSTEP_INSTANTIATE_LOSS_STATS(value_accumulator);

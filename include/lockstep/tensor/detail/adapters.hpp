@@ -103,7 +103,7 @@ any_view borrow_from(const call_info& call, Source&& source, borrow_request want
 }
 
 inline constexpr const char* convert_to_an_element =
-    "convert it to bool, an integer of 8 to 64 bits, f16, bf16, f32 or f64";
+    "convert it to bool, an integer of 8 to 64 bits, or a real or complex float";
 inline constexpr const char* copy_to_a_known_device = "copy it to the CPU or to a CUDA device";
 
 LOCKSTEP_LAZY

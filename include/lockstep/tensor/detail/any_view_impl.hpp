@@ -12,7 +12,7 @@ void any_view::assign(const any_view_args& args, call_site site) {
   space_ = args.space;
   writable_ = args.writable;
   const detail::call_info call{"any_view", site};
-  if (!args.type || type_ > dtype::f64) {
+  if (!args.type || static_cast<std::size_t>(type_) >= std::size(detail::dtype_names)) {
     call.refuse("type", args.type ? detail::text(static_cast<int>(type_)) : "missing",
                 "give a lockstep::dtype");
   }

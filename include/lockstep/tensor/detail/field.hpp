@@ -17,8 +17,8 @@ struct no_mask_t;
 
 namespace detail {
 
-/// The element types that a field takes.
-enum class holds : std::uint8_t { anything, reals, floats, doubles, mask, indices };
+/// The element types that a field takes. `ids` are `indices`, or uint16 or uint32.
+enum class holds : std::uint8_t { anything, reals, floats, doubles, mask, indices, ids };
 
 /// The axes that a field takes, padded or packed.
 enum class per : std::uint8_t {
@@ -31,7 +31,10 @@ enum class per : std::uint8_t {
   token_or_feature,  ///< As `token` or as `token_feature`.
   token_vocab,       ///< (batch, seq, vocab) or (token, vocab)
   token_feature,
-  table_row,  ///< (any axis, feature)
+  table_row,     ///< (any axis, feature)
+  token_choice,  ///< (batch, seq, choice) or (token, choice)
+  row_choice,    ///< (batch, choice)
+  vocab,         ///< (vocab)
 };
 
 /// Whether a call reads a field or writes it.
@@ -44,6 +47,7 @@ constexpr bool allows(holds kind, dtype type) noexcept {
     case holds::floats: return type == dtype::f32;
     case holds::doubles: return type == dtype::f64;
     case holds::indices: return is_index;
+    case holds::ids: return is_index || type == dtype::u16 || type == dtype::u32;
     case holds::mask:
       return is_index || type == dtype::boolean || type == dtype::u8 || type == dtype::f32;
     default: return true;
@@ -89,6 +93,14 @@ constexpr void require_axes() noexcept {
       "lockstep: this argument needs axes (batch, seq, feature), or packed (token, feature)");
   static_assert(Shape != per::table_row || (!Packed && is_table<axes>),
                 "lockstep: a table needs axes (any axis, feature)");
+  static_assert(
+      Shape != per::token_choice || is_per_token<axes, Packed, axis::choice>,
+      "lockstep: this argument needs axes (batch, seq, choice), or packed (token, choice)");
+  static_assert(Shape != per::row_choice ||
+                    (!Packed && std::is_same_v<axes, axis_list<axis::batch, axis::choice>>),
+                "lockstep: this argument needs axes (batch, choice)");
+  static_assert(Shape != per::vocab || (!Packed && std::is_same_v<axes, axis_list<axis::vocab>>),
+                "lockstep: this argument needs axes (vocab)");
 }
 
 template <class View, class Space, holds Kind, use Use>
@@ -102,6 +114,8 @@ constexpr void require_elements() noexcept {
   static_assert(Kind != holds::floats || fits, "lockstep: this argument needs float");
   static_assert(Kind != holds::doubles || fits, "lockstep: this argument needs double");
   static_assert(Kind != holds::indices || fits, "lockstep: indices need int32 or int64");
+  static_assert(Kind != holds::ids || fits,
+                "lockstep: indices need int32 or int64, or uint16 or uint32");
   static_assert(Kind != holds::mask || fits,
                 "lockstep: a mask needs bool, uint8, int32, int64 or float");
 }

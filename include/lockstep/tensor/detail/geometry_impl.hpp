@@ -53,10 +53,10 @@ void require_addressable(const call_info& call, const void* data, dtype type, ex
   if (data == nullptr) {
     call.refuse("data", "null", text("the shape ", describe_shape(extents), " needs memory"));
   }
-  if (const auto past = reinterpret_cast<std::uintptr_t>(data) % to_size(size_of(type));
-      past != 0) {
+  const std::int64_t alignment = size_of(part_type(type));
+  if (const auto past = reinterpret_cast<std::uintptr_t>(data) % to_size(alignment); past != 0) {
     call.refuse("data", text("misaligned by ", past),
-                text(name_of(type), " needs an address that is a multiple of ", size_of(type),
+                text(name_of(type), " needs an address that is a multiple of ", alignment,
                      "; copy the tensor to aligned memory"));
   }
 }

@@ -9,9 +9,13 @@
 namespace lockstep::detail {
 
 constexpr std::string_view allowed_types(holds kind) noexcept {
-  constexpr std::string_view names[] = {
-      "any type",      "f32, bf16 or f16", "f32", "f64", "bool, uint8, int32, int64 or f32",
-      "int32 or int64"};
+  constexpr std::string_view names[] = {"any type",
+                                        "f32, bf16 or f16",
+                                        "f32",
+                                        "f64",
+                                        "bool, uint8, int32, int64 or f32",
+                                        "int32 or int64",
+                                        "uint16, uint32, int32 or int64"};
   return names[static_cast<int>(kind)];
 }
 

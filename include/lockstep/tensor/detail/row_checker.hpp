@@ -75,12 +75,13 @@ class row_checker {
     const bool is_packed = argument.cu_seqlens.has_value();
     const per shape = demanded.shape;
     const int outer_rank = is_packed ? 1 : 2;
+    const bool is_list = shape == per::token_choice || shape == per::row_choice;
     const bool has_inner = shape == per::token_vocab || shape == per::token_feature ||
-                           shape == per::row_vocab ||
+                           shape == per::row_vocab || is_list ||
                            (shape == per::token_or_feature && values.rank() > outer_rank);
     const bool takes_either =
         shape == per::token_or_row || (shape == per::like_first && first_ == nullptr);
-    const bool by_row = shape == per::row || shape == per::row_vocab ||
+    const bool by_row = shape == per::row || shape == per::row_vocab || shape == per::row_choice ||
                         (takes_either ? !is_packed && values.rank() == 1
                                       : shape == per::like_first && first_is_per_row_);
     const int rank = (by_row ? 1 : outer_rank) + (has_inner ? 1 : 0);
@@ -219,10 +220,11 @@ class row_checker {
 
   [[noreturn]] LOCKSTEP_COLD void refuse_rank(const char* name, const operand& argument, per shape,
                                               bool by_row) const {
-    const char* const inner = shape == per::token_vocab || shape == per::row_vocab ? ", vocab)"
-                              : shape == per::token_or_feature                     ? "[, feature])"
-                              : shape == per::token_feature                        ? ", feature)"
-                                                                                   : ")";
+    const char* const inner = shape == per::token_vocab || shape == per::row_vocab     ? ", vocab)"
+                              : shape == per::token_choice || shape == per::row_choice ? ", choice)"
+                              : shape == per::token_or_feature ? "[, feature])"
+                              : shape == per::token_feature    ? ", feature)"
+                                                               : ")";
     const char* const outer = by_row ? "(batch" : argument.cu_seqlens ? "(token" : "(batch, seq";
     const bool is_column =
         shape == per::row && argument.values.rank() == 2 && argument.values.extents()[1] == 1;

@@ -16,6 +16,16 @@ LOCKSTEP_FORMULA std::int64_t read_index(const std::byte* address, dtype type) n
   // NOLINTEND(clang-analyzer-core.NullDereference)
 }
 
+/// Reads an int32, an int64, a uint16 or a uint32.
+LOCKSTEP_FORMULA std::int64_t read_id(const std::byte* address, dtype type) noexcept {
+  // NOLINTBEGIN(clang-analyzer-core.NullDereference): only a view with no elements is null.
+  if (type == dtype::i64) return *reinterpret_cast<const std::int64_t*>(address);
+  if (type == dtype::i32) return *reinterpret_cast<const std::int32_t*>(address);
+  return type == dtype::u16 ? *reinterpret_cast<const std::uint16_t*>(address)
+                            : *reinterpret_cast<const std::uint32_t*>(address);
+  // NOLINTEND(clang-analyzer-core.NullDereference)
+}
+
 /// Writes a whole number as any type that a mask or an index may have.
 LOCKSTEP_FORMULA void write_integer(std::byte* address, dtype type, std::int64_t value) noexcept {
   if (type == dtype::i64) {
@@ -34,6 +44,16 @@ LOCKSTEP_FORMULA float read_real(const std::byte* address, dtype type) noexcept 
   if (type == dtype::f32) return *reinterpret_cast<const float*>(address);
   if (type == dtype::bf16) return *reinterpret_cast<const bf16*>(address);
   return *reinterpret_cast<const f16*>(address);
+}
+
+/// Rounds to an f32, a bf16 or an f16, and writes that.
+LOCKSTEP_FORMULA void write_real(std::byte* address, dtype type, float value) noexcept {
+  if (type == dtype::f32) {
+    *reinterpret_cast<float*>(address) = value;
+  } else {
+    *reinterpret_cast<std::uint16_t*>(address) =
+        type == dtype::bf16 ? bf16(value).bits() : f16(value).bits();
+  }
 }
 
 /// One row of a call.
@@ -169,7 +189,7 @@ struct token_array {
 
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t index_at(const row_span& row,
                                                        std::int64_t column) const noexcept {
-    return read_index(at(row, column), type);
+    return read_id(at(row, column), type);
   }
 
   /// 0 if the operand was left out.
@@ -184,7 +204,7 @@ struct token_array {
     if (!present) return true;
     if (type == dtype::f32) return *at<float>(row, column) != 0;
     if (size_of(type) == 1) return *at<std::uint8_t>(row, column) != 0;
-    return index_at(row, column) != 0;
+    return read_index(at(row, column), type) != 0;
   }
 };
 

@@ -19,7 +19,7 @@ class basic_acceptor : public event_loop {
   LOCKSTEP_COLD basic_acceptor(const call_info& call, const tcp_config& config, descriptor listener)
       : event_loop(call, config.world.job, std::move(listener)), config_(config) {}
 
-  LOCKSTEP_COLD void on_accept(descriptor socket) final {
+  LOCKSTEP_COLD void on_accept(descriptor socket) override {
     const ip_address address(socket, ::getpeername);
     const connection_id id = add_connection(std::move(socket), true);
     handshake& client = handshakes_[id];

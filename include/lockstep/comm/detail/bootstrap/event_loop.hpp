@@ -86,6 +86,11 @@ class basic_event_loop {
   static constexpr double tick = 0.025;
 
   [[nodiscard]] bool is_stopping() const noexcept { return is_stopping_.load(); }
+  /// Whether a step would have something to serve within `seconds`. It changes nothing.
+  bool wait_for_events(double seconds) const noexcept {
+    pollfd watched{epoll_.get(), POLLIN, 0};
+    return ::poll(&watched, 1, static_cast<int>(seconds * 1000)) > 0;
+  }
   [[nodiscard]] connection& at(connection_id id) { return connections_.at(id); }
 
   LOCKSTEP_COLD connection_id add_connection(descriptor socket, bool is_tcp) {
@@ -154,6 +159,8 @@ class basic_event_loop {
   }
 
  private:
+  /// What the thread repeats until `stop`. A loop that other threads use takes its lock here.
+  virtual void take_turn(double seconds) { step(seconds); }
   /// May throw `bad_frame`.
   virtual void on_frame(connection_id id, frame_kind kind, body_reader& body) = 0;
   /// The connection has ended, or its peer has sent a `violation`. It is closed after the call.
@@ -185,8 +192,8 @@ class basic_event_loop {
   /// Serves until `stop`, and then lets what it has sent arrive.
   void run() noexcept {
     try {
-      step(0);
-      while (!is_stopping_.load()) step(is_idle() ? idle_tick : tick);
+      take_turn(0);
+      while (!is_stopping_.load()) take_turn(is_idle() ? idle_tick : tick);
       step(0);  // The owner's last frames.
       while ((is_needed() && now() < stop_by_) || now() < turns_away_until_) step(tick);
       stop_listening();

@@ -218,12 +218,17 @@ class basic_body_reader {
     reject_frame("a frame that ends within a number");
   }
 
-  [[gnu::noinline]] int between(std::int64_t low, std::int64_t high) {
+  [[gnu::noinline]] std::int64_t wide_between(std::int64_t low, std::int64_t high) {
     const std::int64_t value = number();
     if (value < low || value > high) {
       reject_frame(text(value, " where ", low, " to ", high, " should be"));
     }
-    return static_cast<int>(value);
+    return value;
+  }
+
+  /// For limits that an `int` can hold.
+  int between(std::int64_t low, std::int64_t high) {
+    return static_cast<int>(wide_between(low, high));
   }
 
   bool flag() { return between(0, 1) == 1; }

@@ -71,11 +71,8 @@ class basic_tcp_bootstrap {
   }
 
   [[nodiscard]] LOCKSTEP_COLD descriptor listen() const {
-    const std::string& name = config_.world.master_address;
-    if (!config_.is_one_machine() || !names_loopback(name)) return listen_everywhere(config_.port);
-    return resolve(is_localhost(name) ? "127.0.0.1" : name.c_str())
-        .addresses.at(0)
-        .listen(config_.port);
+    return config_.is_one_machine() ? listen_for(config_.world.master_address, config_.port)
+                                    : listen_everywhere(config_.port);
   }
 
   [[noreturn]] LOCKSTEP_COLD void refuse_port(std::string_view holder) const {

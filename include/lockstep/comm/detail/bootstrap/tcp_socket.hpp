@@ -175,4 +175,11 @@ LOCKSTEP_COLD descriptor listen_everywhere(int port) {
   return ipv4.addresses.at(0).listen(port);  // This kernel has no IPv6.
 }
 
+/// The same, but only on loopback if that is what callers will give as `name`.
+LOCKSTEP_LAZY
+LOCKSTEP_COLD descriptor listen_for(const std::string& name, int port) {
+  if (!names_loopback(name)) return listen_everywhere(port);
+  return resolve(is_localhost(name) ? "127.0.0.1" : name.c_str()).addresses.at(0).listen(port);
+}
+
 }  // namespace lockstep::detail

@@ -149,7 +149,7 @@ class basic_checked_group final : public group {
     drain();
     job_->mark_failure_observed();
     job_->register_call();
-    require_healthy(call);
+    require_free(call);
   }
 
   /// Counts a call that has been queued for the worker, and returns its number.
@@ -158,9 +158,24 @@ class basic_checked_group final : public group {
     return issued_.increment();
   }
 
+  /// Gives the rest of an open call the next number, as if it were a queued call, so that the
+  /// search for deadlocks knows which ranks have come this far. `issue_async` must count it, once
+  /// it needs nothing more of the program. `awaited` is as `call_worker::awaited_call`. Returns the
+  /// number.
+  std::int64_t begin_stage(const std::atomic<std::int64_t>& awaited) noexcept {
+    state_.awaited_call = &awaited;
+    return state_.mine.position.sequence = ++sequence_;
+  }
+
   /// Throws the first error, if this rank or any other has had one.
   void require_healthy(const call_info& call) const {
     if (job_->has_failed()) throw_first_error(call);
+  }
+
+  /// The same for a new call, which fails the job if an earlier one is still open.
+  void require_free(const call_info& call) const {
+    require_healthy(call);
+    if (state_.stays_open) refuse_second_call(call);
   }
 
   void begin(const call_info& call, const call_terms& terms,
@@ -306,6 +321,16 @@ class basic_checked_group final : public group {
       throw_failure(call, *failure, job_->size());
     } catch (...) {
       job_->fail(std::current_exception());  // Later calls throw this same error.
+      throw;
+    }
+  }
+
+  [[noreturn]] LOCKSTEP_COLD void refuse_second_call(const call_info& call) const {
+    try {
+      call.refuse("comm", text("still in ", state_.mine.describe()),
+                  "make this call after end_step, or on a second communicator from split");
+    } catch (...) {
+      job_->fail(std::current_exception());
       throw;
     }
   }

@@ -131,6 +131,10 @@ class basic_rank_signatures {
                    "lockstep::minibatches or agree_on_steps.";
     }
     if (differ(&signature::call_digest)) {
+      if (operation == "gradient step") {
+        return "Every rank must give begin_step the step's total of micro-batches over all ranks, "
+               "and make its reducer with the same options, before the same step.";
+      }
       return operation == "require_equal"
                  ? "Give every rank the same value, or broadcast it from one."
                  : "Give the call the same arguments on every rank. For operands of different "

@@ -11,6 +11,7 @@
 
 #include "lockstep/comm/detail/call_terms.hpp"
 #include "lockstep/core/detail/digest.hpp"
+#include "lockstep/core/detail/kernel_type.hpp"
 #include "lockstep/core/error.hpp"
 
 namespace lockstep::detail {
@@ -88,7 +89,7 @@ struct signature {
   std::int32_t rank;  ///< Of the operand: how many `extents` it has.
   std::int32_t line;
   short_text<32> operation;
-  short_text<8> type;
+  short_text<8> type;  ///< A dtype whose name is too long is "#" and a letter for its number.
   short_text<16> reduction;
   short_text<16> setting_names[call_terms::most_settings];
   short_text<64> remark;
@@ -120,6 +121,7 @@ struct signature {
         terms.partner == everyone ? of_name : 0,  // A send meets a receive.
         copy_and_digest(type, terms.type), copy_and_digest(reduction, terms.reduction),
         copy_and_digest(remark, terms.remark), rank, of_numbers.value());
+    if (terms.type.size() >= sizeof type) abbreviate_type(terms.type);
 
     const char* const path = call.site.file == nullptr ? "" : call.site.file;
     const char* const slash = std::strrchr(path, '/');
@@ -130,6 +132,17 @@ struct signature {
     scope = scopes.shown;
     scope_digest = scopes.compared;
     whole_digest = digest_without_list() ^ terms.list_digest;
+  }
+
+  LOCKSTEP_LAZY_COLD void abbreviate_type(std::string_view name) noexcept {
+    for (std::size_t i = 0; i < std::size(dtype_names); ++i) {
+      if (dtype_names[i] == name) type = {{'#', static_cast<char>('A' + i)}};
+    }
+  }
+
+  [[nodiscard]] std::string_view type_name() const noexcept {
+    const auto at = static_cast<std::size_t>(type.characters[1] - 'A');
+    return type.characters[0] == '#' && at < std::size(dtype_names) ? dtype_names[at] : type.view();
   }
 
   /// Device operands use another data plane than host operands, so the two must never match.
@@ -151,7 +164,7 @@ struct signature {
       if (!argument.empty()) arguments += text(arguments.empty() ? "" : ", ", argument);
     };
     if (!type.view().empty()) {
-      add(describe_operand(type.view(), {extents, to_size(std::clamp(rank, 0, max_rank))}));
+      add(describe_operand(type_name(), {extents, to_size(std::clamp(rank, 0, max_rank))}));
     }
     add(reduction.view());
     if (list_length >= 0) add(text("tensors=", list_length));

@@ -36,6 +36,8 @@ struct call_state {
   bool has_waited = false;
   /// Set with a mismatch that is not reported yet, so that the caller can name the tensor.
   bool only_lists_differ = false;
+  /// Set while the program runs on inside the call, as in a `gradient_reducer`'s step.
+  bool stays_open = false;
 };
 
 /// Lives for one wait. Ranks are numbered as in the group, unless a name says otherwise.

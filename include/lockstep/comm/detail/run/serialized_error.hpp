@@ -39,7 +39,7 @@ class basic_serialized_error {
     for (const error_codec& codec :
          {codec_of<argument_error>(), codec_of<shape_error>(), codec_of<index_error>(),
           codec_of<collective_mismatch>(), codec_of<peer_failure>(), codec_of<timeout_error>(),
-          codec_of<launch_error>(), codec_of<error>()}) {
+          codec_of<launch_error>(), codec_of<replica_mismatch>(), codec_of<error>()}) {
       if (is_wanted(codec)) return codec.load;
     }
     return nullptr;

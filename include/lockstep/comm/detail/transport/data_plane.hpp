@@ -33,7 +33,7 @@ struct region {
 using regions = std::span<const region>;
 
 struct reduction {
-  dtype type;
+  dtype type;  ///< It `is_number`.
   lockstep::op op;
   /// Only for host memory: reduces `bytes` from each source, in their order. `to` may be a source.
   void (*combine)(const reduction& how, std::byte* to, std::span<const std::byte* const> sources,

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -16,7 +17,7 @@ namespace lockstep::detail {
 
 /// A subclass is the control plane too: `announce` sends what the send buffers hold, and once
 /// `await` is complete the receive buffers can be read until the next `announce`. Meanwhile, the
-/// next round's send buffers can be filled.
+/// next round's send buffers can be filled. Every plane for host memory is one.
 LOCKSTEP_LAZY
 // NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with defaults but no state.
 class basic_round_transport : public control_plane, public data_plane {
@@ -78,6 +79,30 @@ class basic_round_transport : public control_plane, public data_plane {
       copy_own(piece(received, rank_), piece(sent, rank_).data);
       for_each_peer(
           [&](int peer) { copy_from_peer(send_pattern::each, peer, piece(received, peer)); });
+    });
+  }
+
+  /// An all-to-all from the first `senders` ranks, in which the caller does the copying. `parts`
+  /// have the same lengths on all ranks. A sender calls `write(buffer, piece)` for each piece of
+  /// another rank's part. `read(piece, sources)` gets each piece of this rank's, and every sender's
+  /// copy of it.
+  template <class Write, class Read>
+  void all_to_all_by(const collective_call& coll, regions parts, int senders, const Write& write,
+                     const Read& read) {
+    in_pieces(longest_of(parts), limits_.to_each, [&](std::int64_t offset) {
+      for_each_peer([&](int peer) {
+        const region piece = piece_of(parts[to_size(peer)], offset, limits_.to_each);
+        if (rank_ < senders && piece.bytes > 0)
+          write(buffer_to(send_pattern::each, peer, piece.bytes), piece);
+      });
+      coll.exchange();
+      const region own = piece_of(parts[to_size(rank_)], offset, limits_.to_each);
+      if (own.bytes == 0) return;
+      for (int peer = 0; peer < senders; ++peer) {
+        sources_[to_size(peer)] =
+            peer == rank_ ? own.data : buffer_from(send_pattern::each, peer, own.bytes);
+      }
+      read(own, std::span(sources_).first(to_size(senders)));
     });
   }
 

@@ -52,6 +52,17 @@ std::string to_utf8(std::string_view bytes, const char* encoding, std::size_t un
   return out;
 }
 
+LOCKSTEP_LAZY
+bool is_utf8(std::string_view bytes) {
+  bool is_ascii = true;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if ((bytes[i] & 0x80) == 0) continue;
+    if (bytes.substr(i) >= "\xf4\x90") return false;  // Past U+10FFFF, which glibc lets through.
+    is_ascii = false;
+  }
+  return is_ascii || to_utf8(bytes, "UTF-8", 1, "?") == bytes;
+}
+
 /// UTF-16 or UTF-32, known by its byte-order mark, as UTF-8. Other bytes come back as they are.
 /// A surrogate becomes "?", so that it cannot vanish from a name unnoticed. It is read as UCS-2 or
 /// UCS-4, which need no gconv module. Only a comment may hold a character past U+FFFF anyway.

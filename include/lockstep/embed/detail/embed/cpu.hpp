@@ -86,6 +86,9 @@ class tokens_by_index {
   }
 
   [[nodiscard]] std::int64_t start(std::int64_t index) const noexcept { return starts_[index]; }
+  [[nodiscard]] const std::int64_t* starts() const noexcept { return starts_; }
+  /// Where each of the sorted tokens lies among the vectors, in bytes.
+  [[nodiscard]] const std::int64_t* offsets() const noexcept { return offsets_; }
 
   [[nodiscard]] element_run gradient(const embed_params& params,
                                      std::int64_t place) const noexcept {

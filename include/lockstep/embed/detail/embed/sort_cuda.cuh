@@ -25,6 +25,17 @@ struct token_keys {
     return static_cast<std::int64_t>(keys[at] & ((std::uint64_t{1} << number_bits) - 1));
   }
 
+  /// The place of the first of `count` sorted keys that has this index or a greater one.
+  [[nodiscard]] LOCKSTEP_DEVICE std::int64_t start_of(std::int64_t index,
+                                                      std::int64_t count) const {
+    std::int64_t low = 0;
+    for (std::int64_t high = count; low < high;) {
+      const std::int64_t middle = (low + high) / 2;
+      index_at(middle) < index ? low = middle + 1 : high = middle;
+    }
+    return low;
+  }
+
   /// Whether any of `count` sorted keys has this index.
   [[nodiscard]] LOCKSTEP_DEVICE bool holds(std::int64_t index, std::int64_t count) const {
     for (std::int64_t low = 0, high = count; low < high;) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -105,7 +106,11 @@ struct convert_kernel {
         }
       }
     }
-    for (; at < count; at += lane_count) V::load(from + at).store(to + at);
+    for (; at < count; at += lane_count) {
+      prefetch(from + at, lookahead);  // A cached output may still have a long source.
+      prefetch(to + at, lookahead);    // And it may be in another core's cache.
+      V::load(from + at).store(to + at);
+    }
   }
 };
 
@@ -144,6 +149,7 @@ void copy_run(simd_level level, const element_run& to, const element_run& from, 
       }
     };
     if (size <= 2) return size == 1 ? copy_words(std::uint8_t{}) : copy_words(std::uint16_t{});
+    if (size == 16) return copy_words(std::array<std::uint64_t, 2>{});
     return size == 4 ? copy_words(std::uint32_t{}) : copy_words(std::uint64_t{});
   }
   visit_real(to.type, [&]<class To>(To) {
@@ -165,7 +171,7 @@ void zero_run(simd_level level, const element_run& to, std::int64_t count,
               stores mode = stores::cached) noexcept {
   const std::int64_t size = size_of(to.type);
   if (to.stride == 1) return write_bytes(level, to.data, nullptr, count * size, mode);
-  std::byte zero[8] = {};
+  std::byte zero[16] = {};
   copy_run(level, to, {zero, to.type, 0}, count);
 }
 

@@ -61,6 +61,10 @@ struct cpu_token {
     totals.sum[slot] = totals.sum[slot] + live_or(x, 0.0F);
   }
 
+  LOCKSTEP_INLINE void add_product(int slot, const V& x, const V& y) const noexcept {
+    totals.sum[slot] = fma(live_or(x, 0.0F), live_or(y, 0.0F), totals.sum[slot]);
+  }
+
   LOCKSTEP_INLINE void count(int slot, const typename V::mask& condition) const noexcept {
     const int count = std::popcount(AllLive ? condition.bits() : condition.bits() & live_bits);
     totals.counts += static_cast<std::uint64_t>(count) << 16 * slot;

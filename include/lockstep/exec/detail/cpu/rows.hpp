@@ -41,6 +41,7 @@ class cpu_row {
   [[nodiscard]] const row_span& place() const noexcept { return place_; }
   [[nodiscard]] const live_span& span() const noexcept { return dense_.span; }
   [[nodiscard]] std::int64_t live() const noexcept { return dense_.span.live; }
+  [[nodiscard]] const row_pieces& pieces() const noexcept { return params_.pieces; }
   [[nodiscard]] static constexpr bool is_leader() noexcept { return true; }
   [[nodiscard]] float input(int slot, std::int64_t at) const noexcept {
     return dense_.inputs[slot][at];
@@ -64,7 +65,7 @@ class cpu_row {
 
   /// Starts fetching a later row's dense operands.
   void prefetch_row(std::int64_t index) const noexcept {
-    const row_span later = params_.rows[index];
+    const row_span later = params_.pieces.piece_of(params_.rows[index]);
     const auto prefetch_operand = [&](const token_array& array) {
       if (array.present && array.token_step == size_of(array.type))
         prefetch_all(array.at(later, 0),
@@ -77,7 +78,7 @@ class cpu_row {
 
   /// Reads the mask of a row, and makes its operands dense floats.
   void open(std::int64_t index) noexcept {
-    place_ = params_.rows[index];
+    place_ = params_.pieces.piece_of(params_.rows[index]);
     dense_.span = read_mask(level_, params_, place_, dense_.mask_bits);
     if (params_.spans_to_save != nullptr) params_.spans_to_save[index] = dense_.span;
     if (live() == 0) return;

@@ -12,11 +12,13 @@
 
 namespace lockstep::detail {
 
-LOCKSTEP_PORTABLE constexpr bool is_floating(dtype type) noexcept { return type >= dtype::f16; }
+LOCKSTEP_PORTABLE constexpr bool is_floating(dtype type) noexcept {
+  return type >= dtype::f16 && type <= dtype::f64;
+}
 
 struct conversion {
   enum class rule : std::uint8_t {
-    constant,  ///< Writes `bits`, and reads no source.
+    constant,  ///< Reads no source. Writes `bits`, in turn with 0 if `divisor` is 2.
     number,    ///< An integer over `divisor`, toward zero. An f64 also times `factor`.
     nonzero,   ///< 0 for zero, else 1.
     /// From a float to an integer with the same order. NaN becomes the greatest if `bits` is 0,
@@ -95,7 +97,7 @@ LOCKSTEP_DEVICE std::uint64_t mean_of_halves(std::int64_t high, std::int64_t low
 LOCKSTEP_DEVICE std::uint64_t converted(const conversion& code, const std::byte* from,
                                         std::int64_t at) {
   using rule = conversion::rule;
-  if (code.how == rule::constant) return code.bits;
+  if (code.how == rule::constant) return (at & (code.divisor - 1)) == 0 ? code.bits : 0;
   if (code.how == rule::from_halves) {
     const auto* const halves = reinterpret_cast<const std::int64_t*>(from) + 2 * at;
     return mean_of_halves(halves[0], halves[1], code.divisor);

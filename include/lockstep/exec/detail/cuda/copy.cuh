@@ -10,21 +10,9 @@
 
 namespace lockstep::detail {
 
-LOCKSTEP_DEVICE std::uint32_t narrowed(float value, dtype half_type) {
-  return half_type == dtype::bf16 ? bf16(value).bits() : f16(value).bits();
-}
-
 LOCKSTEP_DEVICE float widened(std::uint32_t bits, dtype half_type) {
   const auto half = static_cast<std::uint16_t>(bits);
   return half_type == dtype::bf16 ? float{bf16::from_bits(half)} : float{f16::from_bits(half)};
-}
-
-LOCKSTEP_DEVICE void write_real(std::byte* to, dtype type, float value) {
-  if (type == dtype::f32) {
-    *reinterpret_cast<float*>(to) = value;
-  } else {
-    *reinterpret_cast<std::uint16_t*>(to) = static_cast<std::uint16_t>(narrowed(value, type));
-  }
 }
 
 /// Copies bit for bit if the types are equal. If not, both must be f32, bf16 or f16. A null source
@@ -39,9 +27,14 @@ LOCKSTEP_DEVICE void copy_element(std::byte* to, dtype to_type, const std::byte*
   }
   if (to_type != from_type) return write_real(to, to_type, read_real(from, from_type));
   const auto copy = [&]<class Word>(Word zero) {
-    *reinterpret_cast<Word*>(to) = from == nullptr ? zero : *reinterpret_cast<const Word*>(from);
+    const auto copy_part = [&](int at) {
+      reinterpret_cast<Word*>(to)[at] =
+          from == nullptr ? zero : reinterpret_cast<const Word*>(from)[at];
+    };
+    copy_part(0);
+    if (sizeof(Word) > 1 && is_complex(to_type)) copy_part(1);
   };
-  const std::int64_t size = size_of(to_type);
+  const std::int64_t size = size_of(part_type(to_type));
   if (size <= 2) return size == 1 ? copy(std::uint8_t{}) : copy(std::uint16_t{});
   return size == 4 ? copy(std::uint32_t{}) : copy(std::uint64_t{});
 }

@@ -104,6 +104,11 @@ class basic_fault_log {
 
   void count_launch() noexcept { ++next_launch_; }
 
+  /// In device memory, for a kernel that must know whether an earlier one noted a fault.
+  [[nodiscard]] const fault_record* record() const noexcept {
+    return reinterpret_cast<const fault_record*>(record_.get());
+  }
+
   /// Waits for the stream. Throws the kept fault, if there is one, and forgets it.
   void throw_first(const call_info& call) const {
     fault_record kept = {};

@@ -31,6 +31,7 @@ LOCKSTEP_DEVICE lane operator/(lane a, lane b) { return __fdiv_rn(a.value, b.val
 LOCKSTEP_DEVICE lane fma(lane a, lane b, lane c) { return __fmaf_rn(a.value, b.value, c.value); }
 LOCKSTEP_DEVICE lane operator-(lane x) { return -x.value; }
 LOCKSTEP_DEVICE lane abs(lane x) { return ::fabsf(x.value); }
+LOCKSTEP_DEVICE lane square_root(lane x) { return __fsqrt_rn(x.value); }
 
 LOCKSTEP_DEVICE lane_mask operator<(lane a, lane b) { return {a.value < b.value}; }
 LOCKSTEP_DEVICE lane_mask operator>(lane a, lane b) { return {a.value > b.value}; }

@@ -47,6 +47,9 @@ struct cuda_logit {
   LOCKSTEP_DEVICE void add(int slot, lanes x) const {
     totals.sum[slot] = (totals.sum[slot] + x).value;
   }
+  LOCKSTEP_DEVICE void add_product(int slot, lanes x, lanes y) const {
+    totals.sum[slot] = fma(x, y, totals.sum[slot]).value;
+  }
   /// Ignores NaN.
   LOCKSTEP_DEVICE void range(int slot, lanes x) const {
     totals.low[slot] = ::fminf(totals.low[slot], x.value);

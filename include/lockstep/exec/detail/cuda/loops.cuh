@@ -62,7 +62,7 @@ void move_vectors(const call_info& call, cuda_engine& engine, std::int64_t count
 
 /// A block for each row.
 template <class Params>
-__global__ __launch_bounds__(row_threads) void counting_kernel(
+__global__ __launch_bounds__(row_threads, blocks_per_sm::row_kernel) void counting_kernel(
     const row_layout rows, const __grid_constant__ Params params, const offsets_checker offsets) {
   using scan = cub::BlockScan<int, row_threads>;
   __shared__ typename scan::TempStorage storage;

@@ -108,7 +108,7 @@ class cuda_row {
  public:
   /// Finds the live span, and gives the masked outputs their zeros.
   LOCKSTEP_DEVICE cuda_row(const row_params& params, std::int64_t index)
-      : params_(params), place_(params.rows[index]) {
+      : params_(params), place_(params.pieces.piece_of(params.rows[index])) {
     struct extent {
       std::int64_t first;
       std::int64_t end;
@@ -134,6 +134,7 @@ class cuda_row {
   [[nodiscard]] LOCKSTEP_DEVICE const row_span& place() const { return place_; }
   [[nodiscard]] LOCKSTEP_DEVICE const live_span& span() const { return span_; }
   [[nodiscard]] LOCKSTEP_DEVICE std::int64_t live() const { return span_.live; }
+  [[nodiscard]] LOCKSTEP_DEVICE const row_pieces& pieces() const { return params_.pieces; }
   [[nodiscard]] static LOCKSTEP_DEVICE bool is_leader() { return threadIdx.x == 0; }
   [[nodiscard]] LOCKSTEP_DEVICE float input(int slot, std::int64_t at) const {
     return params_.inputs[slot].real_at(place_, span_.first + at);

@@ -52,16 +52,23 @@ inline constexpr int logits_kernel = 4;
 inline constexpr int divergence_kernel = 4;
 inline constexpr int sampling_pass = 6;
 inline constexpr int decide_kernel = 2;
+inline constexpr int team_kernel = 4;
+inline constexpr int dot_rows_kernel = 4;
+inline constexpr int sum_rows_kernel = 4;
 inline constexpr int move_kernel = 8;
 inline constexpr int pack_kernel = 8;
 inline constexpr int gather_kernel = 8;
 inline constexpr int clear_table_kernel = 8;
 inline constexpr int sum_groups_kernel = 12;
 inline constexpr int add_squares_kernel = 10;
+inline constexpr int digest_kernel = 8;
+inline constexpr int add_gradients_kernel = 10;
 inline constexpr int logprobs_kernel = 6;
 inline constexpr int plan_from_saved_kernel = 1;
 inline constexpr int gradient_stream_kernel = 7;
 inline constexpr int groups_kernel = 1;
+inline constexpr int shard_squares_kernel = 8;
+inline constexpr int adamw_kernel = 4;
 
 }  // namespace blocks_per_sm
 }  // namespace lockstep::detail

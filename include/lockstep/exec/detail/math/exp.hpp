@@ -12,18 +12,23 @@ inline constexpr double log2_of_e = 1.4426950408889634;
 /// Adding this rounds to a whole number n, and leaves n + 127 in the sum's low bits.
 inline constexpr float exponent_shifter = 0x1.8p23F + 127;
 
+/// 2^(whole + f), for f from -0.5 to 0.5. `biased` is `whole` plus `exponent_shifter`.
+template <class V>
+LOCKSTEP_FORMULA V exp2_of_parts(const V& whole, const V& biased, const V& f) noexcept {
+  V p = fma(f, 0.00132647366F, 0.00967151672F);
+  p = fma(p, f, 0.0555073358F);
+  p = fma(p, f, 0.240222424F);
+  p = fma(p, f, 0.693147004F);
+  return times_power_of_two(fma(p, f, 1.0F), whole, biased);
+}
+
 /// 2^(x * scale), for products from -125 to 0. The relative error is under 2.5e-7, the result is
 /// exactly 1 at 0, and NaN stays NaN.
 template <class V>
 LOCKSTEP_FORMULA V exp2_of_product(const V& x, const V& scale) noexcept {
   const V biased = fma(x, scale, exponent_shifter);
   const V whole = biased - exponent_shifter;
-  const V f = fma(x, scale, -whole);
-  V p = fma(f, 0.00132647366F, 0.00967151672F);
-  p = fma(p, f, 0.0555073358F);
-  p = fma(p, f, 0.240222424F);
-  p = fma(p, f, 0.693147004F);
-  return times_power_of_two(fma(p, f, 1.0F), whole, biased);
+  return exp2_of_parts(whole, biased, fma(x, scale, -whole));
 }
 
 inline constexpr float largest_exponent = 80;

@@ -13,7 +13,7 @@ struct element_run {
   std::byte* data;
   dtype type;
   std::int64_t stride = 1;
-  /// How many bytes ahead the CPU prefetches, when it streams from this run.
+  /// How many bytes ahead the CPU prefetches, when it streams or converts from this run.
   std::int64_t lookahead = 2048;
 
   [[nodiscard]] LOCKSTEP_FORMULA std::byte* at(std::int64_t index) const noexcept {

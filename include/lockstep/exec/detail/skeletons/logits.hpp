@@ -7,6 +7,8 @@
 //   row.map(formula)                runs a formula on every logit
 //   row.map(formula, begin, end)    or on some
 //
+// Its tokens also offer `token.add_product(k, x, y)`.
+//
 // If `logits_params` has an output, the program's last maps write all of it; it may be an input's
 // memory. A masked token is not read, and its output gets zeros.
 //

@@ -10,6 +10,7 @@
 //   row.input(k, i)              input k at place i of that part
 //   row.map(formula)             runs a formula on every live token, and returns its `row_totals`
 //   row.add_to_output(k, at, x)  adds to one column of an output, after every map
+//   row.pieces()                 whether it is a piece of a longer row (pieces.hpp)
 //   row.is_leader()              true on one thread of those that run the program
 //
 // A *formula* is a `token_formula` that is called with a token, and computes on the lanes
@@ -25,17 +26,10 @@
 
 #include <cstdint>
 
+#include "lockstep/exec/detail/skeletons/pieces.hpp"
 #include "lockstep/tensor/detail/rows.hpp"
 
 namespace lockstep::detail {
-
-/// A row from its first live token to its last. Lanes count from `first`, so padding on either side
-/// cannot change the order of a sum.
-struct live_span {
-  std::int64_t first = 0;
-  std::int64_t length = 0;
-  std::int64_t live = 0;  ///< Fewer than `length` if the row has holes.
-};
 
 /// The operands of a row program.
 struct row_params {
@@ -50,6 +44,7 @@ struct row_params {
   /// read the mask of a row with no holes.
   live_span* spans_to_save = nullptr;
   const live_span* saved_spans = nullptr;
+  row_pieces pieces = {};
 };
 
 /// The base of a formula. One that gathers something declares its own number of slots for it.

@@ -7,6 +7,10 @@
 //   team.greatest(x)
 //   team.from(rank, x)      that thread's x
 //   team.add(word, x)       atomically
+//
+// `for_each_team(call, engine, count, needs, body)` calls `body(team, i, scratch)` for each i, in
+// any order. It is for short rows, so on a GPU its team is a warp. That has `rank`, `size`, `sync`
+// and `greatest`, and `team.sum(x)` in one fixed order.
 #pragma once
 
 #include <cstdint>
@@ -21,11 +25,18 @@ struct running_sum {
   double total;
 };
 
+/// What one item of `for_each_team` takes.
+struct team_needs {
+  double nanoseconds;  ///< On the CPU.
+  std::int64_t scratch_bytes = 0;
+};
+
 struct single_thread {
   static LOCKSTEP_FORMULA int rank() noexcept { return 0; }
   static LOCKSTEP_FORMULA int size() noexcept { return 1; }
   static LOCKSTEP_FORMULA void sync() noexcept {}
   static LOCKSTEP_FORMULA running_sum scan(double own) noexcept { return {0, own}; }
+  static LOCKSTEP_FORMULA double sum(double own) noexcept { return own; }
   static LOCKSTEP_FORMULA std::uint32_t greatest(std::uint32_t own) noexcept { return own; }
   template <class T>
   static LOCKSTEP_FORMULA T from(int /*rank*/, const T& own) noexcept {

@@ -26,7 +26,7 @@ std::vector<bucket> plan_buckets(const tensor_list& tensors, const bucket_option
     std::int64_t bytes = 0;
   };
   // One for each dtype, in the order in which the dtypes first appear.
-  open_bucket open[static_cast<int>(dtype::f64) + 1];
+  open_bucket open[std::size(detail::dtype_names)];
   std::vector<bucket> sent;
   const auto send = [&](open_bucket& full) {
     const dtype type = full.slots.front().type;

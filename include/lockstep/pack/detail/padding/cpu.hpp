@@ -54,13 +54,13 @@ void copy_tokens(const call_info& call, cpu_engine& engine, const row_layout& ro
                  const padding_params& params) {
   const simd_level level = engine.level();
   const std::int64_t width = params.padded.inner;
-  std::uint64_t pad_bits = params.pad_bits;
+  std::uint64_t pad_bits[] = {params.pad_bits, 0};
   const auto pad = [&](const row_span& row, std::int64_t begin, std::int64_t end) {
     if (params.way == direction::to_flat || begin == end) return;
     const auto fill = [&](element_run to, std::int64_t count) {
-      pad_bits == 0
+      pad_bits[0] == 0
           ? zero_run(level, to, count)
-          : copy_run(level, to, {reinterpret_cast<std::byte*>(&pad_bits), to.type, 0}, count);
+          : copy_run(level, to, {reinterpret_cast<std::byte*>(pad_bits), to.type, 0}, count);
     };
     const token_range to{params.padded.at(row, begin), params.padded};
     if (to.is_one_run()) return fill(to.whole(), (end - begin) * width);

@@ -68,8 +68,8 @@ struct padding_params {
   token_array packed;
   token_array mask;
   direction way;
-  bool pads_left = false;  ///< Used only without a mask.
-  std::uint64_t pad_bits = 0;
+  bool pads_left = false;      ///< Used only without a mask.
+  std::uint64_t pad_bits = 0;  ///< Of a complex number, the real part. The other is 0.
 
   /// Without a mask, a packed row's tokens lie at one end.
   [[nodiscard]] LOCKSTEP_FORMULA bool counts(const row_span& row,
@@ -106,12 +106,17 @@ struct padding_params {
   LOCKSTEP_FORMULA void copy(std::byte* to, std::int64_t to_stride, const std::byte* from,
                              std::int64_t from_stride) const noexcept {
     const auto copy_words = [&]<class Word>(Word pad) {
-      for (std::int64_t at = 0; at < padded.inner; ++at) {
-        reinterpret_cast<Word*>(to)[at * to_stride] =
-            from == nullptr ? pad : reinterpret_cast<const Word*>(from)[at * from_stride];
+      const int parts = is_complex(padded.type) ? 2 : 1;
+      for (int part = 0; part < parts; ++part, pad = 0) {
+        for (std::int64_t at = 0; at < padded.inner; ++at) {
+          reinterpret_cast<Word*>(to)[at * to_stride * parts + part] =
+              from == nullptr
+                  ? pad
+                  : reinterpret_cast<const Word*>(from)[at * from_stride * parts + part];
+        }
       }
     };
-    const std::int64_t size = size_of(padded.type);
+    const std::int64_t size = size_of(part_type(padded.type));
     if (size == 1) return copy_words(static_cast<std::uint8_t>(pad_bits));
     if (size == 2) return copy_words(static_cast<std::uint16_t>(pad_bits));
     return size == 4 ? copy_words(static_cast<std::uint32_t>(pad_bits)) : copy_words(pad_bits);

@@ -1,6 +1,7 @@
 // The definitions of pack/padding.hpp: they validate, and call the executor's kernels.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -57,6 +58,24 @@ void convert_rows(const call_info& call, Engine& engine,
   engine.conclude(call);
 }
 
+/// An output that counts tokens, addressed as if it had one value a row. It may be absent.
+template <class Engine, class Field>
+token_array take_offsets(const call_info& call, Engine& engine, const row_checker& check,
+                         const char* name, const Field& field) {
+  if (Field::may_be_absent && !field.present) return {};
+  const any_view& out = usable(call, name, field);
+  engine.probe()(call, name, out);
+  check.require_disjoint(name, out, use::write);
+  if (out.type() == dtype::i32 && check.rows().tokens > INT32_MAX)
+    call.refuse(name, "int32",
+                text("it may have to hold ", check.rows().tokens, ", so give int64"));
+  return {
+      .data = bytes_of(out),
+      .row_step = out.rank() == 1 && out.size() > 1 ? out.strides()[0] * size_of(out.type()) : 0,
+      .type = out.type(),
+      .present = true};
+}
+
 }  // namespace detail::inline LOCKSTEP_BUILD
 
 inline namespace LOCKSTEP_ABI {
@@ -70,25 +89,15 @@ void row_offsets(Exec& exec, const row_offsets_args<typename Exec::space>& args,
   row_checker check(call, engine.probe());
   const token_array mask = check.take("mask", args.mask);
   const row_layout& rows = check.rows();
-  const any_view& out = usable(call, "cu_seqlens", args.cu_seqlens);
-  engine.probe()(call, "cu_seqlens", out);
-  check.require_disjoint("cu_seqlens", out, use::write);
+  const token_array offsets = take_offsets(call, engine, check, "cu_seqlens", args.cu_seqlens);
+  const any_view& out = args.cu_seqlens.values;
   if (out.rank() != 1 || out.size() != rows.count + 1) {
     call.refuse_shape("cu_seqlens", out.shape_text(), "must be", text("(", rows.count + 1, ")"),
                       "give it one element more than there are rows");
   }
-  if (out.type() == dtype::i32 && rows.tokens > INT32_MAX) {
-    call.refuse("cu_seqlens", "int32",
-                text("it may have to hold ", rows.tokens, ", so give int64"));
-  }
   workspace_scope scope(call, engine.workspace);
   auto* const lengths = scope.take<std::int64_t>(rows.count);
   measure_rows(call, engine, rows, length_params{mask, lengths});
-  const token_array offsets{
-      .data = bytes_of(out),
-      .row_step = rows.count == 0 ? 0 : out.strides()[0] * size_of(out.type()),
-      .type = out.type(),
-      .present = true};
   for_each_index(call, engine, 1, write_offsets{lengths, rows.count, offsets});
   engine.conclude(call);
 }
@@ -106,8 +115,8 @@ void restore_padding(Exec& exec, const token_or_feature_input<typename Exec::spa
                      const restore_padding_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   const call_info call{"restore_padding", site};
-  const auto pad_bits =
-      std::bit_cast<std::uint64_t>(args.pad_value.as(call, "pad_value", args.out.values.type()));
+  const std::uint64_t pad_bits = std::bit_cast<std::array<std::uint64_t, 2>>(
+      args.pad_value.as(call, "pad_value", args.out.values.type()))[0];
   convert_rows(call, engine_of(exec), values, args.out, args.mask,
                {{}, {}, {}, {}, direction::from_flat, args.side == side::left, pad_bits});
 }

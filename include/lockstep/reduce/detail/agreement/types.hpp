@@ -23,8 +23,8 @@ class comparable {
                          std::conditional_t<std::is_signed_v<Number>, std::int64_t, std::uint64_t>>;
 
  public:
-  template <element Number>
-  comparable(Number number) : shown_(comparable_text(static_cast<widened<Number>>(number))) {}
+  template <scalar_number Number>
+  comparable(Number given) : shown_(comparable_text(static_cast<widened<Number>>(given))) {}
 
   template <std::convertible_to<std::string_view> Text>
   comparable(const Text& source) : shown_(comparable_text<std::string_view>(source)) {}

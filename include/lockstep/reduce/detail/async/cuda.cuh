@@ -9,6 +9,21 @@
 
 namespace lockstep::detail {
 
+/// CUDA keeps an event until the streams that wait for it have passed it.
+struct destroy_event {
+  void operator()(cudaEvent_t event) const noexcept { static_cast<void>(cudaEventDestroy(event)); }
+};
+using cuda_event = std::unique_ptr<CUevent_st, destroy_event>;
+
+/// On the stream's device, and with no timing.
+LOCKSTEP_LAZY
+cuda_event make_event(const call_info& call, const cuda_stream& stream) {
+  cudaEvent_t made = nullptr;
+  stream.run(call, "make an event",
+             [&] { return cudaEventCreateWithFlags(&made, cudaEventDisableTiming); });
+  return cuda_event(made);
+}
+
 /// It may outlive the executor. Under a graph capture nothing runs until a replay, so the host has
 /// nothing to wait for, and the event is only an edge of the graph.
 template <on_cuda Engine>
@@ -20,12 +35,10 @@ class stream_work final : public device_work {
         line_(call.site.line),
         stream_(engine.stream),
         waiters_(stream_.waiters()),
-        is_captured_(stream_.is_capturing(call)) {
-    cudaEvent_t made = nullptr;
-    stream_.run(call, "make an event",
-                [&] { return cudaEventCreateWithFlags(&made, cudaEventDisableTiming); });
-    end_.reset(made);
-    stream_.run(call, "record an event", [&] { return cudaEventRecord(made, stream_.handle()); });
+        is_captured_(stream_.is_capturing(call)),
+        end_(make_event(call, stream_)) {
+    stream_.run(call, "record an event",
+                [&] { return cudaEventRecord(end_.get(), stream_.handle()); });
   }
 
   [[nodiscard]] bool is_done() const noexcept override {
@@ -59,20 +72,13 @@ class stream_work final : public device_work {
   }
 
  private:
-  /// CUDA keeps an event until the streams that wait for it have passed it.
-  struct destroy_event {
-    void operator()(cudaEvent_t event) const noexcept {
-      static_cast<void>(cudaEventDestroy(event));
-    }
-  };
-
   const char* operation_;
   std::string file_;
   int line_;
   cuda_stream stream_;
   cuda_stream::waiter_list waiters_;  // A copy, since the stream drops a waiter that has thrown.
   bool is_captured_;
-  std::unique_ptr<CUevent_st, destroy_event> end_;
+  cuda_event end_;
 };
 
 /// All that is on the engine's stream so far.

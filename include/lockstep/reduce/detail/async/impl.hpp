@@ -1,202 +1,103 @@
-// The definitions of reduce/async.hpp: they queue a collective for the communicator's worker
-// thread, or run it at once on a device or on a transport that allows no worker.
-// cuda.cuh follows the work that this leaves on a stream.
+// The definitions of reduce/async.hpp. Each keeps a copy of its arguments for the blocking call's
+// body.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
-#include <exception>
-#include <memory>
 #include <optional>
-#include <string>
-#include <system_error>
-#include <thread>
-#include <type_traits>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/detail/call_queue.hpp"
-#include "lockstep/comm/detail/run_collective.hpp"
-#include "lockstep/core/detail/event_count.hpp"
-#include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/reduce/async.hpp"
+#include "lockstep/reduce/detail/async/start.hpp"
 #include "lockstep/reduce/detail/coalesced/impl.hpp"
 #include "lockstep/reduce/detail/collectives/impl.hpp"
+#include "lockstep/reduce/detail/gather/impl.hpp"
+#include "lockstep/reduce/detail/scatter/impl.hpp"
 
 namespace lockstep {
-namespace detail {
+namespace detail::inline LOCKSTEP_BUILD {
 
-/// Shared by a `pending` and the worker.
-LOCKSTEP_LAZY
-class basic_async_state final : public async_call {
- public:
-  /// `group` is null for `local`.
-  explicit basic_async_state(const checked_group* group) noexcept {
-    if (group != nullptr) job_ = group->shared_job();
+/// The caller's label may be gone by the time that a call runs.
+template <class Args>
+Args with_label(Args args, std::string_view label) {
+  args.label = label;
+  return args;
+}
+
+inline std::vector<any_view> copy_of(const tensor_list& tensors) {
+  return {tensors.begin(), tensors.end()};
+}
+
+/// The operand of a coalesced call: a plan, or else the copy of a list.
+struct kept_list {
+  std::vector<any_view> tensors;
+  const list_plan* plan = nullptr;
+
+  /// A list's plan is made in `room`, within the call, so that a refusal comes from `wait`.
+  template <class Engine>
+  const list_plan& plan_in(std::optional<list_plan>& room, const collective_call& coll,
+                           Engine& engine, use usage, std::int64_t bucket_bytes) const {
+    if (plan != nullptr) return *plan;
+    return room.emplace(make_list_plan(coll.call(), tensors, device_context_of(engine).space, usage,
+                                       bucket_bytes, coll.size()));
   }
-
-  /// Makes the call, and keeps what it throws.
-  void run(function_ref<void()> call) noexcept {
-    try {
-      call();
-    } catch (...) {
-      thrown_ = std::current_exception();
-      if (const auto job = job_.lock()) job->mark_async_failure();
-    }
-    ended_.advance();
-  }
-
-  /// After the call has been pushed to `group`'s worker.
-  void mark_queued(checked_group& group) {
-    awaited_call_ = group.worker()->awaited_call;
-    sequence_ = group.issue_async();
-  }
-
-  /// Within `run`, for a call on a device.
-  void follow(std::unique_ptr<device_work> work) noexcept { work_ = std::move(work); }
-
-  [[nodiscard]] bool is_done() const noexcept override {
-    return ended_.load() != 0 && (!work_ || work_->is_done());
-  }
-
-  void wait() override {
-    require_own_process();
-    wait_for_host();
-    try {
-      if (thrown_) std::rethrow_exception(thrown_);
-      wait_for_device();
-    } catch (...) {
-      if (const auto job = job_.lock()) job->mark_failure_awaited();
-      throw;
-    }
-  }
-
-  void wait_on(cuda_engine& engine, call_site site) override {
-    require_own_process();
-    wait_for_host();
-    if (!work_ || !work_->order_before(engine, site)) return wait();
-    was_awaited_.store(true);
-  }
-
-  void finish() noexcept override {
-    if (process_.is_inherited()) return;  // A forked child has neither the worker nor the device.
-    wait_for_host();
-    if (!work_ || was_awaited_.load()) return;
-    const auto job = job_.lock();
-    const bool had_error = job && job->first_error() != nullptr;
-    try {
-      wait_for_device();
-    } catch (...) {
-      // An earlier error has been thrown to the program, or is marked already.
-      if (job && !had_error) job->mark_async_failure();
-    }
-  }
-
- private:
-  void require_own_process() const {
-    if (!process_.is_inherited() || (ended_.load() != 0 && (!work_ || has_succeeded_.load())))
-      return;
-    call_info{"pending::wait", nowhere}.refuse("the call", "a copy in a forked child",
-                                               "wait in the rank's own process");
-  }
-
-  void wait_for_host() noexcept {
-    if (ended_.load() != 0) return;
-    // Only a wait on the thread that issues the calls keeps the rank from making others.
-    if (awaited_call_ && issuer_ == std::this_thread::get_id()) awaited_call_->store(sequence_);
-    ended_.wait_past(0);
-  }
-
-  /// What it throws fails the job, as in any collective.
-  void wait_for_device() {
-    if (!work_ || has_succeeded_.load()) return;
-    was_awaited_.store(true);
-    try {
-      work_->wait();
-    } catch (...) {
-      if (const auto job = job_.lock()) job->fail(std::current_exception());
-      throw;
-    }
-    has_succeeded_.store(true);
-  }
-
-  std::weak_ptr<job_state> job_;
-  std::shared_ptr<std::atomic<std::int64_t>> awaited_call_;
-  std::int64_t sequence_ = 0;
-  std::thread::id issuer_ = std::this_thread::get_id();
-  fork_guard process_;
-  std::exception_ptr thrown_;
-  std::unique_ptr<device_work> work_;
-  event_count ended_;  // 0 or 1. It publishes the call's work on the host, `thrown_` and `work_`.
-  std::atomic<bool> was_awaited_ = false;    // The host or a stream has waited for `work_`.
-  std::atomic<bool> has_succeeded_ = false;  // A later failure of the job leaves this call good.
 };
-using async_state = basic_async_state<>;
 
-/// The group's worker, which starts at the first use. Null if it cannot have one.
-LOCKSTEP_LAZY
-call_queue* queue_of(checked_group* group) {
-  if (group == nullptr || !group->backend().allows_worker || group->is_inherited()) return nullptr;
-  try {
-    if (!group->worker()) group->worker() = std::make_unique<call_queue>();
-  } catch (const std::system_error&) {
-    return nullptr;  // The system refuses a thread.
-  }
-  return static_cast<call_queue*>(group->worker().get());
+template <class Engine>
+pending start_on_list(Engine& own, communicator& comm, kept_list given,
+                      const all_reduce_coalesced_args& args, call_site site) {
+  auto body = [list = std::move(given), args](const collective_call& coll, Engine& engine,
+                                              std::string_view label) {
+    std::optional<list_plan> room;
+    all_reduce_list(coll, engine, list.plan_in(room, coll, engine, use::write, args.bucket_bytes),
+                    with_label(args, label));
+  };
+  return start_collective({"all_reduce_coalesced_async", site}, own, comm, args.label,
+                          std::move(body));
 }
 
-inline namespace LOCKSTEP_BUILD {
-
-/// The worker's own engine, since the caller goes on using its executor. It lasts as long as the
-/// worker's thread.
-LOCKSTEP_LAZY
-cpu_engine& worker_engine(simd_level level) {
-  thread_local std::optional<cpu_engine> engine;
-  if (!engine || engine->level() != level) engine.emplace(level, 1);
-  return *engine;
+template <class Engine>
+pending start_on_list(Engine& own, communicator& comm, kept_list given,
+                      const broadcast_coalesced_args& args, call_site site) {
+  auto body = [list = std::move(given), args](const collective_call& coll, Engine& engine,
+                                              std::string_view label) {
+    std::optional<list_plan> room;
+    broadcast_list(coll, engine, list.plan_in(room, coll, engine, use::write, args.bucket_bytes),
+                   with_label(args, label));
+  };
+  return start_collective({"broadcast_coalesced_async", site}, own, comm, args.label,
+                          std::move(body));
 }
 
-/// Runs `body(coll, engine, args)` after the communicator's earlier calls. `body` must own whatever
-/// it refers to.
-template <class Exec, class Args, class Body>
-pending start_collective(const call_info& call, Exec& exec, communicator& comm, const Args& args,
-                         Body body) {
-  checked_group* const group = as_checked(group_of(call, comm));
-  const auto state = std::make_shared<async_state>(group);
-  if constexpr (std::is_same_v<typename Exec::space, host>) {
-    if (call_queue* const queue = queue_of(group)) {
-      queue->push([=, level = engine_of(exec).level(), scope = group->scope(),
-                   file = std::string(call.site.file_name()), label = std::string(args.label)] {
-        Args kept = args;
-        kept.label = label;
-        state->run([&] {
-          const collective_call coll({call.operation, {file.c_str(), call.site.line}}, group,
-                                     &scope);
-          try {
-            group->require_healthy(coll.call());
-            body(coll, worker_engine(level), kept);
-          } catch (...) {
-            coll.fail_and_rethrow();
-          }
-        });
-      });
-      state->mark_queued(*group);
-      return access::make<pending>(state);
-    }
-  }
-  state->run([&] {
-    run_collective(call, comm, [&](const collective_call& coll) {
-      body(coll, engine_of(exec), args);
-      if constexpr (!std::is_same_v<typename Exec::space, host>) {
-        state->follow(queued_work(call, engine_of(exec)));
-      }
-    });
-  });
-  return access::make<pending>(state);
+template <class Engine>
+pending start_on_list(Engine& own, communicator& comm, kept_list given,
+                      const all_gather_coalesced_args& args, call_site site) {
+  auto body = [list = std::move(given), outs = copy_of(args.out.given()),
+               bytes = args.bucket_bytes](const collective_call& coll, Engine& engine,
+                                          std::string_view label) {
+    std::optional<list_plan> room;
+    all_gather_list(coll, engine, list.plan_in(room, coll, engine, use::read, bytes), outs, label);
+  };
+  return start_collective({"all_gather_coalesced_async", site}, own, comm, args.label,
+                          std::move(body));
 }
 
-}  // namespace LOCKSTEP_BUILD
-}  // namespace detail
+template <class Engine>
+pending start_on_list(Engine& own, communicator& comm, kept_list given,
+                      const reduce_scatter_coalesced_args& args, call_site site) {
+  auto body = [list = std::move(given), outs = copy_of(args.out.given()), how = args.op,
+               bytes = args.bucket_bytes](const collective_call& coll, Engine& engine,
+                                          std::string_view label) {
+    std::optional<list_plan> room;
+    reduce_scatter_list(coll, engine, list.plan_in(room, coll, engine, use::read, bytes), outs, how,
+                        label);
+  };
+  return start_collective({"reduce_scatter_coalesced_async", site}, own, comm, args.label,
+                          std::move(body));
+}
+
+}  // namespace detail::inline LOCKSTEP_BUILD
 
 inline namespace LOCKSTEP_ABI {
 
@@ -205,32 +106,104 @@ pending all_reduce_async(Exec& exec, communicator& comm,
                          const collective_output<typename Exec::space>& values,
                          const all_reduce_args& args, call_site site) {
   using namespace detail;
-  return start_collective({"all_reduce_async", site}, exec, comm, args,
-                          [values](const collective_call& coll, auto& engine, const auto& kept) {
-                            all_reduce_view(coll, engine, values, kept);
-                          });
+  return start_collective(
+      {"all_reduce_async", site}, engine_of(exec), comm, args.label,
+      [values, args](const collective_call& coll, auto& engine, std::string_view label) {
+        all_reduce_view(coll, engine, values, with_label(args, label));
+      });
+}
+
+template <executor Exec>
+pending broadcast_async(Exec& exec, communicator& comm,
+                        const collective_output<typename Exec::space>& values,
+                        const broadcast_args& args, call_site site) {
+  using namespace detail;
+  return start_collective(
+      {"broadcast_async", site}, engine_of(exec), comm, args.label,
+      [values, args](const collective_call& coll, auto& engine, std::string_view label) {
+        broadcast_view(coll, engine, values, with_label(args, label));
+      });
+}
+
+template <executor Exec>
+pending all_gather_async(Exec& exec, communicator& comm,
+                         const collective_input<typename Exec::space>& values,
+                         const all_gather_args<typename Exec::space>& args, call_site site) {
+  using namespace detail;
+  return start_collective(
+      {"all_gather_async", site}, engine_of(exec), comm, args.label,
+      [values, args](const collective_call& coll, auto& engine, std::string_view label) {
+        all_gather_view(coll, engine, values, with_label(args, label));
+      });
+}
+
+template <executor Exec>
+pending reduce_scatter_async(Exec& exec, communicator& comm,
+                             const collective_input<typename Exec::space>& values,
+                             const reduce_scatter_args<typename Exec::space>& args,
+                             call_site site) {
+  using namespace detail;
+  return start_collective(
+      {"reduce_scatter_async", site}, engine_of(exec), comm, args.label,
+      [values, args](const collective_call& coll, auto& engine, std::string_view label) {
+        reduce_scatter_view(coll, engine, values, with_label(args, label));
+      });
 }
 
 template <executor Exec>
 pending all_reduce_coalesced_async(Exec& exec, communicator& comm, const tensor_list& tensors,
                                    const all_reduce_coalesced_args& args, call_site site) {
   using namespace detail;
-  return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
-                          [list = std::vector<any_view>(tensors.begin(), tensors.end())](
-                              const collective_call& coll, auto& engine, const auto& kept) {
-                            all_reduce_list(coll, engine,
-                                            plan_for<Exec>(coll, list, use::write, kept), kept);
-                          });
+  return start_on_list(engine_of(exec), comm, {copy_of(tensors)}, args, site);
 }
 
 template <executor Exec>
 pending all_reduce_coalesced_async(Exec& exec, communicator& comm, const coalesced_plan& plan,
                                    const all_reduce_coalesced_args& args, call_site site) {
   using namespace detail;
-  return start_collective({"all_reduce_coalesced_async", site}, exec, comm, args,
-                          [&plan](const collective_call& coll, auto& engine, const auto& kept) {
-                            all_reduce_list(coll, engine, access::internals(plan), kept);
-                          });
+  return start_on_list(engine_of(exec), comm, {{}, &access::internals(plan)}, args, site);
+}
+
+template <executor Exec>
+pending broadcast_coalesced_async(Exec& exec, communicator& comm, const tensor_list& tensors,
+                                  const broadcast_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_on_list(engine_of(exec), comm, {copy_of(tensors)}, args, site);
+}
+
+template <executor Exec>
+pending broadcast_coalesced_async(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                                  const broadcast_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_on_list(engine_of(exec), comm, {{}, &access::internals(plan)}, args, site);
+}
+
+template <executor Exec>
+pending all_gather_coalesced_async(Exec& exec, communicator& comm, const tensor_list& tensors,
+                                   const all_gather_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_on_list(engine_of(exec), comm, {copy_of(tensors)}, args, site);
+}
+
+template <executor Exec>
+pending all_gather_coalesced_async(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                                   const all_gather_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_on_list(engine_of(exec), comm, {{}, &access::internals(plan)}, args, site);
+}
+
+template <executor Exec>
+pending reduce_scatter_coalesced_async(Exec& exec, communicator& comm, const tensor_list& tensors,
+                                       const reduce_scatter_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_on_list(engine_of(exec), comm, {copy_of(tensors)}, args, site);
+}
+
+template <executor Exec>
+pending reduce_scatter_coalesced_async(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                                       const reduce_scatter_coalesced_args& args, call_site site) {
+  using namespace detail;
+  return start_on_list(engine_of(exec), comm, {{}, &access::internals(plan)}, args, site);
 }
 
 }  // namespace LOCKSTEP_ABI

@@ -13,6 +13,7 @@
 #include "lockstep/reduce/detail/byte_collectives.hpp"
 #include "lockstep/reduce/detail/coalesced/checks.hpp"
 #include "lockstep/reduce/detail/coalesced/gather.hpp"
+#include "lockstep/reduce/detail/coalesced/scatter.hpp"
 #include "lockstep/reduce/detail/coalesced/transfers.hpp"
 
 namespace lockstep {
@@ -64,8 +65,8 @@ template <class Engine>
 void all_reduce_list(const collective_call& coll, Engine& engine, const list_plan& plan,
                      const all_reduce_coalesced_args& args) {
   const memory_space space = device_context_of(engine).space;
-  begin_with_plan(coll, plan, reducing(coll.call(), call_terms{.label = args.label}, args.op),
-                  space, use::write);
+  begin_with_plan(coll, plan, reducing_list(coll.call(), plan, args.label, args.op), space,
+                  use::write);
   if (coll.is_alone() && !is_logical(args.op) && coll.plane_for(space) == nullptr) return;
   const auto move = [&](region values, dtype type) {
     all_reduce_bytes(coll, engine, values, type, args.op);
@@ -141,7 +142,8 @@ void all_gather_coalesced(Exec& exec, communicator& comm, const tensor_list& ten
                           const all_gather_coalesced_args& args, call_site site) {
   using namespace detail;
   run_collective({"all_gather_coalesced", site}, comm, [&](const collective_call& coll) {
-    all_gather_list(coll, engine_of(exec), plan_for<Exec>(coll, tensors, use::read, args), args);
+    all_gather_list(coll, engine_of(exec), plan_for<Exec>(coll, tensors, use::read, args),
+                    args.out.given(), args.label);
   });
 }
 
@@ -150,7 +152,27 @@ void all_gather_coalesced(Exec& exec, communicator& comm, const coalesced_plan& 
                           const all_gather_coalesced_args& args, call_site site) {
   using namespace detail;
   run_collective({"all_gather_coalesced", site}, comm, [&](const collective_call& coll) {
-    all_gather_list(coll, engine_of(exec), access::internals(plan), args);
+    all_gather_list(coll, engine_of(exec), access::internals(plan), args.out.given(), args.label);
+  });
+}
+
+template <executor Exec>
+void reduce_scatter_coalesced(Exec& exec, communicator& comm, const tensor_list& tensors,
+                              const reduce_scatter_coalesced_args& args, call_site site) {
+  using namespace detail;
+  run_collective({"reduce_scatter_coalesced", site}, comm, [&](const collective_call& coll) {
+    reduce_scatter_list(coll, engine_of(exec), plan_for<Exec>(coll, tensors, use::read, args),
+                        args.out.given(), args.op, args.label);
+  });
+}
+
+template <executor Exec>
+void reduce_scatter_coalesced(Exec& exec, communicator& comm, const coalesced_plan& plan,
+                              const reduce_scatter_coalesced_args& args, call_site site) {
+  using namespace detail;
+  run_collective({"reduce_scatter_coalesced", site}, comm, [&](const collective_call& coll) {
+    reduce_scatter_list(coll, engine_of(exec), access::internals(plan), args.out.given(), args.op,
+                        args.label);
   });
 }
 

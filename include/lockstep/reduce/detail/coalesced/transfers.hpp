@@ -33,6 +33,11 @@ inline bool sends_in_place(const transfer& next) noexcept {
   return next.is_lone() && next.sources[0].is_contiguous();
 }
 
+/// A lone tensor is received straight into a contiguous output.
+inline bool receives_in_place(const transfer& next, view_span outs) noexcept {
+  return next.is_lone() && outs[next.members[0]].is_contiguous();
+}
+
 /// On the host, a tensor of this size fills a round by itself, so packing it saves nothing.
 inline constexpr std::int64_t lone_tensor_bytes = std::int64_t{256} << 10;
 

@@ -24,7 +24,7 @@ struct list_plan {
   /// The tensors to unpack into: `sources`, with an empty view for each that is listed again later.
   /// It has no elements if no tensor is repeated.
   std::vector<any_view> targets = {};
-  mutable std::vector<any_view> spare_views = {};  ///< Memory that all-gathers reuse.
+  mutable std::vector<any_view> spare_views = {};  ///< Memory that gathers and scatters reuse.
   std::string name = {};
   std::function<plan_order()> order = {};  ///< Set only in an unnamed `coalesced_plan`.
 };

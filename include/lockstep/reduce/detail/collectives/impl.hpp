@@ -18,10 +18,24 @@ void all_reduce_view(const collective_call& coll, Engine& engine, const Field& v
   const contiguous_operand flat(coll.call(), engine, ours);
   call_terms terms = terms_for(ours, args.label);
   terms.reduction = checked_name(coll.call(), args.op);
+  reduced_type(coll.call(), "values", ours.type(), args.op);
   coll.begin(terms);
   flat.read();
   all_reduce_bytes(coll, engine, flat.bytes(), ours.type(), args.op);
   flat.write_back();
+}
+
+/// The body of `broadcast` and of `broadcast_async`.
+template <class Engine, class Field>
+void broadcast_view(const collective_call& coll, Engine& engine, const Field& values,
+                    const broadcast_args& args) {
+  const any_view& ours = usable(coll.call(), "values", values);
+  const int root = require_rank(coll, "root", args.root);
+  const contiguous_operand flat(coll.call(), engine, ours);
+  coll.begin(rooted(terms_for(ours, args.label), root));
+  if (root == coll.rank()) flat.read();
+  broadcast_bytes(coll, engine, flat.bytes(), root);
+  if (root != coll.rank()) flat.write_back();
 }
 
 }  // namespace detail::inline LOCKSTEP_BUILD
@@ -47,7 +61,8 @@ void reduce(Exec& exec, communicator& comm, const collective_output<typename Exe
     const any_view& ours = usable(coll.call(), "values", values);
     const int root = require_rank(coll, "root", args.root);
     const contiguous_operand flat(coll.call(), engine, ours);
-    coll.begin(reducing(coll.call(), rooted(terms_for(ours, args.label), root), args.op));
+    coll.begin(
+        reducing(coll.call(), rooted(terms_for(ours, args.label), root), args.op, "values", ours));
     flat.read();
     reduce_scatter_bytes(
         coll, engine, [&](int rank) { return rank == root ? flat.bytes() : region{}; }, flat.data(),
@@ -62,14 +77,7 @@ void broadcast(Exec& exec, communicator& comm,
                call_site site) {
   using namespace detail;
   run_collective({"broadcast", site}, comm, [&](const collective_call& coll) {
-    auto& engine = engine_of(exec);
-    const any_view& ours = usable(coll.call(), "values", values);
-    const int root = require_rank(coll, "root", args.root);
-    const contiguous_operand flat(coll.call(), engine, ours);
-    coll.begin(rooted(terms_for(ours, args.label), root));
-    if (root == coll.rank()) flat.read();
-    broadcast_bytes(coll, engine, flat.bytes(), root);
-    if (root != coll.rank()) flat.write_back();
+    broadcast_view(coll, engine_of(exec), values, args);
   });
 }
 

@@ -8,6 +8,25 @@
 #include "lockstep/reduce/gather.hpp"
 
 namespace lockstep {
+namespace detail::inline LOCKSTEP_BUILD {
+
+/// The body of `all_gather` and of `all_gather_async`.
+template <class Engine, class Field, class Space>
+void all_gather_view(const collective_call& coll, Engine& engine, const Field& values,
+                     const all_gather_args<Space>& args) {
+  const any_view& ours = usable(coll.call(), "values", values);
+  const any_view& out = usable(coll.call(), "out", args.out);
+  const rank_partition parts = begin_partitioned(coll, call_terms{.label = args.label},
+                                                 {"values", &ours}, {"out", &out}, args.counts);
+  const contiguous_operand from(coll.call(), engine, ours);
+  const contiguous_operand to(coll.call(), engine, out);
+  from.read();
+  all_gather_bytes(coll, engine, from.data(), parts.of(to.data()));
+  to.write_back();
+}
+
+}  // namespace detail::inline LOCKSTEP_BUILD
+
 inline namespace LOCKSTEP_ABI {
 
 template <executor Exec>
@@ -16,16 +35,7 @@ void all_gather(Exec& exec, communicator& comm,
                 const all_gather_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   run_collective({"all_gather", site}, comm, [&](const collective_call& coll) {
-    auto& engine = engine_of(exec);
-    const any_view& ours = usable(coll.call(), "values", values);
-    const any_view& out = usable(coll.call(), "out", args.out);
-    const rank_partition parts = begin_partitioned(coll, call_terms{.label = args.label},
-                                                   {"values", &ours}, {"out", &out}, args.counts);
-    const contiguous_operand from(coll.call(), engine, ours);
-    const contiguous_operand to(coll.call(), engine, out);
-    from.read();
-    all_gather_bytes(coll, engine, from.data(), parts.of(to.data()));
-    to.write_back();
+    all_gather_view(coll, engine_of(exec), values, args);
   });
 }
 

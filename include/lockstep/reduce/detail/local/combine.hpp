@@ -155,7 +155,7 @@ void combine_scalars(const reduction& how, std::byte* to, source_list from,
   }
 }
 
-/// Reduces `bytes` of any dtype from two or more sources into `to`, which may be one of them.
+/// Reduces `bytes` of a type that `is_number` from two or more sources into `to`, which may be one.
 LOCKSTEP_LAZY
 void combine(const reduction& how, std::byte* to, source_list from, std::int64_t bytes) noexcept {
   if (is_real(how.type)) {

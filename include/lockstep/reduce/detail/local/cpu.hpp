@@ -37,7 +37,7 @@ inline void copy_bytes(const call_info& /*call*/, cpu_engine& /*engine*/, region
   std::memcpy(to.data, from, to_size(to.bytes));
 }
 
-/// Fills `to` with copies of one element, which is in host memory.
+/// Fills `to` with copies of one element, which is in host memory and has no imaginary part.
 LOCKSTEP_LAZY
 void fill_elements(const call_info& /*call*/, cpu_engine& engine, region to, dtype type,
                    std::byte* element) noexcept {

@@ -39,9 +39,10 @@ void copy_bytes(const call_info& call, Engine& engine, region to, const std::byt
 template <on_cuda Engine>
 void fill_elements(const call_info& call, Engine& engine, region to, dtype type,
                    std::byte* element) {
-  conversion code{conversion::rule::constant, type, type};
-  std::memcpy(&code.bits, element, to_size(size_of(type)));
-  convert_elements(call, engine, code, to.data, nullptr, to.bytes / size_of(type));
+  const dtype part = part_type(type);
+  conversion code{conversion::rule::constant, part, part, 1, is_complex(type) ? 2 : 1};
+  std::memcpy(&code.bits, element, to_size(size_of(part)));
+  convert_elements(call, engine, code, to.data, nullptr, to.bytes / size_of(part));
 }
 
 template <on_cuda Engine>

@@ -57,27 +57,33 @@ LOCKSTEP_DEVICE double squares_of_piece(const squares_batch::entry& each, std::i
   return sum;
 }
 
+/// Adds the `terms` that the block's threads have put in shared memory. All of them call it.
+template <std::size_t Count>
+LOCKSTEP_DEVICE void add_by_block(const double (&terms)[Count], exact_sum* total) {
+  __shared__ cub::Uninitialized<exact_sum> of_block;
+  auto* const words = reinterpret_cast<std::int64_t*>(&of_block);
+  static_assert(sizeof(exact_sum) / 8 <= block_threads);
+  if (threadIdx.x < sizeof(exact_sum) / 8) words[threadIdx.x] = 0;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (const double each : terms) of_block.Alias().add(each);
+  }
+  __syncthreads();
+  merge_by_block({total, {sizeof(exact_sum), sizeof(exact_sum)}}, words, sizeof(exact_sum));
+}
+
 template <class Engine>
 __global__
 __launch_bounds__(block_threads, blocks_per_sm::add_squares_kernel) void add_squares_kernel(
     const __grid_constant__ squares_batch batch, exact_sum* total) {
   __shared__ double of_warp[block_warps];
-  __shared__ cub::Uninitialized<exact_sum> of_block;
-  auto* const words = reinterpret_cast<std::int64_t*>(&of_block);
-  static_assert(sizeof(exact_sum) / 8 <= block_threads);
-  if (threadIdx.x < sizeof(exact_sum) / 8) words[threadIdx.x] = 0;
   double own = 0;
   if (const std::int64_t piece = warp_in_grid(); piece < batch.pieces) {
     const squares_batch::entry& each = batch.entries[entry_of_piece(batch, piece)];
     own = squares_of_piece(each, piece - each.first_piece);
   }
   if (lane_index() == 0) of_warp[warp_in_block()] = own;
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    for (const double each : of_warp) of_block.Alias().add(each);
-  }
-  __syncthreads();
-  merge_by_block({total, {sizeof(exact_sum), sizeof(exact_sum)}}, words, sizeof(exact_sum));
+  add_by_block(of_warp, total);
 }
 
 /// Adds the squares of all the tensors' elements to `total`, which is on the device.

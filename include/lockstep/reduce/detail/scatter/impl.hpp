@@ -54,6 +54,22 @@ std::int64_t require_fitting_counts(const collective_call& coll, std::vector<std
   return longest;
 }
 
+/// The body of `reduce_scatter` and of `reduce_scatter_async`.
+template <class Engine, class Field, class Space>
+void reduce_scatter_view(const collective_call& coll, Engine& engine, const Field& values,
+                         const reduce_scatter_args<Space>& args) {
+  const any_view& ours = usable(coll.call(), "values", values);
+  const any_view& out = usable(coll.call(), "out", args.out);
+  const rank_partition parts = begin_partitioned(
+      coll, reducing(coll.call(), call_terms{.label = args.label}, args.op, "values", ours),
+      {"out", &out}, {"values", &ours}, args.counts);
+  const contiguous_operand from(coll.call(), engine, ours);
+  const contiguous_operand to(coll.call(), engine, out);
+  from.read();
+  reduce_scatter_bytes(coll, engine, parts.of(from.data()), to.data(), out.type(), args.op);
+  to.write_back();
+}
+
 }  // namespace detail::inline LOCKSTEP_BUILD
 
 inline namespace LOCKSTEP_ABI {
@@ -64,17 +80,7 @@ void reduce_scatter(Exec& exec, communicator& comm,
                     const reduce_scatter_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   run_collective({"reduce_scatter", site}, comm, [&](const collective_call& coll) {
-    auto& engine = engine_of(exec);
-    const any_view& ours = usable(coll.call(), "values", values);
-    const any_view& out = usable(coll.call(), "out", args.out);
-    const rank_partition parts =
-        begin_partitioned(coll, reducing(coll.call(), call_terms{.label = args.label}, args.op),
-                          {"out", &out}, {"values", &ours}, args.counts);
-    const contiguous_operand from(coll.call(), engine, ours);
-    const contiguous_operand to(coll.call(), engine, out);
-    from.read();
-    reduce_scatter_bytes(coll, engine, parts.of(from.data()), to.data(), out.type(), args.op);
-    to.write_back();
+    reduce_scatter_view(coll, engine_of(exec), values, args);
   });
 }
 

@@ -107,7 +107,7 @@ class padder {
   std::size_t axis_;
   bool pads_;
   bool is_left_;
-  alignas(8) std::array<std::byte, 8> filler_;
+  alignas(8) std::array<std::byte, 16> filler_;
   std::vector<std::int64_t> extents_;
 };
 

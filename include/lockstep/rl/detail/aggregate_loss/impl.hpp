@@ -3,7 +3,7 @@
 
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/rl/aggregate_loss.hpp"
-#include "lockstep/rl/detail/aggregation/cpu.hpp"
+#include "lockstep/rl/detail/aggregation/impl.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -31,12 +31,14 @@ void aggregate_loss(Exec& exec, const aggregate_loss_args<typename Exec::space>&
                     call_site site) {
   using namespace detail;
   const call_info call{"aggregate_loss", site};
-  row_checker check(call, engine_of(exec).probe());
-  const token_array losses = check.take("losses", args.losses);
-  const row_params params{
-      check.rows(), check.take("mask", args.mask), {losses}, {check.take("grad", args.grad)}};
-  run_loss(call, engine_of(exec), params, check_loss(call, engine_of(exec), params, args),
-           simple_loss_program<aggregate_formula>{});
+  run_in_context(call, args.context, [&](context_call& cut) {
+    row_checker check(call, engine_of(exec).probe());
+    const token_array losses = check.take("losses", args.losses);
+    const row_params params{
+        check.rows(), check.take("mask", args.mask), {losses}, {check.take("grad", args.grad)}};
+    run_loss(cut, engine_of(exec), params, check_loss(call, engine_of(exec), check, params, args),
+             simple_loss_program<aggregate_formula>{});
+  });
 }
 
 }  // namespace LOCKSTEP_ABI

@@ -1,4 +1,4 @@
-// The launch of a loss program: the checks for any executor, and the CPU's overloads.
+// The launch of a loss program on the CPU.
 #pragma once
 
 #include <cstddef>
@@ -25,11 +25,11 @@ template <class Program>
 struct weighted_program {
   using accumulator = typename Program::accumulator;
   const Program& program;
-  loss_weights weights;
+  const loss_weights& weights;
 
   template <class Row>
   void operator()(Row& row, accumulator& sums) const noexcept {
-    program(row, weights, sums);
+    program(row, weights.of(row, weights.divisor), sums);
   }
 };
 
@@ -39,16 +39,6 @@ void run_loss(const call_info& call, cpu_engine& engine, const row_params& param
   using accumulator = typename Program::accumulator;
   static_assert(offsetof(accumulator, sums.loss) == offsetof(loss_accumulator, sums.loss));
   for_each_row(call, engine, params, weighted_program<Program>{program, loss.weights}, loss.target);
-}
-
-/// `args` has the fields `normalizer`, `stats`, `aggregation` and `grad_scale`.
-template <class Engine, class Args>
-loss_params check_loss(const call_info& call, Engine& engine, const row_params& params,
-                       const Args& args) {
-  loss_params loss{{args.aggregation, require_finite(call, "grad_scale", args.grad_scale)},
-                   args.stats.target(call, engine)};
-  resolve_normalizer(call, engine, params, args.normalizer, loss);
-  return loss;
 }
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD

@@ -26,12 +26,11 @@ struct cuda_weighted_program {
   fault_sink bad_divisor;
 
   LOCKSTEP_DEVICE void operator()(cuda_row& row, accumulator& sums) const {
-    loss_weights weights = given;
-    if (counted != nullptr)
-      weights.divisor = counted->divisor(weights.mode == aggregation::token_mean);
-    if (number != nullptr) weights.divisor = *number;
-    if (weights.divisor > 0 && weights.divisor <= largest_float) return program(row, weights, sums);
-    if (row.is_leader()) bad_divisor.report(0, {0, 0, bit_cast<std::int64_t>(weights.divisor), 0});
+    double divisor = given.divisor;
+    if (counted != nullptr) divisor = counted->divisor(given.mode == aggregation::token_mean);
+    if (number != nullptr) divisor = *number;
+    if (divisor > 0 && divisor <= largest_float) return program(row, given.of(row, divisor), sums);
+    if (row.is_leader()) bad_divisor.report(0, {0, 0, bit_cast<std::int64_t>(divisor), 0});
     row.map(zeros_formula{});
   }
 };

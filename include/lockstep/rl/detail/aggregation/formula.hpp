@@ -1,5 +1,5 @@
 // What all losses share: the normalisation of a row's loss and gradient. A *loss program* is a row
-// program (skeletons/rows.hpp) that takes `loss_weights` between its two arguments.
+// program (skeletons/rows.hpp) that takes `row_weights` between its two arguments.
 #pragma once
 
 #include <cstdint>
@@ -10,21 +10,36 @@
 
 namespace lockstep::detail {
 
+/// How one row's loss and gradient are normalised.
+struct row_weights {
+  double grad_scale;
+  double divisor;
+
+  /// The row's share of the loss, from the sum over its tokens.
+  [[nodiscard]] LOCKSTEP_PORTABLE double share(double row_sum) const noexcept {
+    return row_sum / divisor;
+  }
+
+  /// The factor of each token's derivative.
+  [[nodiscard]] LOCKSTEP_PORTABLE float for_gradient() const noexcept {
+    return static_cast<float>(share(grad_scale));
+  }
+};
+
 /// How a loss and its gradient are normalised.
 struct loss_weights {
   aggregation mode;
   double grad_scale;
   double divisor = 0;
+  token_array rollout_tokens = {};
 
-  /// A row's share of the loss, from the sum over its `live` tokens.
-  [[nodiscard]] LOCKSTEP_PORTABLE double share(double row_sum, std::int64_t live) const noexcept {
-    const bool by_row_length = mode == aggregation::seq_mean_token_mean;
-    return row_sum / (by_row_length ? divisor * static_cast<double>(live) : divisor);
-  }
-
-  /// The factor of each token's derivative, in a row of `live` tokens.
-  [[nodiscard]] LOCKSTEP_PORTABLE float for_gradient(std::int64_t live) const noexcept {
-    return static_cast<float>(share(grad_scale, live));
+  /// `count` takes the place of `divisor`, which a device may not know yet.
+  template <class Row>
+  [[nodiscard]] LOCKSTEP_FORMULA row_weights of(const Row& row, double count) const noexcept {
+    if (mode != aggregation::seq_mean_token_mean) return {grad_scale, count};
+    const std::int64_t live =
+        rollout_tokens.present ? rollout_tokens.index_at(row.place(), 0) : whole_of(row).live;
+    return {grad_scale, count * static_cast<double>(live)};
   }
 };
 
@@ -49,13 +64,13 @@ struct simple_loss_program {
   Formula settings;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+  LOCKSTEP_PORTABLE void operator()(Row& row, const row_weights& weights,
                                     accumulator& all) const noexcept {
     Formula formula = settings;
-    formula.grad_weight = weights.for_gradient(row.live());
+    formula.grad_weight = weights.for_gradient();
     const auto totals = row.map(formula);
     if (!row.is_leader()) return;
-    all.sums.loss.add(weights.share(totals.sum[0], row.live()));
+    all.sums.loss.add(weights.share(totals.sum[0]));
     count_row(all, row, non_finite_of(totals));
   }
 };

@@ -9,6 +9,7 @@
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/reduce/detail/global_accumulator.hpp"
 #include "lockstep/rl/count_tokens.hpp"
+#include "lockstep/rl/detail/context/impl.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -20,7 +21,7 @@ struct count_program {
   LOCKSTEP_PORTABLE void operator()(const Row& row, accumulator& counted) const noexcept {
     if (!row.is_leader()) return;
     counted.sums.tokens += row.live();
-    counted.sums.rows += 1;
+    counted.sums.rows += whole_of(row).ends_here ? 1 : 0;
   }
 };
 
@@ -34,16 +35,20 @@ token_count count_tokens(Exec& exec, communicator& comm,
   using namespace detail;
   return run_collective({"count_tokens", site}, comm, [&](const collective_call& coll) {
     stored_accumulator<count_accumulator> counted(coll.call(), engine_of(exec));
-    for (const auto& each : args.mask.masks()) {
+    const auto count_mask = [&](const auto& each, context_call& cut) {
       if (!each.present) coll.call().refuse("mask", "no_mask", "only a mask can be counted");
       row_checker check(coll.call(), engine_of(exec).probe());
       const token_array mask = check.take("mask", each);
-      for_each_row(coll.call(), engine_of(exec), {check.rows(), mask}, count_program{},
-                   counted.target());
-    }
-    coll.begin(call_terms{.label = args.label});
+      cut.for_each_piece(engine_of(exec), {check.rows(), mask}, 0, count_program{},
+                         counted.target());
+    };
+    for (const auto& each : args.mask.masks())
+      run_in_context(coll.call(), args.context, [&](context_call& cut) { count_mask(each, cut); });
+    coll.begin(call_terms{.label = args.label, .settings = {context_setting(args.context)}});
+    require_all_pieces(coll, args.context);
     all_reduce_stored(coll, engine_of(exec), counted);
-    return access::make<token_count>(std::move(counted));
+    return access::make<token_count>(
+        std::move(counted), is_cut(args.context) ? count_basis::cut_rows : count_basis::rows);
   });
 }
 

@@ -12,6 +12,9 @@
 
 namespace lockstep::detail {
 
+/// What a normalizer's rows are, so that a loss can refuse to take them for something else.
+enum class count_basis : std::uint8_t { number, rows, cut_rows, rollouts };
+
 struct count_accumulator {
   struct {
     std::int64_t tokens = 0;

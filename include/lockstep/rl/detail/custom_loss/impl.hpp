@@ -1,32 +1,37 @@
-// The validation of `custom_loss`, which does not depend on the functor.
+// The part of `custom_loss` that does not depend on the functor.
 #pragma once
 
 #include <type_traits>
 
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/rl/custom_loss.hpp"
+#include "lockstep/rl/detail/aggregation/impl.hpp"
 #include "lockstep/rl/detail/custom_loss/launch.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_ABI {
 
 template <class Exec>
-custom_loss_params check_custom_loss(const call_info& call, Exec& exec,
-                                     const custom_loss_args<typename Exec::space>& args,
-                                     int arity) {
+void run_custom_loss(const call_info& call, Exec& exec,
+                     const custom_loss_args<typename Exec::space>& args, int arity,
+                     loss_launch launch) {
   static_assert(std::extent_v<decltype(args.others)> == row_params::max_inputs - 1);
-  row_checker check(call, engine_of(exec).probe());
-  const token_array input = check.take("input", args.input);
-  row_params params{check.rows(), check.take("mask", args.mask), {input}};
-  constexpr const char* names[] = {"others[0]", "others[1]", "others[2]", "others[3]", "others[4]"};
-  for (int at = 0; at < row_params::max_inputs - 1; ++at) {
-    if (args.others[at].present != (at + 1 < arity)) {
-      call.refuse(names[at], args.others[at].present ? "given" : "missing",
-                  text("the loss takes ", arity, " numbers, so give ", arity - 1, " others"));
+  run_in_context(call, args.context, [&](context_call& cut) {
+    row_checker check(call, engine_of(exec).probe());
+    const token_array input = check.take("input", args.input);
+    row_params params{check.rows(), check.take("mask", args.mask), {input}};
+    constexpr const char* names[] = {"others[0]", "others[1]", "others[2]", "others[3]",
+                                     "others[4]"};
+    for (int at = 0; at < row_params::max_inputs - 1; ++at) {
+      if (args.others[at].present != (at + 1 < arity)) {
+        call.refuse(names[at], args.others[at].present ? "given" : "missing",
+                    text("the loss takes ", arity, " numbers, so give ", arity - 1, " others"));
+      }
+      params.inputs[at + 1] = check.take(names[at], args.others[at]);
     }
-    params.inputs[at + 1] = check.take(names[at], args.others[at]);
-  }
-  params.outputs[0] = check.take("grad", args.grad);
-  return {params, check_loss(call, engine_of(exec), params, args)};
+    params.outputs[0] = check.take("grad", args.grad);
+    const loss_params loss = check_loss(call, engine_of(exec), check, params, args);
+    cut.run(engine_of(exec), params, 0, [&](const row_params& each) { launch(each, loss); });
+  });
 }
 
 }  // namespace lockstep::detail::inline LOCKSTEP_ABI

@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/rl/detail/aggregation/cpu.hpp"
 #include "lockstep/rl/detail/custom_loss/formula.hpp"
 
@@ -14,17 +15,15 @@ struct custom_loss_args;
 
 namespace detail {
 
-struct custom_loss_params {
-  row_params operands;
-  loss_params loss;
-};
+using loss_launch = function_ref<void(const row_params&, const loss_params&)>;
 
 inline namespace LOCKSTEP_ABI {
 
-/// Checks the arguments, for a functor that takes `arity` numbers.
+/// Checks the arguments, for a functor that takes `arity` numbers, and calls `launch`.
 template <class Exec>
-custom_loss_params check_custom_loss(const call_info& call, Exec& exec,
-                                     const custom_loss_args<typename Exec::space>& args, int arity);
+void run_custom_loss(const call_info& call, Exec& exec,
+                     const custom_loss_args<typename Exec::space>& args, int arity,
+                     loss_launch launch);
 
 }  // namespace LOCKSTEP_ABI
 
@@ -40,9 +39,10 @@ void launch_custom_loss(const call_info& call, Exec& exec, const Loss& loss,
   static_assert(std::is_trivially_copyable_v<Loss>,
                 "lockstep: a loss is copied to kernels, so it may hold only plain values");
   using formula = custom_formula<Loss, std::make_integer_sequence<int, arity>>;
-  const custom_loss_params params = check_custom_loss(call, exec, args, arity);
-  run_loss(call, engine_of(exec), params.operands, params.loss,
-           simple_loss_program<formula>{{{}, loss}});
+  const simple_loss_program<formula> program{{{}, loss}};
+  run_custom_loss(call, exec, args, arity, [&](const row_params& params, const loss_params& how) {
+    run_loss(call, engine_of(exec), params, how, program);
+  });
 }
 
 }  // namespace LOCKSTEP_BUILD

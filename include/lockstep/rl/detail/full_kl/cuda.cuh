@@ -33,20 +33,21 @@ struct divergence_sums {
   double ref_total = 0;
   double gap = 0;
 
-  [[nodiscard]] LOCKSTEP_DEVICE logit_pair pair(const softmax_scale& scale) const {
-    return {{}, scale, max_logit, ref_max_logit};
+  [[nodiscard]] LOCKSTEP_DEVICE logit_pair pair(const scale_pair& scales) const {
+    return {{}, scales, max_logit, ref_max_logit};
   }
 
   /// Makes the sums relative to maxima that are no lower.
-  LOCKSTEP_DEVICE void raise_to(float logit, float ref_logit, const softmax_scale& scale) {
-    const auto own = term_of(one_lane::lane(max_logit), logit, scale);
-    const double moved = (double{max_logit} - logit) - (double{ref_max_logit} - ref_logit);
-    const bool still_counts = own.shifted.value != scale.cutoff;
+  LOCKSTEP_DEVICE void raise_to(float logit, float ref_logit, const scale_pair& scales) {
+    const auto own = term_of(one_lane::lane(max_logit), logit, scales.scale);
+    const double moved =
+        (double{max_logit} - logit) - (double{ref_max_logit} - ref_logit) * scales.ref_ratio;
+    const bool still_counts = own.shifted.value != scales.scale.cutoff;
     // Without a finite logit the total is only the cutoff's weights, and `moved` may be huge.
     gap = still_counts && total > 0.5 ? own.weight.value * (gap + moved * total) : 0;
     least_ref = still_counts ? least_ref : static_cast<float>(infinity);
     total *= own.weight.value;
-    ref_total *= term_of(one_lane::lane(ref_max_logit), ref_logit, scale).weight.value;
+    ref_total *= term_of(one_lane::lane(ref_max_logit), ref_logit, scales.ref_scale).weight.value;
     max_logit = logit;
     ref_max_logit = ref_logit;
   }
@@ -59,8 +60,8 @@ struct divergence_sums {
   }
 
   /// Every lane gets the merge of all lanes' sums.
-  LOCKSTEP_DEVICE void merge_over_warp(const softmax_scale& scale) {
-    raise_to(warp_max(max_logit), warp_max(ref_max_logit), scale);
+  LOCKSTEP_DEVICE void merge_over_warp(const scale_pair& scales) {
+    raise_to(warp_max(max_logit), warp_max(ref_max_logit), scales);
     least_ref = -warp_max(-least_ref);
     const double3 all = reduce_over_warp(double3{total, ref_total, gap}, [](double3 a, double3 b) {
       return double3{a.x + b.x, a.y + b.y, a.z + b.z};
@@ -71,19 +72,13 @@ struct divergence_sums {
   }
 };
 
-struct divergence_plan {
-  divergence_gradient_formula gradient;
-  std::int32_t is_live;
-};
-
 /// Some of the tokens. Each is split into at most a warp's number of parts, which only the row's
 /// length and types decide.
 struct divergence_launch : full_kl_params {
   std::int64_t first_token;
   unsigned tokens;
   unsigned parts;
-  divergence_sums* sums;   ///< For each part of these tokens.
-  divergence_plan* plans;  ///< For all tokens. Null without a gradient.
+  divergence_sums* sums;  ///< For each part of these tokens.
 };
 
 /// A warp for each part, which is every `parts`-th tile of a row.
@@ -106,12 +101,12 @@ __launch_bounds__(block_threads, blocks_per_sm::divergence_kernel) void divergen
     input_tiles<Size, 2> tiles(runs, width, first);
     const auto maxima = tiles.map(both_maxima_formula{});
     own.raise_to(::fmaxf(own.max_logit, maxima.high[0]), ::fmaxf(own.ref_max_logit, maxima.high[1]),
-                 params.scale);
-    const auto totals = tiles.map(watchful_divergence_formula{{own.pair(params.scale)}});
+                 params.scales);
+    const auto totals = tiles.map(watchful_divergence_formula{{own.pair(params.scales)}});
     own.add(totals);
     own.least_ref = ::fminf(own.least_ref, totals.low[0]);
   }
-  own.merge_over_warp(params.scale);
+  own.merge_over_warp(params.scales);
   if (lane_index() == 0) params.sums[warp] = own;
 }
 
@@ -119,7 +114,7 @@ __launch_bounds__(block_threads, blocks_per_sm::divergence_kernel) void divergen
 LOCKSTEP_DEVICE divergence_sums sum_again(const divergence_launch& params, const token_place& place,
                                           const divergence_sums& found) {
   divergence_sums own{found.max_logit, found.ref_max_logit};
-  const divergence_formula formula{own.pair(params.scale)};
+  const divergence_formula formula{own.pair(params.scales)};
 #pragma unroll 1
   for (std::int64_t at = lane_index(); at < params.inputs[0].inner; at += warp_lanes) {
     const auto read = [&](const token_array& input) {
@@ -131,15 +126,17 @@ LOCKSTEP_DEVICE divergence_sums sum_again(const divergence_launch& params, const
         {read(params.inputs[0]), read(params.inputs[1])}, unused, totals});
     own.add(totals);
   }
-  own.merge_over_warp(params.scale);
+  own.merge_over_warp(params.scales);
   return own;
 }
 
-/// A warp for each token merges its parts, and writes its KL and the plan of its gradient.
-LOCKSTEP_LAZY
+/// A warp for each token merges its parts, and one lane calls `finish(params, place, is_live,
+/// the divergence)`. Unless `finish.needs_gap()`, only the totals are exact.
+template <class Finish>
 __global__
 __launch_bounds__(block_threads, blocks_per_sm::divergence_kernel) void finish_divergence_kernel(
-    const __grid_constant__ divergence_launch params, const offsets_checker offsets) {
+    const __grid_constant__ divergence_launch params, const __grid_constant__ Finish finish,
+    const offsets_checker offsets) {
   offsets.check(params.rows);
   const unsigned token = blockIdx.x * block_warps + uniform_warp_in_block();
   if (token >= params.tokens) return;
@@ -149,36 +146,26 @@ __launch_bounds__(block_threads, blocks_per_sm::divergence_kernel) void finish_d
   if (is_live) {
     if (lane_index() < static_cast<int>(params.parts))
       sums = params.sums[token * params.parts + lane_index()];
-    sums.merge_over_warp(params.scale);
+    sums.merge_over_warp(params.scales);
     // A lane may have counted a token whose probability is under the cutoff for the whole row. That
     // shows only if the reference bans the token, or nearly.
-    if ((double{sums.ref_max_logit} - sums.least_ref) * params.scale.inverse > 1e15)
+    if (finish.needs_gap() &&
+        (double{sums.ref_max_logit} - sums.least_ref) * params.scales.ref_scale.inverse > 1e15)
       sums = sum_again(params, place, sums);
   }
   __syncwarp();  // The result may be the mask's memory.
   if (lane_index() != 0) return;
-  const divergence found{sums.pair(params.scale), sums.total, sums.ref_total, sums.gap};
-  if (params.plans != nullptr)
-    params.plans[place.number] = {found.gradient(params.upstream_at(place)), is_live ? 1 : 0};
-  params.result.set_real(place.row, place.column, is_live ? found.value() : 0);
+  finish(params, place, is_live,
+         divergence{sums.pair(params.scales), sums.total, sums.ref_total, sums.gap});
 }
 
-struct divergence_gradient_program {
-  const divergence_plan* plans;
-
-  template <class Row>
-  LOCKSTEP_DEVICE void operator()(Row& row) const {
-    row.map(load_for_warp(&plans[row.number()].gradient));
-  }
-};
-
-template <on_cuda Engine>
-void compute_full_kl(const call_info& call, Engine& engine, const full_kl_params& params) {
+/// Sums all tokens, some at a time. After each such launch it calls `more(tile size, the launch)`.
+template <on_cuda Engine, class Finish, class More>
+void sum_divergences(const call_info& call, Engine& engine, const full_kl_params& params,
+                     const Finish& finish, const More& more) {
   constexpr std::int64_t most_sums = 1 << 18;  // Bounds the workspace.
   const std::int64_t tokens = params.rows.tokens;
-  if (tokens == 0) return;
   workspace_scope scope(call, engine.workspace);
-  auto* const plans = scope.take<divergence_plan>(params.output.present ? tokens : 0);
   // The gradient's type must not change the value's bits.
   visit_tile_size({params.rows, {}, params.inputs}, [&](auto size) {
     constexpr int tile_size = decltype(size)::value;
@@ -189,18 +176,67 @@ void compute_full_kl(const call_info& call, Engine& engine, const full_kl_params
     auto* const sums = scope.take<divergence_sums>(std::min(tokens * parts, most_sums));
     for (std::int64_t first = 0; first < tokens; first += step) {
       const std::int64_t count = std::min(step, tokens - first);
-      const divergence_launch some{
-          params, first, static_cast<unsigned>(count), static_cast<unsigned>(parts), sums, plans};
+      const divergence_launch some{params, first, static_cast<unsigned>(count),
+                                   static_cast<unsigned>(parts), sums};
       engine.launch(call, divergence_kernel<tile_size>, blocks_for_warps(count * parts),
                     block_threads, some);
-      engine.launch(call, finish_divergence_kernel<Engine>, blocks_for_warps(count), block_threads,
-                    some, offsets_checker(call, engine, params.rows));
+      engine.launch(call, finish_divergence_kernel<Finish>, blocks_for_warps(count), block_threads,
+                    some, finish, offsets_checker(call, engine, params.rows));
+      more(size, some);
     }
   });
+}
+
+/// What an earlier kernel leaves for a token's gradient.
+template <class Formula>
+struct planned_formula {
+  Formula formula;
+  std::int32_t is_live;
+};
+
+template <class Formula>
+struct planned_program {
+  const planned_formula<Formula>* plans;
+
+  template <class Row>
+  LOCKSTEP_DEVICE void operator()(Row& row) const {
+    row.map(load_for_warp(&plans[row.number()].formula));
+  }
+};
+
+/// Writes the gradient, if there are plans. The mask may have been overwritten by then.
+template <class Formula>
+void map_plans(const call_info& call, cuda_engine& engine, const logits_params& params,
+               planned_formula<Formula>* plans) {
   if (plans == nullptr) return;
   const auto is_live = token_array::over(&plans->is_live, sizeof *plans, params.rows);
   for_each_logits(call, engine, {params.rows, is_live, params.inputs, params.output},
-                  divergence_gradient_program{plans});
+                  planned_program<Formula>{plans});
+}
+
+struct finish_full_kl {
+  planned_formula<divergence_gradient_formula>* plans;  ///< Null without a gradient.
+
+  static LOCKSTEP_DEVICE bool needs_gap() { return true; }
+
+  LOCKSTEP_DEVICE void operator()(const full_kl_params& params, const token_place& place,
+                                  bool is_live, const divergence& found) const {
+    if (plans != nullptr)
+      plans[place.number] = {found.gradient(params.upstream_at(place)), is_live ? 1 : 0};
+    params.result.set_real(place.row, place.column, is_live ? found.value() : 0);
+  }
+};
+
+template <on_cuda Engine>
+void compute_full_kl(const call_info& call, Engine& engine, const full_kl_params& params) {
+  const std::int64_t tokens = params.rows.tokens;
+  if (tokens == 0) return;
+  workspace_scope scope(call, engine.workspace);
+  auto* const plans =
+      scope.take<planned_formula<divergence_gradient_formula>>(params.output.present ? tokens : 0);
+  sum_divergences(call, engine, params, finish_full_kl{plans},
+                  [](auto /*size*/, const divergence_launch& /*some*/) {});
+  map_plans(call, engine, params, plans);
 }
 
 }  // namespace lockstep::detail

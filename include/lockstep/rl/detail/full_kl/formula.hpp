@@ -22,9 +22,19 @@ struct both_maxima_formula : logits_formula {
   }
 };
 
-struct logit_pair : logits_formula {
-  static constexpr int inputs = 2;
+/// The two rows' temperatures, which differ where two heads have different logit scales.
+struct scale_pair {
+  scale_pair() = default;
+  scale_pair(const softmax_scale& own, const softmax_scale& ref) noexcept
+      : scale(own), ref_scale(ref), ref_ratio(static_cast<float>(ref.inverse / own.inverse)) {}
+
   softmax_scale scale;
+  softmax_scale ref_scale;
+  float ref_ratio;  ///< Brings a reference logit to the first row's temperature.
+};
+
+struct logit_pair : logits_formula, scale_pair {
+  static constexpr int inputs = 2;
   float max_logit;
   float ref_max_logit;
 
@@ -33,7 +43,7 @@ struct logit_pair : logits_formula {
   template <class V>
   LOCKSTEP_FORMULA V weighted_gap(const softmax_term<V>& own, const V& ref_logit,
                                   float centre) const noexcept {
-    const V gap = own.shifted - (ref_logit - ref_max_logit);
+    const V gap = fma(ref_logit - ref_max_logit, -ref_ratio, own.shifted);
     return select(own.shifted != scale.cutoff, own.weight * (gap - centre), 0.0F);
   }
 };
@@ -45,7 +55,7 @@ struct divergence_formula : logit_pair {
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     const auto own = term_of(token.read(0), max_logit, scale);
     token.add(total, own.weight);
-    token.add(ref_total, term_of(token.read(1), ref_max_logit, scale).weight);
+    token.add(ref_total, term_of(token.read(1), ref_max_logit, ref_scale).weight);
     token.add(gap, weighted_gap(own, token.read(1), 0));
   }
 };
@@ -89,7 +99,7 @@ struct divergence {
 
 /// Its inputs are the logits and the reference's, its output the gradient and its result the KL.
 struct full_kl_params : logits_params {
-  softmax_scale scale;
+  scale_pair scales;
   token_array grad_kl;
 
   [[nodiscard]] LOCKSTEP_FORMULA double upstream_at(const token_address& token) const noexcept {

@@ -27,7 +27,7 @@ void full_kl(Exec& exec, const logits_input<typename Exec::space>& logits,
   require_same_vocabulary(call, "ref_logits", params.inputs[1], "logits", own);
   require_same_vocabulary(call, "grad", params.output, "logits", own);
   compute_full_kl(call, engine_of(exec),
-                  full_kl_params{params, scale, check.take("grad_kl", args.grad_kl)});
+                  full_kl_params{params, {scale, scale}, check.take("grad_kl", args.grad_kl)});
   engine_of(exec).conclude(call);
 }
 

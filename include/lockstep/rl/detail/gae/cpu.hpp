@@ -89,6 +89,10 @@ void estimate_row(const Row& row, const gae_factors& factors,
                     dense.span.length,
                     settings.bootstrap.real_at(row.place(), 0),
                     settings.baselines.real_at(row.place(), 0)};
+  if (row.pieces().is_cut()) {
+    const double carry = settings.carry_into(row.place(), row.pieces());
+    steps.bootstrap = settings.gamma == 0 ? 0 : static_cast<float>(carry / settings.gamma);
+  }
   if (steps.values == nullptr) {
     run_kernel<fill_kernel>(row.level(), row.spare(2), steps.length, 0.0F);
     steps.values = row.spare(2);
@@ -131,6 +135,11 @@ struct gae_program {
                      ? gae_factors(settings.gamma, settings.lambda_of(row.place()))
                      : factors,
                  settings);
+    if (row.pieces().is_last_round()) return;
+    const dense_row& dense = row.dense();
+    const double value = dense.inputs[1] == nullptr ? 0 : dense.inputs[1][0];
+    const double advantage = dense.outputs[1][0] - value;
+    record_piece(row, {settings.gamma * (value + settings.lambda_of(row.place()) * advantage)});
   }
 };
 

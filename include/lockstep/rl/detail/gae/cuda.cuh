@@ -32,14 +32,14 @@ struct gae_scan_program {
     };
     const double decay = settings.gamma * settings.lambda_of(row.place());
     const double baseline = settings.baselines.real_at(row.place(), 0);
-    double carry = settings.gamma * settings.bootstrap.real_at(row.place(), 0);
+    double carry = settings.carry_into(row.place(), row.pieces());
     for (std::int64_t end = row.span().length; end > 0; end -= row_threads) {
       const std::int64_t at = end - 1 - threadIdx.x;
       const bool live = at >= 0 && row.is_live(at);
       const double reward = live ? row.input(0, at) : 0;
       const double value = live ? row.input(1, at) : 0;
       const affine_map own =
-          live || !settings.skips_holes
+          live || (at >= 0 && !settings.skips_holes)
               ? affine_map{decay, settings.gamma * value + decay * (reward - value)}
               : affine_map{1, 0};
       affine_map later = {};
@@ -54,6 +54,7 @@ struct gae_scan_program {
       }
       __syncthreads();
     }
+    if (!row.pieces().is_last_round()) record_piece(row, {carry});
   }
 };
 

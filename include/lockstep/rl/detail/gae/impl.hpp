@@ -6,6 +6,7 @@
 
 #include "lockstep/exec/detail/cpu/loops.hpp"
 #include "lockstep/exec/detail/operation.hpp"
+#include "lockstep/rl/detail/context/impl.hpp"
 #include "lockstep/rl/detail/gae/cpu.hpp"
 #include "lockstep/rl/gae.hpp"
 
@@ -35,6 +36,17 @@ struct lambda_test {
   }
 };
 
+inline namespace LOCKSTEP_BUILD {
+
+/// `estimate_advantages` for rows that may be cut.
+template <class Engine>
+void estimate_advantages(context_call& cut, Engine& engine, const row_params& params,
+                         const gae_settings& settings) {
+  cut.run(engine, params, 1,
+          [&](const row_params& each) { estimate_advantages(cut.call(), engine, each, settings); });
+}
+
+}  // namespace LOCKSTEP_BUILD
 }  // namespace detail
 
 inline namespace LOCKSTEP_ABI {
@@ -43,33 +55,36 @@ template <executor Exec>
 void gae(Exec& exec, const gae_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   const call_info call{"gae", site};
-  row_checker check(call, engine_of(exec).probe());
-  const token_array rewards = check.take("rewards", args.rewards);
-  row_params params{
-      check.rows(),
-      check.take("mask", args.mask),
-      {rewards, check.take("values", args.values)},
-      {check.take("advantages", args.advantages), check.take("returns", args.returns)}};
-  const gae_settings settings{
-      require_fraction(call, "gamma", args.gamma), require_fraction(call, "lambda", args.lambda),
-      args.holes == hole_rule::skip, check.take("bootstrap", args.bootstrap),
-      check.take("row_lambdas", args.row_lambdas)};
-  auto& engine = engine_of(exec);
-  if (args.row_lambdas.present)
-    require_each(call, engine, params.rows.count,
-                 lambda_test{settings.row_lambdas, params.rows, params.mask});
-  if (args.returns_lambda && args.returns.present) {
-    for (const any_view* const input :
-         {&args.rewards.values, &args.values.values, &args.mask.values}) {
-      if (overlap(args.returns.values, *input)) refuse_overlap(call, "returns", "an input");
+  run_in_context(call, args.context, [&](context_call& cut) {
+    row_checker check(call, engine_of(exec).probe());
+    const token_array rewards = check.take("rewards", args.rewards);
+    row_params params{
+        check.rows(),
+        check.take("mask", args.mask),
+        {rewards, check.take("values", args.values)},
+        {check.take("advantages", args.advantages), check.take("returns", args.returns)}};
+    const gae_settings settings{
+        require_fraction(call, "gamma", args.gamma), require_fraction(call, "lambda", args.lambda),
+        args.holes == hole_rule::skip, check.take("bootstrap", args.bootstrap),
+        check.take("row_lambdas", args.row_lambdas)};
+    auto& engine = engine_of(exec);
+    if (args.row_lambdas.present)
+      require_each(call, engine, params.rows.count,
+                   lambda_test{settings.row_lambdas, params.rows, params.mask});
+    if (args.returns_lambda && args.returns.present) {
+      for (const any_view* const input :
+           {&args.rewards.values, &args.values.values, &args.mask.values}) {
+        if (overlap(args.returns.values, *input)) refuse_overlap(call, "returns", "an input");
+      }
+      estimate_advantages(
+          cut, engine,
+          {params.rows, params.mask, params.inputs, {token_array{}, params.outputs[1]}},
+          {settings.gamma, require_fraction(call, "returns_lambda", *args.returns_lambda),
+           settings.skips_holes, settings.bootstrap});
+      params.outputs[1] = {};
     }
-    estimate_advantages(
-        call, engine, {params.rows, params.mask, params.inputs, {token_array{}, params.outputs[1]}},
-        {settings.gamma, require_fraction(call, "returns_lambda", *args.returns_lambda),
-         settings.skips_holes, settings.bootstrap});
-    params.outputs[1] = {};
-  }
-  estimate_advantages(call, engine, params, settings);
+    estimate_advantages(cut, engine, params, settings);
+  });
 }
 
 template <executor Exec>
@@ -77,24 +92,26 @@ void discounted_returns(Exec& exec, const discounted_returns_args<typename Exec:
                         call_site site) {
   using namespace detail;
   const call_info call{"discounted_returns", site};
-  if (!args.returns.present && !args.advantages.present) {
-    call.refuse("returns", "missing", "give it, or advantages, or both");
-  }
-  row_checker check(call, engine_of(exec).probe());
-  const token_array rewards = check.take("rewards", args.rewards);
-  // With lambda 1 and no values, the estimate is G.
-  const row_params params{
-      check.rows(),
-      check.take("mask", args.mask),
-      {rewards},
-      {check.take("advantages", args.advantages), check.take("returns", args.returns)}};
-  estimate_advantages(call, engine_of(exec), params,
-                      gae_settings{require_fraction(call, "gamma", args.gamma),
-                                   1,
-                                   args.holes == hole_rule::skip,
-                                   {},
-                                   {},
-                                   check.take("baselines", args.baselines)});
+  run_in_context(call, args.context, [&](context_call& cut) {
+    if (!args.returns.present && !args.advantages.present) {
+      call.refuse("returns", "missing", "give it, or advantages, or both");
+    }
+    row_checker check(call, engine_of(exec).probe());
+    const token_array rewards = check.take("rewards", args.rewards);
+    // With lambda 1 and no values, the estimate is G.
+    const row_params params{
+        check.rows(),
+        check.take("mask", args.mask),
+        {rewards},
+        {check.take("advantages", args.advantages), check.take("returns", args.returns)}};
+    estimate_advantages(cut, engine_of(exec), params,
+                        gae_settings{require_fraction(call, "gamma", args.gamma),
+                                     1,
+                                     args.holes == hole_rule::skip,
+                                     {},
+                                     {},
+                                     check.take("baselines", args.baselines)});
+  });
 }
 
 }  // namespace LOCKSTEP_ABI

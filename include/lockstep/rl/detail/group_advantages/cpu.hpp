@@ -44,8 +44,8 @@ void compute_group_advantages(const call_info& call, Engine& engine, const group
   group_sums batch;
   for (int pass = 0; pass < group_sums::passes; ++pass) {
     for (std::int64_t row = 0; row < params.total; ++row) {
-      if (sums_index[row] != none) sums[sums_index[row]].add(pass, params.all[row].score);
-      if (params.scale == group_scale::batch) batch.add(pass, params.all[row].score);
+      if (sums_index[row] != none) sums[sums_index[row]].add(pass, params.counted_score(row));
+      if (params.scale == group_scale::batch) batch.add(pass, params.counted_score(row));
     }
     for (std::int64_t group = 0; group < groups; ++group) sums[group].finish(pass);
     batch.finish(pass);

@@ -16,7 +16,7 @@ LOCKSTEP_DEVICE group_sums sums_by_warp(const groups_params& params, std::int64_
 #pragma unroll 1
   for (int pass = 0; pass < group_sums::passes; ++pass) {
     for (std::int64_t at = lane_index(); at < params.total; at += warp_lanes) {
-      if (takes_all || params.all[at].group == group) sums.add(pass, params.all[at].score);
+      if (takes_all || params.all[at].group == group) sums.add(pass, params.counted_score(at));
     }
 #pragma unroll 1
     for (int stride = warp_lanes / 2; stride > 0; stride /= 2) {

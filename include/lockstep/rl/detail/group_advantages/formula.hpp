@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "lockstep/rl/detail/rollouts/formula.hpp"
 #include "lockstep/rl/group_baseline.hpp"
 #include "lockstep/tensor/detail/rows.hpp"
 
@@ -83,6 +84,12 @@ struct groups_params {
   bool keeps_lone_scores;
   token_array advantages;
   token_array flat;
+  rollout_table rollouts = {};
+
+  /// What a row of `all` adds to the sums. They skip NaN, so that a rollout counts once.
+  [[nodiscard]] LOCKSTEP_FORMULA double counted_score(std::int64_t row) const noexcept {
+    return rollouts.is_first(row) ? all[row].score : not_a_number;
+  }
 
   /// Writes the outputs of one of this rank's rows. `batch` is read only for `group_scale::batch`.
   LOCKSTEP_FORMULA void write(std::int64_t row, const group_sums& group,

@@ -3,33 +3,24 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 
+#include "lockstep/rl/detail/linear_logprobs/params.hpp"
 #include "lockstep/rl/detail/linear_logprobs/tokens.hpp"
 #include "lockstep/rl/detail/log_softmax/partials.hpp"
 #include "lockstep/rl/detail/logprobs/impl.hpp"
+#include "lockstep/rl/detail/matrix_product/matrices.hpp"
 #include "lockstep/rl/detail/soft_cap/impl.hpp"
-#include "lockstep/rl/matrix_product.hpp"
 
 namespace lockstep::detail {
 
-/// The checked arguments that the forward and backward passes share.
-struct linear_params {
-  logprobs_params logprobs;  ///< Its logits are absent.
-  token_array hidden;
-  const any_view& weight;
-  vocab_window window;
-  const product_function& product;
-  double cap;  ///< The soft cap, or 0 for none.
-  std::int64_t workspace_bytes;
-  std::optional<std::int64_t> most_live_tokens;
-};
-
-struct linear_gradients {
-  gradient_params upstream;
-  token_array hidden;
-  const any_view* weight;
-  bool accumulates;
+/// Further work on each tile, of which this is none. `numbers` has the position of each row's token
+/// among all tokens, or -1.
+struct no_tile_work {
+  /// Before the softmax's kernel.
+  static void read(const logprobs_params& /*tile*/, const token_array& /*numbers*/) noexcept {}
+  /// After that has written the tile's gradient.
+  static void amend(const logprobs_params& /*tile*/, const token_array& /*numbers*/,
+                    const token_array& /*grad*/) noexcept {}
 };
 
 inline namespace LOCKSTEP_BUILD {
@@ -64,7 +55,8 @@ class linear_pass {
     for_each_index(call, engine, slots_, clear_slot{buffers_.compacted});
     for_each_counted(call, engine, row_layout{1, tokens, tokens},
                      compact_tokens{all, params.window.vocabulary, gradients.upstream, slots_,
-                                    buffers_.live_count, buffers_.slot_of, buffers_.compacted});
+                                    buffers_.live_count, buffers_.slot_of, buffers_.compacted,
+                                    gradients.skips_zeros});
     if (params.most_live_tokens)
       require_each(call, engine, 1, live_count_test{buffers_.live_count, slots_});
     // The host waits for a device's count only if that may save work, and the caller gave no bound.
@@ -76,25 +68,33 @@ class linear_pass {
   [[nodiscard]] std::int64_t slots() const noexcept { return slots_; }
 
   /// The forward pass. Returns the table of partial sums, with this rank's filled in.
-  partial_table forward(forward_kernel<Engine> kernel, int rank, int ranks) {
+  template <class Work = no_tile_work>
+  partial_table forward(forward_kernel<Engine> kernel, int rank, int ranks, const Work& work = {}) {
     const partial_table table{buffers_.partials, slots_, ranks, buffers_.slot_of};
     for_each_index(call_, engine_, slots_, clear_partial{table.of_rank(rank)});
     for_each_block([&](const block& rows) {
       for_each_tile(rows, [&](logprobs_params tile) {
         tile.partials = table.of_rank(rank) + rows.first;
+        work.read(tile, rows.each(&compacted_token::number));
         kernel(call_, engine_, tile, false);
       });
     });
     return table;
   }
 
-  void backward(backward_kernel<Engine> kernel) {
+  template <class Work = no_tile_work>
+  void backward(backward_kernel<Engine> kernel, const Work& work = {}) {
     const row_layout& all = params_.logprobs.tokens.rows;
     const bool has_work = slots_ > 0 && params_.window.count > 0;
+    if (has_work && gradients_.bias) {
+      const dtype type = params_.hidden.type;
+      ones_ = scope_.take(buffers_.block_rows * size_of(type));
+      for_each_index(call_, engine_, buffers_.block_rows, fill_with_ones{{ones_, type}});
+    }
     if (has_work)
       for_each_block([&](const block& rows) {
-        for_each_tile(rows,
-                      [&](const logprobs_params& tile) { backward_tile(kernel, rows, tile); });
+        for_each_tile(
+            rows, [&](const logprobs_params& tile) { backward_tile(kernel, work, rows, tile); });
         if (!gradients_.hidden.present) return;
         move_vectors(call_, engine_, rows.count, features_,
                      move_compacted{all, gradients_.hidden, rows.compacted,
@@ -104,8 +104,10 @@ class linear_pass {
       move_vectors(call_, engine_, all.tokens, features_,
                    clear_skipped{all, gradients_.hidden, has_work ? buffers_.slot_of : nullptr});
     }
+    const std::int64_t written = has_work ? params_.window.count : 0;
     if (gradients_.weight != nullptr && !gradients_.accumulates)
-      clear_weight_gradient(has_work ? params_.window.count : 0);
+      clear_rows(*gradients_.weight, written);
+    if (gradients_.bias && !gradients_.accumulates) clear_rows(*gradients_.bias, written);
     engine_.conclude(call_);
   }
 
@@ -147,8 +149,13 @@ class linear_pass {
       const std::int64_t columns = std::min(buffers_.tile_columns, params_.window.count - first);
       const token_array logits = tile_at(buffers_.logits, columns);
       if (columns > 0) {
+        // The product adds to the bias, so that the logits are rounded once.
+        if (params_.bias) {
+          move_vectors(call_, engine_, rows.count, columns,
+                       repeat_vector{logits, column_of(rows_of(*params_.bias, first, columns))});
+        }
         multiply(hidden_block(rows), transposed(rows_of(params_.weight, first, columns)),
-                 matrix_of(rows, logits), false);
+                 matrix_of(rows, logits), params_.bias.has_value());
         if (params_.cap != 0)
           cap_logits(call_, engine_, {rows.rows, {}, {logits}, logits}, params_.cap);
       }
@@ -162,20 +169,23 @@ class linear_pass {
     }
   }
 
-  void backward_tile(backward_kernel<Engine> kernel, const block& rows,
+  template <class Work>
+  void backward_tile(backward_kernel<Engine> kernel, const Work& work, const block& rows,
                      const logprobs_params& tile) {
     const std::int64_t first = tile.first_column - params_.window.first;
     const std::int64_t columns = tile.logits.inner;
     const token_array grad = tile_at(buffers_.spare_logits, columns);
+    work.read(tile, rows.each(&compacted_token::number));
     kernel(
         call_, engine_, tile,
         {rows.each(&compacted_token::grad_logprob), rows.each(&compacted_token::grad_entropy),
          rows.each(&compacted_token::logsumexp), rows.each(&compacted_token::entropy), grad, true});
+    work.amend(tile, rows.each(&compacted_token::number), grad);
     if (params_.cap != 0)
       cap_logits_grad(call_, engine_, {rows.rows, {}, {tile.logits, grad}, grad}, params_.cap);
     if (gradients_.hidden.present) {
       multiply(matrix_of(rows, grad), rows_of(params_.weight, first, columns),
-               matrix(buffers_.hidden_gradient, dtype::f32, rows.count, features_, features_, 1),
+               matrix(buffers_.hidden_gradient, dtype::f32, rows.count, features_, features_),
                first > 0);
     }
     if (gradients_.weight != nullptr) {
@@ -183,30 +193,24 @@ class linear_pass {
                rows_of(*gradients_.weight, first, columns),
                gradients_.accumulates || rows.first > 0);
     }
+    if (gradients_.bias) {
+      multiply(transposed(matrix_of(rows, grad)), matrix(ones_, grad.type, rows.count, 1, 1),
+               rows_of(*gradients_.bias, first, columns), gradients_.accumulates || rows.first > 0);
+    }
   }
 
-  void clear_weight_gradient(std::int64_t first) {
-    const std::int64_t count = gradients_.weight->extents()[0] - first;
+  /// Zeroes a table's rows from `first` on.
+  void clear_rows(const any_view& table, std::int64_t first) {
+    const std::int64_t count = table.extents()[0] - first;
     if (count == 0) return;
-    const any_view rest = rows_of(*gradients_.weight, first, count);
-    const token_array vectors{
-        .data = bytes_of(rest),
-        .token_step = count > 1 ? rest.strides()[0] * size_of(rest.type()) : 0,
-        .inner_stride = rest.strides()[1],
-        .type = rest.type()};
-    move_vectors(call_, engine_, count, features_,
-                 clear_skipped{{1, count, count}, vectors, nullptr});
+    move_vectors(
+        call_, engine_, count, table.extents()[1],
+        clear_skipped{{1, count, count}, vectors_of(rows_of(table, first, count)), nullptr});
   }
 
   void multiply(const any_view& left, const any_view& right, const any_view& out,
                 bool accumulate) const {
-    matrix_product work{left, right, out, accumulate, nullptr, call_.site};
-    if constexpr (on_cpu<Engine>) {
-      params_.product(work);
-    } else {
-      work.stream = engine_.stream.handle();
-      engine_.stream.on_own_device(call_, [&] { params_.product(work); });
-    }
+    run_product(call_, engine_, params_.product, left, right, out, accumulate);
   }
 
   [[nodiscard]] token_array tile_at(std::byte* data, std::int64_t columns) const noexcept {
@@ -218,28 +222,14 @@ class linear_pass {
   }
 
   [[nodiscard]] any_view matrix(const void* data, dtype type, std::int64_t rows,
-                                std::int64_t columns, std::int64_t row_stride,
-                                std::int64_t column_stride, bool writable = true) const {
-    const std::int64_t extents[] = {rows, columns};
-    const std::int64_t strides[] = {row_stride, column_stride};
-    const any_view_args args{data, type, extents, strides, params_.weight.space(), writable};
-    return any_view(args, call_.site);
+                                std::int64_t columns, std::int64_t row_stride) const {
+    return matrix_beside(params_.weight, data, type, rows, columns, row_stride);
   }
   [[nodiscard]] any_view matrix_of(const block& rows, const token_array& tile) const {
-    return matrix(tile.data, tile.type, rows.count, tile.inner, buffers_.tile_columns, 1);
+    return matrix(tile.data, tile.type, rows.count, tile.inner, buffers_.tile_columns);
   }
   [[nodiscard]] any_view hidden_block(const block& rows) const {
-    return matrix(buffers_.hidden, params_.hidden.type, rows.count, features_, features_, 1);
-  }
-  [[nodiscard]] any_view rows_of(const any_view& table, std::int64_t first,
-                                 std::int64_t count) const {
-    return matrix(bytes_of(table) + first * table.strides()[0] * size_of(table.type()),
-                  table.type(), count, features_, table.strides()[0], table.strides()[1],
-                  table.is_writable());
-  }
-  [[nodiscard]] any_view transposed(const any_view& of) const {
-    return matrix(of.data(), of.type(), of.extents()[1], of.extents()[0], of.strides()[1],
-                  of.strides()[0], of.is_writable());
+    return matrix(buffers_.hidden, params_.hidden.type, rows.count, features_, features_);
   }
 
   const call_info& call_;
@@ -250,6 +240,7 @@ class linear_pass {
   std::int64_t slots_ = 0;
   workspace_scope scope_;
   linear_workspace buffers_ = {};
+  std::byte* ones_ = nullptr;  ///< A product with these sums a tile's gradient for the bias.
 };
 
 }  // namespace LOCKSTEP_BUILD

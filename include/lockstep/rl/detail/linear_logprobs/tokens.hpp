@@ -20,11 +20,12 @@ struct clear_slot {
 struct compact_tokens {
   live_indices tokens;
   std::int64_t vocabulary;
-  gradient_params upstream;  ///< If present, tokens whose gradients are 0 are left out too.
+  gradient_params upstream;  ///< Absent in the forward pass.
   std::int64_t slots;
   std::int64_t* live_count;
   std::int64_t* slot_of;
   compacted_token* compacted;
+  bool skips_zeros = true;  ///< Tokens whose gradients are 0 are left out too.
 
   [[nodiscard]] LOCKSTEP_FORMULA compacted_token record_of(std::int64_t number) const noexcept {
     const live_index token = tokens.within(number, vocabulary);
@@ -33,7 +34,7 @@ struct compact_tokens {
     const auto [row, column] = tokens.rows.address_of(number);
     const float g = upstream.grad_logprobs.real_at(row, column);
     const float h = upstream.grad_entropy.real_at(row, column);
-    if (g == 0 && h == 0) return {};
+    if (skips_zeros && g == 0 && h == 0) return {};
     return {number,
             token.value,
             *upstream.saved_logsumexp.at<double>(row, column),
@@ -84,6 +85,24 @@ struct move_compacted {
       return way == direction::to_flat ? vector_move::of_zeros(own) : vector_move::none();
     const element_run theirs = vector_of(vectors, rows.address_of(number));
     return way == direction::to_flat ? vector_move{own, theirs} : vector_move{theirs, own};
+  }
+};
+
+/// Copies one vector to each row of a tile.
+struct repeat_vector {
+  token_array tile;
+  element_run vector;
+
+  LOCKSTEP_FORMULA vector_move operator()(std::int64_t slot) const noexcept {
+    return {vector_of(tile, {whole_row(0), slot}), vector};
+  }
+};
+
+struct fill_with_ones {
+  element_run ones;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t at) const noexcept {
+    write_real(ones.at(at), ones.type, 1);
   }
 };
 

@@ -25,6 +25,16 @@ struct partial_table {
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t slot(std::int64_t number) const noexcept {
     return slot_of == nullptr ? number : slot_of[number];
   }
+
+  /// A token's sums over all ranks.
+  [[nodiscard]] LOCKSTEP_FORMULA softmax_partial merged(std::int64_t number,
+                                                        const softmax_scale& scale) const noexcept {
+    const std::int64_t at = slot(number);
+    softmax_partial whole;
+    for (int rank = 0; at >= 0 && rank < ranks; ++rank)
+      whole.merge(parts[rank * slots + at], scale);
+    return whole;
+  }
 };
 
 struct clear_partial {
@@ -86,10 +96,7 @@ struct finalize_partials {
   partial_table table;
 
   LOCKSTEP_FORMULA void operator()(std::int64_t number) const noexcept {
-    const std::int64_t slot = table.slot(number);
-    softmax_partial whole;
-    for (int rank = 0; slot >= 0 && rank < table.ranks; ++rank)
-      whole.merge(table.parts[rank * table.slots + slot], params.scale);
+    const softmax_partial whole = table.merged(number, params.scale);
     token_outputs outputs;
     if (whole.token >= 0)
       outputs = params.outputs_of(row_distribution::from_sums(whole.sums, params.scale),
@@ -99,13 +106,29 @@ struct finalize_partials {
   }
 };
 
+/// A table with a slot for each token, in which a forward kernel has filled this rank's sums.
+template <class Engine, class Kernel>
+partial_table own_partials(const collective_call& coll, Engine& engine, workspace_scope& scope,
+                           const logprobs_params& params, Kernel kernel) {
+  const std::int64_t tokens = params.tokens.rows.tokens;
+  const partial_table table{
+      scope.take<softmax_partial>(checked_multiply(coll.call(), tokens, coll.size())), tokens,
+      coll.size()};
+  logprobs_params part{params.tokens, params.limit, params.logits, params.scale};
+  part.first_column = params.first_column;
+  part.partials = table.of_rank(coll.rank());
+  for_each_index(coll.call(), engine, tokens, clear_partial{part.partials});
+  kernel(coll.call(), engine, part, false);
+  return table;
+}
+
 /// Starts the collective, and checks that the shards cover the vocabulary.
 LOCKSTEP_LAZY
 void begin_sharded_call(const collective_call& coll, std::string_view label,
                         const logprobs_params& params, std::int64_t slots,
-                        const vocab_window& window, double cap = 0) {
-  const std::string remark =
-      text("temperature=", 1 / params.scale.inverse, cap == 0 ? "" : text(", soft_cap=", cap));
+                        const vocab_window& window, double cap = 0, std::string_view more = "") {
+  const std::string remark = text("temperature=", 1 / params.scale.inverse,
+                                  cap == 0 ? "" : text(", soft_cap=", cap), more);
   coll.begin(
       call_terms{.label = label,
                  .settings = {setting{"tokens", slots}, setting{"vocabulary", window.vocabulary}},

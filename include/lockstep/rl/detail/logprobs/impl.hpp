@@ -8,6 +8,7 @@
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/exec/detail/skeletons/logits.hpp"
 #include "lockstep/rl/detail/logprobs/cpu.hpp"
+#include "lockstep/rl/detail/token_lists/kept.hpp"
 #include "lockstep/rl/logprobs.hpp"
 
 namespace lockstep::detail {
@@ -89,13 +90,18 @@ void check_upstream(const call_info& call, const gradient_params& backward) {
 }
 
 LOCKSTEP_LAZY
+void require_like_logits(const call_info& call, const token_array& grad,
+                         const token_array& logits) {
+  if (grad.type != logits.type) {
+    call.refuse("grad", name_of(grad.type), text("give it the logits' ", name_of(logits.type)));
+  }
+  require_same_vocabulary(call, "grad", grad, "logits", logits);
+}
+
+LOCKSTEP_LAZY
 void check_gradient(const call_info& call, const logprobs_params& params,
                     const gradient_params& backward) {
-  if (backward.grad.type != params.logits.type) {
-    call.refuse("grad", name_of(backward.grad.type),
-                text("give it the logits' ", name_of(params.logits.type)));
-  }
-  require_same_vocabulary(call, "grad", backward.grad, "logits", params.logits);
+  require_like_logits(call, backward.grad, params.logits);
   check_upstream(call, backward);
   if (backward.saved_logsumexp.present && (params.logprobs.present || params.entropy.present)) {
     call.refuse("saved_logsumexp", "given beside logprobs or entropy",
@@ -111,7 +117,11 @@ void run_token_logprobs(Exec& exec, const logits_input<typename Exec::space>& lo
   row_checker check(call, engine_of(exec).probe());
   logprobs_params params = check_logprobs(call, check, logits, args);
   params.logsumexp = check.take("logsumexp", args.logsumexp);
-  kernel(call, engine_of(exec), params, args.refuse_non_finite);
+  const token_array kept = check.take("kept", args.kept);
+  if (!kept.present) return kernel(call, engine_of(exec), params, args.refuse_non_finite);
+  const kept_logits<engine_type<Exec>> sets(call, engine_of(exec), params, kept);
+  sets.move(params.logits, direction::to_flat);
+  kernel(call, engine_of(exec), sets.params(), args.refuse_non_finite);
 }
 
 template <class Exec>
@@ -124,7 +134,9 @@ void run_token_logprobs_grad(Exec& exec, const logits_input<typename Exec::space
   gradient_params backward = take_upstream(check, args);
   backward.grad = check.take("grad", args.grad);
   check_gradient(call, params, backward);
-  kernel(call, engine_of(exec), params, backward);
+  const token_array kept = check.take("kept", args.kept);
+  kept.present ? kept_logits_grad(call, engine_of(exec), params, kept, backward, kernel)
+               : kernel(call, engine_of(exec), params, backward);
 }
 
 }  // namespace LOCKSTEP_BUILD

@@ -53,6 +53,15 @@ struct policy_settings {
     return objective == policy_objective::clipped && level == ratio_level::token &&
            depends_on_ratio_alone();
   }
+
+  /// For cut rows. A row's ratio needs a round. So do the mean of its derivatives, and whether any
+  /// of its tokens was clipped, which follow from that ratio.
+  [[nodiscard]] LOCKSTEP_FORMULA int ratio_rounds() const noexcept {
+    return level == ratio_level::token ? 0 : 1;
+  }
+  [[nodiscard]] int recorded_rounds() const noexcept {
+    return ratio_rounds() + (wants_stats || level == ratio_level::sequence ? 1 : 0);
+  }
 };
 
 /// The surrogate objective, and its derivatives by log r and, with r fixed, by the token's
@@ -198,21 +207,27 @@ struct policy_program {
   policy_settings settings;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+  LOCKSTEP_PORTABLE void operator()(Row& row, const row_weights& weights,
                                     accumulator& all) const noexcept {
-    const float grad_weight = weights.for_gradient(row.live());
-    const auto totals = map(row, {{}, settings, grad_weight, std::abs(grad_weight) > 1});
-    if (!row.is_leader()) return;
+    const float grad_weight = weights.for_gradient();
+    formula own{{}, settings, grad_weight, std::abs(grad_weight) > 1};
+    row_totals<formula> totals;
+    piece_sums whole;
+    if (!map(row, own, totals, whole) || !row.is_leader()) return;
     auto& sums = all.sums;
     const bool entropy_overflows =
         !Plain && settings.has_entropy && !std::isfinite(settings.entropy_weight * grad_weight);
-    count_row(all, row, non_finite_of(totals, entropy_overflows));
-    sums.loss.add(weights.share(-totals.sum[formula::surrogate], row.live()));
+    // The cause of a ratio of NaN is flagged, if perhaps in another piece of the row.
+    const bool has_cause = !Plain && std::isnan(own.row_ratio.ratio);
+    count_row(all, row, has_cause ? totals.flagged : non_finite_of(totals, entropy_overflows));
+    sums.loss.add(weights.share(-totals.sum[formula::surrogate]));
     if (!settings.wants_stats) return;
     sums.clipped_low += totals.count[formula::low];
     sums.clipped_high += totals.count[formula::high];
-    sums.rows_clipped_low += totals.count[formula::low] > 0 ? 1 : 0;
-    sums.rows_clipped_high += totals.count[formula::high] > 0 ? 1 : 0;
+    if (whole_of(row).ends_here) {
+      sums.rows_clipped_low += whole.first > 0 ? 1 : 0;
+      sums.rows_clipped_high += whole.second > 0 ? 1 : 0;
+    }
     (settings.objective == policy_objective::cispo ? sums.clipped_cispo : sums.clipped_dual) +=
         totals.count[formula::other];
     sums.log_ratio.add(totals.sum[formula::log_ratio]);
@@ -226,29 +241,42 @@ struct policy_program {
     }
   }
 
-  /// Runs the formula on a row, after the passes that a sequence-level ratio needs.
+  /// Runs the formula on a row, after the passes that a sequence-level ratio needs. `whole` gets
+  /// the whole row's tokens clipped low and high, and its sum of `ratio_grad`. It returns as
+  /// `add_up`.
   template <class Row>
-  LOCKSTEP_PORTABLE static row_totals<formula> map(Row& row, formula own) noexcept {
+  LOCKSTEP_FORMULA static bool map(Row& row, formula& own, row_totals<formula>& totals,
+                                   piece_sums& whole) noexcept {
+    const auto add_up_totals = [&] {
+      return add_up(row, own.ratio_rounds(), whole, [&] {
+        return piece_sums{static_cast<double>(totals.count[formula::low]),
+                          static_cast<double>(totals.count[formula::high]),
+                          Plain ? 0 : totals.sum[formula::ratio_grad]};
+      });
+    };
     if constexpr (Plain) {
-      return row.map(own);
+      totals = row.map(own);
+      return add_up_totals();
     } else {
       if (own.level != ratio_level::token) {
+        if (!add_up(row, 0, whole, [&] { return piece_sums{sum_of_differences(row)}; }))
+          return false;
         const double limit = own.log_ratio_clamp;
-        const double mean = mean_of(sum_of_differences(row), row.live());
+        const double mean = mean_of(whole.first, whole_of(row).live);
         own.row_ratio = std::exp(clamp_between(mean, -limit, limit));
         own.row_is_clamped = std::abs(mean) > limit;
       }
       // Through the mean, each token's gradient needs the whole row's sum first.
       for (own.writes = own.level != ratio_level::sequence;; own.writes = true) {
-        const auto totals = row.map(own);
-        if (own.writes) return totals;
-        own.mean_ratio_grad =
-            static_cast<float>(mean_of(totals.sum[formula::ratio_grad], row.live()));
+        totals = row.map(own);
+        if (!add_up_totals()) return false;
+        if (own.writes) return true;
+        own.mean_ratio_grad = static_cast<float>(mean_of(whole.third, whole_of(row).live));
         const float grad = 0 - own.mean_ratio_grad * own.grad_weight;
         // A second pass counts a gradient that has overflowed.
         if (!own.depends_on_ratio_alone() || !std::isfinite(grad)) continue;
         row.map(constant_formula{{}, grad});
-        return totals;
+        return true;
       }
     }
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/rl/detail/aggregation/cpu.hpp"
+#include "lockstep/rl/detail/aggregation/impl.hpp"
 #include "lockstep/rl/detail/policy_loss/formula.hpp"
 #include "lockstep/rl/detail/stats/impl.hpp"
 #include "lockstep/rl/policy_loss.hpp"
@@ -77,20 +77,31 @@ template <executor Exec>
 void policy_loss(Exec& exec, const policy_loss_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   const call_info call{"policy_loss", site};
-  row_checker check(call, engine_of(exec).probe());
-  const token_array logprobs = check.take("logprobs", args.logprobs);
-  const row_params params{
-      check.rows(),
-      check.take("mask", args.mask),
-      {logprobs, check.take("old_logprobs", args.old_logprobs),
-       check.take("advantages", args.advantages), check.take("weights", args.weights),
-       check.take("ref_logprobs", args.ref_logprobs), check.take("entropy", args.entropy)},
-      {check.take("grad", args.grad), check.take("grad_entropy", args.grad_entropy)}};
-  const policy_settings settings = check_policy(call, args);
-  const loss_params loss = check_loss(call, engine_of(exec), params, args);
-  settings.is_plain()
-      ? run_loss(call, engine_of(exec), params, loss, policy_program<true>{settings})
-      : run_loss(call, engine_of(exec), params, loss, policy_program<false>{settings});
+  run_in_context(call, args.context, [&](context_call& cut) {
+    row_checker check(call, engine_of(exec).probe());
+    const token_array logprobs = check.take("logprobs", args.logprobs);
+    const row_params params{
+        check.rows(),
+        check.take("mask", args.mask),
+        {logprobs, check.take("old_logprobs", args.old_logprobs),
+         check.take("advantages", args.advantages), check.take("weights", args.weights),
+         check.take("ref_logprobs", args.ref_logprobs), check.take("entropy", args.entropy)},
+        {check.take("grad", args.grad), check.take("grad_entropy", args.grad_entropy)}};
+    policy_settings settings = check_policy(call, args);
+    const loss_params loss = check_loss(call, engine_of(exec), check, params, args);
+    int rounds = settings.recorded_rounds();
+    const bool has_row_advantages =
+        !args.advantages.cu_seqlens && args.advantages.values.rank() == 1;
+    if (is_cut(args.context) && args.ratio != ratio_level::token && has_row_advantages &&
+        !args.weights.present) {
+      // All of a row's tokens have one derivative and are clipped alike, which saves a round.
+      settings.level = ratio_level::sequence_token;
+      rounds = 1;
+    }
+    settings.is_plain()
+        ? run_loss(cut, engine_of(exec), params, loss, policy_program<true>{settings}, rounds)
+        : run_loss(cut, engine_of(exec), params, loss, policy_program<false>{settings}, rounds);
+  });
 }
 
 }  // namespace LOCKSTEP_ABI

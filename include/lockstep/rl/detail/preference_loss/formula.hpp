@@ -70,14 +70,14 @@ struct preference_program {
   preference_formula settings;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+  LOCKSTEP_PORTABLE void operator()(Row& row, const row_weights& weights,
                                     accumulator& all) const noexcept {
     preference_formula formula = settings;
-    formula.grad_weight = weights.for_gradient(row.live());
+    formula.grad_weight = weights.for_gradient();
     const auto totals = row.map(formula);
     if (!row.is_leader()) return;
     count_row(all, row, non_finite_of(totals));
-    all.sums.loss.add(weights.share(totals.sum[preference_formula::loss], row.live()));
+    all.sums.loss.add(weights.share(totals.sum[preference_formula::loss]));
     all.sums.correct += totals.count[preference_formula::correct];
     all.sums.chosen.add(totals.sum[preference_formula::of_chosen]);
     all.sums.rejected.add(totals.sum[preference_formula::of_rejected]);

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/rl/detail/aggregation/cpu.hpp"
+#include "lockstep/rl/detail/aggregation/impl.hpp"
 #include "lockstep/rl/detail/preference_loss/formula.hpp"
 #include "lockstep/rl/detail/stats/impl.hpp"
 #include "lockstep/rl/preference_loss.hpp"
@@ -54,7 +54,7 @@ void dpo_loss(Exec& exec, const dpo_loss_args<typename Exec::space>& args, call_
                                    0,
                                    args.ref_chosen.present,
                                    false};
-  run_loss(call, engine_of(exec), params, check_loss(call, engine_of(exec), params, args),
+  run_loss(call, engine_of(exec), params, check_loss(call, engine_of(exec), check, params, args),
            preference_program{formula});
 }
 
@@ -63,21 +63,23 @@ void pairwise_loss(Exec& exec, const pairwise_loss_args<typename Exec::space>& a
                    call_site site) {
   using namespace detail;
   const call_info call{"pairwise_loss", site};
-  row_checker check(call, engine_of(exec).probe());
-  const token_array chosen = check.take("chosen", args.chosen);
-  const row_params params{check.rows(),
-                          check.take("mask", args.mask),
-                          {chosen, check.take("rejected", args.rejected), token_array{},
-                           token_array{}, check.take("margins", args.margins)},
-                          {check.take("grad_chosen", args.grad_chosen),
-                           check.take("grad_rejected", args.grad_rejected)}};
-  const preference_formula formula{
-      {},    dpo_objective::sigmoid,
-      1,     1,
-      0,     static_cast<float>(require_non_negative(call, "centering", args.centering)),
-      false, args.margins.present};
-  run_loss(call, engine_of(exec), params, check_loss(call, engine_of(exec), params, args),
-           preference_program{formula});
+  run_in_context(call, args.context, [&](context_call& cut) {
+    row_checker check(call, engine_of(exec).probe());
+    const token_array chosen = check.take("chosen", args.chosen);
+    const row_params params{check.rows(),
+                            check.take("mask", args.mask),
+                            {chosen, check.take("rejected", args.rejected), token_array{},
+                             token_array{}, check.take("margins", args.margins)},
+                            {check.take("grad_chosen", args.grad_chosen),
+                             check.take("grad_rejected", args.grad_rejected)}};
+    const preference_formula formula{
+        {},    dpo_objective::sigmoid,
+        1,     1,
+        0,     static_cast<float>(require_non_negative(call, "centering", args.centering)),
+        false, args.margins.present};
+    run_loss(cut, engine_of(exec), params, check_loss(call, engine_of(exec), check, params, args),
+             preference_program{formula});
+  });
 }
 
 }  // namespace LOCKSTEP_ABI

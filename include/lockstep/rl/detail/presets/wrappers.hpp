@@ -66,6 +66,13 @@ group_advantages_args<Space> preset::group_advantages(group_advantages_args<Spac
 }
 
 template <class Space>
+importance_weights_args<Space> preset::importance_weights(
+    importance_weights_args<Space> args) const {
+  if (!args.skip_nan) args.skip_nan = skip_nan;
+  return args;
+}
+
+template <class Space>
 policy_loss_args<Space> preset::policy_loss(policy_loss_args<Space> args) const {
   const bool by_token = args.ratio == ratio_level::token;
   if (args.ratio == ratio_level::sequence) args.ratio = sequence_ratio;
@@ -74,6 +81,7 @@ policy_loss_args<Space> preset::policy_loss(policy_loss_args<Space> args) const 
   if (by_token && args.objective == policy_objective::clipped && !args.dual_clip)
     args.dual_clip = dual_clip;
   detail::set_kl_clamps(*this, args, args.kl_log_ratio_clamp);
+  if (!args.kl_times_ratio && args.ref_logprobs.present) args.kl_times_ratio = kl_times_ratio;
   return args;
 }
 

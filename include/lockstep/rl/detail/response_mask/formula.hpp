@@ -1,4 +1,5 @@
-// The response mask as a running count of end tokens, which is how a device computes it.
+// The response mask as a running count of end tokens, which is how a device computes it for one
+// turn, and what the last of several turns decides.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +8,22 @@
 
 namespace lockstep::detail {
 
+/// Columns of a row of several turns.
+struct last_turn {
+  std::int64_t end = 0;        ///< After the model's last token.
+  std::int64_t end_token = 0;  ///< The last turn's first, or `end`.
+  std::int64_t attended =
+      0;  ///< After the last token of the attention mask, or no more than `end`.
+
+  [[nodiscard]] LOCKSTEP_FORMULA bool has_ended() const noexcept {
+    return end_token < end && attended <= end;
+  }
+  /// The mask is 0 from here on.
+  [[nodiscard]] LOCKSTEP_FORMULA std::int64_t kept() const noexcept {
+    return has_ended() ? end_token + 1 : end;
+  }
+};
+
 struct response_params {
   static constexpr int most_ends = 16;
 
@@ -14,6 +31,8 @@ struct response_params {
   token_array mask;
   token_array lengths;
   token_array ended;
+  token_array generated;
+  token_array attention;
   fixed_array<std::int64_t, most_ends> ends = {};
   int end_count = 0;
 
@@ -22,6 +41,12 @@ struct response_params {
       if (token == ends[at]) return true;
     }
     return false;
+  }
+
+  LOCKSTEP_FORMULA void finish(const row_span& row, const last_turn& turn) const noexcept {
+    lengths.set_integer(whole_row(row.index), 0,
+                        turn.attended > turn.end ? turn.attended : turn.kept());
+    ended.set_integer(whole_row(row.index), 0, turn.has_ended() ? 1 : 0);
   }
 
   // For `for_each_counted`.

@@ -31,11 +31,16 @@ void response_mask(Exec& exec, const response_mask_args<typename Exec::space>& a
     call.refuse("end_tokens", text("a list of ", args.end_tokens.size()),
                 text("give 1 to ", response_params::most_ends));
   }
+  if (args.attention_mask.present && !args.generated.present)
+    call.refuse("generated", "missing", "attention_mask is only for rows of several turns");
   row_checker check(call, engine_of(exec).probe());
-  response_params params{check.take("tokens", args.tokens), check.take("mask", args.mask),
-                         check.take("lengths", args.lengths), check.take("ended", args.ended)};
+  response_params params{
+      check.take("tokens", args.tokens),       check.take("mask", args.mask),
+      check.take("lengths", args.lengths),     check.take("ended", args.ended),
+      check.take("generated", args.generated), check.take("attention_mask", args.attention_mask)};
   for (const std::int64_t token : args.end_tokens) params.ends[params.end_count++] = token;
-  mark_responses(call, engine_of(exec), check.rows(), params);
+  args.generated.present ? mark_turns(call, engine_of(exec), check.rows(), params)
+                         : mark_responses(call, engine_of(exec), check.rows(), params);
 }
 
 }  // namespace LOCKSTEP_ABI

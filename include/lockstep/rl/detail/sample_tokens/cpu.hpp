@@ -1,6 +1,7 @@
 // Sampling's passes (params.hpp) on the CPU: each row belongs to one thread.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "lockstep/exec/detail/cpu/logits.hpp"
@@ -49,9 +50,18 @@ class cpu_sampling_row : public single_thread {
     const depth_buckets buckets = layout_.buckets;
     float* const depths = scratch().weights;
     std::uint32_t* const counts = memory_.counts;
+    const float top = memory_.progress->kept.max_logit;
+    const float least = least_worth_counting(top);
     for_each_tile([&](const tile_summary& tile, std::int64_t begin, std::int64_t end) {
-      if (tile.max_logit < least_finite) return;
-      map_into(depths, depth_formula{{}, memory_.progress->kept.max_logit}, begin, end);
+      if (tile.max_logit < least) return;
+      if (least > least_finite) {
+        return run_kernel<places_between_kernel<false>>(
+            row_.level(), part_of(begin, end), least, top,
+            [counts, buckets, top](std::int64_t, float value) {
+              ++counts[buckets.bucket_of(value, top)];
+            });
+      }
+      map_into(depths, depth_formula{{}, top}, begin, end);
       for (std::int64_t at = 0; at < end - begin; ++at) ++counts[buckets.bucket_of(depths[at])];
     });
   }
@@ -65,16 +75,49 @@ class cpu_sampling_row : public single_thread {
       tile.clear_masses();
       if (tile.max_logit < progress.low) return;
       tile.mass = row_.map(above, begin, end).sum[0];
-      const dense_row part{{0, end - begin, end - begin}, nullptr, {row_.input(0) + begin}};
       const auto number = static_cast<std::uint32_t>(&tile - memory_.tiles);
       run_kernel<places_between_kernel<false>>(
-          row_.level(), part, progress.low, progress.high,
+          row_.level(), part_of(begin, end), progress.low, progress.high,
           [&next, number](std::int64_t, float value) { *next++ = {value, number}; });
     });
     progress.candidates = static_cast<std::uint32_t>(next - memory_.candidates);
   }
 
+  void list() const noexcept {
+    if (!memory_.progress->is_active()) return;
+    const kept_tokens kept = memory_.progress->kept;
+    std::int32_t* const listed = params_.listed + number() * params_.room;
+    std::int64_t count = 0;
+    for_each_tile([&](const tile_summary& tile, std::int64_t begin, std::int64_t end) {
+      if (tile.max_logit < kept.least) return;
+      run_kernel<places_between_kernel<false>>(
+          row_.level(), part_of(begin, end), kept.least, kept.max_logit,
+          [&](std::int64_t at, float value) {
+            if (kept.holds(value, begin + at) && count++ < params_.room)
+              listed[count - 1] = static_cast<std::int32_t>(begin + at);
+          });
+    });
+    params_.sampled[number()].kept_count = static_cast<std::uint32_t>(count);
+  }
+
  private:
+  /// Top-k's threshold is at least the k-th largest of the tiles' maxima, so the buckets below that
+  /// one's are never looked at.
+  [[nodiscard]] float least_worth_counting(float top) const noexcept {
+    const bool is_bounded = params_.has(logit_filter::top_k) && params_.top_k <= layout_.tiles &&
+                            layout_.tiles <= longest_cpu_sampling_tile;
+    if (!is_bounded) return least_finite;
+    float* const maxima = scratch().weights;
+    for (std::int64_t at = 0; at < layout_.tiles; ++at) maxima[at] = memory_.tiles[at].max_logit;
+    float* const kth = maxima + layout_.tiles - params_.top_k;
+    std::nth_element(maxima, kth, maxima + layout_.tiles);
+    return layout_.buckets.top_of(layout_.buckets.bucket_of(*kth, top) + 1, top);
+  }
+
+  [[nodiscard]] dense_row part_of(std::int64_t begin, std::int64_t end) const noexcept {
+    return {{0, end - begin, end - begin}, nullptr, {row_.input(0) + begin}};
+  }
+
   template <class Visit>
   void for_each_tile(const Visit& visit) const noexcept {
     for (std::int64_t at = 0; at < layout_.tiles; ++at)

@@ -7,6 +7,7 @@
 
 #include "lockstep/exec/detail/cuda/logits.cuh"
 #include "lockstep/exec/detail/cuda/team.cuh"
+#include "lockstep/exec/detail/cuda/teams.cuh"
 #include "lockstep/rl/detail/log_softmax/cuda.cuh"
 #include "lockstep/rl/detail/sample_tokens/row_sampler.hpp"
 
@@ -158,6 +159,69 @@ __global__ __launch_bounds__(block_threads, blocks_per_sm::sampling_pass) void s
   });
 }
 
+/// Writes a tile's kept tokens in order, after those of the earlier tiles. `found` has a bit for
+/// each of this lane's.
+template <int Size>
+LOCKSTEP_DEVICE void write_kept(const sampling_launch& launch, const sampled_logits& row,
+                                unsigned tile, unsigned found) {
+  constexpr int chunk = real_tile<Size>::chunk_elements;
+  unsigned before = 0;
+  share_out(warp_team{}, tile, [&](std::int64_t at) { before += row.memory().counts[at]; });
+  before = warp_team::sum(before);
+  std::int32_t* const listed = launch.params.listed + row.number() * launch.params.room;
+#pragma unroll 1
+  for (int first = 0; first < real_tile<Size>::each; first += chunk) {
+    unsigned own = found & ((1U << chunk) - 1) << first;
+    const auto count = static_cast<unsigned>(__popc(own));
+    unsigned through = count;  // The count of this lane and the lower ones.
+#pragma unroll
+    for (int gap = 1; gap < warp_lanes; gap *= 2) {
+      const unsigned lower = __shfl_up_sync(all_lanes, through, gap);
+      if (lane_index() >= gap) through += lower;
+    }
+    for (unsigned slot = before + through - count; own != 0; own &= own - 1) {
+      listed[slot++] = static_cast<int>(tile) * real_tile<Size>::elements +
+                       real_tile<Size>::place_of(__ffs(static_cast<int>(own)) - 1);
+    }
+    before += from_lane(warp_lanes - 1, through);
+  }
+}
+
+/// It runs twice: to count each tile's kept tokens, and then to write them.
+template <int Size>
+__global__ __launch_bounds__(block_threads, blocks_per_sm::sampling_pass) void list_kept_kernel(
+    const __grid_constant__ sampling_launch launch, const bool writes) {
+  const sampled_logits row(launch, blockIdx.x / launch.blocks);
+  sampled_token& result = launch.params.sampled[row.number()];
+  const kept_tokens kept = load_for_warp(&result.kept);
+  if (kept.end == 0) return;  // The row is masked or broken.
+  const bool keeps_all_ties = kept.first == 0 && kept.end == launch.params.width;
+  row.for_each_tile([&](unsigned tile) {
+    unsigned found = 0;
+    if (load_for_warp(&row.memory().tiles[tile].max_logit) >= kept.least) {
+      const auto logits = row.load<Size>(tile);
+#pragma unroll
+      for (int i = 0; i < real_tile<Size>::each; ++i)
+        found = with_bit_if(found, i, logits.of[0].value[i] >= kept.least);
+    }
+    for (unsigned left = keeps_all_ties ? 0 : found; left != 0; left &= left - 1) {
+      const int bit = __ffs(static_cast<int>(left)) - 1;
+      const std::int64_t token = tile * launch.layout.tile + real_tile<Size>::place_of(bit);
+      if (!kept.holds(row.logit(token), token)) found &= ~(1U << bit);
+    }
+    const unsigned count = warp_team::sum(static_cast<unsigned>(__popc(found)));
+    if (writes) {
+      if (count > 0 && load_for_warp(&result.kept_count) <= launch.params.room)
+        write_kept<Size>(launch, row, tile, found);
+    } else if (lane_index() == 0) {
+      row.memory().counts[tile] = count;
+      if (count > 0)
+        device_atomic<std::uint32_t>(result.kept_count)
+            .fetch_add(count, ::cuda::memory_order_relaxed);
+    }
+  });
+}
+
 /// The `Row` of a `row_sampler`.
 struct deciding_block : sampled_logits, block_team {
   using sampled_logits::sampled_logits;
@@ -200,6 +264,11 @@ struct cuda_sampling_passes {
   void summarize() const { run(summarize_kernel<Size>); }
   void count() const { run(count_depths_kernel<Size>); }
   void sift() const { run(sift_kernel<Size>); }
+  void list() const {
+    for (const bool writes : {false, true})
+      engine.launch(call, list_kept_kernel<Size>, rows * launch.blocks, block_threads, launch,
+                    writes);
+  }
   void decide(const sampling_step& step) const {
     engine.launch(call, decide_kernel<deciding_block>, rows, row_threads, launch, step);
   }

@@ -88,6 +88,9 @@ class depth_buckets {
   [[nodiscard]] LOCKSTEP_FORMULA int bucket_of(float depth) const noexcept {
     return (bit_cast<int>(depth) >> shift_) - (bit_cast<int>(float{least_depth}) >> shift_);
   }
+  [[nodiscard]] LOCKSTEP_FORMULA int bucket_of(float logit, float max_logit) const noexcept {
+    return bucket_of(lesser(depth_of(logit, max_logit), float{most_depth}));
+  }
   [[nodiscard]] LOCKSTEP_FORMULA int count() const noexcept { return bucket_of(most_depth) + 1; }
   [[nodiscard]] LOCKSTEP_FORMULA float start_of(std::int64_t bucket) const noexcept {
     return bit_cast<float>(bit_cast<int>(float{least_depth}) +
@@ -133,6 +136,10 @@ struct kept_tokens {
   std::int64_t first;
   std::int64_t end;
 
+  [[nodiscard]] LOCKSTEP_FORMULA bool holds(float logit, std::int64_t token) const noexcept {
+    return logit > least || (logit == least && token >= first && token < end);
+  }
+
   /// Calls `visit(weights, from, to)` for each segment of [begin, stop) in which ties are all kept
   /// or all dropped.
   template <class Visit>
@@ -150,7 +157,8 @@ struct sampled_token {
   double logprob = 0;
   double filtered_logprob = 0;
   kept_tokens kept = {};
-  double kept_mass = 0;  ///< 0 if the logits hold NaN or +inf, or only -inf.
+  double kept_mass = 0;          ///< 0 if the logits hold NaN or +inf, or only -inf.
+  std::uint32_t kept_count = 0;  ///< Only if the kept tokens are listed.
 };
 
 struct probabilities_program {

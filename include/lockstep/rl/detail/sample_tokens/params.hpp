@@ -1,12 +1,12 @@
-// The order of sampling's work, and what its parts hand on. Each executor supplies three *passes*,
+// The order of sampling's work, and what its parts hand on. Each executor supplies four *passes*,
 // which go through a row tile by tile:
 //
 //   summarize   each tile's largest logit, and its mass relative to that
 //   count       how many logits are in each of the `depth_buckets`
 //   sift        each tile's mass above a band of logits, and a list of the *candidates* in the band
+//   list        after the draw, the tokens that were kept
 //
-// Between them, `row_sampler` decides. Every read of a logit goes through one class of the
-// executor's, `cpu_sampling_row` or `sampled_logits`, which is where a penalty would change it.
+// Between them, `row_sampler` decides.
 #pragma once
 
 #include <cstddef>
@@ -38,6 +38,9 @@ struct sampling_params {
   token_array steps;
   std::int64_t width;
   sampled_token* sampled = nullptr;
+  bool lists = false;
+  std::int64_t room = 0;
+  std::int32_t* listed = nullptr;  ///< `room` for each row. It is filled only if the set fits.
 
   [[nodiscard]] LOCKSTEP_FORMULA bool has(logit_filter filter) const noexcept {
     if (is_greedy) return false;
@@ -76,6 +79,7 @@ struct sampling_params {
     }
     due.draws = true;
     passes.decide(due);
+    if (lists) passes.list();
   }
 };
 
@@ -114,7 +118,7 @@ struct row_progress {
 struct sampling_memory {
   row_progress* progress;
   tile_summary* tiles;
-  std::uint32_t* counts;
+  std::uint32_t* counts;  ///< Of each bucket's logits, and after the draw of each tile's kept ones.
   candidate* candidates;
 };
 
@@ -126,7 +130,9 @@ struct sampling_layout {
         capacity(params.sifts() ? lesser(params.width, most_candidates) : 0),
         buckets(params.width),
         counts_at_(round_up(tiles_at + tiles * std::int64_t{sizeof(tile_summary)})),
-        candidates_at_(round_up(counts_at_ + (params.searches() ? 4 * buckets.count() : 0))),
+        candidates_at_(
+            round_up(counts_at_ + 4 * greater<std::int64_t>(params.searches() ? buckets.count() : 0,
+                                                            params.lists ? tiles : 0))),
         bytes_(round_up(candidates_at_ + capacity * std::int64_t{sizeof(candidate)})) {}
 
   [[nodiscard]] LOCKSTEP_FORMULA std::int64_t bytes() const noexcept { return bytes_; }

@@ -106,9 +106,7 @@ class row_sampler {
   /// bounds are tight where the buckets are full.
   LOCKSTEP_FORMULA bucket_range buckets_of_top_p() noexcept {
     const depth_buckets& buckets = layout_.buckets;
-    const int last =
-        buckets.bucket_of(lesser(depth_buckets::depth_of(state_.kept.least, state_.kept.max_logit),
-                                 float{depth_buckets::most_depth}));
+    const int last = buckets.bucket_of(state_.kept.least, state_.kept.max_logit);
     const auto bucket_if = [&](bool are_light) {
       // Both margins cover rounding: of the depth, and of the weights.
       const float depth_margin = are_light ? 1 + 0x1p-21F : 1 - 0x1p-21F;

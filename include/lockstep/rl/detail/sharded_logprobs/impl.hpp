@@ -6,23 +6,11 @@
 #include "lockstep/comm/detail/run_collective.hpp"
 #include "lockstep/rl/detail/log_softmax/partials.hpp"
 #include "lockstep/rl/detail/logprobs/impl.hpp"
+#include "lockstep/rl/detail/sharded_logprobs/clear_padding.hpp"
+#include "lockstep/rl/detail/token_lists/shards.hpp"
 #include "lockstep/rl/sharded_logprobs.hpp"
 
 namespace lockstep::detail {
-
-/// Zeroes each token's columns from `first` on.
-struct clear_columns {
-  row_layout rows;
-  token_array grad;
-  std::int64_t first;
-
-  LOCKSTEP_FORMULA vector_move operator()(std::int64_t number) const noexcept {
-    element_run run = vector_of(grad, rows.address_of(number));
-    run.data = run.at(first);
-    return vector_move::of_zeros(run);
-  }
-};
-
 inline namespace LOCKSTEP_BUILD {
 
 template <class Exec>
@@ -35,23 +23,24 @@ void run_sharded_logprobs(Exec& exec, const logits_input<typename Exec::space>& 
     row_checker check(call, engine.probe());
     const token_array own = check.take("logits", logits);
     const vocab_window window = vocab_window::of(call, args.shard, own.inner);
-    logprobs_params part = check_tokens(call, check, args, window.vocabulary);
-    logprobs_params whole = part;
-    take_outputs(check, args, whole);
+    logprobs_params params = check_tokens(call, check, args, window.vocabulary);
+    take_outputs(check, args, params);
+    const token_array kept = check.take("kept", args.kept);
 
     const std::int64_t tokens = check.rows().tokens;
+    params.logits = own;
+    params.logits.inner = window.count;
+    params.first_column = window.first;
+    if (kept.present) {
+      const kept_logits<engine_type<Exec>> sets(call, engine, params, kept);
+      sets.move(params.logits, direction::to_flat);
+      begin_sharded_call(coll, args.label, params, tokens, window, 0, describe_lists(sets.lists()));
+      return score_kept_shards(coll, engine, sets, kernel);
+    }
     workspace_scope scope(call, engine.workspace);
-    const partial_table table{
-        scope.take<softmax_partial>(checked_multiply(call, tokens, coll.size())), tokens,
-        coll.size()};
-    part.logits = own;
-    part.logits.inner = window.count;
-    part.first_column = window.first;
-    part.partials = table.of_rank(coll.rank());
-    for_each_index(call, engine, tokens, clear_partial{part.partials});
-    kernel(call, engine, part, false);
-    begin_sharded_call(coll, args.label, whole, tokens, window);
-    merge_partials(coll, engine, whole, table);
+    const partial_table table = own_partials(coll, engine, scope, params, kernel);
+    begin_sharded_call(coll, args.label, params, tokens, window);
+    merge_partials(coll, engine, params, table);
   });
 }
 
@@ -69,15 +58,14 @@ void run_sharded_logprobs_grad(Exec& exec, const logits_input<typename Exec::spa
   gradient_params backward = take_upstream(check, args);
   backward.grad = check.take("grad", args.grad);
   check_gradient(call, params, backward);
+  const token_array kept = check.take("kept", args.kept);
 
   params.logits.inner = backward.grad.inner = window.count;
   params.first_column = window.first;
   backward.is_partial = true;
-  kernel(call, engine, params, backward);
-  if (window.count == own.inner) return;
-  move_vectors(call, engine, check.rows().tokens, own.inner - window.count,
-               clear_columns{check.rows(), backward.grad, window.count});
-  engine.conclude(call);
+  kept.present ? kept_logits_grad(call, engine, params, kept, backward, kernel)
+               : kernel(call, engine, params, backward);
+  if (window.count < own.inner) clear_padding(call, engine, check.rows(), backward.grad, own.inner);
 }
 
 }  // namespace LOCKSTEP_BUILD

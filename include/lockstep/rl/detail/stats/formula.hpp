@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "lockstep/exec/detail/skeletons/rows.hpp"
+#include "lockstep/rl/detail/context/formula.hpp"
 
 namespace lockstep::detail {
 
@@ -24,10 +25,11 @@ template <class Accumulator, class Row>
 LOCKSTEP_PORTABLE void count_row(Accumulator& all, const Row& row,
                                  const flagged_tokens& non_finite) noexcept {
   all.sums.counts.tokens += row.live();
-  all.sums.counts.rows += 1;
+  all.sums.counts.rows += whole_of(row).ends_here ? 1 : 0;
   if (non_finite.count == 0) return;
   all.sums.counts.non_finite += non_finite.count;
-  all.maxima.non_finite.include(row.place().index, row.span().first + non_finite.first);
+  const std::int64_t first = row.pieces().half * row.place().length + row.span().first;
+  all.maxima.non_finite.include(row.place().index, first + non_finite.first);
 }
 
 }  // namespace lockstep::detail

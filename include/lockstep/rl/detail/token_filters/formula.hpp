@@ -6,6 +6,7 @@
 #include "lockstep/core/detail/accumulator.hpp"
 #include "lockstep/exec/detail/math/split_factor.hpp"
 #include "lockstep/exec/detail/math/threshold_search.hpp"
+#include "lockstep/rl/detail/context/formula.hpp"
 #include "lockstep/rl/detail/row_sums.hpp"
 
 namespace lockstep::detail {
@@ -25,8 +26,9 @@ struct mean_program {
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
     const double sum = sum_of_row(row);
     if (!row.is_leader()) return;
-    all.sums.sum.add(mean_of(sum, mean_of_rows ? row.live() : 1));
-    all.sums.count += mean_of_rows ? 1 : row.live();
+    const whole_row_counts whole = whole_of(row);
+    all.sums.sum.add(mean_of(sum, mean_of_rows ? whole.live : 1));
+    all.sums.count += mean_of_rows ? std::int64_t{whole.ends_here} : row.live();
   }
 };
 
@@ -79,10 +81,14 @@ struct stale_rows_program {
   token_array advantages;
   int weights;
   double limit;
+  int skipped_nan;
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
-    const double drift = mean_of(sum_of_differences(row), row.live());
+    piece_sums whole;
+    if (!add_up(row, 0, whole, [&] { return piece_sums{sum_of_differences(row, skipped_nan)}; }))
+      return;
+    const double drift = mean_of(whole.first, whole_of(row).live);
     const bool is_stale = advantages.real_at(row.place(), 0) < 0 && drift > limit;
     row.map(reweigh_formula{{}, weights, is_stale ? 0.0F : 1.0F});
   }

@@ -8,6 +8,7 @@
 #include "lockstep/exec/detail/cpu/rows.hpp"
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/reduce/detail/global_accumulator.hpp"
+#include "lockstep/rl/detail/context/impl.hpp"
 #include "lockstep/rl/detail/token_filters/cpu.hpp"
 #include "lockstep/rl/token_filters.hpp"
 
@@ -25,13 +26,17 @@ void normalize_weights(Exec& exec, communicator& comm,
     const token_array weights = check.take("weights", args.weights);
     row_params params{
         check.rows(), check.take("mask", args.mask), {weights}, {check.take("out", args.out)}};
-    coll.begin(
-        call_terms{.label = args.label, .reduction = args.mean_of_rows ? "mean_of_rows" : ""});
     stored_accumulator<mean_accumulator> sums(call, engine);
     workspace_scope scope(call, engine.workspace);
-    live_span* const spans = take_spans(scope, engine, params.rows);
-    for_each_row(call, engine, {params.rows, params.mask, params.inputs, {}, spans},
-                 mean_program{args.mean_of_rows}, sums.target());
+    live_span* const spans = args.context ? nullptr : take_spans(scope, engine, params.rows);
+    run_in_context(call, args.context, [&](context_call& cut) {
+      cut.for_each_piece(engine, {params.rows, params.mask, params.inputs, {}, spans}, 0,
+                         mean_program{args.mean_of_rows}, sums.target());
+    });
+    coll.begin(call_terms{.label = args.label,
+                          .reduction = args.mean_of_rows ? "mean_of_rows" : "",
+                          .settings = {context_setting(args.context)}});
+    require_all_pieces(coll, args.context);
     all_reduce_stored(coll, engine, sums);
     auto* const formula = engine.template spare<rescale_formula>();
     derive_into<mean_accumulator>(call, engine, sums.words(), inverse_mean{}, formula);
@@ -45,17 +50,19 @@ void drop_stale_rows(Exec& exec, const drop_stale_rows_args<typename Exec::space
                      call_site site) {
   using namespace detail;
   const call_info call{"drop_stale_rows", site};
-  row_checker check(call, engine_of(exec).probe());
-  const token_array logprobs = check.take("logprobs", args.logprobs);
-  const row_params params{check.rows(),
-                          check.take("mask", args.mask),
-                          {check.take("rollout_logprobs", args.rollout_logprobs), logprobs,
-                           check.take("weights", args.weights)},
-                          {check.take("out", args.out)}};
-  for_each_row(
-      call, engine_of(exec), params,
-      stale_rows_program{check.take("advantages", args.advantages), args.weights.present ? 2 : -1,
-                         require_finite(call, "limit", args.limit)});
+  run_in_context(call, args.context, [&](context_call& cut) {
+    row_checker check(call, engine_of(exec).probe());
+    const token_array logprobs = check.take("logprobs", args.logprobs);
+    const row_params params{check.rows(),
+                            check.take("mask", args.mask),
+                            {check.take("rollout_logprobs", args.rollout_logprobs), logprobs,
+                             check.take("weights", args.weights)},
+                            {check.take("out", args.out)}};
+    cut.for_each_piece(
+        engine_of(exec), params, 1,
+        stale_rows_program{check.take("advantages", args.advantages), args.weights.present ? 2 : -1,
+                           require_finite(call, "limit", args.limit), args.skip_nan ? 0 : -1});
+  });
 }
 
 template <executor Exec>

@@ -55,11 +55,11 @@ struct value_program {
   value_formula settings;
 
   template <class Row>
-  LOCKSTEP_PORTABLE void operator()(Row& row, const loss_weights& weights,
+  LOCKSTEP_PORTABLE void operator()(Row& row, const row_weights& weights,
                                     accumulator& all) const noexcept {
     using slot = value_formula;
     value_formula formula = settings;
-    formula.grad_weight = weights.for_gradient(row.live());
+    formula.grad_weight = weights.for_gradient();
     // Sums are taken around a pivot near the mean, so that the variance keeps its digits. The pivot
     // is the smaller of the row's two ends, which is unlikely to be an outlier.
     const auto pivot_for = [&](auto value_at) {
@@ -82,7 +82,7 @@ struct value_program {
     const bool grad_fits =
         totals.sum[slot::loss] * weight * weight <= largest_float * largest_float;
     count_row(all, row, non_finite_of(totals, !grad_fits));
-    sums.loss.add(weights.share(totals.sum[slot::loss] / 2, row.live()));
+    sums.loss.add(weights.share(totals.sum[slot::loss] / 2));
     if (!formula.wants_stats) return;
     sums.clipped += totals.count[slot::clipped];
     sums.values.add(shifted(slot::of_values, formula.value_pivot));

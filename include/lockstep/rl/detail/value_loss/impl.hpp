@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "lockstep/exec/detail/operation.hpp"
-#include "lockstep/rl/detail/aggregation/cpu.hpp"
+#include "lockstep/rl/detail/aggregation/impl.hpp"
 #include "lockstep/rl/detail/stats/impl.hpp"
 #include "lockstep/rl/detail/value_loss/formula.hpp"
 #include "lockstep/rl/value_loss.hpp"
@@ -38,20 +38,22 @@ template <executor Exec>
 void value_loss(Exec& exec, const value_loss_args<typename Exec::space>& args, call_site site) {
   using namespace detail;
   const call_info call{"value_loss", site};
-  if (args.clip && !args.old_values.present) {
-    call.refuse("old_values", "missing", "give them, or set clip to std::nullopt");
-  }
-  row_checker check(call, engine_of(exec).probe());
-  const token_array values = check.take("values", args.values);
-  const row_params params{
-      check.rows(),
-      check.take("mask", args.mask),
-      {values, check.take("returns", args.returns), check.take("old_values", args.old_values)},
-      {check.take("grad", args.grad)}};
-  const value_formula formula{
-      {}, require_limit(call, "clip", args.clip), args.clip.has_value(), args.stats.wants_all()};
-  run_loss(call, engine_of(exec), params, check_loss(call, engine_of(exec), params, args),
-           value_program{formula});
+  run_in_context(call, args.context, [&](context_call& cut) {
+    if (args.clip && !args.old_values.present) {
+      call.refuse("old_values", "missing", "give them, or set clip to std::nullopt");
+    }
+    row_checker check(call, engine_of(exec).probe());
+    const token_array values = check.take("values", args.values);
+    const row_params params{
+        check.rows(),
+        check.take("mask", args.mask),
+        {values, check.take("returns", args.returns), check.take("old_values", args.old_values)},
+        {check.take("grad", args.grad)}};
+    const value_formula formula{
+        {}, require_limit(call, "clip", args.clip), args.clip.has_value(), args.stats.wants_all()};
+    run_loss(cut, engine_of(exec), params, check_loss(call, engine_of(exec), check, params, args),
+             value_program{formula});
+  });
 }
 
 }  // namespace LOCKSTEP_ABI

@@ -6,6 +6,7 @@
 #include "lockstep/exec/detail/math/split_factor.hpp"
 #include "lockstep/exec/detail/skeletons/rows.hpp"
 #include "lockstep/reduce/detail/moments/formula.hpp"
+#include "lockstep/rl/detail/context/formula.hpp"
 
 namespace lockstep::detail {
 
@@ -56,7 +57,19 @@ struct whiten_rows_program {
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
-    row.map(settings(shifted_sums_of(row).row_moments()));
+    moments of = shifted_sums_of(row).row_moments();
+    if (row.pieces().is_cut()) {
+      // The mean comes first, so that the variance keeps its digits under a large one.
+      const auto count = static_cast<double>(of.count);
+      piece_sums whole;
+      if (!add_up(row, 0, whole, [&] { return piece_sums{of.mean * count}; })) return;
+      const std::int64_t live = whole_of(row).live;
+      const double mean = mean_of(whole.first, live);
+      const double squares = (of.variance + (of.mean - mean) * (of.mean - mean)) * count;
+      if (!add_up(row, 1, whole, [&] { return piece_sums{squares}; })) return;
+      of = moments_from(live, mean, whole.first);
+    }
+    row.map(settings(of));
   }
 };
 

@@ -7,6 +7,7 @@
 #include "lockstep/exec/detail/cpu/rows.hpp"
 #include "lockstep/exec/detail/operation.hpp"
 #include "lockstep/reduce/detail/moments/global_sums.hpp"
+#include "lockstep/rl/detail/context/impl.hpp"
 #include "lockstep/rl/detail/whiten/formula.hpp"
 #include "lockstep/rl/whiten.hpp"
 
@@ -43,12 +44,18 @@ void whiten(Exec& exec, communicator& comm, const whiten_args<typename Exec::spa
         require_non_negative(call, "variance_floor", args.variance_floor), args.unbiased,
         args.keep_mean};
     const std::string remark = coll.is_alone() ? "" : describe_non_defaults(settings);
-    coll.begin(call_terms{
-        .label = args.label, .reduction = args.per_row ? "per_row" : "", .remark = remark});
+    coll.begin(call_terms{.label = args.label,
+                          .reduction = args.per_row ? "per_row" : "",
+                          .settings = {context_setting(args.context)},
+                          .remark = remark});
     if (args.per_row) {
       coll.exchange();
-      return for_each_row(call, engine_of(exec), params, whiten_rows_program{settings});
+      if (coll.group() != nullptr) coll.group()->end();  // The context's group may be this one.
+      return run_in_context(call, args.context, [&](context_call& cut) {
+        cut.for_each_piece(engine_of(exec), params, 2, whiten_rows_program{settings});
+      });
     }
+    require_all_pieces(coll, args.context);
     auto& engine = engine_of(exec);
     workspace_scope scope(call, engine.workspace);
     live_span* const spans = take_spans(scope, engine, params.rows);

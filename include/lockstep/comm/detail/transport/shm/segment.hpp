@@ -114,11 +114,15 @@ class basic_shm_segment {
       call.refuse_system("lock the shared memory", errno);
   }
 
-  LOCKSTEP_COLD static descriptor make_file(const call_info& call, int size) {
+  static descriptor make_file(const call_info& call, int size) {
+    return make_file_of(call, bytes_for(size));
+  }
+
+  LOCKSTEP_COLD static descriptor make_file_of(const call_info& call, std::size_t bytes) {
     descriptor file(::memfd_create("lockstep", MFD_CLOEXEC));
     if (!file || ::fchmod(file.get(), S_IRUSR | S_IWUSR) != 0)
       call.refuse_system("create shared memory", errno);
-    reserve(call, file, 0, bytes_for(size));
+    reserve(call, file, 0, bytes);
     return file;
   }
 

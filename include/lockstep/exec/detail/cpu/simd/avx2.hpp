@@ -13,6 +13,7 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD::avx2 {
 inline constexpr int width = 8;
 using part = __m256;
 using part_bits = std::uint32_t __attribute__((vector_size(32)));
+using part_wide = std::uint64_t __attribute__((vector_size(32)));
 using part_flags = __m256;
 
 LOCKSTEP_PART_OP part unfused(part x) {
@@ -21,10 +22,14 @@ LOCKSTEP_PART_OP part unfused(part x) {
 }
 LOCKSTEP_PART_OP part splat(float x) { return _mm256_set1_ps(x); }
 LOCKSTEP_PART_OP part fused(part a, part b, part c) { return _mm256_fmadd_ps(a, b, c); }
+LOCKSTEP_PART_OP part root(part x) { return _mm256_sqrt_ps(x); }
 LOCKSTEP_PART_OP part larger(part a, part b) { return _mm256_max_ps(a, b); }
 LOCKSTEP_PART_OP part smaller(part a, part b) { return _mm256_min_ps(a, b); }
 LOCKSTEP_PART_OP part times_exp2(part x, part /*n*/, part biased) {
   return unfused(x * part(part_bits(biased) << 23));
+}
+LOCKSTEP_PART_OP part_wide multiply_low_words(part_wide a, part_wide b) {
+  return part_wide(_mm256_mul_epu32(__m256i(a), __m256i(b)));
 }
 
 LOCKSTEP_PART_OP part_flags less(part a, part b) { return _mm256_cmp_ps(a, b, _CMP_LT_OQ); }

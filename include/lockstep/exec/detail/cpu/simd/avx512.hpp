@@ -14,6 +14,7 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD::avx512 {
 inline constexpr int width = 16;
 using part = __m512;
 using part_bits = std::uint32_t __attribute__((vector_size(64)));
+using part_wide = std::uint64_t __attribute__((vector_size(64)));
 using part_flags = __mmask16;
 
 // The unmasked forms of some intrinsics raise false "uninitialized" warnings in g++ 12.
@@ -25,10 +26,14 @@ LOCKSTEP_PART_OP part unfused(part x) {
 }
 LOCKSTEP_PART_OP part splat(float x) { return _mm512_set1_ps(x); }
 LOCKSTEP_PART_OP part fused(part a, part b, part c) { return _mm512_fmadd_ps(a, b, c); }
+LOCKSTEP_PART_OP part root(part x) { return _mm512_maskz_sqrt_ps(all, x); }
 LOCKSTEP_PART_OP part larger(part a, part b) { return _mm512_maskz_max_ps(all, a, b); }
 LOCKSTEP_PART_OP part smaller(part a, part b) { return _mm512_maskz_min_ps(all, a, b); }
 LOCKSTEP_PART_OP part times_exp2(part x, part n, part /*biased*/) {
   return _mm512_maskz_scalef_ps(all, x, n);
+}
+LOCKSTEP_PART_OP part_wide multiply_low_words(part_wide a, part_wide b) {
+  return part_wide(_mm512_maskz_mul_epu32(0xff, __m512i(a), __m512i(b)));
 }
 
 LOCKSTEP_PART_OP part_flags less(part a, part b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }

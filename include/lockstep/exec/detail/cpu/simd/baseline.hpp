@@ -17,6 +17,10 @@ __attribute__((noinline)) inline part fused(part a, part b, part c) noexcept {
   for (int i = 0; i < width; ++i) a[i] = std::fma(a[i], b[i], c[i]);
   return a;
 }
+__attribute__((noinline)) inline part root(part x) noexcept {
+  for (int i = 0; i < width; ++i) x[i] = std::sqrt(x[i]);
+  return x;
+}
 __attribute__((noinline)) inline part load_f16(const f16* from) noexcept {
   return part{from[0], from[1], from[2], from[3]};
 }

@@ -27,11 +27,13 @@ inline void finish_streaming() noexcept {
 #endif
 }
 
-/// Starts fetching the cache line `ahead` bytes past `address`, which need not be mapped.
+/// Starts fetching the cache line `ahead` bytes past `address`, which need not be mapped. It goes
+/// to the cache of that `Level`.
+template <int Level = 2>
 LOCKSTEP_INLINE void prefetch(const void* address, std::int64_t ahead) noexcept {
   const auto target =
       reinterpret_cast<std::uintptr_t>(address) + static_cast<std::uintptr_t>(ahead);
-  __builtin_prefetch(reinterpret_cast<const void*>(target), 0, 2);  // NOLINT(*-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(target), 0, 4 - Level);  // NOLINT(*-int-to-ptr)
 }
 
 LOCKSTEP_INLINE void prefetch_all(const void* address, std::int64_t bytes) noexcept {

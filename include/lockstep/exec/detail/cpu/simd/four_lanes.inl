@@ -4,6 +4,7 @@
 inline constexpr int width = 4;
 using part = float __attribute__((vector_size(16)));
 using part_bits = std::uint32_t __attribute__((vector_size(16)));
+using part_wide = std::uint64_t __attribute__((vector_size(16)));
 using part_flags = std::int32_t __attribute__((vector_size(16)));
 
 LOCKSTEP_PART_OP part unfused(part x) {
@@ -19,6 +20,9 @@ LOCKSTEP_PART_OP part unfused(part x) {
 LOCKSTEP_PART_OP part splat(float x) { return part{x, x, x, x}; }
 LOCKSTEP_PART_OP part times_exp2(part x, part /*n*/, part biased) {
   return unfused(x * part(part_bits(biased) << 23));
+}
+LOCKSTEP_PART_OP part_wide multiply_low_words(part_wide a, part_wide b) {
+  return (a & 0xffffffffU) * (b & 0xffffffffU);
 }
 
 LOCKSTEP_PART_OP part_flags less(part a, part b) { return a < b; }

@@ -60,8 +60,29 @@ LOCKSTEP_PART_OP part_bits narrow_to_bf16(part x) {
          16;
 }
 
+/// A sum, modulo 2^64, of products of 32-bit words.
+struct alignas(4 * width) word_products {
+  part_wide of[parts] = {};
+
+  /// Adds the products of 16 words at `a` with those at `b`.
+  LOCKSTEP_LANE_OP void add(const void* a, const void* b) noexcept {
+    LOCKSTEP_EACH_PART(
+        const auto x = part_wide(load_part(static_cast<const float*>(a) + k * width));
+        const auto y = part_wide(load_part(static_cast<const float*>(b) + k * width));
+        of[k] += multiply_low_words(x, y) + multiply_low_words(x >> 32, y >> 32))
+  }
+  LOCKSTEP_LANE_OP std::uint64_t total() const noexcept {
+    part_wide folded = {};
+    LOCKSTEP_EACH_PART(folded += of[k])
+    std::uint64_t sum = 0;
+    for (int i = 0; i < width / 2; ++i) sum += folded[i];
+    return sum;
+  }
+};
+
 struct alignas(4 * width) floats {
   using mask = flags;
+  using product_sums = word_products;
   /// Whether a kernel should spend code on being fast with these lanes.
   static constexpr bool is_tuned = is_tuned_level;
   part of[parts];
@@ -195,6 +216,11 @@ LOCKSTEP_LANE_OP floats operator-(const floats& x) noexcept {
 LOCKSTEP_LANE_OP floats abs(const floats& x) noexcept {
   floats r;
   LOCKSTEP_EACH_PART(r.of[k] = part(part_bits(x.of[k]) & float_magnitude_bits))
+  return r;
+}
+LOCKSTEP_LANE_OP floats square_root(const floats& x) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(r.of[k] = root(x.of[k]))
   return r;
 }
 LOCKSTEP_LANE_OP floats fma(const floats& a, const floats& b, const floats& c) noexcept {

@@ -13,6 +13,7 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD::neon {
 #include "lockstep/exec/detail/cpu/simd/four_lanes.inl"
 
 LOCKSTEP_PART_OP part fused(part a, part b, part c) { return vfmaq_f32(c, a, b); }
+LOCKSTEP_PART_OP part root(part x) { return vsqrtq_f32(x); }
 LOCKSTEP_PART_OP part load_f16(const f16* from) {
   float16x4_t halves;
   std::memcpy(&halves, from, sizeof halves);

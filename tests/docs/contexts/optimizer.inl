@@ -1,0 +1,16 @@
+#include <algorithm>
+#include <cmath>
+#include <lockstep/train.hpp>
+
+extern ls::cpu_executor exec;
+extern ls::communicator comm;
+extern ls::gradient_reducer reducer;
+extern double rate;
+
+void built_in() {
+#include "docs/optimizer.md.1"
+}
+
+void your_own() {
+#include "docs/optimizer.md.2"
+}

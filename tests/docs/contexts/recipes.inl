@@ -1,0 +1,1 @@
+#include "docs/recipes.md.1"
