@@ -13,7 +13,7 @@ add_subdirectory(.. lockstep EXCLUDE_FROM_ALL)
 include(find_cuda.cmake)
 
 # NOMINSIZE, because nanobind's default -Os would slow the kernels.
-set(bindings module errors keywords checker collectives preflight statistics)
+set(bindings module errors keywords checker collectives preflight statistics workers)
 list(TRANSFORM bindings REPLACE "(.+)" "native/\\1.cpp")
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native/cpu.cpp ${bindings})
 # The files that use nanobind mostly parse the same headers, so they are compiled as one.

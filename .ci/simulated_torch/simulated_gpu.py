@@ -21,6 +21,7 @@ NEVER_WAIT = [
     *("policy_loss", "value_loss", "aggregate_loss", "kl_rewards", "token_kl", "gae"),
     *("dpo_loss", "pairwise_loss", "importance_weights", "drop_stale_rows", "shape_scores"),
     *("discounted_returns", "sum_tokens", "spread_to_tokens", "response_mask", "full_kl"),
+    *("full_divergence", "top_k_divergence"),
     *("soft_cap", "soft_cap_grad", "write_sums", "add_sums"),
     *("whiten", "count_tokens", "normalize_weights"),  # Without other ranks.
 ]
@@ -161,6 +162,8 @@ def gpu(request, monkeypatch):
 def pytest_collection_modifyitems(items):
     # PyTorch cannot multiply what lies in the simulator.
     items[:] = [item for item in items if item.path.name != "test_linear.py"]
+    items[:] = [item for item in items if "from_hidden_states" not in item.name]
+    items[:] = [item for item in items if not item.callspec.params.get("multiplies")]
     items[:] = [
         item
         for item in items

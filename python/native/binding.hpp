@@ -56,10 +56,15 @@ struct interruption : ls::error {
 /// Replaces invalid UTF-8. A message from another rank may be truncated inside a character.
 nb::str lenient_str(std::string_view text);
 
+/// A wait's `while_waiting` and `warning_sink`. They take the GIL.
+void check_signals();
+void warn(std::string_view message);
+
 void translate_errors();
 void bind_checker(nb::module_& module);
 void bind_collectives(nb::module_& module);
 void bind_preflight(nb::module_& module);
 void bind_statistics(nb::module_& module);
+void bind_workers(nb::module_& module);
 
 }  // namespace binding

@@ -25,6 +25,9 @@ constexpr auto choices_of(ls::op type) {
 constexpr auto choices_of(ls::aggregation type) {
   return std::array{CHOICE(token_mean), CHOICE(seq_mean_token_mean), CHOICE(seq_mean_token_sum)};
 }
+constexpr auto choices_of(ls::context_layout type) {
+  return std::array{CHOICE(blocks), CHOICE(zigzag)};
+}
 constexpr auto choices_of(ls::ratio_level type) {
   return std::array{CHOICE(token), CHOICE(sequence), CHOICE(sequence_token)};
 }

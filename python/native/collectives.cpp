@@ -27,6 +27,8 @@ void call_python(const Body& body) {
   }
 }
 
+}  // namespace
+
 void check_signals() {
   call_python([] {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -39,6 +41,8 @@ void warn(std::string_view message) {
     nb::module_::import_("warnings").attr("warn")(lenient_str(message), category, 2);
   });
 }
+
+namespace {
 
 using cpu_collective = collective_call<ls::cpu_executor>;
 

@@ -21,6 +21,10 @@ stream_executor open_stream(const context& call, int device, std::uintptr_t stre
           location};
 }
 
+std::shared_ptr<ls::detail::update_kernels> update_kernels_on(const stream_executor& stream) {
+  return ls::detail::kernels_for(*stream.exec);
+}
+
 std::optional<int> cuda_status_of(const ls::error& cause) noexcept {
   const auto* const failed = dynamic_cast<const ls::cuda_error*>(&cause);
   if (failed == nullptr) return std::nullopt;

@@ -84,6 +84,15 @@ ls::normalizer keywords::cast(const char* name) {
       ls::detail::device_divisor{static_cast<const double*>(on_device)});
 }
 
+/// context.py has replaced the argument by its group, and added the other two.
+template <>
+ls::context_shard keywords::cast(const char* name) {
+  auto& across = nb::cast<group&>(python[name]);
+  if (&across != ranks_) context_scope_.emplace(across.comm.scope(across.scope));
+  return {across.comm, get<ls::context_layout>("context.layout"),
+          cast<std::string_view>("context.label")};
+}
+
 template <>
 ls::vocab_shard keywords::cast(const char* name) {
   const nb::handle shard = python[name];
@@ -130,11 +139,14 @@ std::vector<ls::any_rows> keywords::operands(const char* name) {
 
 const ls::preset* keywords::preset() {
   using namespace ls::presets;
-  static constexpr choice names[] = {{"none", 0},          {"verl", 1}, {"openrlhf", 2},
-                                     {"trl", 3},           {"trlx", 4}, {"trlx_distributed", 5},
-                                     {"deepspeed_chat", 6}};
+  static constexpr choice names[] = {{"none", 0},           {"verl", 1},
+                                     {"openrlhf", 2},       {"trl", 3},
+                                     {"trlx", 4},           {"trlx_distributed", 5},
+                                     {"deepspeed_chat", 6}, {"verl_0_9", 7},
+                                     {"trl_1_21", 8},       {"openrlhf_0_11", 9}};
   static constexpr const ls::preset* presets[] = {
-      nullptr, &verl, &openrlhf, &trl, &trlx, &trlx_distributed, &deepspeed_chat};
+      nullptr,           &verl,           &openrlhf, &trl,      &trlx,
+      &trlx_distributed, &deepspeed_chat, &verl_0_9, &trl_1_21, &openrlhf_0_11};
   return presets[choose("preset", names)];
 }
 

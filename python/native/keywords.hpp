@@ -50,7 +50,7 @@ class keywords {
     } else if constexpr (requires(Field field) { field.has_value(); }) {
       return is_none(name) ? Field() : Field(get<typename Field::value_type>(name));
     } else if constexpr (std::is_enum_v<Field>) {
-      static constexpr auto choices = choices_of(Field{});
+      static constexpr auto choices = choices_of(Field{1});
       return static_cast<Field>(choose(name, choices));
     } else {
       return cast<Field>(name);
@@ -63,6 +63,9 @@ class keywords {
 
   ls::any_rows tensor(const char* name, packing form = packing::by_cu_seqlens);
   ls::any_view view(const char* name) { return tensor(name, packing::never).values; }
+  std::optional<ls::any_view> optional_view(const char* name) {
+    return is_none(name) ? std::nullopt : std::optional(view(name));
+  }
   /// A list of `Operand`s.
   std::vector<ls::any_rows> operands(const char* name);
   /// Null for "none".
@@ -91,6 +94,7 @@ class keywords {
 
   group* ranks_;
   std::optional<group> alone_;
+  std::optional<ls::scope_guard> context_scope_;
 };
 
 // clang-format off
@@ -98,6 +102,7 @@ template <> ls::real keywords::cast(const char* name);
 template <> ls::integer keywords::cast(const char* name);
 template <> ls::flag keywords::cast(const char* name);
 template <> ls::normalizer keywords::cast(const char* name);
+template <> ls::context_shard keywords::cast(const char* name);
 template <> ls::vocab_shard keywords::cast(const char* name);
 template <> ls::product_function keywords::cast(const char* name);
 template <> std::vector<ls::model_limits> keywords::cast(const char* name);

@@ -1,7 +1,9 @@
 // The module's entry point, and tensors from DLPack.
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "binding.hpp"
 
@@ -29,17 +31,28 @@ ls::dtype element_type(nb::dlpack::dtype type) {
   throw nb::type_error("lockstep has no such dtype");
 }
 
-operand borrow(const context& call, const nb::capsule& dlpack, const operand* offsets) {
+/// The dtype that the package names, for elements that it has passed as others of their size.
+ls::dtype named_type(std::string_view name, nb::dlpack::dtype carrier) {
+  for (std::size_t i = 0; i < std::size(ls::detail::dtype_names); ++i) {
+    const auto type = static_cast<ls::dtype>(i);
+    if (ls::name_of(type) == name && 8 * ls::size_of(type) == carrier.bits) return type;
+  }
+  throw nb::type_error("lockstep has no such dtype");
+}
+
+operand borrow(const context& call, const nb::capsule& dlpack, const operand* offsets,
+               std::string_view type) {
   const auto array = nb::cast<nb::ndarray<>>(dlpack, false);
   const bool on_host = array.device_type() == nb::device::cpu::value ||
                        array.device_type() == nb::device::cuda_host::value;
-  const ls::any_view values({.data = array.data(),
-                             .type = element_type(array.dtype()),
-                             .extents = {array.shape_ptr(), array.ndim()},
-                             .strides = {array.stride_ptr(), array.ndim()},
-                             .space = on_host ? ls::memory_space::host : ls::memory_space::device,
-                             .writable = true},
-                            call.site());
+  const ls::any_view values(
+      {.data = array.data(),
+       .type = type.empty() ? element_type(array.dtype()) : named_type(type, array.dtype()),
+       .extents = {array.shape_ptr(), array.ndim()},
+       .strides = {array.stride_ptr(), array.ndim()},
+       .space = on_host ? ls::memory_space::host : ls::memory_space::device,
+       .writable = true},
+      call.site());
   return {{values, offsets == nullptr ? std::nullopt : std::optional(offsets->values), true},
           std::make_shared<nb::ndarray<>>(array)};
 }
@@ -75,9 +88,10 @@ void bind_executors_and_operands(nb::module_& module) {
   nb::class_<operand>(module, "Operand").def_prop_ro("address", [](const operand& self) {
     return std::bit_cast<std::uintptr_t>(self.values.data());
   });
-  module.def("borrow", borrow, "call"_a, "dlpack"_a, "offsets"_a.none(), nb::keep_alive<0, 3>(),
-             nb::sig("def borrow(call: Context, dlpack: object, offsets: Operand | None) "
-                     "-> Operand"));
+  module.def("borrow", borrow, "call"_a, "dlpack"_a, "offsets"_a.none(), "type"_a = "",
+             nb::keep_alive<0, 3>(),
+             nb::sig("def borrow(call: Context, dlpack: object, offsets: Operand | None, "
+                     "type: str = '') -> Operand"));
 }
 
 void bind_ops(nb::module_& module) {
@@ -104,5 +118,6 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's expansion is nanobind's.
   binding::bind_collectives(module);
   binding::bind_preflight(module);
   binding::bind_statistics(module);
+  binding::bind_workers(module);
   binding::bind_ops(module);
 }

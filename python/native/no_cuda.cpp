@@ -12,6 +12,10 @@ stream_executor open_stream(const context& /*call*/, int /*device*/, std::uintpt
   throw ls::error("lockstep: this module was built without CUDA");
 }
 
+std::shared_ptr<ls::detail::update_kernels> update_kernels_on(const stream_executor& /*stream*/) {
+  return nullptr;
+}
+
 std::optional<int> cuda_status_of(const ls::error& /*cause*/) noexcept { return std::nullopt; }
 
 }  // namespace binding

@@ -20,7 +20,10 @@
 
 namespace lockstep {
 class cuda_executor;
+namespace detail {
+class update_kernels;
 }
+}  // namespace lockstep
 
 namespace binding {
 
@@ -112,6 +115,7 @@ bool built_with_cuda() noexcept;
 /// `stream` is a `cudaStream_t` of that device.
 stream_executor open_stream(const context& call, int device, std::uintptr_t stream,
                             const std::string& location);
+std::shared_ptr<ls::detail::update_kernels> update_kernels_on(const stream_executor& stream);
 /// The `cudaError_t` of `cause`, if it is a `cuda_error`.
 std::optional<int> cuda_status_of(const ls::error& cause) noexcept;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/advantages.hpp"
+#include "ops/distillation.hpp"
 #include "ops/lookups.hpp"
 #include "ops/losses.hpp"
 #include "ops/packing.hpp"
@@ -16,6 +17,7 @@ template <class Exec>
 op_table all_ops() {
   op_table ops;
   add_advantages<Exec>(ops);
+  add_distillation<Exec>(ops);
   add_lookups<Exec>(ops);
   add_losses<Exec>(ops);
   add_packing<Exec>(ops);

@@ -28,7 +28,7 @@ inline void mark_space(const detail::collective_call& coll, ls::memory_space spa
   detail::as_checked(coll.group())->state().mine.mark_on_device();
 }
 
-/// `complete(coll, terms)` adds the terms that are not the tensor's.
+/// `complete(coll, tensor, terms)` adds the terms that are not the tensor's.
 template <class Complete>
 void check_one(keywords& in, const char* operation, detail::use usage, const Complete& complete) {
   const ls::any_view tensor = in.view("tensor");
@@ -37,7 +37,7 @@ void check_one(keywords& in, const char* operation, detail::use usage, const Com
   detail::run_collective({operation, call.site}, call.comm, [&](const auto& coll) {
     detail::require_usable(coll.call(), "tensor", tensor,
                            {tensor.space(), detail::holds::anything, detail::per::anything, usage});
-    coll.begin(complete(coll, detail::terms_for(tensor, label)));
+    coll.begin(complete(coll, tensor, detail::terms_for(tensor, label)));
     mark_space(coll, tensor.space());
     coll.agree();
   });
@@ -45,21 +45,23 @@ void check_one(keywords& in, const char* operation, detail::use usage, const Com
 
 inline void check_all_reduce(keywords& in) {
   const auto how = in.get<ls::op>("op");
-  check_one(in, "all_reduce", detail::use::write, [&](const auto& coll, const auto& terms) {
-    return detail::reducing(coll.call(), terms, how);
-  });
+  check_one(in, "all_reduce", detail::use::write,
+            [&](const auto& coll, const auto& tensor, const auto& terms) {
+              return detail::reducing(coll.call(), terms, how, "tensor", tensor);
+            });
 }
 
 inline void check_broadcast(keywords& in) {
   const std::int64_t root = in.get<ls::integer>("root");
-  check_one(in, "broadcast", detail::use::write, [&](const auto& coll, const auto& terms) {
-    return detail::rooted(terms, detail::require_rank(coll, "root", root));
-  });
+  check_one(in, "broadcast", detail::use::write,
+            [&](const auto& coll, const auto& /*tensor*/, const auto& terms) {
+              return detail::rooted(terms, detail::require_rank(coll, "root", root));
+            });
 }
 
 inline void check_all_gather(keywords& in) {
   check_one(in, "all_gather", detail::use::read,
-            [](const auto& /*coll*/, const auto& terms) { return terms; });
+            [](const auto& /*coll*/, const auto& /*tensor*/, const auto& terms) { return terms; });
 }
 
 /// A tensor's place in the list, and whether the list has it again later.
@@ -76,7 +78,7 @@ inline std::vector<std::vector<member>> check_all_reduce_coalesced(keywords& in)
     constexpr detail::use usage = detail::use::write;
     const detail::list_plan plan =
         detail::make_list_plan(named, tensors, space, usage, args.bucket_bytes, coll.size());
-    detail::begin_with_plan(coll, plan, detail::reducing(named, {.label = args.label}, args.op),
+    detail::begin_with_plan(coll, plan, detail::reducing_list(named, plan, args.label, args.op),
                             space, usage);
     mark_space(coll, space);
     detail::with_list_diagnosis(coll, plan, [] {});

@@ -21,17 +21,32 @@ def cases(rows=3, length=5):
     looked_up = {"table": trained(vocab, 4), "indices": tokens, "padding_index": 1, **masked}
     pairs = {"chosen": trained(rows), "rejected": trained(rows), "normalizer": 3}
     shard = ls.VocabShard(ls.LOCAL, 0, vocab)
+    heads = {"hidden": trained(*shape, 4), "weight": trained(vocab, 4), "bias": trained(vocab)}
+    heads |= {"teacher_hidden": torch.randn(*shape, 2), "teacher_weight": torch.randn(vocab, 2)}
+    lists = torch.stack([tokens, torch.randint(-1, vocab, shape)], 2)
+    head = {"hidden": trained(*shape, 4), "weight": trained(vocab, 4), **masked}
     listed = {
         "token_logprobs": scored,
-        "token_logprobs_and_entropy": scored,
+        "token_logprobs_and_entropy": scored | {"kept": lists},
         "sharded_logprobs": scored | {"shard": shard},
-        "linear_logprobs": {
-            "hidden": trained(*shape, 4),
-            "weight": trained(vocab, 4),
-            "tokens": tokens,
+        "linear_logprobs": head | {"tokens": tokens},
+        "logprobs_at": scored | {"tokens": lists},
+        "linear_logprobs_at": head | {"tokens": lists, "bias": trained(vocab), "logit_scale": 2},
+        "full_kl": {"logits": trained(*shape, vocab), "ref_logits": torch.randn(*shape, vocab)},
+        "full_divergence": {
+            "logits": trained(*shape, vocab),
+            "teacher_logits": torch.randn(*shape, vocab),
+            "beta": 0.3,
             **masked,
         },
-        "full_kl": {"logits": trained(*shape, vocab), "ref_logits": torch.randn(*shape, vocab)},
+        "top_k_divergence": {
+            "logprobs": (torch.rand(*shape, 2) - 2).requires_grad_(),
+            "teacher_logprobs": torch.rand(*shape, 2) - 2,
+            "tokens": torch.randint(-1, vocab, (*shape, 2)),
+            **masked,
+        },
+        "linear_divergence": heads | masked,
+        "linear_divergence_loss": heads | masked | {"token_weights": x, "beta": 1},
         "soft_cap": {"logits": trained(*shape, vocab), "cap": 2, **masked},
         "sample_tokens": {
             "logits": torch.randn(rows, vocab),
@@ -39,6 +54,14 @@ def cases(rows=3, length=5):
             "seed": -3,
             "step": torch.tensor(4),
             "top_k": 5,
+        },
+        "sample_tokens_and_kept": {
+            "logits": torch.randn(rows, vocab),
+            "room": 6,
+            "row_ids": torch.arange(rows),
+            "top_k": 5,
+            "output_tokens": tokens,
+            "presence_penalty": 0.5,
         },
         "policy_loss": {
             "logprobs": trained(*shape),
@@ -80,8 +103,10 @@ def cases(rows=3, length=5):
         "keep_above_quantile": {"values": z, "quantile": 0.5, **local},
         "sum_tokens": {"values": trained(int(mask.sum())), "mask": None, "cu_seqlens": offsets},
         "spread_to_tokens": {"values": trained(rows), "mean": True, **masked},
-        "response_mask": {"tokens": tokens, "end_tokens": [1, 2]},
+        "response_mask": {"tokens": tokens, "end_tokens": [1, 2], "generated": x > 0},
         "row_offsets": masked,
+        "document_offsets": {"mask": tokens % 3, "max_documents": 50},
+        "count_rollouts": {"rollouts": torch.arange(rows) // 2, **local},
         "remove_padding": {"values": trained(*shape, 2), **masked},
         "restore_padding": {
             "values": trained(int(mask.sum())),

@@ -12,8 +12,8 @@ import lockstep_torch as ls
 
 SHAPE = (2, 3)
 INDICES = {"tokens", "indices"}
-LOGITS = {"logits", "ref_logits", "hidden"}
-MATRICES = {"table", "weight"}
+LOGITS = {"logits", "ref_logits", "hidden", "teacher_logits", "teacher_hidden"}
+MATRICES = {"table", "weight", "teacher_weight"}
 PER_ROW = {
     "scores",
     *("dpo_loss.chosen", "dpo_loss.rejected", "ref_chosen", "ref_rejected"),
@@ -55,6 +55,7 @@ def valid_value(function, name):
         "value": 1,
         "lengths": [3, 1],
         "metrics": {"loss": 1},
+        "rollouts": torch.arange(SHAPE[0]),
         "plan": ls.balance_by_count(ls.LOCAL, SHAPE[0]),
         "tensors": [torch.ones(2)],
         "parameters": [torch.ones(2, requires_grad=True)],
@@ -68,6 +69,13 @@ def valid_arguments(function):
         "value_loss": {"old_values": torch.rand(SHAPE)},
         "group_advantages": {"group_size": 2},
         "sample_tokens": {"row_ids": torch.arange(2)},
+        "sample_tokens_and_kept": {
+            "logits": torch.randn(2, 4),
+            "room": 4,
+            "row_ids": torch.arange(2),
+        },
+        "logprobs_at": {"tokens": torch.randint(4, (*SHAPE, 2))},
+        "linear_logprobs_at": {"tokens": torch.randint(4, (*SHAPE, 2))},
         "restore_padding": {"values": torch.rand(6), "cu_seqlens": torch.tensor([0, 3, 6])},
     }
     return {name: valid_value(function, name) for name in required} | more.get(function, {})

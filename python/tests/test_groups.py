@@ -116,6 +116,20 @@ def case_complex_numbers_are_summed_averaged_and_moved(group):
             assert torch.equal(sent, everybody[1])
 
 
+def case_float8_and_complex_tensors_move_bit_for_bit(group):
+    names = ["complex32", "complex128", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e8m0fnu"]
+    codes = torch.arange(RANKS * 96).remainder(251).to(torch.uint8).view(RANKS, 3, 32)
+    with ls.connect_over(dist.new_group()) as native:
+        for comm in (group, native):
+            for dtype in (getattr(torch, name) for name in names if hasattr(torch, name)):
+                mine = codes[group.rank()].clone().view(dtype)
+                assert torch.equal(ls.all_gather(comm, mine).view(torch.uint8), codes)
+                rows = ls.gather_rows(comm, mine[: group.rank()])
+                assert torch.equal(rows[1].view(torch.uint8), codes[1, :1])
+                ls.broadcast(comm, mine.T, root=1)
+                assert torch.equal(mine.view(torch.uint8), codes[1])
+
+
 def case_a_tied_tensor_is_reduced_once_in_any_buckets(group):
     for bucket_bytes in (0, 8):
         tied, other = torch.ones(3), torch.full((5,), 2.0)
@@ -293,8 +307,40 @@ def test_cuda_tensors_without_a_group_are_refused(two_ranks, monkeypatch):
     two_ranks(body)
 
 
+@pytest.mark.parametrize(
+    ("tensors", "shown"),
+    [
+        ((torch.ones(2, dtype=torch.complex64), torch.ones(2, 2)), ("complex64 [2]", "f32 [2, 2]")),
+        (
+            (torch.zeros(2, dtype=torch.float8_e4m3fn), torch.zeros(2, dtype=torch.uint8)),
+            ("f8_e4m3fn [2]", "uint8 [2]"),
+        ),
+    ],
+)
+def test_the_same_bytes_of_another_dtype_are_a_mismatch(two_ranks, tensors, shown):
+    def body(comm):
+        with pytest.raises(ls.CollectiveMismatch) as caught:
+            ls.broadcast(comm, tensors[comm.rank])
+        assert all(each in str(caught.value) for each in shown)
+
+    two_ranks(body)
+
+
+def test_float8_is_padded_but_not_reduced():
+    values = torch.tensor([448.0, -1.0]).to(torch.float8_e4m3fn)
+    with pytest.raises(ls.ArgumentError, match="f8_e4m3fn; that type can be moved but not reduced"):
+        ls.all_reduce(ls.LOCAL, values)
+    mask = torch.tensor([[True, False, True]])
+    padded = ls.restore_padding(values, ls.row_offsets(mask), mask=mask, pad_value=0.5)
+    assert padded.float().tolist() == [[448, 0.5, -1]]
+    waves = torch.tensor([[1j, 2, 3 - 1j]], requires_grad=True)
+    packed, _ = ls.remove_padding(waves, mask=mask)
+    packed.backward(torch.tensor([2j, 1]))
+    assert (packed.tolist(), waves.grad.tolist()) == ([1j, 3 - 1j], [[2j, 0, 1]])
+
+
 def test_complex_numbers_have_no_order():
-    with pytest.raises(ls.ArgumentError, match=r"op is 'max'; tensors\[0\] is complex"):
+    with pytest.raises(ls.ArgumentError, match=r"op is max; tensors\[0\] is complex64"):
         ls.all_reduce_coalesced(ls.LOCAL, [torch.tensor(1j)], op="max")
     with pytest.raises(ls.ArgumentError, match="resolve_conj"):
         ls.all_reduce(ls.LOCAL, torch.tensor(1j).conj())

@@ -127,3 +127,13 @@ def test_spreading_to_tokens_has_a_gradient(mask):
 def test_odd_arguments_are_named(call, said):
     with pytest.raises(ls.LockstepError, match=said):
         call(torch.zeros(2, 3, dtype=torch.int64))
+
+
+def test_padding_takes_the_gradient_of_a_conjugate(mask):
+    offsets, live = ls.row_offsets(mask), mask != 0
+    padded = torch.randn(4, 7, dtype=torch.complex64, requires_grad=True)
+    packed = padded.detach()[live].requires_grad_()
+    ls.remove_padding(padded, mask=mask)[0].conj().backward(torch.full_like(packed, 1j))
+    ls.restore_padding(packed, offsets, mask=mask).conj().backward(torch.full_like(padded, 1j))
+    assert padded.grad.equal(live * -1j)
+    assert packed.grad.equal(torch.full_like(packed, -1j))

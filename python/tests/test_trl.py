@@ -169,9 +169,25 @@ def test_an_option_beyond_lockstep_is_named_and_left_to_trl(compare, settings):
     assert f"TRL's own loss, because of {next(iter(settings))}" in message
 
 
-def test_a_head_with_a_bias_is_left_to_trl(compare):
-    (message,) = compare(transformers.PhiConfig(**SIZES))[1]
-    assert "TRL's own log-probs, because of a bias" in message
+def test_a_head_with_a_bias(compare):
+    assert not compare(transformers.PhiConfig(**SIZES))[1]
+
+
+def test_a_sampling_mask_gives_the_results_of_trls_head():
+    operands = [torch.randn(*shape, requires_grad=True) for shape in ((6, 4), (12, 4), (12,))]
+    tokens, sets = torch.randint(10, (6,)), torch.randint(-1, 10, (6, 4), dtype=torch.int32)
+    sets[:, 2] = tokens
+
+    def run(head):
+        logprobs, entropy, *_ = head.apply(
+            *operands, tokens, 0.8, 8, 2.0, 1.5, ("log_probs", "entropy"), sets, None, 10
+        )
+        return logprobs, entropy, torch.autograd.grad((logprobs * entropy).sum(), operands)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # No fallback.
+        ours = run(importlib.import_module("lockstep_torch._trl_head").Head)
+    torch.testing.assert_close(ours, run(trl.trainer.utils._ChunkedLogProbFunction))
 
 
 def test_trls_head_is_neither_used_nor_left_replaced(train, monkeypatch):

@@ -36,7 +36,8 @@ void add_advantages(op_table& ops) {
         FIELD(logprobs),     FIELD(ref_logprobs), NOT_PACKED(scores),
         FIELD(token_scores), FIELD(mask),         FIELD(rewards),
         FIELD(beta),         FIELD(estimator),    FIELD(log_ratio_clamp),
-        FIELD(kl_clamp),     FIELD(score_clip),   FIELD(placement)};
+        FIELD(kl_clamp),     FIELD(score_clip),   FIELD(placement),
+        FIELD(context)};
     if (const ls::preset* preset = in.preset()) args = preset->kl_rewards(args);
     stats_call<Exec, ls::reward_stats> call(in);
     args.stats = call.stats;
@@ -55,7 +56,8 @@ void add_advantages(op_table& ops) {
                              FIELD(holes),
                              NOT_PACKED(bootstrap),
                              NOT_PACKED(row_lambdas),
-                             .returns_lambda = in.get<std::optional<ls::real>>("returns_lam")};
+                             .returns_lambda = in.get<std::optional<ls::real>>("returns_lam"),
+                             FIELD(context)};
     if (const ls::preset* preset = in.preset()) args = preset->gae(args);
     const local_call<Exec> call(in);
     ls::gae(call.exec, args, call.site);
@@ -64,7 +66,7 @@ void add_advantages(op_table& ops) {
   ops.add("discounted_returns", [](keywords& in) {
     ls::discounted_returns_args<Space> args{
         FIELD(rewards),        FIELD(mask),  FIELD(advantages), FIELD(returns),
-        NOT_PACKED(baselines), FIELD(gamma), FIELD(holes)};
+        NOT_PACKED(baselines), FIELD(gamma), FIELD(holes),      FIELD(context)};
     if (const ls::preset* preset = in.preset()) args = preset->discounted_returns(args);
     const local_call<Exec> call(in);
     ls::discounted_returns(call.exec, args, call.site);
@@ -73,16 +75,17 @@ void add_advantages(op_table& ops) {
   ops.add("group_advantages", [](keywords& in) {
     ls::group_advantages_args<Space> args{
         FIELD(scores),   FIELD(groups), FIELD(group_size), FIELD(advantages),       FIELD(flat),
-        FIELD(baseline), FIELD(scale),  FIELD(eps),        FIELD(keep_lone_scores), FIELD(label)};
+        FIELD(baseline), FIELD(scale),  FIELD(eps),        FIELD(keep_lone_scores), FIELD(label),
+        FIELD(rollouts)};
     if (const ls::preset* preset = in.preset()) args = preset->group_advantages(args);
     const collective_call<Exec> call(in);
     ls::group_advantages(call.exec, call.comm, args, call.site);
   });
 
   ops.add("whiten", [](keywords& in) {
-    ls::whiten_args<Space> args{FIELD(values),    FIELD(mask),           FIELD(out),
-                                FIELD(eps),       FIELD(variance_floor), FIELD(unbiased),
-                                FIELD(keep_mean), FIELD(per_row),        FIELD(label)};
+    ls::whiten_args<Space> args{
+        FIELD(values),   FIELD(mask),      FIELD(out),     FIELD(eps),   FIELD(variance_floor),
+        FIELD(unbiased), FIELD(keep_mean), FIELD(per_row), FIELD(label), FIELD(context)};
     if (const ls::preset* preset = in.preset()) args = preset->whiten(args);
     const collective_call<Exec> call(in);
     ls::whiten(call.exec, call.comm, args, call.site);
@@ -99,7 +102,10 @@ void add_advantages(op_table& ops) {
                                             FIELD(high),
                                             FIELD(outside),
                                             FIELD(judged_by),
-                                            FIELD(log_ratio_clamp)};
+                                            FIELD(log_ratio_clamp),
+                                            FIELD(skip_nan),
+                                            FIELD(context)};
+    if (const ls::preset* preset = in.preset()) args = preset->importance_weights(args);
     stats_call<Exec, ls::importance_stats> call(in);
     args.stats = call.stats;
     ls::importance_weights(call.exec, args, call.site);
@@ -107,8 +113,8 @@ void add_advantages(op_table& ops) {
   });
 
   ops.add("normalize_weights", [](keywords& in) {
-    const ls::normalize_weights_args<Space> args{FIELD(weights), FIELD(mask), FIELD(out),
-                                                 FIELD(mean_of_rows), FIELD(label)};
+    const ls::normalize_weights_args<Space> args{FIELD(weights),      FIELD(mask),  FIELD(out),
+                                                 FIELD(mean_of_rows), FIELD(label), FIELD(context)};
     const collective_call<Exec> call(in);
     ls::normalize_weights(call.exec, call.comm, args, call.site);
   });
@@ -117,7 +123,7 @@ void add_advantages(op_table& ops) {
     const ls::drop_stale_rows_args<Space> args{
         FIELD(logprobs), FIELD(rollout_logprobs), NOT_PACKED(advantages),
         FIELD(mask),     FIELD(weights),          FIELD(out),
-        FIELD(limit)};
+        FIELD(limit),    FIELD(skip_nan),         FIELD(context)};
     const local_call<Exec> call(in);
     ls::drop_stale_rows(call.exec, args, call.site);
   });

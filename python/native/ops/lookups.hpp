@@ -18,7 +18,7 @@ void add_lookups(op_table& ops) {
     const ls::token_logprobs_args<Space> args{
         FIELD(tokens),    FIELD(mask),        FIELD(logprobs),     FIELD(entropy),
         FIELD(logsumexp), FIELD(temperature), FIELD(ignore_index), FIELD(refuse_non_finite),
-        FIELD(name)};
+        FIELD(name),      FIELD(kept)};
     const local_call<Exec> call(in);
     ls::token_logprobs(call.exec, logits, args, call.site);
   });
@@ -28,7 +28,7 @@ void add_lookups(op_table& ops) {
     const ls::token_logprobs_grad_args<Space> args{
         FIELD(tokens),          FIELD(mask),          FIELD(grad_logprobs), FIELD(grad_entropy),
         FIELD(saved_logsumexp), FIELD(saved_entropy), FIELD(grad),          FIELD(temperature),
-        FIELD(ignore_index)};
+        FIELD(ignore_index),    FIELD(kept)};
     const local_call<Exec> call(in);
     ls::token_logprobs_grad(call.exec, logits, args, call.site);
   });
@@ -49,7 +49,8 @@ void add_lookups(op_table& ops) {
   });
 
   ops.add("position_ids", [](keywords& in) {
-    const ls::position_ids_args<Space> args{FIELD(mask), FIELD(positions), FIELD(pad_value)};
+    const ls::position_ids_args<Space> args{FIELD(mask), FIELD(positions), FIELD(pad_value),
+                                            FIELD(documents)};
     const local_call<Exec> call(in);
     ls::position_ids(call.exec, args, call.site);
   });

@@ -56,7 +56,9 @@ void add_losses(op_table& ops) {
                                      FIELD(kl_times_ratio),
                                      FIELD(entropy),
                                      FIELD(entropy_weight),
-                                     FIELD(grad_entropy)};
+                                     FIELD(grad_entropy),
+                                     FIELD(context),
+                                     NOT_PACKED(rollout_tokens)};
     if (const ls::preset* preset = in.preset()) args = preset->policy_loss(args);
     loss_call<Exec, ls::policy_stats> call(in);
     args.stats = call.stats;
@@ -65,9 +67,10 @@ void add_losses(op_table& ops) {
   });
 
   ops.add("value_loss", [](keywords& in) {
-    ls::value_loss_args<Space> args{FIELD(values), FIELD(old_values),  FIELD(returns),
-                                    FIELD(mask),   FIELD(normalizer),  FIELD(grad),
-                                    FIELD(clip),   FIELD(aggregation), FIELD(grad_scale)};
+    ls::value_loss_args<Space> args{FIELD(values),  FIELD(old_values),         FIELD(returns),
+                                    FIELD(mask),    FIELD(normalizer),         FIELD(grad),
+                                    FIELD(clip),    FIELD(aggregation),        FIELD(grad_scale),
+                                    FIELD(context), NOT_PACKED(rollout_tokens)};
     loss_call<Exec, ls::value_stats> call(in);
     args.stats = call.stats;
     ls::value_loss(call.exec, args, call.site);
@@ -75,8 +78,9 @@ void add_losses(op_table& ops) {
   });
 
   ops.add("aggregate_loss", [](keywords& in) {
-    ls::aggregate_loss_args<Space> args{FIELD(losses), FIELD(mask),        FIELD(normalizer),
-                                        FIELD(grad),   FIELD(aggregation), FIELD(grad_scale)};
+    ls::aggregate_loss_args<Space> args{
+        FIELD(losses),      FIELD(mask),       FIELD(normalizer), FIELD(grad),
+        FIELD(aggregation), FIELD(grad_scale), FIELD(context),    NOT_PACKED(rollout_tokens)};
     loss_call<Exec, ls::loss_stats> call(in);
     args.stats = call.stats;
     ls::aggregate_loss(call.exec, args, call.site);
@@ -95,10 +99,10 @@ void add_losses(op_table& ops) {
   });
 
   ops.add("pairwise_loss", [](keywords& in) {
-    ls::pairwise_loss_args<Space> args{FIELD(chosen),        FIELD(rejected),   FIELD(margins),
-                                       FIELD(mask),          FIELD(normalizer), FIELD(grad_chosen),
-                                       FIELD(grad_rejected), FIELD(centering),  FIELD(aggregation),
-                                       FIELD(grad_scale)};
+    ls::pairwise_loss_args<Space> args{
+        FIELD(chosen),      FIELD(rejected),    FIELD(margins),       FIELD(mask),
+        FIELD(normalizer),  FIELD(grad_chosen), FIELD(grad_rejected), FIELD(centering),
+        FIELD(aggregation), FIELD(grad_scale),  FIELD(context),       NOT_PACKED(rollout_tokens)};
     loss_call<Exec, ls::preference_stats> call(in);
     args.stats = call.stats;
     ls::pairwise_loss(call.exec, args, call.site);

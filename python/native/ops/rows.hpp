@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <lockstep/pack/documents.hpp>
 #include <lockstep/pack/padding.hpp>
 #include <lockstep/rl/response_mask.hpp>
 #include <lockstep/rl/row_values.hpp>
@@ -15,22 +16,25 @@ namespace binding {
 template <class Exec, class Space = typename Exec::space>
 void add_rows(op_table& ops) {
   ops.add("sum_tokens", [](keywords& in) {
-    const ls::sum_tokens_args<Space> args{FIELD(values), FIELD(mask), NOT_PACKED(out), FIELD(mean)};
+    const ls::sum_tokens_args<Space> args{FIELD(values), FIELD(mask), NOT_PACKED(out), FIELD(mean),
+                                          FIELD(context)};
     const local_call<Exec> call(in);
     ls::sum_tokens(call.exec, args, call.site);
   });
 
   ops.add("spread_to_tokens", [](keywords& in) {
     const ls::spread_to_tokens_args<Space> args{NOT_PACKED(values), FIELD(mask), FIELD(out),
-                                                FIELD(mean)};
+                                                FIELD(mean), FIELD(context)};
     const local_call<Exec> call(in);
     ls::spread_to_tokens(call.exec, args, call.site);
   });
 
   ops.add("response_mask", [](keywords& in) {
     const ls::response_mask_args<Space> args{
-        FIELD(tokens), .end_tokens = in.cast<std::vector<std::int64_t>>("end_tokens"), FIELD(mask),
-        NOT_PACKED(lengths), NOT_PACKED(ended)};
+        FIELD(tokens),        .end_tokens = in.cast<std::vector<std::int64_t>>("end_tokens"),
+        FIELD(mask),          NOT_PACKED(lengths),
+        NOT_PACKED(ended),    FIELD(generated),
+        FIELD(attention_mask)};
     const local_call<Exec> call(in);
     ls::response_mask(call.exec, args, call.site);
   });
@@ -39,6 +43,13 @@ void add_rows(op_table& ops) {
     const ls::row_offsets_args<Space> args{FIELD(mask), .cu_seqlens = in.view("offsets")};
     const local_call<Exec> call(in);
     ls::row_offsets(call.exec, args, call.site);
+  });
+
+  ops.add("document_offsets", [](keywords& in) {
+    const ls::document_offsets_args<Space> args{
+        FIELD(mask), .cu_seqlens = in.optional_view("offsets"), .count = in.optional_view("count")};
+    const local_call<Exec> call(in);
+    ls::document_offsets(call.exec, args, call.site);
   });
 
   ops.add("remove_padding", [](keywords& in) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <lockstep/rl/count_rollouts.hpp>
 #include <lockstep/rl/whiten.hpp>
 #include <stdexcept>
 #include <type_traits>
@@ -42,10 +43,18 @@ template <class Exec, class Space = typename Exec::space>
 void add_statistics(op_table& ops) {
   ops.add("count_tokens", [](keywords& in) {
     const std::vector<ls::any_rows> masks = in.operands("masks");
-    const ls::count_tokens_args<Space> args{.mask = masks, FIELD(label)};
+    const ls::count_tokens_args<Space> args{.mask = masks, FIELD(label), FIELD(context)};
     const ls::any_view counts = in.view("counts");
     const collective_call<Exec> call(in);
     copy_to_tensor(call, ls::count_tokens(call.exec, call.comm, args, call.site), counts);
+  });
+
+  ops.add("count_rollouts", [](keywords& in) {
+    const ls::count_rollouts_args<Space> args{FIELD(mask), NOT_PACKED(rollouts),
+                                              NOT_PACKED(rollout_tokens), FIELD(label)};
+    const ls::any_view counts = in.view("counts");
+    const collective_call<Exec> call(in);
+    copy_to_tensor(call, ls::count_rollouts(call.exec, call.comm, args, call.site), counts);
   });
 
   ops.add("write_sums", [](keywords& in) {

@@ -5,6 +5,7 @@
 #include <lockstep/embed/sharded_embed.hpp>
 #include <lockstep/rl/full_kl.hpp>
 #include <lockstep/rl/linear_logprobs.hpp>
+#include <lockstep/rl/logprobs_at.hpp>
 #include <lockstep/rl/sample_tokens.hpp>
 #include <lockstep/rl/sharded_logprobs.hpp>
 #include <lockstep/rl/soft_cap.hpp>
@@ -51,28 +52,33 @@ void add_vocabulary(op_table& ops) {
                                              FIELD(top_k),
                                              FIELD(top_p),
                                              FIELD(min_p),
-                                             FIELD(greedy)};
+                                             FIELD(greedy),
+                                             NOT_PACKED(kept),
+                                             NOT_PACKED(kept_counts),
+                                             FIELD(refuse_overflow),
+                                             NOT_PACKED(prompt_tokens),
+                                             NOT_PACKED(prompt_mask),
+                                             NOT_PACKED(output_tokens),
+                                             NOT_PACKED(output_mask),
+                                             FIELD(repetition_penalty),
+                                             FIELD(frequency_penalty),
+                                             FIELD(presence_penalty)};
     const local_call<Exec> call(in);
     ls::sample_tokens(call.exec, logits, args, call.site);
   });
 
   ops.add("linear_logprobs", [](keywords& in) {
     const ls::any_rows hidden = in.tensor("hidden");
-    const ls::linear_logprobs_args<Space> args{NOT_PACKED(weight),
-                                               .product = in.cast<ls::product_function>("product"),
-                                               FIELD(tokens),
-                                               FIELD(mask),
-                                               FIELD(logprobs),
-                                               FIELD(entropy),
-                                               FIELD(logsumexp),
-                                               FIELD(temperature),
-                                               FIELD(ignore_index),
-                                               FIELD(soft_cap),
-                                               FIELD(workspace_bytes),
-                                               FIELD(most_live_tokens),
-                                               FIELD(shard),
-                                               FIELD(name),
-                                               FIELD(label)};
+    const ls::linear_logprobs_args<Space> args{
+        NOT_PACKED(weight),     .product = in.cast<ls::product_function>("product"),
+        FIELD(tokens),          FIELD(mask),
+        FIELD(logprobs),        FIELD(entropy),
+        FIELD(logsumexp),       FIELD(temperature),
+        FIELD(ignore_index),    FIELD(soft_cap),
+        FIELD(workspace_bytes), FIELD(most_live_tokens),
+        FIELD(shard),           FIELD(name),
+        FIELD(label),           NOT_PACKED(bias),
+        FIELD(logit_scale),     FIELD(kept)};
     const collective_call<Exec> call(in);
     ls::linear_logprobs(call.exec, hidden, args, call.site);
   });
@@ -96,7 +102,11 @@ void add_vocabulary(op_table& ops) {
         FIELD(workspace_bytes),
         FIELD(most_live_tokens),
         FIELD(shard),
-        FIELD(name)};
+        FIELD(name),
+        NOT_PACKED(bias),
+        FIELD(logit_scale),
+        NOT_PACKED(grad_bias),
+        FIELD(kept)};
     const local_call<Exec> call(in);
     ls::linear_logprobs_grad(call.exec, hidden, args, call.site);
   });
@@ -105,7 +115,7 @@ void add_vocabulary(op_table& ops) {
     const ls::any_rows logits = in.tensor("logits");
     const ls::sharded_logprobs_args<Space> args{
         FIELD(shard),     FIELD(tokens),      FIELD(mask),         FIELD(logprobs), FIELD(entropy),
-        FIELD(logsumexp), FIELD(temperature), FIELD(ignore_index), FIELD(label)};
+        FIELD(logsumexp), FIELD(temperature), FIELD(ignore_index), FIELD(label),    FIELD(kept)};
     const collective_call<Exec> call(in);
     ls::sharded_logprobs(call.exec, logits, args, call.site);
   });
@@ -115,9 +125,58 @@ void add_vocabulary(op_table& ops) {
     const ls::sharded_logprobs_grad_args<Space> args{
         FIELD(shard),        FIELD(tokens),          FIELD(mask),          FIELD(grad_logprobs),
         FIELD(grad_entropy), FIELD(saved_logsumexp), FIELD(saved_entropy), FIELD(grad),
-        FIELD(temperature),  FIELD(ignore_index)};
+        FIELD(temperature),  FIELD(ignore_index),    FIELD(kept)};
     const local_call<Exec> call(in);
     ls::sharded_logprobs_grad(call.exec, logits, args, call.site);
+  });
+
+  ops.add("logprobs_at", [](keywords& in) {
+    const ls::any_rows logits = in.tensor("logits");
+    const ls::logprobs_at_args<Space> args{FIELD(tokens),    FIELD(mask),        FIELD(logprobs),
+                                           FIELD(logsumexp), FIELD(temperature), FIELD(shard),
+                                           FIELD(name),      FIELD(label)};
+    const collective_call<Exec> call(in);
+    ls::logprobs_at(call.exec, logits, args, call.site);
+  });
+
+  ops.add("logprobs_at_grad", [](keywords& in) {
+    const ls::any_rows logits = in.tensor("logits");
+    const ls::logprobs_at_grad_args<Space> args{
+        FIELD(tokens), FIELD(mask),        FIELD(grad_logprobs), FIELD(saved_logsumexp),
+        FIELD(grad),   FIELD(temperature), FIELD(shard),         FIELD(name)};
+    const local_call<Exec> call(in);
+    ls::logprobs_at_grad(call.exec, logits, args, call.site);
+  });
+
+  ops.add("linear_logprobs_at", [](keywords& in) {
+    const ls::any_rows hidden = in.tensor("hidden");
+    const ls::linear_logprobs_at_args<Space> args{
+        NOT_PACKED(weight),     .product = in.cast<ls::product_function>("product"),
+        FIELD(tokens),          FIELD(mask),
+        FIELD(logprobs),        FIELD(logsumexp),
+        FIELD(temperature),     FIELD(soft_cap),
+        FIELD(workspace_bytes), FIELD(most_live_tokens),
+        FIELD(shard),           FIELD(name),
+        FIELD(label),           NOT_PACKED(bias),
+        FIELD(logit_scale)};
+    const collective_call<Exec> call(in);
+    ls::linear_logprobs_at(call.exec, hidden, args, call.site);
+  });
+
+  ops.add("linear_logprobs_at_grad", [](keywords& in) {
+    const ls::any_rows hidden = in.tensor("hidden");
+    const ls::linear_logprobs_at_grad_args<Space> args{
+        NOT_PACKED(weight),     .product = in.cast<ls::product_function>("product"),
+        FIELD(tokens),          FIELD(mask),
+        FIELD(grad_logprobs),   FIELD(saved_logsumexp),
+        FIELD(grad_hidden),     NOT_PACKED(grad_weight),
+        FIELD(temperature),     FIELD(soft_cap),
+        FIELD(workspace_bytes), FIELD(most_live_tokens),
+        FIELD(shard),           FIELD(name),
+        NOT_PACKED(bias),       FIELD(logit_scale),
+        NOT_PACKED(grad_bias)};
+    const local_call<Exec> call(in);
+    ls::linear_logprobs_at_grad(call.exec, hidden, args, call.site);
   });
 
   ops.add("sharded_embed", [](keywords& in) {

@@ -4,7 +4,8 @@ Tensors are borrowed through DLPack with their strides. Only one whose address i
 element size, as a memory-mapped weight's may be, is copied.
 
 Logits, tables and per-token inputs are float32, bfloat16 or float16, and per-token results are
-float32. Indices are int32 or int64. A mask is bool, uint8, int32, int64 or float32, and means
+float32. Indices are int32, int64, uint16 or uint32.
+A mask is bool, uint8, int32, int64 or float32, and means
 "nonzero"; `None` makes every position live. A masked position contributes nothing and gets 0, even
 if it holds NaN.
 
@@ -61,8 +62,10 @@ from .collectives import (
     gather_rows,
 )
 from .communicator import LOCAL, Communicator, connect
+from .context import ContextShard
 from .controllers import AdaptiveKLController, FixedKLController, RunningMoments
 from .cuda import built_with_cuda, synchronize
+from .distillation import full_divergence, top_k_divergence
 from .embedding import Embedding, check_embeddings, embed, position_ids
 from .errors import (
     ArgumentError,
@@ -76,14 +79,17 @@ from .errors import (
     ShapeError,
     WaitWarning,
 )
+from .given_tokens import linear_logprobs_at, logprobs_at
 from .limits import ModelLimits, PreflightReport, preflight
 from .linear import linear_logprobs
-from .logits import Samples, full_kl, sample_tokens, soft_cap
+from .linear_distillation import linear_divergence, linear_divergence_loss
+from .logits import KeptSamples, Samples, full_kl, sample_tokens, sample_tokens_and_kept, soft_cap
 from .logprobs import token_logprobs, token_logprobs_and_entropy
 from .losses import aggregate_loss, dpo_loss, pairwise_loss, policy_loss, token_kl, value_loss
 from .process_group import connect_over
 from .rows import (
     Responses,
+    document_offsets,
     remove_padding,
     response_mask,
     restore_padding,
@@ -92,7 +98,14 @@ from .rows import (
     sum_tokens,
 )
 from .shards import VocabShard, sharded_embed, sharded_logprobs
-from .statistics import count_rows, count_tokens, masked_moments, reduce_stats
+from .statistics import (
+    Rollouts,
+    count_rollouts,
+    count_rows,
+    count_tokens,
+    masked_moments,
+    reduce_stats,
+)
 from .uneven import (
     Metric,
     ReducedMetric,
@@ -114,6 +127,14 @@ from .weights import (
     keep_above_quantile,
     normalize_weights,
 )
+from .workers import (
+    PublishResult,
+    RolloutEvent,
+    RolloutWorker,
+    TensorPart,
+    WorkerPool,
+    WorkerStatus,
+)
 
 __all__ = [
     "LOCAL",
@@ -122,6 +143,7 @@ __all__ = [
     "BatchCounts",
     "CollectiveMismatch",
     "Communicator",
+    "ContextShard",
     "CudaError",
     "Embedding",
     "ExceededLimit",
@@ -131,6 +153,7 @@ __all__ = [
     "ImportanceSummary",
     "ImportanceWeights",
     "IndexOutOfRange",
+    "KeptSamples",
     "LaunchError",
     "LockstepError",
     "LossStats",
@@ -145,21 +168,28 @@ __all__ = [
     "PreferenceStats",
     "PreferenceSummary",
     "PreflightReport",
+    "PublishResult",
     "ReducedMetric",
     "Responses",
     "RewardStats",
     "RewardSummary",
+    "RolloutEvent",
+    "RolloutWorker",
+    "Rollouts",
     "RowPlan",
     "RunningMoments",
     "Samples",
     "ShapeError",
     "Spread",
+    "TensorPart",
     "TokenCount",
     "TokenOrigin",
     "ValueStats",
     "ValueSummary",
     "VocabShard",
     "WaitWarning",
+    "WorkerPool",
+    "WorkerStatus",
     "aggregate_loss",
     "agree_on_steps",
     "all_gather",
@@ -175,12 +205,15 @@ __all__ = [
     "connect",
     "connect_over",
     "count_ranks",
+    "count_rollouts",
     "count_rows",
     "count_tokens",
     "discounted_returns",
+    "document_offsets",
     "dpo_loss",
     "drop_stale_rows",
     "embed",
+    "full_divergence",
     "full_kl",
     "gae",
     "gather_rows",
@@ -189,7 +222,11 @@ __all__ = [
     "install",
     "keep_above_quantile",
     "kl_rewards",
+    "linear_divergence",
+    "linear_divergence_loss",
     "linear_logprobs",
+    "linear_logprobs_at",
+    "logprobs_at",
     "masked_moments",
     "minibatches",
     "normalize_weights",
@@ -208,6 +245,7 @@ __all__ = [
     "restore_rows",
     "row_offsets",
     "sample_tokens",
+    "sample_tokens_and_kept",
     "shape_scores",
     "sharded_embed",
     "sharded_logprobs",
@@ -218,6 +256,7 @@ __all__ = [
     "token_kl",
     "token_logprobs",
     "token_logprobs_and_entropy",
+    "top_k_divergence",
     "value_loss",
     "whiten",
 ]

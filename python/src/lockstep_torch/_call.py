@@ -11,6 +11,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]  # It is 
 
 from . import _native, _streams
 from ._count import TokenCount
+from ._dtypes import NUMBERS, OTHERS, exportable
 from ._tracing import Site as Site
 from ._tracing import caller as caller
 from ._tracing import is_recorded, stage
@@ -28,13 +29,18 @@ Stats = (
     | _native.PreferenceStats
     | _native.ImportanceStats
 )
-Preset = Literal["none", "verl", "openrlhf", "trl", "trlx", "trlx_distributed", "deepspeed_chat"]
-
-_DTYPES = frozenset(
-    {torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64}
-    | {torch.int8, torch.int16, torch.int32, torch.int64}
-    | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
-)
+Preset = Literal[
+    "none",
+    "verl",
+    "openrlhf",
+    "trl",
+    "trlx",
+    "trlx_distributed",
+    "deepspeed_chat",
+    "verl_0_9",
+    "trl_1_21",
+    "openrlhf_0_11",
+]
 
 # What the library's messages call things that have other names in Python.
 _PYTHON_WORDS = {
@@ -95,6 +101,7 @@ class Call:
     """
 
     group: _native.Group | None = None
+    takes_any_dtype = False
 
     def __init__(
         self, operation: str, arguments: Arguments | None = None, site: Site | None = None
@@ -144,6 +151,8 @@ class Call:
     def normalizer(self, given: object) -> _native.Operand | float:
         """A number, or a float64 on the call's GPU, which the host does not wait for."""
         if isinstance(given, TokenCount):
+            if given._basis and "context" in self.arguments:
+                self._require_same_rows(given._basis)
             location = given._location or self._location_of(given._counts)
             if location != "cpu":
                 remedy = "count them here, or give its .tokens or .rows"
@@ -156,6 +165,7 @@ class Call:
             return float(given)
         remedy = "give the result of count_tokens, a number, or a tensor of one number"
         if not isinstance(given, Tensor):
+            remedy = "give its .normalizer" if hasattr(given, "normalizer") else remedy
             self.refuse("normalizer", f"of type {type(given).__name__}", remedy)
         self._require_plain("normalizer", given)
         if given.numel() != 1 or given.dtype == torch.bool:
@@ -163,6 +173,17 @@ class Call:
         if self._location_of(given) == "cpu":
             return float(given.item())
         return self.borrow("normalizer", given.double())
+
+    def _require_same_rows(self, basis: str) -> None:
+        """As C++ does for a count, which it gets from here only as a number."""
+        if basis == "cut_rows" and self.arguments["context"] is None:
+            remedy = "count_tokens was told that the rows are cut, so give the same context here"
+            self.refuse("context", "missing", remedy)
+        is_given = self.arguments["rollout_tokens"] is not None
+        is_used = self.arguments["aggregation"] == "seq_mean_token_mean"
+        if is_used and is_given != (basis == "rollouts"):
+            remedy = "give it together with the normalizer from count_rollouts, or give neither"
+            self.refuse("rollout_tokens", "given" if is_given else "missing", remedy)
 
     def require_stats(self, stats: Stats, kind: type) -> None:
         if not isinstance(stats, kind):
@@ -197,8 +218,10 @@ class Call:
             self.refuse(name, f"of type {kind}", remedy)
         if tensor.layout != torch.strided:
             self.refuse(name, f"in layout {tensor.layout}", "make it strided, with .to_dense()")
-        if tensor.dtype not in _DTYPES:
+        if tensor.dtype not in NUMBERS and not (self.takes_any_dtype and tensor.dtype in OTHERS):
             self.refuse(name, str(tensor.dtype), "convert it to a real dtype, such as float32")
+        if tensor.is_conj():
+            self.refuse(name, "a lazily conjugated view", "give .resolve_conj()")
         if tensor.is_neg():
             self.refuse(name, "a lazily negated view", "give .resolve_neg()")
 
@@ -208,10 +231,10 @@ class Call:
         """A view of the tensor for C++, without a copy."""
         if self.is_fake:
             return cast(_native.Operand, None)
+        tensor, dtype = exportable(aligned(self.require_tensor(name, tensor)))
         # Unlike `Tensor.__dlpack__`, `to_dlpack` takes a GPU that is not the current one, and does
         # not synchronize streams. The kernels need no event, since they run on the current stream.
-        capsule = to_dlpack(aligned(self.require_tensor(name, tensor)))
-        return _native.borrow(self.context, capsule, offsets)
+        return _native.borrow(self.context, to_dlpack(tensor), offsets, dtype)
 
     def borrow_rows(self, name: str, tensor: Tensor) -> _native.Operand:
         """A view of padded rows, or of packed ones if the call has `cu_seqlens`."""
@@ -276,3 +299,9 @@ class Call:
                 self.refuse("the stream", "new to lockstep and being captured", remedy)
             stream = _streams.open_stream(self.context, device.index, handle)
         self.run_on(stream)
+
+
+class CopyingCall(Call):
+    """A call that only moves elements, and so takes complex and float8 tensors too."""
+
+    takes_any_dtype = True

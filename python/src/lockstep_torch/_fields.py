@@ -79,7 +79,10 @@ KINDS: dict[object, Kind] = {
     Iterable[Tensor]: _plain("Tensor[]", lambda x: _is_list(x, _is_tensor)),
     Ranks: COMM,
     TokenCount: Kind(
-        (("Tensor", ""),), lambda x: isinstance(x, TokenCount), lambda x: [x._counts], TokenCount
+        (("Tensor", ""), ("str", "_basis")),
+        lambda x: isinstance(x, TokenCount),
+        lambda x: [x._counts, x._basis],
+        lambda counts, basis: TokenCount(counts, basis=basis),
     ),
 }
 

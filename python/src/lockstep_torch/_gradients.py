@@ -109,7 +109,8 @@ class Gradient:
 
     def _save(self, ctx: Any, known: Arguments, needs: tuple[bool, ...]) -> list[Tensor | None]:
         for name, needed in zip(self.wrt, needs, strict=True) if self._wants_facts else ():
-            known[f"needs_{name}"], known[f"{name}_shape"] = needed, known[name].shape
+            shape = None if known[name] is None else known[name].shape
+            known[f"needs_{name}"], known[f"{name}_shape"] = needed, shape
         options = {name: known[name] for name in self._saved if name in known}
         tensors = {name: each for name, each in options.items() if isinstance(each, Tensor)}
         ctx.options = options | dict.fromkeys(tensors)

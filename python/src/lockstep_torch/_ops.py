@@ -151,15 +151,12 @@ class _Op:
         self.results = len(members) or 1
         self.result_type = None if returned is Tensor or get_args(returned) else returned
         self.takes_stats = "stats" in signature.parameters
-        has_ranks = "comm" in signature.parameters or "shard" in signature.parameters
-        self.communicates = has_ranks and not name.endswith("_grad")  # Autograd orders those.
+        groups = [each for each in ("comm", "shard", "context") if each in signature.parameters]
+        self.communicates = bool(groups) and not name.endswith("_grad")  # Autograd orders those.
 
         fields = [field for each in self.parameters for field in each.schema]
         self.field_names = [field.split()[1] for field in fields]
-        if self.communicates:
-            self.handle_index = self.field_names.index(
-                "comm" if "comm" in signature.parameters else "shard"
-            )
+        self.handle_places = tuple(self.field_names.index(each) for each in groups)
         self.op = _define(
             name,
             [*fields, *["Tensor? turn"] * self.communicates, "str site"],
@@ -179,7 +176,7 @@ class _Op:
         if "stats" in named and is_in_backward():
             named["stats"] = None
         if self.autocast:
-            places = [self.positional.index(name) for name in self.autocast]
+            places = [i for i, name in enumerate(self.positional) if name in self.autocast]
             args = tuple(_autocast(x) if i in places else x for i, x in enumerate(args))
             named |= {name: _autocast(named[name]) for name in self.autocast if name in named}
         site = caller(3)
@@ -215,7 +212,8 @@ class _Op:
         if fields is None:
             return self.eager(args, named)
         site = site_argument()
-        takes_turn = self.communicates and fields[self.handle_index] not in (None, LOCAL._handle)
+        has_peers = [fields[at] not in (None, LOCAL._handle) for at in self.handle_places]
+        takes_turn = self.communicates and any(has_peers)
         if self.communicates:
             fields.append(ORDER if takes_turn else None)
         outputs = self.op(*fields, site)
@@ -223,7 +221,8 @@ class _Op:
         if takes_turn:
             ORDER.copy_(outputs[-1])
         if self.takes_stats and named.get("stats") is not None:
-            ORDER.copy_(_ADD_STATS(named["stats"]._handle, outputs[-1], ORDER, site))
+            sums = outputs[-2 if self.communicates else -1]
+            ORDER.copy_(_ADD_STATS(named["stats"]._handle, sums, ORDER, site))
         return self._result(outputs)
 
     def _result(self, outputs: Sequence[Any]) -> Any:

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]  # It is documented.
 
 from . import _native
-from ._call import Call
+from ._call import Call, CopyingCall
+from ._dtypes import exportable
 from ._reductions import reduce_buffer
 from .communicator import Collective
 
@@ -20,21 +21,13 @@ from .communicator import Collective
 class TensorCollective(Collective):
     """A collective on tensors of any dtype, on the CPU or on one GPU."""
 
+    takes_any_dtype = True
     _device_type = "cpu"
-
-    def as_real(self, name: str, tensor: Tensor) -> Tensor:
-        """The checked tensor, with a last axis of 2 if it is complex."""
-        if isinstance(tensor, Tensor) and tensor.is_complex() and tensor.layout == torch.strided:
-            if tensor.is_conj():
-                self.refuse(name, "a lazily conjugated view", "give .resolve_conj()")
-            if (op := self.arguments.get("op")) in ("min", "max"):
-                self.refuse("op", repr(op), f'{name} is complex, so give "sum" or "mean"')
-            tensor = torch.view_as_real(tensor.detach())
-        return self.require_tensor(name, tensor)
 
     def on_host(self, tensor: Tensor) -> _native.Operand:
         """Borrows a CPU tensor of the package's own, wherever the call's tensors are."""
-        return _native.borrow(self.context, to_dlpack(tensor), None)
+        tensor, dtype = exportable(tensor)
+        return _native.borrow(self.context, to_dlpack(tensor), None, dtype)
 
     def all_reduce(self, tensor: Tensor) -> None:
         tensor = self._target("tensor", tensor)
@@ -63,7 +56,7 @@ class TensorCollective(Collective):
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
         is_root = self.comm.rank == root
-        tensor = self.as_real("tensor", tensor) if is_root else self._target("tensor", tensor)
+        tensor = (self.require_tensor if is_root else self._target)("tensor", tensor)
         if self._is_native():
             self.run(_native.broadcast, tensor=tensor)
             return
@@ -76,22 +69,21 @@ class TensorCollective(Collective):
                 self._unpack([tensor], buffer)
 
     def all_gather(self, tensor: Tensor) -> Tensor:
-        real = self.as_real("tensor", tensor).detach()
-        result = tensor.new_empty((self.comm.size, *tensor.shape))
-        out = self.as_real("out", result)
+        tensor = self.require_tensor("tensor", tensor).detach()
+        out = tensor.new_empty((self.comm.size, *tensor.shape))
         if self._is_native():
-            self.run(_native.all_gather, tensor=real, out=out)
-            return result
+            self.run(_native.all_gather, tensor=tensor, out=out)
+            return out
         carrier = self._carrier()
-        self.run(_native.check_all_gather, tensor=real)
-        if carrier is None or real.numel() == 0:
-            out.copy_(real)
-            return result
-        buffer = self._pack([real])
+        self.run(_native.check_all_gather, tensor=tensor)
+        if carrier is None or tensor.numel() == 0:
+            out.copy_(tensor)
+            return out
+        buffer = self._pack([tensor])
         parts = buffer.new_empty((self.comm.size, len(buffer)))
         dist.all_gather(list(parts), buffer, carrier)
-        out.flatten().view(len(parts), -1).copy_(parts.view(real.dtype)[:, : real.numel()])
-        return result
+        out.flatten().view(len(parts), -1).copy_(parts.view(tensor.dtype)[:, : tensor.numel()])
+        return out
 
     def _use_gpu(self, name: str, device: torch.device) -> None:
         """Only the packing holds the stream, so that other threads can use it during a wait."""
@@ -101,7 +93,7 @@ class TensorCollective(Collective):
 
     def _target(self, name: str, tensor: Tensor) -> Tensor:
         self.require_no_graph(name, tensor)
-        return self.writable(name, self.as_real(name, tensor))
+        return self.writable(name, tensor)
 
     def _is_native(self) -> bool:
         if self._device_type != "cpu":
@@ -119,6 +111,9 @@ class TensorCollective(Collective):
     def _reduce(
         self, carrier: dist.ProcessGroup, sources: list[Tensor], targets: list[Tensor]
     ) -> None:
+        if sources[0].is_complex():
+            sources = [torch.view_as_real(each) for each in sources]
+            targets = [torch.view_as_real(each) for each in targets]
         widens = sources[0].dtype in (torch.bfloat16, torch.float16)
         buffer = self._pack(sources, widens)
         if len(buffer) > 0:
@@ -127,7 +122,7 @@ class TensorCollective(Collective):
             self._unpack(targets, buffer, widens)
 
     def _step(self, widens: bool) -> Call:
-        return Call(self.operation, {"ranks": self.comm.size, "widens": widens}, self.site)
+        return CopyingCall(self.operation, {"ranks": self.comm.size, "widens": widens}, self.site)
 
     def _pack(self, tensors: list[Tensor], widens: bool = False) -> Tensor:
         with self._step(widens) as step:

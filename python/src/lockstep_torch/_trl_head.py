@@ -4,6 +4,7 @@ import importlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,8 +37,6 @@ class Head:
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else hidden.dtype
         has_kernels = kind == "cpu" or (kind == "cuda" and built_with_cuda())
         reasons = {
-            "a bias in the head": bias is not None,
-            "a sampling mask": support_ids is not None,
             "further outputs": score_ids is not None or bool({*outputs} - {"log_probs", "entropy"}),
             "a logit scale that is not positive": scale <= 0,
             "ZeRO stage 3": hasattr(weight, "ds_id"),  # The backward pass must gather it again.
@@ -46,15 +45,23 @@ class Head:
         }
         if warn_of_fallback("log-probs", reasons):
             return tuple(_THEIRS.apply(*arguments))
-        # Capping scaled logits is scaling logits that are capped at cap / scale.
-        logprobs, entropy = linear_logprobs(
+        score = partial(
+            linear_logprobs,
             hidden.to(dtype),
             (weight if vocabulary is None else weight[:vocabulary]).to(dtype),
             tokens,
-            temperature=temperature / scale,
-            soft_cap=None if cap is None else cap / scale,
+            bias=None if bias is None else bias[:vocabulary].to(dtype),
+            logit_scale=scale,
+            soft_cap=cap,
+            temperature=temperature,
             most_live_tokens=len(tokens) or None,
         )
+        if support_ids is None:
+            logprobs, entropy = score()
+        else:
+            # TRL counts a token as part of its set, and takes the entropy of the whole vocabulary.
+            logprobs = score(kept=torch.cat([support_ids, tokens[:, None]], 1))[0]
+            entropy = score()[1] if "entropy" in outputs else logprobs
         return logprobs, entropy if "entropy" in outputs else None, None, None, None, None
 
 

@@ -10,6 +10,7 @@ from ._call import Call, Preset
 from ._native import RewardStats
 from ._ops import torch_op
 from .communicator import Collective, Ranks
+from .context import ContextShard, _in_context
 from .losses import KLEstimator
 
 
@@ -30,15 +31,16 @@ def kl_rewards(
     placement: Literal["last_token", "after_last_token"] = "last_token",
     preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> Tensor:
     """-beta * `token_kl` + token_scores, plus each row's score at its last live token.
 
     logprobs, ref_logprobs, mask (batch, seq), scores (batch) -> float32 (batch, seq)
 
-    A row with no live token gets no score. It adds to `stats`, and does not communicate.
+    A row with no live token gets no score. It adds to `stats`.
     `beta` may be a CPU tensor of one number, which a compiled caller can change freely.
     """
-    with Call("kl_rewards", locals()) as call:
+    with Call("kl_rewards", locals()) as call, _in_context(call):
         rewards = call.output_like("logprobs", logprobs)
         call.run(_native.kl_rewards, rewards=rewards)
     return rewards
@@ -64,6 +66,7 @@ def gae(
     bootstrap: Tensor | None = None,
     preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Generalised advantage estimation. Returns the advantages and the returns.
 
@@ -71,7 +74,7 @@ def gae(
     and value 0. `bootstrap` (batch) is each row's value after its last live step. `lam` may have
     one value for each row, and `returns_lam` gives the returns a lambda of their own.
     """
-    with Call("gae", locals()) as call:
+    with Call("gae", locals()) as call, _in_context(call):
         advantages = call.output_like("rewards", rewards)
         returns = torch.empty_like(advantages)
         call.run(_native.gae, advantages=advantages, returns=returns, **_lambdas(call, lam))
@@ -92,6 +95,7 @@ def whiten(
     label: str = "",
     preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> Tensor:
     """(x - mean) / sqrt(variance + eps), with the moments of the live values of all ranks.
 
@@ -99,7 +103,7 @@ def whiten(
     bits however the rows are split. `keep_mean` adds the mean back, and `per_row` uses each row's
     own moments. On a GPU it waits for the stream only if there are other ranks.
     """
-    with Collective("whiten", comm, locals(), takes_cuda=True) as call:
+    with Collective("whiten", comm, locals(), takes_cuda=True) as call, _in_context(call):
         out = call.output_like("values", values)
         call.run(_native.whiten, out=out)
     return out
@@ -115,9 +119,10 @@ def discounted_returns(
     holes: Literal["skip", "zero"] = "skip",
     preset: Preset = "none",
     cu_seqlens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> tuple[Tensor, Tensor]:
     """For REINFORCE++ and ReMax. Returns the returns less each row's baseline, and the returns."""
-    with Call("discounted_returns", locals()) as call:
+    with Call("discounted_returns", locals()) as call, _in_context(call):
         returns = call.output_like("rewards", rewards)
         advantages = torch.empty_like(returns)
         call.run(_native.discounted_returns, advantages=advantages, returns=returns)
@@ -143,11 +148,13 @@ def group_advantages(
     keep_lone_scores: bool = False,
     preset: Preset = "none",
     label: str = "",
+    rollouts: Tensor | None = None,
 ) -> GroupAdvantages:
     """(score - baseline) / (deviation + eps) for each row: GRPO, Dr. GRPO and RLOO.
 
     One collective. Rows with the same number in `groups` are a group, on whichever ranks they are;
     or `group_size` takes runs of rows. Equal scores give exactly 0, and NaN means "not scored".
+    Rows with the same number in `rollouts` count once, and must have one score and one group.
     """
     with Collective("group_advantages", comm, locals(), takes_cuda=True) as call:
         advantages = call.output_like("scores", scores)

@@ -77,7 +77,7 @@ def all_reduce(comm: Ranks, tensor: Tensor, *, op: Op = "sum", label: str = "") 
     """Replaces `tensor` by its reduction over all ranks, with the same bits on each.
 
     bf16 and f16 accumulate in float32. The mean of integers is truncated toward zero. Complex
-    numbers have a sum and a mean.
+    numbers have a sum and a mean, and float8 has no reduction.
     """
     _all_reduce(comm, tensor, op, label)
 
@@ -120,7 +120,7 @@ def all_reduce_gradients(
         trained = []
         for i, each in enumerate(parameters):
             if not isinstance(each, Tensor) or each.requires_grad:
-                call.as_real(f"parameters[{i}]", each)
+                call.require_tensor(f"parameters[{i}]", each)
                 if each.grad is not None and each.grad.is_sparse:
                     call.refuse("a gradient", "sparse", "make its embedding with sparse=False")
                 trained.append(each)
@@ -154,7 +154,7 @@ def all_gather(comm: Ranks, tensor: Tensor, *, label: str = "") -> Tensor:
 def gather_rows(comm: Ranks, tensor: Tensor, *, label: str = "") -> list[Tensor]:
     """Every rank's tensor, in rank order. They may have different numbers of rows, or none."""
     with TensorCollective("gather_rows", comm, locals()) as call:
-        call.as_real("tensor", tensor)
+        call.require_tensor("tensor", tensor)
         if tensor.dim() == 0:
             call.refuse("tensor", "a scalar", "give it an axis of rows, or use all_gather")
         mine = torch.tensor(len(tensor), device="cpu")

@@ -114,11 +114,17 @@ def check_embeddings(model: nn.Module, name: str) -> list[str]:
 
 @torch_op()
 def position_ids(
-    mask: Tensor, *, pad_value: int | None = None, cu_seqlens: Tensor | None = None
+    mask: Tensor,
+    *,
+    pad_value: int | None = None,
+    cu_seqlens: Tensor | None = None,
+    documents: bool = False,
 ) -> Tensor:
     """Numbers each row's live tokens from 0, as int64, so that padding moves no token.
 
     A masked position gets `pad_value`; by default, the last live position before it, else 0.
+    With `documents` the mask numbers them, as for `document_offsets`. Each then starts from 0, and
+    `pad_value` is 0 by default.
     """
     with Call("position_ids", locals()) as call:
         positions = call.output_like("mask", mask, torch.int64)

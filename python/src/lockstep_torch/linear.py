@@ -4,13 +4,12 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._call import Arguments, Call
+from ._call import Arguments, Call, NativeOp
 from ._gradients import Gradient
 from ._ops import torch_op, with_extras
 from .collectives import all_reduce
-from .communicator import Collective
 from .logprobs import score
-from .shards import VocabShard, group_of
+from .shards import VocabShard, call_on_shard
 
 
 def _multiply(left: Tensor, right: Tensor, out: Tensor, accumulate: bool) -> None:
@@ -23,8 +22,27 @@ def _multiply(left: Tensor, right: Tensor, out: Tensor, accumulate: bool) -> Non
             out.copy_(left @ right)
 
 
-def _product(tokens: Tensor) -> Arguments:
+def product_for(tokens: Tensor) -> Arguments:
     return {"product": _multiply, "device": tokens.device.index or 0}
+
+
+def head_gradients(
+    operation: str, op: NativeOp[None], arguments: Arguments
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """Runs a backward `op`, for those of the hidden states, weight and bias that need it."""
+    with Call(operation, arguments) as call:
+        call.allow_flat(call.require_tensor("hidden", arguments["hidden"]))
+        hidden, weight, bias = (
+            arguments[name].new_empty(arguments[name].shape) if arguments[f"needs_{name}"] else None
+            for name in ("hidden", "weight", "bias")
+        )
+        product = product_for(arguments["tokens"])
+        call.run(op, grad_hidden=hidden, grad_weight=weight, grad_bias=bias, **product)
+    shard, label = arguments["shard"], arguments["label"]
+    if shard and arguments["sum_grad_hidden"] and hidden is not None and not call.is_fake:
+        # Without a label, the ranks compare the lines of their forward calls.
+        all_reduce(shard.group, hidden, label=label and f"{label} grad_hidden")
+    return hidden, weight, bias
 
 
 @torch_op()
@@ -50,27 +68,18 @@ def _linear_logprobs_grad(
     name: str,
     label: str,
     cu_seqlens: Tensor | None,
-) -> tuple[Tensor | None, Tensor | None]:
-    with Call("linear_logprobs_grad", locals()) as call:
-        call.allow_flat(call.require_tensor("hidden", hidden), tokens)
-        grad_hidden = hidden.new_empty(hidden.shape) if needs_hidden else None
-        grad_weight = weight.new_empty(weight.shape) if needs_weight else None
-        call.run(
-            _native.linear_logprobs_grad,
-            grad_hidden=grad_hidden,
-            grad_weight=grad_weight,
-            **_product(tokens),
-        )
-    if shard and sum_grad_hidden and grad_hidden is not None and not call.is_fake:
-        # Without a label, the ranks compare the lines of their forward calls.
-        all_reduce(shard.group, grad_hidden, label=label and f"{label} grad_hidden")
-    return grad_hidden, grad_weight
+    bias: Tensor | None,
+    needs_bias: bool,
+    logit_scale: float,
+    kept: Tensor | None,
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    return head_gradients("linear_logprobs_grad", _native.linear_logprobs_grad, locals())
 
 
 @torch_op(
     "logprobs saved_entropy saved_logsumexp",
-    Gradient("hidden weight", _linear_logprobs_grad),
-    autocast="hidden weight",
+    Gradient("hidden weight bias", _linear_logprobs_grad),
+    autocast="hidden weight bias",
 )
 def linear_logprobs(
     hidden: Tensor,
@@ -88,27 +97,26 @@ def linear_logprobs(
     name: str = "vocabulary",
     label: str = "",
     cu_seqlens: Tensor | None = None,
+    bias: Tensor | None = None,
+    logit_scale: float = 1,
+    kept: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`token_logprobs_and_entropy` of `hidden @ weight.T`, differentiable in both.
+    """`token_logprobs_and_entropy` of `hidden @ weight.T + bias`, differentiable in all three.
 
     hidden (batch, seq, feature), weight (vocab, feature), tokens (batch, seq)
     hidden (N, feature), weight (vocab, feature), tokens (N)
 
-    Under autocast both are cast as `nn.Linear` casts them. Otherwise they need one dtype.
+    Under autocast they are cast as `nn.Linear` casts them. Otherwise they need one dtype. The
+    logits are multiplied by `logit_scale`, then capped, then divided by the temperature. With
+    `kept`, only the sets' rows of the weight are read.
 
     PyTorch multiplies, a tile at a time and only for live tokens, within `workspace_bytes`. To
     count those it waits for a GPU, unless `most_live_tokens` bounds them. With a `shard` of the
     weight it is a collective, and the backward pass sums the hidden states' gradient over the
     group. Turn `sum_grad_hidden` off where the framework does that.
     """
-    arguments = dict(locals())
-    if shard is None:
-        call = Call("linear_logprobs", arguments)
-    else:
-        group = group_of(shard, "linear_logprobs")
-        call = Collective("linear_logprobs", group, arguments, takes_cuda=True)
-    with call:
+    with call_on_shard("linear_logprobs", locals()) as call:
         call.allow_flat(hidden, tokens)
-        product = _product(call.require_tensor("tokens", tokens))
+        product = product_for(call.require_tensor("tokens", tokens))
         logprobs, entropy, logsumexp = score(call, _native.linear_logprobs, **product)
     return with_extras((logprobs, entropy), logsumexp)

@@ -39,6 +39,7 @@ def _token_logprobs_grad(
     ignore_index: int | None,
     overwrite: bool = False,
     cu_seqlens: Tensor | None,
+    kept: Tensor | None,
 ) -> Tensor:
     with Call("token_logprobs_grad", locals()) as call:
         call.allow_flat(call.require_tensor("logits", logits), tokens)
@@ -77,6 +78,7 @@ def token_logprobs(
     overwrite_logits: bool = False,
     name: str = "vocabulary",
     cu_seqlens: Tensor | None = None,
+    kept: Tensor | None = None,
 ) -> Tensor:
     """The log-probability of each token under its row of `logits / temperature`.
 
@@ -88,6 +90,10 @@ def token_logprobs(
     vocabulary raises `IndexOutOfRange`, which calls the vocabulary `name`. A live row that holds
     NaN or +inf, or only -inf, gives NaN, or raises if `refuse_non_finite`. On a GPU a refused token
     gets 0, and `synchronize` or `reduce_stats` raises.
+
+    `kept` has one more axis than `tokens`, and lists the set that each was drawn from. The softmax
+    is then over that set, and only its logits are read. A set may have any order, and negative
+    entries as padding; a repeat counts once. A live token that is not in its set raises.
 
     With `overwrite_logits` the backward pass writes the gradient over the logits, and needs no
     memory of their size. Autograd then refuses any later use of what it saved of them, as of a
@@ -113,6 +119,7 @@ def token_logprobs_and_entropy(
     overwrite_logits: bool = False,
     name: str = "vocabulary",
     cu_seqlens: Tensor | None = None,
+    kept: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`token_logprobs`, and each row's entropy from the same read. Both are differentiable."""
     with Call("token_logprobs", locals()) as call:

@@ -1,8 +1,10 @@
 """Losses whose sum over ranks and micro-batches is the whole batch's, however that is split.
 
 Each is differentiable in its positional arguments, and treats the other tensors as constants. Each
-returns this micro-batch's share as a float32 scalar, adds to `stats`, and does not communicate.
+returns this micro-batch's share as a float32 scalar, and adds to `stats`. It communicates only
+in a `context`, for rows that are cut across ranks: see `ContextShard`.
 `normalizer` is the result of `count_tokens`, or a number or one-element tensor to divide by.
+With that of `count_rollouts`, give its `rollout_tokens` too.
 
 The gradients are meant to be summed over the ranks. Where they are averaged, as by DDP and FSDP2,
 give the number of ranks as `grad_scale`. It multiplies the gradient, not the loss or `stats`.
@@ -22,6 +24,7 @@ from ._count import TokenCount
 from ._gradients import Gradient
 from ._native import LossStats, PolicyStats, PreferenceStats, ValueStats
 from ._ops import torch_op, with_extras
+from .context import ContextShard, _in_context
 
 Aggregation = Literal["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
 KLEstimator = Literal["k1", "abs", "k2", "k3", "k1_with_k2_gradient", "k3_with_k2_gradient"]
@@ -57,19 +60,27 @@ def policy_loss(
     aggregation: Aggregation = "token_mean",
     grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
+    rollout_tokens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> Tensor:
     """PPO's max(-A r, -A clamp(r, 1 - clip_low, 1 + clip_high)), where r = exp(logprobs - old).
 
     `advantages` has one value for each token, or for each row as (batch) or (batch, 1). With packed
-    rows, it counts as per token if it has the shape of `logprobs`. Where A < 0, r counts only up to
-    `dual_clip`. With `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights`
-    multiply each token's loss. `objective` chooses CISPO, SAPO or REINFORCE instead. Each token's
-    loss then gains `kl_weight` times its `token_kl`, and loses `entropy_weight` times its
-    `entropy`, in which the result is differentiable too. Both weights and both clips may be CPU
-    tensors of one number, which a compiled caller can change freely.
+    rows, it counts as per token if it has the shape of `logprobs`, so where rows may be empty give
+    a row's as (batch, 1). Where A < 0, r counts only up to `dual_clip`.
+
+    With `ratio="sequence"`, a row has one r, from its mean log-ratio. `weights` multiply each
+    token's loss. `objective` chooses CISPO, SAPO or REINFORCE instead. Each token's loss then gains
+    `kl_weight` times its `token_kl`, and loses `entropy_weight` times its `entropy`, in which the
+    result is differentiable too. Both weights and both clips may be CPU tensors of one number,
+    which a compiled caller can change freely.
     """
-    with Call("policy_loss", locals()) as call:
+    with Call("policy_loss", locals()) as call, _in_context(call):
         grad = call.output_like("logprobs", logprobs)
+        if context is not None and cu_seqlens is None and not call.is_fake and grad.dim() == 2:
+            # A rank with one column cannot tell (batch, 1) from per token, and all must agree.
+            is_column = call.require_tensor("advantages", advantages).shape == (len(grad), 1)
+            advantages = advantages.expand_as(grad) if is_column else advantages
         by_token = call.is_fake or call.require_tensor("advantages", advantages).shape == grad.shape
         loss = grad.new_empty(())
         grad_entropy = None if entropy is None else torch.empty_like(grad)
@@ -96,12 +107,14 @@ def value_loss(
     aggregation: Aggregation = "token_mean",
     grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
+    rollout_tokens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> Tensor:
     """PPO's max((v - R)^2, (clamp(v, old - clip, old + clip) - R)^2) / 2.
 
     `clip=None` gives half the plain squared error, and needs no `old_values`.
     """
-    with Call("value_loss", locals()) as call:
+    with Call("value_loss", locals()) as call, _in_context(call):
         if clip is not None and old_values is None and not call.is_fake:
             call.refuse("old_values", "missing", "give them, or clip=None")
         grad = call.output_like("values", values)
@@ -120,9 +133,11 @@ def aggregate_loss(
     aggregation: Aggregation = "token_mean",
     grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
+    rollout_tokens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> Tensor:
     """The masked mean of any per-token term, such as an entropy bonus or a KL penalty."""
-    with Call("aggregate_loss", locals()) as call:
+    with Call("aggregate_loss", locals()) as call, _in_context(call):
         grad = call.output_like("losses", losses)
         loss = grad.new_empty(())
         call.run(_native.aggregate_loss, loss=loss, grad=grad)
@@ -196,12 +211,14 @@ def pairwise_loss(
     aggregation: Aggregation = "token_mean",
     grad_scale: float = 1,
     cu_seqlens: Tensor | None = None,
+    rollout_tokens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> Tensor:
     """A reward model's softplus(rejected + margins - chosen) + centering * (chosen + rejected)^2.
 
     The tensors have one value for each pair, or one for each of a pair's tokens.
     """
-    with Call("pairwise_loss", locals()) as call:
+    with Call("pairwise_loss", locals()) as call, _in_context(call):
         grad_chosen = call.output_like("chosen", chosen)
         grad_rejected = torch.empty_like(grad_chosen)
         loss = grad_chosen.new_empty(())

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from . import _native
-from ._call import Call, argument_error, caller
+from ._call import Arguments, Call, argument_error, caller
 from ._fields import COMM, KINDS, Kind
 from ._gradients import Gradient
 from ._ops import torch_op, with_extras
@@ -56,6 +56,14 @@ def group_of(shard: object, operation: str) -> Ranks:
     return shard.group
 
 
+def call_on_shard(operation: str, arguments: Arguments) -> Call:
+    """For a call that is a collective only if it has a `shard`."""
+    if arguments["shard"] is None:
+        return Call(operation, arguments)
+    group = group_of(arguments["shard"], operation)
+    return Collective(operation, group, arguments, takes_cuda=True)
+
+
 @torch_op()
 def _sharded_logprobs_grad(
     grad_logprobs: Tensor | None,
@@ -70,6 +78,7 @@ def _sharded_logprobs_grad(
     temperature: float,
     ignore_index: int | None,
     cu_seqlens: Tensor | None,
+    kept: Tensor | None,
 ) -> Tensor:
     with Call("sharded_logprobs_grad", locals()) as call:
         call.allow_flat(logits, tokens)
@@ -89,6 +98,7 @@ def sharded_logprobs(
     ignore_index: int | None = None,
     label: str = "",
     cu_seqlens: Tensor | None = None,
+    kept: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`token_logprobs_and_entropy`, where `logits` has this rank's columns. One collective."""
     group = group_of(shard, "sharded_logprobs")

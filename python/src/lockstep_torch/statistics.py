@@ -1,7 +1,7 @@
 """Counts and statistics over all ranks and micro-batches."""
 
 from collections.abc import Iterable
-from typing import cast, overload
+from typing import NamedTuple, cast, overload
 
 import torch
 from torch import Tensor
@@ -29,6 +29,7 @@ from ._ops import torch_op
 from ._ordered import never_traced
 from ._scalars import checks_scalars
 from .communicator import Collective, Ranks
+from .context import ContextShard, _in_context
 
 
 def _as_list(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -43,14 +44,16 @@ def count_tokens(
     *,
     label: str = "",
     cu_seqlens: Tensor | Iterable[Tensor] | None = None,
+    context: ContextShard | None = None,
 ) -> TokenCount:
     """Counts the live tokens and rows of all ranks, in one collective, for the losses to divide by.
 
     Call it before an update's first micro-batch, with this rank's whole mask or one for each of its
     micro-batches, of which it may have none. Packed masks need one `cu_seqlens` each. On a GPU it
-    waits for the stream only if there are other ranks.
+    waits for the stream only if there are other ranks. With a `context`, `comm` must include that
+    group's ranks, and a cut row counts once.
     """
-    with Collective("count_tokens", comm, locals(), takes_cuda=True) as call:
+    with Collective("count_tokens", comm, locals(), takes_cuda=True) as call, _in_context(call):
         listed = _as_list(masks)
         offsets = [None] * len(listed) if cu_seqlens is None else _as_list(cu_seqlens)
         if len(offsets) != len(listed) and not call.is_fake:
@@ -62,7 +65,40 @@ def count_tokens(
             operands.append(call.borrow_rows("mask", mask))
         counts = torch.empty(2, dtype=torch.int64, device=listed[0].device if listed else "cpu")
         call.run(_native.count_tokens, masks=operands, counts=counts)
-        return TokenCount(counts, call.context.location)
+        is_cut = context is not None and call.arguments["context"].size > 1
+        return TokenCount(counts, call.context.location, "cut_rows" if is_cut else "rows")
+
+
+class Rollouts(NamedTuple):
+    totals: Tensor
+    """The live tokens of all ranks, and their rollouts that have one."""
+    rollout_tokens: Tensor
+    """The live tokens of each row's whole rollout."""
+
+    @property
+    def normalizer(self) -> TokenCount:
+        return TokenCount(self.totals, basis="rollouts")
+
+
+@torch_op()
+def count_rollouts(
+    comm: Ranks,
+    mask: Tensor,
+    *,
+    rollouts: Tensor,
+    label: str = "",
+    cu_seqlens: Tensor | None = None,
+) -> Rollouts:
+    """As `count_tokens`, where rows with the same number in `rollouts` are one, on whichever ranks.
+
+    Give a loss the result's `normalizer`, and its micro-batch's rows of `rollout_tokens`. The
+    aggregations by row then weigh each rollout once. One collective.
+    """
+    with Collective("count_rollouts", comm, locals(), takes_cuda=True) as call:
+        totals = call.require_tensor("mask", mask).new_empty(2, dtype=torch.int64)
+        tokens = call.output_like("rollouts", rollouts, torch.int64)
+        call.run(_native.count_rollouts, counts=totals, rollout_tokens=tokens)
+    return Rollouts(totals, tokens)
 
 
 @overload

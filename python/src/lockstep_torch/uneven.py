@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Literal, NamedTuple, SupportsFloat, get_args
 
-import torch
 from torch import Tensor
 
 from . import _native
@@ -108,7 +107,7 @@ def balance_by_tokens(comm: Ranks, lengths: Sequence[int] | Tensor, *, label: st
 
 
 def _move_rows(call: TensorCollective, op: NativeOp[None], tensor: Tensor, plan: RowPlan) -> Tensor:
-    call.as_real("tensor", tensor)
+    call.require_tensor("tensor", tensor)
     if not isinstance(plan, RowPlan):
         remedy = "give the result of balance_by_count or balance_by_tokens"
         call.refuse("plan", f"of type {type(plan).__name__}", remedy)
@@ -117,8 +116,7 @@ def _move_rows(call: TensorCollective, op: NativeOp[None], tensor: Tensor, plan:
     rows = plan.rows if op is _native.rebalance_rows else plan.rows_before
     source = tensor.detach().to("cpu", copy=True)
     out = source.new_empty((rows, *source.shape[1:]))
-    real = [torch.view_as_real(each) if each.is_complex() else each for each in (source, out)]
-    call.run(op, tensor=call.on_host(real[0]), out=call.on_host(real[1]))
+    call.run(op, tensor=call.on_host(source), out=call.on_host(out))
     return out.to(tensor.device)
 
 
@@ -152,7 +150,7 @@ def pad_to_common(
     side: Literal["right", "left"] = "right",
     label: str = "",
 ) -> Tensor:
-    """A copy of a real tensor, padded along `dim` to the longest that any rank has.
+    """A copy of the tensor, padded along `dim` to the longest that any rank has.
 
     The ranks may differ along that axis and the first, and may be empty.
     """

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._call import Call
+from ._call import Call, Preset
 from ._native import ImportanceStats
 from ._ops import torch_op
 from .communicator import Collective, Ranks
+from .context import ContextShard, _in_context
 
 WeightLevel = Literal["token", "sequence_sum", "sequence_mean"]
 
@@ -34,12 +35,16 @@ def importance_weights(
     judged_by: WeightLevel | None = None,
     log_ratio_clamp: float | None = 20,
     cu_seqlens: Tensor | None = None,
+    skip_nan: bool = False,
+    preset: Preset = "none",
+    context: ContextShard | None = None,
 ) -> ImportanceWeights:
     """exp of old - rollout, or of its sum or mean over the row, held to [low, high] or 0 outside.
 
-    `judged_by` names the level whose weight decides what is outside. It does not communicate.
+    `judged_by` names the level whose weight decides what is outside. With `skip_nan`, a NaN in
+    `rollout_logprobs` gives its token a ratio of 1, and still counts in `stats` as non-finite.
     """
-    with Call("importance_weights", locals()) as call:
+    with Call("importance_weights", locals()) as call, _in_context(call):
         weights = call.output_like("old_logprobs", old_logprobs)
         kept = torch.empty_like(weights)
         call.run(
@@ -57,9 +62,13 @@ def normalize_weights(
     mean_of_rows: bool = False,
     label: str = "",
     cu_seqlens: Tensor | None = None,
+    context: ContextShard | None = None,
 ) -> Tensor:
     """`weights` over their mean on all ranks, of tokens or else of rows. One collective."""
-    with Collective("normalize_weights", comm, locals(), takes_cuda=True) as call:
+    with (
+        Collective("normalize_weights", comm, locals(), takes_cuda=True) as call,
+        _in_context(call),
+    ):
         out = call.output_like("weights", weights)
         call.run(_native.normalize_weights, out=out)
     return out
@@ -75,9 +84,14 @@ def drop_stale_rows(
     limit: float,
     weights: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
+    skip_nan: bool = False,
+    context: ContextShard | None = None,
 ) -> Tensor:
-    """`weights` or 1, but 0 for a row with A < 0 and a mean rollout - logprob above `limit`."""
-    with Call("drop_stale_rows", locals()) as call:
+    """`weights` or 1, but 0 for a row with A < 0 and a mean rollout - logprob above `limit`.
+
+    With `skip_nan`, a NaN in `rollout_logprobs` adds 0 to that mean.
+    """
+    with Call("drop_stale_rows", locals()) as call, _in_context(call):
         out = call.output_like("logprobs", logprobs)
         by_row = call.borrow_per_row("advantages", advantages)
         call.run(_native.drop_stale_rows, advantages=by_row, out=out)
