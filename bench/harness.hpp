@@ -80,8 +80,11 @@ void add(const std::string& name, void (*function)(benchmark::State&, Args...),
 }
 
 void add_limit_benchmarks();
+void add_distillation_benchmarks();
 void add_embed_benchmarks();
 void add_pack_benchmarks();
 void add_logprob_benchmarks();
 void add_token_benchmarks();
 void add_trainer_benchmarks();
+void add_turn_benchmarks();
+void add_list_benchmarks();

@@ -6,31 +6,13 @@
 #include <thread>
 
 #include "harness.hpp"
+#include "read_kernel.hpp"
 
 using namespace ls::detail;
 
 namespace {
 
 constexpr int64_t past_the_caches = int64_t{512} << 20;
-
-/// Reads `Streams` distant parts at once. More than one keeps more of the memory system busy.
-template <int Streams>
-struct read_kernel {
-  template <class V>
-  static LOCKSTEP_INLINE float run(const float* data, int64_t count) {
-    const int64_t part = count / Streams;
-    V sum = 0.0F;
-    for (int64_t at = 0; at + lane_count <= part; at += lane_count) {
-      V line = 0.0F;
-      for (int stream = 0; stream < Streams; ++stream) {
-        prefetch(data + stream * part + at, 4096);
-        line = line + V::load(data + stream * part + at);
-      }
-      sum = sum + line;
-    }
-    return fold_lanes<across::sum>(sum);
-  }
-};
 
 struct exp_kernel {
   template <class V>

@@ -26,6 +26,9 @@ int main(int argc, char** argv) try {
   add_logprob_benchmarks();
   add_token_benchmarks();
   add_trainer_benchmarks();
+  add_turn_benchmarks();
+  add_list_benchmarks();
+  add_distillation_benchmarks();
   add_embed_benchmarks();
   add_pack_benchmarks();
   return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 2;

@@ -152,6 +152,15 @@ void add_trainer_benchmarks() {
                                                       .weights = out,
                                                       .high = 2});
                 });
+  add_per_token("weights_skipping_nan", 2, 1,
+                [](auto& mask, auto& first, auto& second, auto&, auto& out) {
+                  ls::importance_weights(executor(), {.old_logprobs = first,
+                                                      .rollout_logprobs = second,
+                                                      .mask = mask,
+                                                      .weights = out,
+                                                      .high = 2,
+                                                      .skip_nan = true});
+                });
   add_per_token("normalize_weights", 1, 1, [](auto& mask, auto& first, auto&, auto&, auto& out) {
     ls::normalize_weights(executor(), ls::local, {first, mask, out});
   });

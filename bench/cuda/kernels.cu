@@ -6,6 +6,8 @@
 #include <limits>
 #include <lockstep/cuda.cuh>
 #include <lockstep/exec/detail/cuda/memory.cuh>
+#include <lockstep/train/adamw.hpp>
+#include <lockstep/train/flat_parameters.hpp>
 #include <random>
 #include <string>
 #include <string_view>
@@ -227,6 +229,24 @@ void norm_and_clip(dtype type) {
   });
 }
 
+void adamw_step(dtype type) {
+  const tensor_set model(type, gpt2_sizes());
+  ls::named_tensors weights;
+  for (const ls::any_view& values : model.views) weights.push_back({text(weights.size()), values});
+  ls::flat_parameters params(executor(), weights);
+  ls::gradient_reducer reducer(executor(), ls::local, params);
+  ls::adamw optimizer(executor(), reducer, {.max_norm = 1});
+  // One sum serves every step, so that no reduction is timed.
+  const ls::any_view& sum = reducer.gradient_shard();
+  const array drawn(dtype::f32, {sum.size()}, normal(1));
+  require(
+      cudaMemcpy(sum.data(), drawn.values.data(), to_size(sum.size_bytes()), cudaMemcpyDefault));
+  measure(text("adamw/gpt2/", name_of(type)), (type == dtype::f32 ? 32 : 36) * model.count, [&] {
+    ls::detail::access::internals(reducer)->phase = ls::detail::step_phase::reduced;
+    optimizer.step({.learning_rate = 1e-5});
+  });
+}
+
 /// What a mean over NCCL adds to its sum, for 6 ranks. A world of one would scale nothing.
 void mean_scaling(dtype type) {
 #if __has_include(<nccl.h>)
@@ -325,6 +345,7 @@ int main(int argc, char** argv) try {
   embedding("embed_grad_equal/bf16", true, true);
   for (const dtype type : {dtype::bf16, dtype::f32}) {
     norm_and_clip(type);
+    adamw_step(type);
     mean_scaling(type);
     pack_and_unpack(text("pack/gpt2/", name_of(type)), false, type);
   }

@@ -41,6 +41,12 @@ def check_agreement(case: Case) -> None:
                 raise RuntimeError(f"{name} differs from the first formulation by {difference:.2g}")
 
 
+def seconds_of(call: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
 def fastest_call(run: Formulation, seconds: float) -> float:
     """The fastest of at least two calls, so that one runs on warm caches."""
     gc.disable()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import copies, logprobs, per_token, trainers
+from . import copies, distillation, lists, logprobs, per_token, trainers
 from .case import Case
 
 
@@ -91,6 +91,10 @@ def other_trainers() -> list[Contest]:
         **{f"{name}/64x1024": partial(trainers.per_token, name) for name in trainers.PER_TOKEN},
         "discounted_returns/64x1024": trainers.discounted_returns,
         "response_mask/64x1024": trainers.response_mask,
+        "turns_mask/64x1024": trainers.turns_mask,
+        "document_positions/64x1024": partial(trainers.documents, wants_positions=True),
+        "document_offsets/64x1024": partial(trainers.documents, wants_positions=False),
+        "cut_gae/64x1024": partial(per_token.gae, 64, 1024),
         "remove_padding/64x1024": partial(trainers.padding, removes=True),
         "restore_padding/64x1024": partial(trainers.padding, removes=False),
         "full_kl/128x50257": partial(trainers.full_kl, backward=False),
@@ -99,6 +103,7 @@ def other_trainers() -> list[Contest]:
     }
     return [
         *(Contest(case, {name: 2}) for name, case in doubled.items()),
+        Contest(partial(trainers.policy, "gspo"), {"cut_gspo/64x1024": None}),
         *(
             Contest(partial(trainers.top_p, deviation), {f"top_p/{name}/6x151936": 10})
             for name, deviation in (("peaked", 4), ("flat", 1))
@@ -114,4 +119,33 @@ def other_trainers() -> list[Contest]:
     ]
 
 
-SUITES = {"ppo": ppo, "shapes": shapes, "trainers": other_trainers}
+def divergences() -> list[Contest]:
+    sizes = {"128x50257": distillation.from_logits, "top_k/16384x32": distillation.from_top_k}
+    return [
+        Contest(partial(case, beta, backward), {f"{name}{suffix}/{size}": 2})
+        for size, case in sizes.items()
+        for name, beta in distillation.BETAS.items()
+        for suffix, backward in (("", False), ("_and_grad", True))
+    ]
+
+
+def token_lists() -> list[Contest]:
+    cases: dict[str, Callable[[], Case]] = {
+        "kept_50_and_grad/512x50257": partial(lists.kept_logprobs, backward=True),
+        "kept_50_head/512x768x50257": partial(lists.kept_head, backward=False),
+        "kept_50_head_and_grad/512x768x50257": partial(lists.kept_head, backward=True),
+        "logprobs_at_50/512x50257": partial(lists.logprobs_at, backward=False),
+        "logprobs_at_50_and_grad/512x50257": partial(lists.logprobs_at, backward=True),
+        "top_k_and_kept/6x151936": partial(lists.sampling, penalises=False),
+        "top_k_and_penalties/6x151936": partial(lists.sampling, penalises=True),
+    }
+    orders = [f"kept_50/{order}/512x50257" for order in ("sorted", "shuffled")]
+    return [
+        Contest(partial(lists.kept_logprobs, backward=False), dict.fromkeys(orders)),
+        # A kept set's target is to read only its logits, as PyTorch's gather does too.
+        *(Contest(case, {name: None if "kept_50" in name else 2}) for name, case in cases.items()),
+    ]
+
+
+SUITES = {"ppo": ppo, "shapes": shapes, "trainers": other_trainers, "lists": token_lists}
+SUITES["distillation"] = divergences

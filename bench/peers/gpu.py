@@ -48,7 +48,7 @@ def makers(name: str, shrink: int) -> tuple[Callable[[], Case], dict[str, Callab
             return partial(copies.embedding, True, *table), {}
         case "embed_grad_equal":
             return partial(gpu_cases.embed_grad_equal, *table[:2], 16000 // shrink, details[0]), {}
-        case "norm" | "clip" | "mean":
+        case "norm" | "clip" | "mean" | "adamw":
             return partial(getattr(gpu_cases, operation), details[-1], shrink), {}
         case "clip_on_device":
             return partial(gpu_cases.clip, details[-1], shrink), {}

@@ -123,6 +123,24 @@ def clip(dtype: str, shrink: int) -> Case:
     return both_ways(form, gradients(dtype, shrink))
 
 
+def adamw(dtype: str, shrink: int) -> Case:
+    """The clip, the fused step on f32 masters, and the cast of weights that are not those."""
+    masters = gradients("f32", shrink)
+    for master in masters:
+        master.grad = torch.randn_like(master)
+    weights = [] if dtype == "f32" else gradients(dtype, shrink)
+    optimizer = torch.optim.AdamW(masters, 1e-5, fused=True)
+
+    def step() -> Tensors:
+        torch.nn.utils.clip_grad_norm_(masters, 1, foreach=True)
+        optimizer.step()
+        if weights:
+            torch._foreach_copy_(weights, masters)
+        return ()
+
+    return Case({"eager": step, "compile": torch.compile(step, dynamic=False)})
+
+
 def mean(dtype: str, shrink: int) -> Case:
     """One division, as DDP does. lockstep scales twice, so that the sum cannot overflow."""
     values = torch.randn((1 << 28) // shrink, dtype=DTYPES[dtype])

@@ -24,7 +24,7 @@ def _eager(function: Formulation, *operands: Tensor) -> Case:
     return Case({"eager": partial(function, *operands)})
 
 
-def _with_gradient(loss: Callable[..., Tensor], first: Tensor, *others: Tensor) -> Case:
+def with_gradient(loss: Callable[..., Tensor], first: Tensor, *others: Tensor) -> Case:
     def run(function: Callable[..., Tensor]) -> Tensors:
         value = function(first, *others)
         return (value, *torch.autograd.grad(value, first, torch.ones_like(value)))
@@ -57,7 +57,7 @@ def policy(kind: str) -> Case:
     old = torch.randn(ROWS, STEPS)
     logprobs, ref = (old + 0.2 * torch.randn(ROWS, STEPS) for _ in range(2))
     on_kink = (((logprobs - old).exp() - 1).abs() - 0.2).abs() < 1e-4
-    return _with_gradient(
+    return with_gradient(
         loss,
         torch.where(on_kink, old, logprobs),
         old,
@@ -69,6 +69,10 @@ def policy(kind: str) -> Case:
 
 def _importance_weights(mask: Tensor, old: Tensor, rollout: Tensor, _: Tensor) -> Tensors:
     return ((old - rollout).clamp(-20, 20).exp().clamp(max=2) * mask,)
+
+
+def _weights_skipping_nan(mask: Tensor, old: Tensor, rollout: Tensor, _: Tensor) -> Tensors:
+    return ((old - rollout).nan_to_num().clamp(-20, 20).exp().clamp(max=2) * mask,)
 
 
 def _normalize_weights(mask: Tensor, weights: Tensor, *_: Tensor) -> Tensors:
@@ -96,6 +100,7 @@ def _spread_to_tokens(mask: Tensor, _: Tensor, __: Tensor, by_row: Tensor) -> Te
 
 PER_TOKEN: dict[str, Formulation] = {
     "importance_weights": _importance_weights,
+    "weights_skipping_nan": _weights_skipping_nan,
     "normalize_weights": _normalize_weights,
     "drop_stale_rows": _drop_stale_rows,
     "keep_above_quantile": _keep_above_quantile,
@@ -138,6 +143,40 @@ def response_mask() -> Case:
     return both_ways(mark, torch.where(right_padded_mask(ROWS, STEPS) != 0, 5, 2))
 
 
+def turns_mask() -> Case:
+    def mark(tokens: Tensor, generated: Tensor, columns: Tensor) -> Tensors:
+        end = ((columns + 1) * generated).amax(1, keepdim=True)
+        begin = ((columns + 1) * (~generated & (columns < end))).amax(1, keepdim=True)
+        stops = (tokens == 2) & (columns >= begin)
+        return (generated & (columns <= torch.where(stops, columns, STEPS).amin(1, keepdim=True)),)
+
+    live, columns = right_padded_mask(ROWS, STEPS) != 0, torch.arange(STEPS, dtype=torch.int32)
+    tokens = torch.where(columns % 150 == 99, 2, 5) * live
+    return both_ways(mark, tokens, live & (columns % 150 < 100), columns)
+
+
+def documents(wants_positions: bool) -> Case:
+    """These formulations take no holes inside a document, which lockstep does."""
+
+    def starts_of(mask: Tensor) -> Tensor:
+        return mask != torch.nn.functional.pad(mask[:, :-1], (1, 0))
+
+    def positions(mask: Tensor, columns: Tensor) -> Tensors:
+        return ((columns - (columns * starts_of(mask)).cummax(1).values) * (mask != 0),)
+
+    def offsets(mask: Tensor, _: Tensor) -> Tensors:
+        live = mask != 0
+        rows, columns = (starts_of(mask) & live).nonzero(as_tuple=True)
+        ends = torch.nn.functional.pad(live.sum(1).cumsum(0), (1, 0))
+        return (torch.cat([ends[rows] + columns, ends[-1:]]),)
+
+    columns = torch.arange(STEPS)
+    mask = (columns // 150 + 1) * right_padded_mask(ROWS, STEPS).long()
+    return (
+        both_ways(positions, mask, columns) if wants_positions else _eager(offsets, mask, columns)
+    )
+
+
 def padding(removes: bool) -> Case:
     """Restoring is given the places, which removing has found."""
 
@@ -173,7 +212,7 @@ def full_kl(backward: bool) -> Case:
 
     logits, ref = 2 * torch.randn(128, 50257), 2 * torch.randn(128, 50257)
     if backward:
-        return _with_gradient(divergence, logits, ref)
+        return with_gradient(divergence, logits, ref)
     return both_ways(lambda *both: (divergence(*both),), logits, ref)
 
 
