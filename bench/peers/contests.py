@@ -1,4 +1,4 @@
-"""Which of lockstep's benchmarks races which of PyTorch's formulations, and for what target."""
+"""Which of lockstep's benchmarks races which of PyTorch's formulations."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,17 +11,15 @@ from .case import Case
 @dataclass
 class Contest:
     make_case: Callable[[], Case]
-    targets: dict[str, float | None]  # lockstep's benchmarks, and the least ratio for each.
+    names: list[str]  # lockstep's benchmarks.
     needs: str = "torch"
-    least_share: float = 0  # Of the machine's limit, for the benchmarks that have a target.
 
 
-def _per_token(shape: str, target: dict[str, float]) -> list[Contest]:
+def _per_token(shape: str) -> list[Contest]:
     rows, steps = map(int, shape.split("x"))
     cases = {"gae": per_token.gae, "whiten": per_token.whiten, "losses": per_token.losses}
     return [
-        Contest(partial(case, rows, steps), {f"{name}/{shape}": target.get(name)})
-        for name, case in cases.items()
+        Contest(partial(case, rows, steps), [f"{name}/{shape}"]) for name, case in cases.items()
     ]
 
 
@@ -30,21 +28,20 @@ def ppo() -> list[Contest]:
     for dtype in "f32", "bf16":
         shape = f"{dtype}/512x50257"
         case = partial(logprobs.logprobs, 512, 50257, dtype)
-        with_gradient = {f"logprobs_and_grad/{shape}": 3.3, f"logprobs_then_grad/{shape}": None}
+        with_gradient = [f"logprobs_and_grad/{shape}", f"logprobs_then_grad/{shape}"]
         listed += [
-            Contest(partial(case, backward=False), {f"logprobs/{shape}": 3.3}, least_share=0.65),
-            Contest(partial(case, backward=True), with_gradient, least_share=0.65),
+            Contest(partial(case, backward=False), [f"logprobs/{shape}"]),
+            Contest(partial(case, backward=True), with_gradient),
         ]
-    listed += _per_token("64x1024", {"gae": 6.5, "whiten": 3.3, "losses": 3})
-    listed[-1].targets["losses_and_stats/64x1024"] = None
-    streaming = partial(Contest, least_share=0.85)
+    listed += _per_token("64x1024")
+    listed[-1].names.append("losses_and_stats/64x1024")
     listed += [
-        streaming(partial(copies.embedding, backward=False), {"embed/f32/16384": 1.3}),
-        streaming(partial(copies.embedding, backward=True), {"embed_grad/f32/16384": 1.7}),
+        Contest(partial(copies.embedding, backward=False), ["embed/f32/16384"]),
+        Contest(partial(copies.embedding, backward=True), ["embed_grad/f32/16384"]),
     ]
-    for make, which, target in (streaming, "gpt2", 1.4), (Contest, "tiny", 30):
+    for which in "gpt2", "tiny":
         listed += [
-            make(partial(copies.flatten, which, dtype), {f"pack/{which}/{dtype}": target})
+            Contest(partial(copies.flatten, which, dtype), [f"pack/{which}/{dtype}"])
             for dtype in ("f32", "bf16")
         ]
     return listed
@@ -66,24 +63,23 @@ def shapes() -> list[Contest]:
     listed = [
         Contest(
             partial(logprobs.fastest_forms, rows, vocab, kind, backward),
-            {f"{name}/{kind}/{rows}x{vocab}": None},
+            [f"{name}/{kind}/{rows}x{vocab}"],
             "transformers" if kind == "f32-real" else "torch",
         )
         for kind, rows, vocab in logits
         for name, backward in (("logprobs", False), ("logprobs_and_grad", True))
     ]
-    listed += _per_token("1x1024", {}) + _per_token("16384x256", {})
-    listed += _per_token("2x32", dict.fromkeys(("gae", "whiten", "losses"), 20))
+    listed += _per_token("1x1024") + _per_token("16384x256") + _per_token("2x32")
     tiny = partial(logprobs.logprobs, 2, 32, "f32")
     return [
         *listed,
-        Contest(partial(tiny, backward=False), {"logprobs/f32/2x32": 20}),
-        Contest(partial(tiny, backward=True), {"logprobs_and_grad/f32/2x32": 20}),
+        Contest(partial(tiny, backward=False), ["logprobs/f32/2x32"]),
+        Contest(partial(tiny, backward=True), ["logprobs_and_grad/f32/2x32"]),
     ]
 
 
 def other_trainers() -> list[Contest]:
-    doubled: dict[str, Callable[[], Case]] = {
+    cases: dict[str, Callable[[], Case]] = {
         **{
             f"{kind}/64x1024": partial(trainers.policy, kind)
             for kind in ("grpo", "gspo", "cispo", "sapo")
@@ -102,16 +98,16 @@ def other_trainers() -> list[Contest]:
         "soft_cap/128x50257": trainers.soft_cap,
     }
     return [
-        *(Contest(case, {name: 2}) for name, case in doubled.items()),
-        Contest(partial(trainers.policy, "gspo"), {"cut_gspo/64x1024": None}),
+        *(Contest(case, [name]) for name, case in cases.items()),
+        Contest(partial(trainers.policy, "gspo"), ["cut_gspo/64x1024"]),
         *(
-            Contest(partial(trainers.top_p, deviation), {f"top_p/{name}/6x151936": 10})
+            Contest(partial(trainers.top_p, deviation), [f"top_p/{name}/6x151936"])
             for name, deviation in (("peaked", 4), ("flat", 1))
         ),
         *(
             Contest(
                 partial(trainers.verl_groups, f"compute_{name}_outcome_advantage"),
-                {"groups/512x1024": 20},
+                ["groups/512x1024"],
                 "verl",
             )
             for name in ("grpo", "grpo_vectorized")
@@ -122,7 +118,7 @@ def other_trainers() -> list[Contest]:
 def divergences() -> list[Contest]:
     sizes = {"128x50257": distillation.from_logits, "top_k/16384x32": distillation.from_top_k}
     return [
-        Contest(partial(case, beta, backward), {f"{name}{suffix}/{size}": 2})
+        Contest(partial(case, beta, backward), [f"{name}{suffix}/{size}"])
         for size, case in sizes.items()
         for name, beta in distillation.BETAS.items()
         for suffix, backward in (("", False), ("_and_grad", True))
@@ -141,9 +137,8 @@ def token_lists() -> list[Contest]:
     }
     orders = [f"kept_50/{order}/512x50257" for order in ("sorted", "shuffled")]
     return [
-        Contest(partial(lists.kept_logprobs, backward=False), dict.fromkeys(orders)),
-        # A kept set's target is to read only its logits, as PyTorch's gather does too.
-        *(Contest(case, {name: None if "kept_50" in name else 2}) for name, case in cases.items()),
+        Contest(partial(lists.kept_logprobs, backward=False), orders),
+        *(Contest(case, [name]) for name, case in cases.items()),
     ]
 
 

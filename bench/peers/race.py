@@ -14,7 +14,7 @@ from .contests import Contest
 from .program import Limits, Lockstep, Run
 from .report import short
 
-HEADING = "Operation | lockstep, µs | PyTorch, µs | Its fastest form | Ratio | Target | Of limit"
+HEADING = "Operation | lockstep, µs | PyTorch, µs | Its fastest form | Ratio | Of limit"
 
 
 @dataclass
@@ -23,22 +23,17 @@ class Result:
     seconds: float
     torch_seconds: float
     formulation: str
-    target: float | None
     work: Run
-    least_share: float
 
     @property
     def ratio(self) -> float:
         return self.torch_seconds / self.seconds
 
     def row(self, limits: Limits) -> str:
-        share, verdict, short_of = limits.least_seconds(self.work) / self.seconds, "", ""
-        if self.target is not None:
-            verdict = f"{self.target}x" + ("" if self.ratio >= self.target else ", missed")
-            short_of = "" if share >= self.least_share else f", under {self.least_share:.0%}"
+        share = limits.least_seconds(self.work) / self.seconds
         return (
             f"{self.name} | {short(1e6 * self.seconds)} | {short(1e6 * self.torch_seconds)} "
-            f"| {self.formulation} | {self.ratio:.2f}x | {verdict} | {share:.0%}{short_of}"
+            f"| {self.formulation} | {self.ratio:.2f}x | {share:.0%}"
         )
 
 
@@ -71,7 +66,7 @@ def prepare_torch(threads: int, build: Path) -> None:
 
 def race(contest: Contest, lockstep: Lockstep, rounds: int) -> list[Result]:
     if importlib.util.find_spec(contest.needs) is None:
-        print(f"Skipped {', '.join(contest.targets)}: it needs {contest.needs}.", file=sys.stderr)
+        print(f"Skipped {', '.join(contest.names)}: it needs {contest.needs}.", file=sys.stderr)
         return []
     torch.manual_seed(0)
     torch.compiler.reset()  # Or the shapes would add up to the recompile limit.
@@ -79,7 +74,7 @@ def race(contest: Contest, lockstep: Lockstep, rounds: int) -> list[Result]:
     check_agreement(case)
     variants = case.variants
     theirs: list[tuple[float, str]] = []
-    ours: dict[str, list[Run]] = {name: [] for name in contest.targets}
+    ours: dict[str, list[Run]] = {name: [] for name in contest.names}
     for _ in range(rounds):
         theirs += [(fastest_call(run, 0.2), name) for name, run in variants.items()]
         # A formulation that takes twice the best time is not run again.
@@ -88,8 +83,8 @@ def race(contest: Contest, lockstep: Lockstep, rounds: int) -> list[Result]:
         for name, runs in ours.items():
             runs += lockstep.run(f"{name}/")
     results = []
-    for name, target in contest.targets.items():
-        best = min(ours[name], key=lambda run: run["fastest_s"])
+    for name, runs in ours.items():
+        best = min(runs, key=lambda run: run["fastest_s"])
         seconds = best["fastest_s"]
-        results.append(Result(name, seconds, *min(theirs), target, best, contest.least_share))
+        results.append(Result(name, seconds, *min(theirs), best))
     return results

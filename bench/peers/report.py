@@ -34,7 +34,7 @@ def machine() -> str:
 def write_block(name: str, text: str) -> None:
     """Replaces what lies between a page's `<!-- name -->` and the next `<!-- end -->`."""
     start, end = f"<!-- {name} -->\n", "<!-- end -->"
-    for page in sorted((ROOT / "docs").glob("*.md")):
+    for page in sorted((ROOT / "docs").rglob("*.md")):
         before, found, rest = page.read_text().partition(start)
         if found:
             page.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}")
@@ -42,22 +42,19 @@ def write_block(name: str, text: str) -> None:
     sys.exit(f"compare: no page in docs has the line {start.strip()}; add it, and {end} after it")
 
 
-def write_chart(ratios: Mapping[str, tuple[float, float | None]]) -> None:
-    """A bar for each ratio, and a mark at its target."""
+def write_chart(ratios: Mapping[str, float]) -> None:
+    """A bar for each ratio."""
     style = {"svg.fonttype": "none", "svg.hashsalt": "lockstep", "font.size": 9}
     with importlib.import_module("matplotlib").rc_context(style):
         figure = importlib.import_module("matplotlib.figure").Figure(
             (8, 0.25 * len(ratios) + 0.8), layout="constrained"
         )
         axes = figure.subplots()
-        for place, (name, (ratio, target)) in enumerate(ratios.items()):
-            missed = ratio < (target or 1)
-            axes.barh(name, ratio - 1, left=1, color="#d95f02" if missed else "#1b78b4")
-            axes.text(1.06 * max(ratio, target or 1), place, f"{ratio:.1f}x", va="center")
-            if target:
-                axes.plot(target, place, "k|", markersize=12)
+        for place, (name, ratio) in enumerate(ratios.items()):
+            axes.barh(name, ratio - 1, left=1, color="#d95f02" if ratio < 1 else "#1b78b4")
+            axes.text(1.06 * max(ratio, 1), place, f"{ratio:.1f}x", va="center")
         axes.set_xscale("log")
         axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
-        axes.set_xlabel("Speed over PyTorch's fastest form. A mark is a target; orange misses it.")
+        axes.set_xlabel("Speed over PyTorch's fastest form")
         axes.invert_yaxis()
         figure.savefig(ROOT / "docs" / "performance.svg", metadata={"Date": None, "Creator": None})
