@@ -341,6 +341,33 @@ TEST_CASE("each divergence from hidden states, for any heads, layout and workspa
   }
 }
 
+TEST_CASE("a token of weight 0 adds nothing to the gradients, even if its hidden state is NaN") {
+  test_executor exec = default_executor();
+  const stored teacher_hidden(dtype::f32, {1, 2, 1}, {1, 2});
+  const stored weight(dtype::f32, {3, 1}, {1, -1, 2});
+  const stored incoming(dtype::f32, {1, 2}, {0, 1});
+  for (const std::optional<ls::real> cap : {std::optional<ls::real>(), {2.5}}) {
+    const auto gradients = [&](double first) {
+      const stored hidden(dtype::f32, {1, 2, 1}, {first, 0.5});
+      const stored out(dtype::f32, {1, 2});
+      const stored grad_weight(dtype::f32, {3, 1});
+      ls::linear_divergence(exec, hidden.any(),
+                            {.weight = weight.any(),
+                             .teacher_hidden = teacher_hidden.any(),
+                             .teacher_weight = weight.any(),
+                             .product = plain_product,
+                             .divergence = out.any(),
+                             .grad_divergence = incoming.any(),
+                             .grad_hidden = hidden.any(),
+                             .grad_weight = grad_weight.any(),
+                             .soft_cap = cap,
+                             .workspace_bytes = 1 << 16});
+      return std::pair(hidden.read(), grad_weight.read());
+    };
+    CHECK((gradients(std::nan("")) == gradients(3)));
+  }
+}
+
 TEST_CASE("distillation multiplies live tokens once, and refuses what does not fit") {
   test_executor exec = default_executor();
   const stored hidden(dtype::f32, {1, 3, 2}, numbers(6, 1));

@@ -149,9 +149,14 @@ class divergence_pass {
                         each(&compacted_token::grad_logprob)},
                        params_.beta);
     if (!has_gradients) return;
-    if (const double cap = params_.student.cap; cap != 0)
+    if (const double cap = params_.student.cap; cap != 0) {
       cap_logits_grad(call_, engine_, {rows, {}, {student_.logits, grad_logits_}, grad_logits_},
                       cap);
+      move_vectors(call_, engine_, count, grad_logits_.inner,
+                   clear_unweighted{grad_logits_, tokens});
+    }
+    move_vectors(call_, engine_, count, student_.hidden.inner,
+                 clear_unweighted{student_.hidden, tokens});
 
     const linear_gradients& gradients = params_.gradients;
     const any_view grad = matrix_of(grad_logits_, count);

@@ -58,6 +58,17 @@ struct compact_distilled {
   }
 };
 
+/// Zeroes a block's vectors at the tokens of weight 0, since 0 times a NaN there would be NaN.
+struct clear_unweighted {
+  token_array block;
+  const compacted_token* compacted;
+
+  LOCKSTEP_FORMULA vector_move operator()(std::int64_t slot) const noexcept {
+    if (compacted[slot].grad_logprob != 0) return vector_move::none();
+    return vector_move::of_zeros(vector_of(block, {whole_row(0), slot}));
+  }
+};
+
 struct write_divergences {
   distilled_tokens tokens;
   const std::int64_t* slot_of;
