@@ -1,4 +1,4 @@
-"""Checks the streaming kernels in a binary with sm_90 code. docs/cuda-kernels.md has the method."""
+"""Checks the streaming kernels of sm_90 code. docs/performance/cuda-kernels.md has the method."""
 
 import argparse
 import importlib

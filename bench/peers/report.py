@@ -57,4 +57,4 @@ def write_chart(ratios: Mapping[str, float]) -> None:
         axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
         axes.set_xlabel("Speed over PyTorch's fastest form")
         axes.invert_yaxis()
-        figure.savefig(ROOT / "docs" / "performance.svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(ROOT / "docs/performance/cpu.svg", metadata={"Date": None, "Creator": None})

@@ -1,4 +1,4 @@
-// The checks that every transport must pass. They need no test framework: see docs/conformance.md.
+// The checks that every transport must pass, with no test framework. See docs/guide/transports.md.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
 // All that lockstep.hpp, cuda.cuh and nccl.cuh only declare under LOCKSTEP_SEPARATE_COMPILATION.
-// Include it in one .cu file of a program. See docs/compile-once.md.
+// Include it in one .cu file of a program. See docs/guide/compile-once.md.
 //
 //   LOCKSTEP_DEVICE_ONLY  leaves out implementation.hpp, for a .cpp file to compile.
 //   LOCKSTEP_NO_NCCL      leaves out NCCL, which is otherwise compiled if <nccl.h> is found.

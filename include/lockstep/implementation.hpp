@@ -1,5 +1,5 @@
 // All that lockstep.hpp only declares under LOCKSTEP_SEPARATE_COMPILATION. Include it in one file
-// of a program, with optimisation on. See docs/compile-once.md.
+// of a program, with optimisation on. See docs/guide/compile-once.md.
 #pragma once
 
 #include "lockstep/detail/separate_mode.hpp"

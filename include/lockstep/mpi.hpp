@@ -1,4 +1,4 @@
-// lockstep over MPI. Link the CMake target lockstep::mpi. docs/mpi.md says what MPI cannot promise.
+// lockstep over MPI. Link the CMake target lockstep::mpi. See docs/guide/mpi.md for its limits.
 #pragma once
 
 #include "lockstep/comm/detail/transport/mpi/c_api.hpp"

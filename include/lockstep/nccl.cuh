@@ -1,4 +1,4 @@
-// Collectives on device views, over NCCL. Link the CMake target lockstep::nccl. See docs/nccl.md.
+// Collectives on device views, over NCCL. Link the target lockstep::nccl. See docs/guide/nccl.md.
 #pragma once
 
 #include <nccl.h>

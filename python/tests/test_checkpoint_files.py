@@ -1,5 +1,5 @@
 """The files under tests/data, which the C++ tests read and write byte for byte, against
-safetensors, transformers and the format as docs/checkpoints.md states it."""
+safetensors, transformers and the format as docs/guide/checkpoints.md states it."""
 
 import hashlib
 import json

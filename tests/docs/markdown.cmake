@@ -1,7 +1,8 @@
 # Reads the manual. ROOT is the repository's root, and `pages` lists the pages from there.
 cmake_minimum_required(VERSION 3.25)
 
-file(GLOB pages RELATIVE ${ROOT} ${ROOT}/README.md ${ROOT}/docs/*.md ${ROOT}/examples/*/README.md)
+file(GLOB pages RELATIVE ${ROOT} ${ROOT}/*.md ${ROOT}/docs/*.md ${ROOT}/docs/*/*.md
+     ${ROOT}/examples/*/README.md)
 if(NOT pages)
   message(FATAL_ERROR "There are no pages under '${ROOT}'.")
 endif()

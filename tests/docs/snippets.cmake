@@ -2,7 +2,7 @@
 # Without COMPILE, it checks instead that they include every C++ block of the manual.
 include(${CMAKE_CURRENT_LIST_DIR}/markdown.cmake)
 
-# A block's name is its page and its place among that page's C++ blocks, as in docs/views.md.1.
+# A block's name is its page and its place among that page's C++ blocks, as in README.md.1.
 set(other_languages cmake console json python sh text toml)
 set(snippets "")
 foreach(page IN LISTS pages)

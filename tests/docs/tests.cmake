@@ -1,7 +1,7 @@
 # The manual's C++ blocks, links and quoted messages. The pages are read when the tests run.
 #
-# A file of contexts/ declares what a page's blocks use, and has `#include "docs/views.md.1"` where
-# that page's first C++ block belongs. Its name lists what else it needs, as in linear.blas.inl:
+# A file of contexts/ declares what a page's blocks use, and has `#include "docs/guide/views.md.1"`
+# where that page's first C++ block belongs. Its name lists what else it needs, as in linear.blas.inl:
 # blas, cuda, dlpack, mpi, nccl or torch.
 
 # add_docs_test(<name> <script> [<variable> <list>]...), where <list> names a variable.

@@ -1,5 +1,5 @@
-// Saved state. The bytes here were made from docs/state.md by another program, and must always
-// load.
+// Saved state. The bytes here were made from docs/guide/state.md by another program, and must
+// always load.
 #include <cfloat>
 #include <cmath>
 #include <filesystem>

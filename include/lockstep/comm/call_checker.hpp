@@ -48,7 +48,7 @@ struct checked_call {
 };
 
 /// One rank's part in checking a job whose data another library carries. Call `check` just before
-/// each collective. See docs/call-checker.md.
+/// each collective. See docs/guide/call-checker.md.
 ///
 /// Rank 0 compares the calls on a thread. When the job fails, every rank prints the cause once, and
 /// its later checks throw it. A rank that has not been thrown a mismatch or a timeout after 0.4 s

@@ -12,8 +12,8 @@ namespace lockstep {
 /// Joins the ranks that a launcher started: torchrun, DeepSpeed, Accelerate, Open MPI, MPICH or
 /// Slurm. Without a launcher, the result is a world of one.
 ///
-/// On one machine the ranks share memory, and need no port; docs/launching.md says when one is
-/// opened. Several machines connect over TCP to MASTER_ADDR. One rank on each relays for the
+/// On one machine the ranks share memory, and need no port; docs/guide/launching.md says when one
+/// is opened. Several machines connect over TCP to MASTER_ADDR. One rank on each relays for the
 /// others, and its communicator's destructor waits for the ranks that still need it.
 ///
 /// Throws `launch_error` for a contradictory environment or a rendezvous that refuses this rank,

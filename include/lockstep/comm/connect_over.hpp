@@ -13,7 +13,7 @@
 namespace lockstep {
 
 /// An all-gather of bytes in host memory, which nothing else uses meanwhile. See
-/// docs/transports.md.
+/// docs/guide/transports.md.
 ///
 /// - `start_all_gather(mine)` copies `mine`, and returns without waiting for the other ranks. All
 ///   give equally many bytes, and none starts one before its last has ended.

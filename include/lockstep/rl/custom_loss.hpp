@@ -31,8 +31,8 @@ inline namespace LOCKSTEP_BUILD {
 ///   input, mask (batch, seq), others (batch, seq) or (batch) -> grad (batch, seq)
 ///
 /// `loss` is a trivially copyable object whose `LOCKSTEP_PORTABLE` call is a template over the type
-/// of its one to six numbers; see docs/custom-loss.md. This adds its share of the step's loss to
-/// `stats`, where a token whose loss or derivative is not finite counts as non-finite too. It
+/// of its one to six numbers; see docs/guide/custom-loss.md. This adds its share of the step's loss
+/// to `stats`, where a token whose loss or derivative is not finite counts as non-finite too. It
 /// communicates only in a `context`. `grad` may be an input.
 template <executor Exec, class Loss>
 void custom_loss(Exec& exec, const Loss& loss, const custom_loss_args<typename Exec::space>& args,

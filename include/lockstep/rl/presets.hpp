@@ -55,7 +55,7 @@ struct preset {
   [[nodiscard]] policy_loss_args<Space> policy_loss(policy_loss_args<Space> args) const;
 };
 
-/// docs/trainers.md says what else each trainer does, and where its results are wrong.
+/// docs/guide/trainers.md says what else each trainer does, and where its results are wrong.
 namespace presets {
 
 inline constexpr preset verl = {.kl_clamp = 10,
@@ -86,8 +86,8 @@ inline constexpr preset trlx_distributed = {.placement = score_placement::after_
 inline constexpr preset deepspeed_chat = {.placement = score_placement::after_last_token,
                                           .score_clip = 5};
 
-// Those above follow the commits that docs/trainers.md names. These follow releases, with each
-// package's own defaults. No preset ever changes.
+// Those above follow the commits that docs/guide/trainers.md names. These follow releases, with
+// each package's own defaults. No preset ever changes.
 
 inline constexpr preset verl_0_9 = verl;
 

@@ -1,5 +1,5 @@
 // Checkpoints that have the same bytes for any number of ranks, and load at any other.
-// docs/checkpoints.md has the format and its limits.
+// docs/guide/checkpoints.md has the format and its limits.
 #pragma once
 
 #include <cstdint>

@@ -35,7 +35,7 @@ struct send_rollout_args {
   std::optional<integer> version = {};
 };
 
-/// One process's weights, kept up to date by a `worker_pool`. See docs/rollout-workers.md.
+/// One process's weights, kept up to date by a `worker_pool`. See docs/guide/rollout-workers.md.
 ///
 /// It joins in the background, and again when the trainers restart or `receive` has returned its
 /// own loss. The weights change only inside `receive`. It serves one thread at a time.

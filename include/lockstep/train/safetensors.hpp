@@ -1,4 +1,4 @@
-// Reading and writing safetensors files in one process. docs/checkpoints.md has the limits.
+// Reading and writing safetensors files in one process. docs/guide/checkpoints.md has the limits.
 #pragma once
 
 #include <string>

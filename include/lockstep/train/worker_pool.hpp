@@ -56,7 +56,7 @@ struct worker_status {
 };
 
 /// The rollout workers, as the trainers see them. Workers come and go at any time, and nothing that
-/// happens to one fails the trainers. See docs/rollout-workers.md.
+/// happens to one fails the trainers. See docs/guide/rollout-workers.md.
 ///
 /// The constructor and `publish` are collectives. Rank 0 alone talks to the workers, so the other
 /// calls are refused elsewhere. It serves one thread at a time. Its destructor tells the workers

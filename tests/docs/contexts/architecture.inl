@@ -1,6 +1,6 @@
 using namespace ls::detail;
 
-#include "docs/architecture.md.1"
+#include "docs/internals/architecture.md.1"
 
 void squared_error(ls::cpu_executor& exec, const call_info& call, row_checker& check,
                    const row_params& params, const ls::aggregate_loss_args<>& args) {

@@ -4,5 +4,5 @@ void my_all_reduce();
 void my_barrier();
 
 void check_calls() {
-#include "docs/call-checker.md.1"
+#include "docs/guide/call-checker.md.1"
 }

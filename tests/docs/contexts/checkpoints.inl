@@ -9,9 +9,9 @@ void declare(const std::string& name, std::optional<ls::dtype> type,
 
 void resumed(const ls::flat_parameters& params, ls::adamw& optimizer,
              ls::adaptive_kl_controller& kl) {
-#include "docs/checkpoints.md.1"
+#include "docs/guide/checkpoints.md.1"
 }
 
 void pretrained(const ls::flat_parameters& params) {
-#include "docs/checkpoints.md.2"
+#include "docs/guide/checkpoints.md.2"
 }

@@ -24,21 +24,21 @@ extern std::vector<layer> reversed;
 extern adam optimizer;
 
 void lists() {
-#include "docs/collectives.md.1"
+#include "docs/guide/collectives.md.1"
 }
 
 void overlap() {
-#include "docs/collectives.md.2"
+#include "docs/guide/collectives.md.2"
 }
 
 void clip() {
-#include "docs/collectives.md.3"
+#include "docs/guide/collectives.md.3"
 }
 
 void clip_without_waiting() {
-#include "docs/collectives.md.4"
+#include "docs/guide/collectives.md.4"
 }
 
 void subgroups() {
-#include "docs/collectives.md.5"
+#include "docs/guide/collectives.md.5"
 }

@@ -10,5 +10,5 @@ struct my_transport {
 extern int ranks;
 
 void check_all() {
-#include "docs/conformance.md.1"
+#include "docs/guide/conformance.md.1"
 }

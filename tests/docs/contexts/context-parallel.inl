@@ -5,5 +5,5 @@ extern per_token<float> rewards, values, advantages, logprobs, old_logprobs, gra
 extern ls::policy_stats stats;
 
 void step() {
-#include "docs/context-parallel.md.1"
+#include "docs/guide/context-parallel.md.1"
 }

@@ -6,5 +6,5 @@ extern ls::device_view<bool, ax::batch, ax::seq> mask;
 extern ls::device_view<float, ax::batch, ax::seq> logprobs;
 
 void score() {
-#include "docs/cuda.md.1"
+#include "docs/guide/cuda.md.1"
 }

@@ -4,8 +4,8 @@ extern per_token<bool> mask;
 extern decltype(ls::count_tokens(exec, ls::local, {.mask = mask})) count;
 extern ls::loss_stats stats;
 
-#include "docs/custom-loss.md.1"
+#include "docs/guide/custom-loss.md.1"
 
 void step() {
-#include "docs/custom-loss.md.2"
+#include "docs/guide/custom-loss.md.2"
 }

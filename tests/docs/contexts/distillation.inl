@@ -12,7 +12,7 @@ extern per_token_vectors<ax::feature> hidden, teacher_hidden, grad_hidden;
 extern ls::view<float, ax::vocab, ax::feature> weight, teacher_weight, grad_weight;
 
 void distil() {
-#include "docs/distillation.md.1"
-#include "docs/distillation.md.2"
-#include "docs/distillation.md.3"
+#include "docs/guide/distillation.md.1"
+#include "docs/guide/distillation.md.2"
+#include "docs/guide/distillation.md.3"
 }

@@ -5,9 +5,9 @@ extern ls::view<const float, ax::position, ax::feature> table;
 extern per_token_vectors<ax::feature> hidden;
 
 void look_up() {
-#include "docs/embedding.md.1"
+#include "docs/guide/embedding.md.1"
 }
 
 void preflight() {
-#include "docs/embedding.md.2"
+#include "docs/guide/embedding.md.2"
 }

@@ -1,3 +1,3 @@
 void make_executors() {
-#include "docs/executor.md.1"
+#include "docs/guide/executor.md.1"
 }

@@ -2,5 +2,5 @@ extern ls::communicator comm;
 void train(ls::communicator& comm);
 
 void trace() {
-#include "docs/faults.md.1"
+#include "docs/guide/faults.md.1"
 }

@@ -9,5 +9,5 @@ extern per_row<std::int64_t> prompt_ids;
 extern ls::policy_stats stats;
 
 void step() {
-#include "docs/grpo.md.1"
+#include "docs/guide/grpo.md.1"
 }

@@ -1,5 +1,5 @@
 extern int my_rank;
 
 void join() {
-#include "docs/hostfiles.md.1"
+#include "docs/guide/hostfiles.md.1"
 }

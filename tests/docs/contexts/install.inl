@@ -1,1 +1,1 @@
-#include "docs/install.md.1"
+#include "docs/guide/install.md.1"

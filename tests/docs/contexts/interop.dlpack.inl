@@ -1,5 +1,5 @@
 extern DLManagedTensor* received;
 
 void exchange() {
-#include "docs/interop.md.2"
+#include "docs/guide/interop.md.2"
 }

@@ -7,5 +7,5 @@ extern float* device_pointer;
 extern ls::any_view erased;
 
 void borrow() {
-#include "docs/interop.md.1"
+#include "docs/guide/interop.md.1"
 }

@@ -1,5 +1,5 @@
 extern at::TensorBase logits;
 
 void borrow() {
-#include "docs/interop.md.3"
+#include "docs/guide/interop.md.3"
 }

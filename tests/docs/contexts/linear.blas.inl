@@ -7,5 +7,5 @@ extern per_token_vectors<ax::feature> hidden, grad_hidden;
 extern ls::view<float, ax::vocab, ax::feature> weight, grad_weight;
 
 void forward_and_back() {
-#include "docs/linear.md.1"
+#include "docs/guide/linear.md.1"
 }

@@ -7,5 +7,5 @@ extern per_token<double> saved;
 extern per_token_vectors<ax::vocab> own_logits;
 
 void sharded() {
-#include "docs/linear.md.2"
+#include "docs/guide/linear.md.2"
 }

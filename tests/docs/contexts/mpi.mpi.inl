@@ -2,4 +2,4 @@
 
 void train(ls::communicator& comm);
 
-#include "docs/mpi.md.1"
+#include "docs/guide/mpi.md.1"

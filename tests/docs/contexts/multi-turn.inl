@@ -10,7 +10,7 @@ extern per_row<bool> ended;
 extern ls::policy_stats stats;
 
 void step() {
-#include "docs/multi-turn.md.1"
-#include "docs/multi-turn.md.2"
-#include "docs/multi-turn.md.3"
+#include "docs/guide/multi-turn.md.1"
+#include "docs/guide/multi-turn.md.2"
+#include "docs/guide/multi-turn.md.3"
 }

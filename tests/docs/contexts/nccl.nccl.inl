@@ -4,10 +4,10 @@ extern ls::device_view<float, ax::batch, ax::seq> advantages;
 extern ls::device_view<bool, ax::batch, ax::seq> mask;
 
 void step() {
-#include "docs/nccl.md.1"
+#include "docs/guide/nccl.md.1"
 }
 
 void overlap(ls::cuda_executor& compute, ls::cuda_executor& side, ls::communicator& comm,
              cudaEvent_t gradients_ready) {
-#include "docs/nccl.md.2"
+#include "docs/guide/nccl.md.2"
 }

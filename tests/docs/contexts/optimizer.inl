@@ -8,9 +8,9 @@ extern ls::gradient_reducer reducer;
 extern double rate;
 
 void built_in() {
-#include "docs/optimizer.md.1"
+#include "docs/guide/optimizer.md.1"
 }
 
 void your_own() {
-#include "docs/optimizer.md.2"
+#include "docs/guide/optimizer.md.2"
 }

@@ -11,9 +11,9 @@ extern ls::view<std::int64_t, ax::token> tokens;
 extern per_row<std::int32_t> cu_seqlens;
 
 void round_trip() {
-#include "docs/packing.md.1"
+#include "docs/guide/packing.md.1"
 }
 
 void rows() {
-#include "docs/packing.md.2"
+#include "docs/guide/packing.md.2"
 }

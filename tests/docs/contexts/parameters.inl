@@ -5,17 +5,17 @@ extern ls::communicator comm;
 extern ls::any_view embedding, positions, columns, shard;
 
 void copied() {
-#include "docs/parameters.md.1"
+#include "docs/guide/parameters.md.1"
 }
 
 void declared() {
-#include "docs/parameters.md.2"
+#include "docs/guide/parameters.md.2"
 }
 
 void in_parts() {
-#include "docs/parameters.md.3"
+#include "docs/guide/parameters.md.3"
 }
 
 void digests(const ls::flat_parameters& params) {
-#include "docs/parameters.md.4"
+#include "docs/guide/parameters.md.4"
 }

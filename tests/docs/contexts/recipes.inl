@@ -1,1 +1,1 @@
-#include "docs/recipes.md.1"
+#include "docs/guide/recipes.md.1"

@@ -9,5 +9,5 @@ extern per_token_vectors<ax::vocab> logits;
 extern per_row<float> scores;
 
 void step() {
-#include "docs/rl-math.md.1"
+#include "docs/guide/rl-math.md.1"
 }

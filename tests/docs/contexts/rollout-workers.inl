@@ -8,9 +8,9 @@ void reassign(std::int64_t worker, const std::string& reason);
 message generate(const message& prompts);
 
 void trainers(const ls::flat_parameters& params, int step, const message& prompts) {
-#include "docs/rollout-workers.md.1"
+#include "docs/guide/rollout-workers.md.1"
 }
 
 void one_worker(const ls::named_tensors& weights) {
-#include "docs/rollout-workers.md.2"
+#include "docs/guide/rollout-workers.md.2"
 }

@@ -5,5 +5,5 @@ extern per_row<float> logprobs;
 extern int position;
 
 void draw() {
-#include "docs/sampling.md.1"
+#include "docs/guide/sampling.md.1"
 }

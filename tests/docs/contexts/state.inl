@@ -3,5 +3,5 @@ extern ls::communicator comm;
 extern per_row<float> scores;
 
 void checkpoint() {
-#include "docs/state.md.1"
+#include "docs/guide/state.md.1"
 }

@@ -11,9 +11,9 @@ extern per_token<double> saved;
 extern int t;
 
 void over_kept_sets() {
-#include "docs/token-lists.md.1"
+#include "docs/guide/token-lists.md.1"
 }
 
 void at_given_tokens() {
-#include "docs/token-lists.md.2"
+#include "docs/guide/token-lists.md.2"
 }

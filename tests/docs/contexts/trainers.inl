@@ -3,5 +3,5 @@ extern per_token<float> rewards, values, out;
 extern per_token<bool> mask;
 
 void with_a_preset() {
-#include "docs/trainers.md.1"
+#include "docs/guide/trainers.md.1"
 }

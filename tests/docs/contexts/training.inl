@@ -26,5 +26,5 @@ extern network model;
 extern std::int64_t steps;
 
 void whole_step() {
-#include "docs/training.md.1"
+#include "docs/guide/training.md.1"
 }

@@ -1,1 +1,1 @@
-#include "docs/transports.md.1"
+#include "docs/guide/transports.md.1"

@@ -10,13 +10,13 @@ per_row<float> score(per_token<const std::int64_t> ids);
 void log(double value);
 
 void same_steps() {
-#include "docs/uneven-ranks.md.1"
+#include "docs/guide/uneven-ranks.md.1"
 }
 
 void same_work() {
-#include "docs/uneven-ranks.md.2"
+#include "docs/guide/uneven-ranks.md.2"
 }
 
 void metrics() {
-#include "docs/uneven-ranks.md.3"
+#include "docs/guide/uneven-ranks.md.3"
 }

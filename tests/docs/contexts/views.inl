@@ -2,5 +2,5 @@ extern const ls::bf16* pointer;
 extern int b, t;
 
 void make_views() {
-#include "docs/views.md.1"
+#include "docs/guide/views.md.1"
 }

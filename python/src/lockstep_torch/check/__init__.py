@@ -1,4 +1,4 @@
-"""Checks a PyTorch script that has not been changed. See docs/pytorch-check.md."""
+"""Checks a PyTorch script that has not been changed. See docs/guide/pytorch-check.md."""
 
 import os
 

@@ -1,5 +1,5 @@
 // The interfaces that a transport implements. It only carries bytes: the group does every check.
-// docs/architecture.md says how the parts fit together.
+// docs/internals/architecture.md says how the parts fit together.
 #pragma once
 
 #include <cstdint>

@@ -8,8 +8,8 @@
 
 namespace lockstep::detail {
 
-/// Lanes of values, each with its derivative. docs/custom-loss.md lists the operations, which are
-/// found by argument-dependent lookup. Any built-in number converts to a dual.
+/// Lanes of values, each with its derivative. docs/guide/custom-loss.md lists the operations, which
+/// are found by argument-dependent lookup. Any built-in number converts to a dual.
 template <class V>
 struct dual {
   /// One truth value a lane, so it cannot steer an `if`: use `select`.

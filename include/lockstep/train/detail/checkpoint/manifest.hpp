@@ -1,4 +1,4 @@
-// A checkpoint's manifest: writing and parsing it. docs/checkpoints.md has the format.
+// A checkpoint's manifest: writing and parsing it. docs/guide/checkpoints.md has the format.
 #pragma once
 
 #include <charconv>
