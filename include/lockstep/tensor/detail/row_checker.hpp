@@ -232,7 +232,7 @@ class row_checker {
                        is_column ? "drop its last axis" : "reshape it");
   }
 
-  static constexpr int max_operands = 14;
+  static constexpr int max_operands = 16;
 
   call_info call_;
   memory_probe probe_;

@@ -52,6 +52,13 @@ struct loss_params {
   const double* device_number = nullptr;  ///< Likewise, for a number.
 };
 
+/// All that a loss program's launch needs.
+struct checked_loss {
+  row_params params;
+  loss_params loss;
+  int rounds = 0;  ///< How many the program records, if the rows are cut.
+};
+
 [[noreturn]] LOCKSTEP_COLD void refuse_zero_normalizer(const call_info& call) {
   call.refuse("normalizer", "0 although the mask has live tokens",
               "give count_tokens the masks of all this step's micro-batches");

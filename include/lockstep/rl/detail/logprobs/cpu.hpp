@@ -109,7 +109,7 @@ void compute_token_grad(simd_level level, const logprobs_params& params,
   const std::int64_t count = params.logits.inner;
   const element_run grad{backward.grad.at(row, column), backward.grad.type,
                          backward.grad.inner_stride};
-  const gradient_inputs inputs =
+  gradient_inputs inputs =
       token.target ? backward.inputs_at(params, row, column) : gradient_inputs{};
   if (!inputs.needs_logits) {
     params.write(row, column, {});
@@ -127,6 +127,13 @@ void compute_token_grad(simd_level level, const logprobs_params& params,
     distribution = row_distribution::from_sums(
         sums_of(level, logits, count, params.scale, ahead, token.cache), params.scale);
     params.write(row, column, params.outputs_of(distribution, target_logit));
+  }
+  if (backward.loss != nullptr) {
+    const token_gradients upstream = (*backward.loss)(row, column);
+    if (upstream.of_logprob == 0 && upstream.of_entropy == 0)
+      return zero_run(level, grad, count, mode);
+    inputs.of_logprob = upstream.of_logprob;
+    inputs.of_entropy = upstream.of_entropy;
   }
   const logits_gradient gradient = inputs.gradient(distribution, params.scale, target_logit);
   T* const to = grad.stride == 1 ? reinterpret_cast<T*>(grad.data) : token.spare;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/embed/detail/indices/check.hpp"
 #include "lockstep/rl/detail/log_softmax/formula.hpp"
 
@@ -83,6 +84,15 @@ struct gradient_inputs {
   }
 };
 
+/// A loss's gradient with respect to one token's log-prob and entropy.
+struct token_gradients {
+  float of_logprob = 0;
+  float of_entropy = 0;
+};
+
+/// Evaluates a loss at a live token whose log-prob and entropy have just been written.
+using token_loss_function = function_ref<token_gradients(const row_span&, std::int64_t column)>;
+
 /// The operands of the backward pass.
 struct gradient_params {
   token_array grad_logprobs;
@@ -91,6 +101,8 @@ struct gradient_params {
   token_array saved_entropy;
   token_array grad;
   bool is_partial = false;
+  /// On the CPU, with nothing saved, it may take the place of `grad_logprobs` and `grad_entropy`.
+  const token_loss_function* loss = nullptr;
 
   [[nodiscard]] LOCKSTEP_FORMULA gradient_inputs inputs_at(const logprobs_params& params,
                                                            const row_span& row,

@@ -69,6 +69,45 @@ policy_settings check_policy(const call_info& call, const policy_loss_args<Space
       static_cast<float>(require_finite(call, "entropy_weight", args.entropy_weight))};
 }
 
+inline namespace LOCKSTEP_BUILD {
+
+/// The checked arguments of `policy_loss`.
+struct checked_policy : checked_loss {
+  policy_settings settings;
+};
+
+template <class Engine, class Space>
+checked_policy check_policy_loss(const call_info& call, Engine& engine, row_checker& check,
+                                 const policy_loss_args<Space>& args) {
+  const token_array logprobs = check.take("logprobs", args.logprobs);
+  const row_params params{
+      check.rows(),
+      check.take("mask", args.mask),
+      {logprobs, check.take("old_logprobs", args.old_logprobs),
+       check.take("advantages", args.advantages), check.take("weights", args.weights),
+       check.take("ref_logprobs", args.ref_logprobs), check.take("entropy", args.entropy)},
+      {check.take("grad", args.grad), check.take("grad_entropy", args.grad_entropy)}};
+  policy_settings settings = check_policy(call, args);
+  const loss_params loss = check_loss(call, engine, check, params, args);
+  int rounds = settings.recorded_rounds();
+  const bool has_row_advantages = !args.advantages.cu_seqlens && args.advantages.values.rank() == 1;
+  if (is_cut(args.context) && args.ratio != ratio_level::token && has_row_advantages &&
+      !args.weights.present) {
+    // All of a row's tokens have one derivative and are clipped alike, which saves a round.
+    settings.level = ratio_level::sequence_token;
+    rounds = 1;
+  }
+  return {{params, loss, rounds}, settings};
+}
+
+template <class Engine>
+void launch_policy_loss(const call_info& call, Engine& engine, const row_params& params,
+                        const loss_params& loss, const policy_settings& settings) {
+  settings.is_plain() ? run_loss(call, engine, params, loss, policy_program<true>{settings})
+                      : run_loss(call, engine, params, loss, policy_program<false>{settings});
+}
+
+}  // namespace LOCKSTEP_BUILD
 }  // namespace detail
 
 inline namespace LOCKSTEP_ABI {
@@ -78,29 +117,12 @@ void policy_loss(Exec& exec, const policy_loss_args<typename Exec::space>& args,
   using namespace detail;
   const call_info call{"policy_loss", site};
   run_in_context(call, args.context, [&](context_call& cut) {
-    row_checker check(call, engine_of(exec).probe());
-    const token_array logprobs = check.take("logprobs", args.logprobs);
-    const row_params params{
-        check.rows(),
-        check.take("mask", args.mask),
-        {logprobs, check.take("old_logprobs", args.old_logprobs),
-         check.take("advantages", args.advantages), check.take("weights", args.weights),
-         check.take("ref_logprobs", args.ref_logprobs), check.take("entropy", args.entropy)},
-        {check.take("grad", args.grad), check.take("grad_entropy", args.grad_entropy)}};
-    policy_settings settings = check_policy(call, args);
-    const loss_params loss = check_loss(call, engine_of(exec), check, params, args);
-    int rounds = settings.recorded_rounds();
-    const bool has_row_advantages =
-        !args.advantages.cu_seqlens && args.advantages.values.rank() == 1;
-    if (is_cut(args.context) && args.ratio != ratio_level::token && has_row_advantages &&
-        !args.weights.present) {
-      // All of a row's tokens have one derivative and are clipped alike, which saves a round.
-      settings.level = ratio_level::sequence_token;
-      rounds = 1;
-    }
-    settings.is_plain()
-        ? run_loss(cut, engine_of(exec), params, loss, policy_program<true>{settings}, rounds)
-        : run_loss(cut, engine_of(exec), params, loss, policy_program<false>{settings}, rounds);
+    auto& engine = engine_of(exec);
+    row_checker check(call, engine.probe());
+    const checked_policy checked = check_policy_loss(call, engine, check, args);
+    cut.run(engine, checked.params, checked.rounds, [&](const row_params& each) {
+      launch_policy_loss(call, engine, each, checked.loss, checked.settings);
+    });
   });
 }
 
