@@ -23,22 +23,26 @@ extern std::vector<ls::any_view> weights, shards, parameters, gradients, norms;
 extern std::vector<layer> reversed;
 extern adam optimizer;
 
-void lists() {
+void first() {
 #include "docs/guide/collectives.md.1"
 }
 
-void overlap() {
+void lists() {
 #include "docs/guide/collectives.md.2"
 }
 
-void clip() {
+void overlap() {
 #include "docs/guide/collectives.md.3"
 }
 
-void clip_without_waiting() {
+void clip() {
 #include "docs/guide/collectives.md.4"
 }
 
-void subgroups() {
+void clip_without_waiting() {
 #include "docs/guide/collectives.md.5"
+}
+
+void subgroups() {
+#include "docs/guide/collectives.md.6"
 }
