@@ -26,6 +26,7 @@ struct conformance_needs {
   bool wait_notes = false;       ///< Ranks learn where the others wait.
 };
 
+/// One check of a transport.
 template <executor Exec>
 struct conformance_check {
   std::string_view name;

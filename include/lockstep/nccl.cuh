@@ -38,6 +38,7 @@ void attach(communicator& comm, const nccl_options& gpu = {}, call_site site = c
 /// have called it, unless they are on one GPU. Neither call communicates.
 LOCKSTEP_LAZY
 void attach(worker_pool& pool, call_site site = call_site::here());
+/// The same on a worker.
 LOCKSTEP_LAZY
 void attach(rollout_worker& worker, call_site site = call_site::here());
 

@@ -14,7 +14,7 @@ namespace lockstep {
 
 struct call_checker_options {
   integer rank;  ///< In the whole job.
-  integer size;
+  integer size;  ///< The number of ranks in the whole job.
   /// Equal calls from different places are a mismatch, in place of one warning.
   flag strict = false;
   /// Seconds after which a call that a rank has not entered fails the job. By default

@@ -28,8 +28,8 @@ class LOCKSTEP_SHARED error : public std::runtime_error {
 class LOCKSTEP_SHARED argument_error : public error {
  public:
   using error::error;
-  std::string argument;
-  std::string value;
+  std::string argument;  ///< Its name.
+  std::string value;     ///< As the message shows it.
 
  private:
   friend void for_each_field(argument_error& e, auto& visit) { visit(e.argument, e.value); }
@@ -39,7 +39,7 @@ class LOCKSTEP_SHARED argument_error : public error {
 class LOCKSTEP_SHARED shape_error : public error {
  public:
   using error::error;
-  std::string argument;
+  std::string argument;  ///< The operand's name.
   std::string actual;
   std::string expected;
 
@@ -56,7 +56,7 @@ class LOCKSTEP_SHARED index_error : public error {
   std::string table;         ///< What the index points into.
   std::int64_t row = -1;     ///< The batch row that holds the index, or -1 if there is none.
   std::int64_t column = -1;  ///< Its place in that row, or -1.
-  std::int64_t value = 0;
+  std::int64_t value = 0;    ///< The index.
   std::int64_t bound = 0;
 
  private:
@@ -100,7 +100,7 @@ class LOCKSTEP_SHARED replica_mismatch : public error {
 class LOCKSTEP_SHARED peer_failure : public error {
  public:
   using error::error;
-  int rank = -1;
+  int rank = -1;       ///< The one that failed, as the whole job numbers it.
   std::string reason;  ///< Not escaped. A long one may be cut, and then ends with "...".
 
  private:
@@ -111,7 +111,7 @@ class LOCKSTEP_SHARED peer_failure : public error {
 class LOCKSTEP_SHARED timeout_error : public error {
  public:
   using error::error;
-  std::vector<int> missing;
+  std::vector<int> missing;  ///< The ranks that had not arrived.
   double seconds = 0;
 
  private:

@@ -47,7 +47,7 @@ template <class Space = host>
 struct bound_indices_args {
   index_input<Space> indices;
   optional_operand<mask_input<Space>> mask = {};  ///< Masked indices become 0.
-  integer bound;
+  integer bound;                    ///< The fewest rows of any table that they are for.
   std::string_view name = "table";  ///< What errors call the table.
 };
 

@@ -10,8 +10,8 @@ namespace lockstep {
 
 template <class Space = host>
 struct position_ids_args {
-  mask_input<Space> mask;  ///< The attention mask.
-  index_output<Space> positions;
+  mask_input<Space> mask;         ///< The attention mask.
+  index_output<Space> positions;  ///< Each token's position in its row.
   /// What masked places get. By default, the position of the last live token before them, else 0.
   std::optional<integer> pad_value = {};
   /// The mask numbers documents, as for `document_offsets`. Each then starts from 0, and masked

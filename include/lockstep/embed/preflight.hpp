@@ -33,6 +33,7 @@ struct exceeded_limit {
   std::string message;
 };
 
+/// What `preflight` found.
 struct preflight_report {
   std::vector<exceeded_limit> exceeded;  ///< In the models' order.
   std::int64_t longest_row = 0;          ///< Live tokens in the batch's longest row.
@@ -55,7 +56,7 @@ struct preflight_report {
 
 template <class Space = host>
 struct preflight_args {
-  index_input<Space> tokens;
+  index_input<Space> tokens;  ///< The batch, such as its prompts.
   /// With a mask, a row's length is its live tokens, as `position_ids` numbers them.
   optional_operand<mask_input<Space>> mask = {};
   integer new_tokens = 0;  ///< How many will be generated after each row.

@@ -14,7 +14,7 @@ struct sharded_embed_args {
   vocab_shard shard;
   bounded_input<Space> indices;  ///< Into the whole table.
   optional_operand<mask_input<Space>> mask = {};
-  feature_output<Space> out;
+  feature_output<Space> out;        ///< As in `embed_args`.
   std::string_view name = "table";  ///< What errors call the table.
   std::string_view label = {};      ///< If given, it is compared in place of the file and line.
 };
@@ -37,9 +37,9 @@ struct sharded_embed_grad_args {
   vocab_shard shard;
   bounded_input<Space> indices;
   optional_operand<mask_input<Space>> mask = {};
-  feature_input<Space> grad_out;
-  std::optional<integer> padding_index = {};
-  flag accumulate = false;
+  feature_input<Space> grad_out;              ///< The gradient of `sharded_embed`'s `out`.
+  std::optional<integer> padding_index = {};  ///< A row that gets no gradient.
+  flag accumulate = false;  ///< Add to the table's gradient, instead of overwriting it all.
   std::string_view name = "table";
 };
 

@@ -13,6 +13,7 @@ struct choose_gpu_args {
   std::optional<int> device_count = {};  ///< From `cudaGetDeviceCount`, if it is known.
 };
 
+/// What `choose_gpu` returns.
 struct gpu_choice {
   int ordinal = 0;  ///< For `cudaSetDevice`.
   std::string id;   ///< Its entry in CUDA_VISIBLE_DEVICES, or the ordinal if that is unset.

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 struct hostfile_args {
-  hostfile_dialect dialect = hostfile_dialect::any;
+  hostfile_dialect dialect = hostfile_dialect::any;  ///< Whose syntax applies.
   /// The slots of a host that one line names without a count. Open MPI would count its cores.
   std::optional<int> default_slots = {};
 };

@@ -14,12 +14,14 @@ namespace lockstep {
 /// accepts it.
 enum class hostfile_dialect { any, deepspeed, open_mpi, mpich };
 
+/// One host of a pool.
 struct host_slots {
   std::string name;        ///< In lower case.
   std::vector<int> slots;  ///< One for each rank: the GPU's index on that host.
   bool operator==(const host_slots&) const = default;
 };
 
+/// The hosts of a job, as from `read_hostfile`.
 struct host_pool {
   std::vector<host_slots> hosts = {};  ///< In rank order. Only MPICH may name a host again.
   hostfile_dialect dialect = hostfile_dialect::any;
@@ -28,8 +30,8 @@ struct host_pool {
 
 /// DeepSpeed's filters, such as "a@b:0,2". Give at most one.
 struct select_hosts_args {
-  std::string_view include = {};
-  std::string_view exclude = {};
+  std::string_view include = {};  ///< The hosts and slots to keep.
+  std::string_view exclude = {};  ///< The hosts and slots to leave out.
 };
 
 /// The hosts and slots that a filter leaves, in the pool's order. A host without slots stands for
@@ -42,6 +44,7 @@ struct place_ranks_args {
   std::optional<int> ranks = {};  ///< By default, one for each slot.
 };
 
+/// Where `place_ranks` puts one rank.
 struct rank_place {
   std::string host;
   int node_rank = 0;

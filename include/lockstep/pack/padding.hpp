@@ -65,7 +65,7 @@ template <class Space = host>
 struct restore_padding_args {
   /// Where the tokens go. Without it they lie at one end of each row.
   optional_operand<mask_input<Space>> mask = {};
-  token_or_feature_output<Space> out;
+  token_or_feature_output<Space> out;  ///< Padded rows.
   element_value pad_value = 0;
   lockstep::side side = lockstep::side::right;  ///< Where the padding goes, without a mask.
 };

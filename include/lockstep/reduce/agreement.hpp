@@ -83,7 +83,7 @@ using comparable_value = detail::comparable;
 struct require_equal_args {
   /// Such as "step". Calls with the same name match from any line.
   required_argument<std::string_view> name;
-  comparable_value value;
+  comparable_value value;  ///< This rank's.
 };
 
 inline namespace LOCKSTEP_ABI {

@@ -38,31 +38,34 @@ template <executor Exec>
                                                  const all_reduce_coalesced_args& = {},
                                                  call_site = {}) = delete;
 
-// The other collectives start in the same way. Lists of outputs and of counts are copied too.
-
+/// Starts `broadcast` as `all_reduce_async` does.
 template <executor Exec>
 [[nodiscard]] pending broadcast_async(Exec& exec, communicator& comm,
                                       const collective_output<typename Exec::space>& values,
                                       const broadcast_args& args = {},
                                       call_site site = call_site::here());
 
+/// Starts `all_gather` as `all_reduce_async` does. The counts are copied.
 template <executor Exec>
 [[nodiscard]] pending all_gather_async(Exec& exec, communicator& comm,
                                        const collective_input<typename Exec::space>& values,
                                        const all_gather_args<typename Exec::space>& args,
                                        call_site site = call_site::here());
 
+/// Starts `reduce_scatter` as `all_reduce_async` does. The counts are copied.
 template <executor Exec>
 [[nodiscard]] pending reduce_scatter_async(Exec& exec, communicator& comm,
                                            const collective_input<typename Exec::space>& values,
                                            const reduce_scatter_args<typename Exec::space>& args,
                                            call_site site = call_site::here());
 
+/// Starts `broadcast_coalesced` as `all_reduce_async` does. The list is copied.
 template <executor Exec>
 [[nodiscard]] pending broadcast_coalesced_async(Exec& exec, communicator& comm,
                                                 const tensor_list& tensors,
                                                 const broadcast_coalesced_args& args = {},
                                                 call_site site = call_site::here());
+/// The same with a plan, which must outlive the call.
 template <executor Exec>
 [[nodiscard]] pending broadcast_coalesced_async(Exec& exec, communicator& comm,
                                                 const coalesced_plan& plan,
@@ -73,11 +76,13 @@ template <executor Exec>
                                                 const broadcast_coalesced_args& = {},
                                                 call_site = {}) = delete;
 
+/// Starts `all_gather_coalesced` as `all_reduce_async` does. The lists are copied.
 template <executor Exec>
 [[nodiscard]] pending all_gather_coalesced_async(Exec& exec, communicator& comm,
                                                  const tensor_list& tensors,
                                                  const all_gather_coalesced_args& args,
                                                  call_site site = call_site::here());
+/// The same with a plan, which must outlive the call.
 template <executor Exec>
 [[nodiscard]] pending all_gather_coalesced_async(Exec& exec, communicator& comm,
                                                  const coalesced_plan& plan,
@@ -88,11 +93,13 @@ template <executor Exec>
                                                  const all_gather_coalesced_args&,
                                                  call_site = {}) = delete;
 
+/// Starts `reduce_scatter_coalesced` as `all_reduce_async` does. The lists are copied.
 template <executor Exec>
 [[nodiscard]] pending reduce_scatter_coalesced_async(Exec& exec, communicator& comm,
                                                      const tensor_list& tensors,
                                                      const reduce_scatter_coalesced_args& args,
                                                      call_site site = call_site::here());
+/// The same with a plan, which must outlive the call.
 template <executor Exec>
 [[nodiscard]] pending reduce_scatter_coalesced_async(Exec& exec, communicator& comm,
                                                      const coalesced_plan& plan,

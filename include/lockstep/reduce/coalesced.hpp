@@ -40,7 +40,7 @@ void all_reduce_coalesced(Exec& exec, communicator& comm, const coalesced_plan& 
 
 struct broadcast_coalesced_args {
   integer root = 0;
-  integer bucket_bytes = default_bucket_bytes;
+  integer bucket_bytes = default_bucket_bytes;  ///< As in `bucket_options`.
   std::string_view label = {};  ///< Rooted calls match from any line, if their labels are equal.
 };
 

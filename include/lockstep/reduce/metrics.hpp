@@ -12,6 +12,7 @@
 
 namespace lockstep {
 
+/// One value that this rank gives to `reduce_metrics`.
 struct metric {
   std::string name;
   real value;
@@ -21,6 +22,7 @@ struct metric {
   real weight = 1;
 };
 
+/// What `reduce_metrics` makes of one name.
 struct reduced_metric {
   double value = 0;   ///< 0 if there was no weight.
   double weight = 0;  ///< Of all ranks.

@@ -58,7 +58,7 @@ LOCKSTEP_LAZY
                                          call_site site = call_site::here());
 
 struct rebalance_rows_args {
-  const row_plan& plan;
+  const row_plan& plan;         ///< From `balance_by_count` or `balance_by_tokens`.
   std::string_view label = {};  ///< As in `balance_args`.
 };
 

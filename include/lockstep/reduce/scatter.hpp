@@ -59,8 +59,8 @@ struct all_to_all_args {
   collective_output<Space> out;
   /// For unequal parts: the rows that this rank sends to each rank, and receives from each.
   integer_list send_counts = {};
-  integer_list receive_counts = {};
-  std::string_view label = {};  ///< If given, it is compared in place of the file and line.
+  integer_list receive_counts = {};  ///< Give both lists, or neither.
+  std::string_view label = {};       ///< If given, it is compared in place of the file and line.
 };
 
 inline namespace LOCKSTEP_ABI {

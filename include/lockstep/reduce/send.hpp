@@ -10,7 +10,7 @@
 namespace lockstep {
 
 struct send_args {
-  integer to;
+  integer to;                   ///< The receiver's rank.
   std::string_view label = {};  ///< The receive's must be the same.
 };
 
@@ -26,7 +26,7 @@ void send(Exec& exec, communicator& comm, const collective_input<typename Exec::
 }  // namespace LOCKSTEP_ABI
 
 struct receive_args {
-  integer from;
+  integer from;                 ///< The sender's rank.
   std::string_view label = {};  ///< The send's must be the same.
 };
 

@@ -19,7 +19,7 @@ namespace lockstep {
 using axis_selector = detail::axis_field;
 
 struct pad_to_common_args {
-  axis_selector axis = -1;
+  axis_selector axis = -1;  ///< The one to pad.
   element_value pad_value = 0;
   lockstep::side side = lockstep::side::right;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
@@ -46,6 +46,7 @@ struct gather_rows_args {
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
+/// What `gather_rows` returns.
 template <class Tensor>
 struct gathered_rows {
   Tensor rows;                        ///< Rank 0's rows, then rank 1's, and so on.

@@ -7,7 +7,7 @@ namespace lockstep {
 
 template <class Space = host>
 struct aggregate_loss_args {
-  token_input<Space> losses;
+  token_input<Space> losses;  ///< Each token's term.
   mask_input<Space> mask;
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
   optional_operand<token_output<Space>> grad = {};  ///< With respect to `losses`.

@@ -15,7 +15,7 @@ struct custom_loss_args {
   optional_operand<token_or_row_input<Space>> others[5] = {};
   mask_input<Space> mask;
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
-  optional_operand<token_output<Space>> grad = {};
+  optional_operand<token_output<Space>> grad = {};  ///< With respect to `input`.
   stats_output<loss_stats> stats = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;                        ///< Multiplies `grad`, and not the loss.

@@ -8,7 +8,7 @@ namespace lockstep {
 
 template <class Space = host>
 struct full_divergence_args {
-  logits_input<Space> teacher_logits;
+  logits_input<Space> teacher_logits;  ///< Over the same vocabulary.
   optional_operand<mask_input<Space>> mask = {};
   optional_operand<token_output<Space>> divergence = {};
   /// The loss's gradient with respect to `divergence`. By default 1.

@@ -8,7 +8,7 @@ namespace lockstep {
 
 template <class Space = host>
 struct full_kl_args {
-  logits_input<Space> ref_logits;
+  logits_input<Space> ref_logits;  ///< Over the same vocabulary.
   optional_operand<mask_input<Space>> mask = {};
   optional_operand<token_output<Space>> kl = {};
   /// The loss's gradient with respect to `kl`. By default 1.

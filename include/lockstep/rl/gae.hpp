@@ -17,13 +17,13 @@ enum class hole_rule : bool {
 
 template <class Space = host>
 struct gae_args {
-  token_input<Space> rewards;
-  token_input<Space> values;
+  token_input<Space> rewards;  ///< Each token's, as from `kl_rewards`.
+  token_input<Space> values;   ///< The critic's, at rollout time.
   mask_input<Space> mask;
-  token_output<Space> advantages;
-  optional_operand<token_output<Space>> returns = {};
+  token_output<Space> advantages;                      ///< Each token's A_t.
+  optional_operand<token_output<Space>> returns = {};  ///< The critic's targets.
   real gamma = 1;
-  real lambda = 0.95;
+  real lambda = 0.95;  ///< From 0 to 1.
   hole_rule holes = hole_rule::skip;
   /// For each row, the value after its last live step: for responses that a length limit cut.
   optional_operand<row_input<Space>> bootstrap = {};
@@ -52,10 +52,10 @@ void gae(Exec& exec, const gae_args<typename Exec::space>& args,
 
 template <class Space = host>
 struct discounted_returns_args {
-  token_input<Space> rewards;
+  token_input<Space> rewards;  ///< Each token's, as from `kl_rewards`.
   mask_input<Space> mask;
   optional_operand<token_output<Space>> advantages = {};  ///< The returns minus the baseline.
-  optional_operand<token_output<Space>> returns = {};
+  optional_operand<token_output<Space>> returns = {};     ///< Each token's G_t.
   /// One for each row, such as ReMax's score of the greedy answer.
   optional_operand<row_input<Space>> baselines = {};
   real gamma = 1;

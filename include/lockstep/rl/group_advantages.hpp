@@ -20,9 +20,9 @@ struct group_advantages_args {
   std::optional<integer> group_size = {};
   row_output<Space> advantages;                        ///< It may be `scores`.
   optional_operand<row_mask_output<Space>> flat = {};  ///< 1 if the group's scores are equal.
-  group_baseline baseline = group_baseline::mean;
-  group_scale scale = group_scale::group;
-  real eps = 1e-6;
+  group_baseline baseline = group_baseline::mean;      ///< What is subtracted from a score.
+  group_scale scale = group_scale::group;              ///< Which deviation divides the difference.
+  real eps = 1e-6;                                     ///< Added to that deviation.
   flag keep_lone_scores = false;  ///< A group of one has mean 0 and deviation 1, as in verl.
   std::string_view label = {};    ///< If given, it is compared in place of the file and line.
   /// Any number for each row. Rows with the same number are one rollout, on whichever ranks, and

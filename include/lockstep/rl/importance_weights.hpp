@@ -21,14 +21,14 @@ struct importance_weights_args {
   token_input<Space> old_logprobs;      ///< The trainer's, before the update.
   token_input<Space> rollout_logprobs;  ///< The inference engine's.
   mask_input<Space> mask;
-  token_output<Space> weights;
+  token_output<Space> weights;  ///< For the `weights` of `policy_loss`.
   /// The mask less the tokens outside the bounds, for rejection sampling.
   optional_operand<token_output<Space>> kept = {};
   stats_output<importance_stats> stats = {};
-  weight_level level = weight_level::token;
-  real low = 0;
-  std::optional<real> high = {};
-  outside_rule outside = outside_rule::truncate;
+  weight_level level = weight_level::token;       ///< Whether a token or a row has a weight.
+  real low = 0;                                   ///< The lower bound on a weight.
+  std::optional<real> high = {};                  ///< The upper bound.
+  outside_rule outside = outside_rule::truncate;  ///< What a weight outside them becomes.
   /// Which weight is compared with the bounds to zero, keep or count a token. By default its own.
   std::optional<weight_level> judged_by = {};
   std::optional<real> log_ratio_clamp = 20;  ///< Bounds each exponent. It is never more than 80.
@@ -54,10 +54,10 @@ void importance_weights(Exec& exec, const importance_weights_args<typename Exec:
 /// none.
 struct importance_summary : batch_counts {
   double gap_mean = 0;  ///< The mean of |rho|.
-  double gap_max = 0;
+  double gap_max = 0;   ///< The largest |rho|.
   double weight_mean = 0;
   double effective_fraction = 0;  ///< mean(w)^2 / mean(w^2)
-  double outside_fraction = 0;
+  double outside_fraction = 0;    ///< The share of tokens outside the bounds.
 };
 
 }  // namespace lockstep

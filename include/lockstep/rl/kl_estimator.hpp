@@ -14,7 +14,7 @@ enum class kl_estimator : std::uint8_t {
   k2,                   ///< d^2 / 2
   k3,                   ///< exp(-d) - 1 + d
   k1_with_k2_gradient,  ///< Only k2's gradient has the expectation of the true KL's.
-  k3_with_k2_gradient,
+  k3_with_k2_gradient,  ///< The value of k3, and the gradient of k2.
 };
 
 }  // namespace lockstep

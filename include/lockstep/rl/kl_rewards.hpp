@@ -27,14 +27,14 @@ struct kl_rewards_args {
   optional_operand<row_input<Space>> scores = {};          ///< One for each row.
   optional_operand<token_input<Space>> token_scores = {};  ///< Added token by token.
   mask_input<Space> mask;
-  token_output<Space> rewards;
+  token_output<Space> rewards;  ///< For `gae`.
   stats_output<reward_stats> stats = {};
   real beta;  ///< The weight of the KL penalty.
   kl_estimator estimator = kl_estimator::k1;
-  std::optional<real> log_ratio_clamp = 20;  ///< As in `token_kl_args`.
-  std::optional<real> kl_clamp = {};         ///< As in `token_kl_args`.
-  std::optional<real> score_clip = {};       ///< Bounds `scores` on both sides.
-  score_placement placement = score_placement::last_token;
+  std::optional<real> log_ratio_clamp = 20;                 ///< As in `token_kl_args`.
+  std::optional<real> kl_clamp = {};                        ///< As in `token_kl_args`.
+  std::optional<real> score_clip = {};                      ///< Bounds `scores` on both sides.
+  score_placement placement = score_placement::last_token;  ///< Which position gets the score.
   std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
 

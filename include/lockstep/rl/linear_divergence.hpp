@@ -16,9 +16,9 @@ inline constexpr std::int64_t default_divergence_workspace_bytes = std::int64_t{
 /// vocabulary, and may differ in their features and in their dtype.
 template <class Space = host>
 struct linear_divergence_args {
-  table_input<Space> weight;  ///< (vocab, feature), in the hidden states' dtype.
-  feature_input<Space> teacher_hidden;
-  table_input<Space> teacher_weight;
+  table_input<Space> weight;            ///< (vocab, feature), in the hidden states' dtype.
+  feature_input<Space> teacher_hidden;  ///< At the same tokens as the student's.
+  table_input<Space> teacher_weight;    ///< In the dtype of `teacher_hidden`.
   required_argument<product_function> product;
   optional_operand<mask_input<Space>> mask = {};
   optional_operand<token_output<Space>> divergence = {};
@@ -35,9 +35,9 @@ struct linear_divergence_args {
   optional_operand<bias_input<Space>> bias = {};
   real logit_scale = 1;
   std::optional<real> soft_cap = {};
-  optional_operand<bias_input<Space>> teacher_bias = {};
-  real teacher_logit_scale = 1;
-  std::optional<real> teacher_soft_cap = {};
+  optional_operand<bias_input<Space>> teacher_bias = {};  ///< The teacher's `bias`.
+  real teacher_logit_scale = 1;                           ///< The teacher's `logit_scale`.
+  std::optional<real> teacher_soft_cap = {};              ///< The teacher's `soft_cap`.
   /// It decides how many tokens a block has. The executor keeps the workspace for later calls.
   integer workspace_bytes = default_divergence_workspace_bytes;
   /// If given, a device works on this many tokens, and the host does not wait to count the live

@@ -14,7 +14,7 @@ struct logprobs_at_args {
   /// In any order, and with repeats if need be. Padding, which is negative, gets 0.
   choice_index_input<Space> tokens;
   optional_operand<mask_input<Space>> mask = {};
-  choice_output<Space> logprobs;
+  choice_output<Space> logprobs;  ///< One for each of `tokens`.
   /// For the gradient. It is 0 where a list is all padding.
   optional_operand<logsumexp_output<Space>> logsumexp = {};
   real temperature = 1;
@@ -26,7 +26,7 @@ struct logprobs_at_args {
 /// Give the arguments of the forward call.
 template <class Space = host>
 struct logprobs_at_grad_args {
-  choice_index_input<Space> tokens;
+  choice_index_input<Space> tokens;  ///< As in `logprobs_at_args`.
   optional_operand<mask_input<Space>> mask = {};
   choice_input<Space> grad_logprobs;  ///< It is not read at padding.
   logsumexp_input<Space> saved_logsumexp;
@@ -41,10 +41,10 @@ template <class Space = host>
 struct linear_logprobs_at_args {
   table_input<Space> weight;
   required_argument<product_function> product;
-  choice_index_input<Space> tokens;
+  choice_index_input<Space> tokens;  ///< As in `logprobs_at_args`.
   optional_operand<mask_input<Space>> mask = {};
-  choice_output<Space> logprobs;
-  optional_operand<logsumexp_output<Space>> logsumexp = {};
+  choice_output<Space> logprobs;                             ///< One for each of `tokens`.
+  optional_operand<logsumexp_output<Space>> logsumexp = {};  ///< For the gradient.
   real temperature = 1;
   std::optional<real> soft_cap = {};
   integer workspace_bytes = default_linear_workspace_bytes;
@@ -61,13 +61,14 @@ template <class Space = host>
 struct linear_logprobs_at_grad_args {
   table_input<Space> weight;
   required_argument<product_function> product;
-  choice_index_input<Space> tokens;
+  choice_index_input<Space> tokens;  ///< As in `logprobs_at_args`.
   optional_operand<mask_input<Space>> mask = {};
   choice_input<Space> grad_logprobs;
   logsumexp_input<Space> saved_logsumexp;
+  /// It may be the hidden states themselves.
   optional_operand<feature_output<Space>> grad_hidden = {};
-  optional_operand<table_output<Space>> grad_weight = {};
-  flag accumulate = false;
+  optional_operand<table_output<Space>> grad_weight = {};  ///< In the weight's dtype, or f32.
+  flag accumulate = false;  ///< Add to `grad_weight` and `grad_bias`, instead of overwriting them.
   real temperature = 1;
   std::optional<real> soft_cap = {};
   integer workspace_bytes = default_linear_workspace_bytes;

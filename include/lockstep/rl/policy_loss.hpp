@@ -23,30 +23,30 @@ struct policy_loss_args {
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
   optional_operand<token_output<Space>> grad = {};  ///< With respect to `logprobs`.
   loss_stats_output<policy_stats> stats = {};
-  real clip_low = 0.2;
-  real clip_high = 0.2;
+  real clip_low = 0.2;                 ///< The ratio is clipped below 1 - clip_low.
+  real clip_high = 0.2;                ///< The ratio is clipped above 1 + clip_high.
   std::optional<real> dual_clip = {};  ///< Above 1. Where A < 0, the ratio counts up to this.
   /// Bounds the log-ratio on both sides, so that exp cannot overflow. Beyond it the gradient is 0.
   /// It is never more than 80, even as `std::nullopt`.
   std::optional<real> log_ratio_clamp = 20;
-  ratio_level ratio = ratio_level::token;
+  ratio_level ratio = ratio_level::token;  ///< Whether a token or a row has a ratio.
   /// Importance weights, which multiply each token's loss and have no gradient.
   optional_operand<token_input<Space>> weights = {};
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies `grad`, and not the loss: for frameworks that average.
-  policy_objective objective = policy_objective::clipped;
-  real sapo_positive = 1;     ///< SAPO's k where A > 0.
-  real sapo_negative = 1.05;  ///< SAPO's k where A <= 0.
+  policy_objective objective = policy_objective::clipped;  ///< PPO's, or a relative.
+  real sapo_positive = 1;                                  ///< SAPO's k where A > 0.
+  real sapo_negative = 1.05;                               ///< SAPO's k where A <= 0.
   /// If given, each token's loss has `kl_weight` times its KL estimate added, without `weights`.
   optional_operand<token_input<Space>> ref_logprobs = {};
-  real kl_weight = 0;
+  real kl_weight = 0;  ///< For `ref_logprobs`.
   kl_estimator estimator = kl_estimator::k3;
   std::optional<real> kl_log_ratio_clamp = 20;  ///< `log_ratio_clamp` of `token_kl_args`.
   std::optional<real> kl_clamp = {};            ///< `kl_clamp` of `token_kl_args`.
   flag kl_times_ratio = false;  ///< Multiply the KL by the token's ratio, and differentiate both.
   /// If given, each token's loss has `entropy_weight` times its entropy subtracted.
   optional_operand<token_input<Space>> entropy = {};
-  real entropy_weight = 0;
+  real entropy_weight = 0;  ///< For `entropy`.
   optional_operand<token_output<Space>> grad_entropy = {};
   std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
   /// From `count_rollouts`. In `seq_mean_token_mean` it replaces each row's own live tokens.

@@ -17,16 +17,18 @@ struct dpo_loss_args {
   item_input<Space> rejected;
   /// Give both, or neither for a loss without a reference.
   optional_operand<item_input<Space>> ref_chosen = {};
+  /// The reference's log-prob of the rejected answer.
   optional_operand<item_input<Space>> ref_rejected = {};
   optional_operand<item_mask_input<Space>> mask = {};
   lockstep::normalizer normalizer;  ///< The step's pairs on all ranks, as from `count_rows`.
   optional_operand<item_output<Space>> grad_chosen = {};
   optional_operand<item_output<Space>> grad_rejected = {};
-  optional_operand<item_output<Space>> chosen_rewards = {};
+  optional_operand<item_output<Space>> chosen_rewards = {};  ///< beta * (chosen - ref_chosen).
+  /// beta * (rejected - ref_rejected).
   optional_operand<item_output<Space>> rejected_rewards = {};
   loss_stats_output<preference_stats> stats = {};
-  real beta = 0.1;
-  dpo_objective objective = dpo_objective::sigmoid;
+  real beta = 0.1;                                   ///< DPO's weight of the implicit KL penalty.
+  dpo_objective objective = dpo_objective::sigmoid;  ///< DPO's, or a relative.
   real label_smoothing = 0;  ///< Below 0.5. Only `sigmoid` and `robust` have one.
   lockstep::aggregation aggregation = lockstep::aggregation::token_mean;
   real grad_scale = 1;  ///< Multiplies the gradients, and not the loss.
@@ -50,7 +52,7 @@ template <class Space = host>
 struct pairwise_loss_args {
   item_input<Space> chosen;  ///< A score for each pair, or for each of a pair's tokens.
   item_input<Space> rejected;
-  optional_operand<item_input<Space>> margins = {};
+  optional_operand<item_input<Space>> margins = {};  ///< By default 0.
   optional_operand<item_mask_input<Space>> mask = {};
   lockstep::normalizer normalizer;  ///< From `count_rows`, or from `count_tokens` for tokens.
   optional_operand<item_output<Space>> grad_chosen = {};

@@ -58,6 +58,7 @@ struct preset {
 /// docs/guide/trainers.md says what else each trainer does, and where its results are wrong.
 namespace presets {
 
+/// An earlier verl. docs/guide/trainers.md has the commits that these follow.
 inline constexpr preset verl = {.kl_clamp = 10,
                                 .clamps_only_k3 = true,
                                 .kl_log_ratio_clamp = 20,
@@ -67,6 +68,7 @@ inline constexpr preset verl = {.kl_clamp = 10,
                                 .sequence_log_ratio_clamp = 10,
                                 .keep_lone_scores = true};
 
+/// An earlier OpenRLHF.
 inline constexpr preset openrlhf = {.holes = hole_rule::zero,
                                     .kl_clamp = 10,
                                     .log_ratio_clamp = 20,
@@ -75,24 +77,30 @@ inline constexpr preset openrlhf = {.holes = hole_rule::zero,
                                     .unbiased = false,
                                     .group_eps = 1e-9};
 
+/// An earlier TRL.
 inline constexpr preset trl = {.placement = score_placement::after_last_token, .group_eps = 1e-4};
 
+/// trlx on one rank.
 inline constexpr preset trlx = {.placement = score_placement::after_last_token};
 
 /// trlx whitens in another way once it has several ranks.
 inline constexpr preset trlx_distributed = {.placement = score_placement::after_last_token,
                                             .unbiased = false};
 
+/// DeepSpeed-Chat.
 inline constexpr preset deepspeed_chat = {.placement = score_placement::after_last_token,
                                           .score_clip = 5};
 
 // Those above follow the commits that docs/guide/trainers.md names. These follow releases, with
 // each package's own defaults. No preset ever changes.
 
+/// verl 0.9.1.
 inline constexpr preset verl_0_9 = verl;
 
+/// TRL 1.21.0.
 inline constexpr preset trl_1_21 = {.group_eps = 1e-4, .kl_times_ratio = true, .skip_nan = true};
 
+/// OpenRLHF 0.11.2.
 inline constexpr preset openrlhf_0_11 = [] {
   preset later = openrlhf;
   later.score_clip = real(10);

@@ -12,8 +12,8 @@ struct response_mask_args {
   index_input<Space> tokens;                            ///< The responses, without their prompts.
   required_argument<integer_list, integer> end_tokens;  ///< 1 to 16 of them.
   mask_output<Space> mask;                              ///< It may be `tokens`.
-  optional_operand<row_index_output<Space>> lengths = {};
-  optional_operand<row_mask_output<Space>> ended = {};  ///< 1 for a row that has an end token.
+  optional_operand<row_index_output<Space>> lengths = {};  ///< Each row's, with its end token.
+  optional_operand<row_mask_output<Space>> ended = {};     ///< 1 for a row that has an end token.
   /// For rows of several turns: nonzero where the model wrote the token, and 0 at a tool's output.
   optional_operand<mask_input<Space>> generated = {};
   /// With `generated`: 0 at padding. It tells a row that was cut off in a tool's output.

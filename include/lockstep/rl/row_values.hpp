@@ -12,9 +12,9 @@ namespace lockstep {
 
 template <class Space = host>
 struct sum_tokens_args {
-  token_input<Space> values;
+  token_input<Space> values;  ///< One for each token.
   mask_input<Space> mask;
-  row_output<Space> out;
+  row_output<Space> out;                      ///< One for each row.
   flag mean = false;                          ///< Divide by the row's live tokens.
   std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
@@ -34,9 +34,9 @@ void sum_tokens(Exec& exec, const sum_tokens_args<typename Exec::space>& args,
 
 template <class Space = host>
 struct spread_to_tokens_args {
-  row_input<Space> values;
+  row_input<Space> values;  ///< One for each row.
   mask_input<Space> mask;
-  token_output<Space> out;
+  token_output<Space> out;                    ///< One for each token.
   flag mean = false;                          ///< Divide by the row's live tokens.
   std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };

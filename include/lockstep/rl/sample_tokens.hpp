@@ -38,7 +38,7 @@ struct sample_tokens_args {
   optional_operand<row_index_input<Space>> row_ids = {};
   /// A masked row is not read, and gets zeros.
   optional_operand<row_mask_input<Space>> mask = {};
-  row_index_output<Space> tokens;
+  row_index_output<Space> tokens;  ///< The token that was drawn.
   /// The token's log-prob under softmax(logits / temperature), as `token_logprobs` gives it, to
   /// within rounding. No penalty or filter changes it.
   optional_operand<row_output<Space>> logprobs = {};
@@ -46,8 +46,8 @@ struct sample_tokens_args {
   optional_operand<row_output<Space>> filtered_logprobs = {};
   /// The whole filtered distribution. It may be the logits.
   optional_operand<next_logits_output<Space>> probabilities = {};
-  random_seed seed = 0;
-  integer step = 0;  ///< Such as the token's position.
+  random_seed seed = 0;  ///< The same on every rank, for draws that do not depend on the split.
+  integer step = 0;      ///< Such as the token's position.
   /// Added to `step`: for rows at different positions, and for a graph that is replayed.
   optional_operand<row_index_input<Space>> steps = {};
   real temperature = 1;
@@ -68,9 +68,10 @@ struct sample_tokens_args {
   /// Each row's earlier tokens, for the penalties: padded or packed, and each with its own length.
   /// Entries that are masked, or outside the vocabulary, do not count.
   optional_operand<index_input<Space>> prompt_tokens = {};
-  optional_operand<mask_input<Space>> prompt_mask = {};
+  optional_operand<mask_input<Space>> prompt_mask = {};  ///< The mask of `prompt_tokens`.
+  /// As `prompt_tokens`, for those generated so far.
   optional_operand<index_input<Space>> output_tokens = {};
-  optional_operand<mask_input<Space>> output_mask = {};
+  optional_operand<mask_input<Space>> output_mask = {};  ///< The mask of `output_tokens`.
   /// For a token in the prompt or the output, divides a positive logit and multiplies a negative.
   real repetition_penalty = 1;
   real frequency_penalty = 0;  ///< Is then subtracted for each time that a token is in the output.

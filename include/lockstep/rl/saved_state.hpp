@@ -1,4 +1,4 @@
-// Saving and loading the state of controllers. docs/guide/state.md has the format.
+// Saving and loading the state of controllers. docs/reference/formats.md has the format.
 #pragma once
 
 #include <string>

@@ -10,20 +10,20 @@ namespace lockstep {
 
 template <class Space = host>
 struct shape_scores_args {
-  row_input<Space> scores;
-  row_output<Space> out;  ///< It may be `scores`.
+  row_input<Space> scores;  ///< One for each row, as from a reward model.
+  row_output<Space> out;    ///< It may be `scores`.
   /// Nonzero for a row that has an end token. The other rows' scores fall by `unended_penalty`.
   optional_operand<row_mask_input<Space>> ended = {};
-  real unended_penalty = 0;
+  real unended_penalty = 0;  ///< For `ended`.
   /// DAPO's penalty grows from 0 to `overlong_penalty` over the last `overlong_buffer` tokens
   /// before `max_length`.
   optional_operand<row_index_input<Space>> lengths = {};
-  integer max_length = 0;
-  integer overlong_buffer = 0;
-  real overlong_penalty = 0;
-  real divisor = 1;  ///< Such as `running_moments::scale()`.
-  std::optional<real> low = {};
-  std::optional<real> high = {};
+  integer max_length = 0;         ///< For `lengths`.
+  integer overlong_buffer = 0;    ///< For `lengths`.
+  real overlong_penalty = 0;      ///< For `lengths`.
+  real divisor = 1;               ///< Such as `running_moments::scale()`.
+  std::optional<real> low = {};   ///< The least result.
+  std::optional<real> high = {};  ///< The largest result.
 };
 
 inline namespace LOCKSTEP_ABI {

@@ -10,7 +10,7 @@ template <class Space = host>
 struct soft_cap_args {
   optional_operand<mask_input<Space>> mask = {};
   logits_output<Space> out;  ///< It may be the logits.
-  real cap;
+  real cap;                  ///< Above 0.
 };
 
 inline namespace LOCKSTEP_ABI {
@@ -27,9 +27,9 @@ void soft_cap(Exec& exec, const logits_input<typename Exec::space>& logits,
 template <class Space = host>
 struct soft_cap_grad_args {
   optional_operand<mask_input<Space>> mask = {};
-  logits_input<Space> grad_out;
-  logits_output<Space> grad;  ///< It may be either input.
-  real cap;
+  logits_input<Space> grad_out;  ///< The gradient of `soft_cap`'s `out`.
+  logits_output<Space> grad;     ///< It may be either input.
+  real cap;                      ///< The forward call's.
 };
 
 inline namespace LOCKSTEP_ABI {

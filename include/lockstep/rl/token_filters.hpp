@@ -15,7 +15,7 @@ namespace lockstep {
 
 template <class Space = host>
 struct normalize_weights_args {
-  token_input<Space> weights;
+  token_input<Space> weights;  ///< As from `importance_weights`.
   mask_input<Space> mask;
   token_output<Space> out;  ///< It may be `weights`.
   /// Take the mean over rows of each row's mean, for weights of sequences.
@@ -39,12 +39,12 @@ void normalize_weights(Exec& exec, communicator& comm,
 template <class Space = host>
 struct drop_stale_rows_args {
   token_input<Space> logprobs;
-  token_input<Space> rollout_logprobs;
-  row_input<Space> advantages;
+  token_input<Space> rollout_logprobs;  ///< The inference engine's.
+  row_input<Space> advantages;          ///< One for each row.
   mask_input<Space> mask;
   optional_operand<token_input<Space>> weights = {};  ///< By default 1.
-  token_output<Space> out;
-  real limit;
+  token_output<Space> out;                            ///< For the `weights` of `policy_loss`.
+  real limit;                                         ///< Of a row's mean log-ratio.
   flag skip_nan = false;  ///< A NaN in `rollout_logprobs` adds 0 to its row's mean.
   std::optional<context_shard> context = {};  ///< Give it if the rows are cut across ranks.
 };
@@ -66,8 +66,8 @@ struct keep_above_quantile_args {
   token_input<Space> values;  ///< Such as the entropy.
   mask_input<Space> mask;
   optional_operand<token_input<Space>> weights = {};  ///< By default 1.
-  token_output<Space> out;
-  real quantile;                ///< 0.8 keeps the top fifth.
+  token_output<Space> out;                            ///< For the `weights` of `policy_loss`.
+  real quantile;                                      ///< 0.8 keeps the top fifth.
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 

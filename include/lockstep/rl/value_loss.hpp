@@ -14,10 +14,10 @@ using value_stats = basic_stats<detail::value_accumulator>;
 
 template <class Space = host>
 struct value_loss_args {
-  token_input<Space> values;
+  token_input<Space> values;  ///< The critic's, now.
   /// The critic's values at rollout time. Only a `clip` needs them.
   optional_operand<token_input<Space>> old_values = {};
-  token_input<Space> returns;
+  token_input<Space> returns;  ///< The targets, as from `gae`.
   mask_input<Space> mask;
   lockstep::normalizer normalizer;  ///< From `count_tokens`, or a number to divide by.
   optional_operand<token_output<Space>> grad = {};  ///< With respect to `values`.

@@ -11,7 +11,7 @@ namespace lockstep {
 
 template <class Space = host>
 struct whiten_args {
-  token_input<Space> values;
+  token_input<Space> values;  ///< Such as the advantages.
   mask_input<Space> mask;
   token_output<Space> out;      ///< It may be `values`.
   real eps = 1e-8;              ///< Added to the variance, under the root.

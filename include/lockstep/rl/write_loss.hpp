@@ -12,7 +12,7 @@ using scalar_output =
 
 template <class Space = host>
 struct write_loss_args {
-  scalar_output<Space> out;
+  scalar_output<Space> out;  ///< Gets the loss.
 };
 
 inline namespace LOCKSTEP_ABI {

@@ -14,12 +14,12 @@ namespace lockstep {
 
 /// Memory as another framework describes it.
 struct any_view_args {
-  const void* data = nullptr;
-  std::optional<dtype> type = {};  ///< Required.
-  std::span<const std::int64_t> extents = {};
+  const void* data = nullptr;                  ///< The first element.
+  std::optional<dtype> type = {};              ///< Required.
+  std::span<const std::int64_t> extents = {};  ///< One for each axis.
   std::span<const std::int64_t> strides = {};  ///< In elements. Row-major if empty.
-  memory_space space = memory_space::host;
-  bool writable = false;
+  memory_space space = memory_space::host;     ///< Where the memory is.
+  bool writable = false;                       ///< Whether it may be an output.
 };
 
 /// A view whose element type, rank, memory space and constness are run-time values. Calls accept it

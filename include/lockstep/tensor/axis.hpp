@@ -10,9 +10,11 @@ namespace lockstep {
 /// Any empty struct is an axis. A static member `name` gives it a name in messages.
 namespace axis {
 
+/// The rows of a batch: one for each sequence.
 struct batch {
   static constexpr const char* name = "batch";
 };
+/// The positions of a padded row.
 struct seq {
   static constexpr const char* name = "seq";
 };
@@ -20,6 +22,7 @@ struct seq {
 struct token {
   static constexpr const char* name = "token";
 };
+/// The tokens of the vocabulary.
 struct vocab {
   static constexpr const char* name = "vocab";
 };
@@ -31,6 +34,7 @@ struct choice {
 struct position {
   static constexpr const char* name = "position";
 };
+/// The hidden size.
 struct feature {
   static constexpr const char* name = "feature";
 };

@@ -16,10 +16,10 @@ namespace lockstep {
 
 /// The defaults are PyTorch's. Ranks whose options differ get `collective_mismatch` at the step.
 struct adamw_options {
-  real beta1 = 0.9;  ///< Both betas are at least 0, and below 1.
-  real beta2 = 0.999;
-  real epsilon = 1e-8;  ///< Above 0.
-  real weight_decay = 0.01;
+  real beta1 = 0.9;          ///< Both betas are at least 0, and below 1.
+  real beta2 = 0.999;        ///< The decay of the second moment.
+  real epsilon = 1e-8;       ///< Above 0.
+  real weight_decay = 0.01;  ///< Decoupled from the gradient, as in PyTorch.
   /// If given, it replaces `weight_decay`. The constructor calls it with each trainable weight.
   /// The names of a tie must get the same answer.
   std::function<double(const named_tensor& weight)> weight_decay_of = {};
@@ -28,7 +28,7 @@ struct adamw_options {
 };
 
 struct adamw_step_args {
-  real learning_rate;
+  real learning_rate;  ///< This step's. A schedule is the caller's.
   /// What the loss was multiplied by, as for f16. The gradients are divided by it before all else.
   real loss_scale = 1;
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.

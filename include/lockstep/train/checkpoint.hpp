@@ -15,9 +15,9 @@ namespace lockstep {
 struct save_checkpoint_args {
   /// It is made if need be. Only rank 0 writes, so the ranks need not share a file system.
   required_argument<std::string> directory;
-  required_argument<named_tensors, named_tensor> weights;
-  named_tensors state = {};  ///< Such as the optimizer's.
-  integer step;              ///< From 0, and not below a step that the directory holds.
+  required_argument<named_tensors, named_tensor> weights;  ///< They go to model.safetensors.
+  named_tensors state = {};                                ///< Such as the optimizer's.
+  integer step;  ///< From 0, and not below a step that the directory holds.
   /// The same on all ranks. Keys are UTF-8, and values any bytes, such as `state_bytes` gives.
   file_metadata metadata = {};
   integer keep = 2;  ///< How many checkpoints stay, this one included.
@@ -32,6 +32,7 @@ struct save_checkpoint_args {
 struct load_checkpoint_args {
   /// As it was given to `save_checkpoint`, or one checkpoint's own folder. Only rank 0 reads it.
   required_argument<std::string> directory;
+  /// Whole tensors or any parts, to be filled.
   required_argument<named_tensors, named_tensor> weights;
   named_tensors state = {};          ///< If no rank lists any, only the weights are loaded.
   std::optional<integer> step = {};  ///< One that must be there. By default, the latest.
@@ -39,6 +40,7 @@ struct load_checkpoint_args {
   std::string_view label = {};       ///< As in `save_checkpoint_args`.
 };
 
+/// What `load_checkpoint` found.
 struct checkpoint_info {
   std::int64_t step = 0;
   file_metadata metadata;

@@ -14,6 +14,7 @@
 
 namespace lockstep {
 
+/// The order in which a `gradient_reducer` adds.
 enum class gradient_sum : std::uint8_t {
   /// The micro-batches are added in f32, in their order, so the bits do not depend on the number of
   /// ranks. Every micro-batch's gradient is sent.
@@ -24,7 +25,7 @@ enum class gradient_sum : std::uint8_t {
 };
 
 struct gradient_reducer_options {
-  gradient_sum sum = gradient_sum::ordered;
+  gradient_sum sum = gradient_sum::ordered;  ///< The order in which gradients are added.
   /// Such as "critic". It is copied, and steps match only if their reducers' names are equal.
   std::string_view name = {};
 };

@@ -27,6 +27,7 @@ struct named_tensor {
   std::shared_ptr<const std::function<void()>> refresh = {};
 };
 
+/// A model's tensors, as in PyTorch's `state_dict`.
 using named_tensors = std::vector<named_tensor>;
 
 }  // namespace lockstep

@@ -24,6 +24,7 @@ struct rollout_address {
 /// The most bytes in one message, either way.
 inline constexpr std::int64_t largest_rollout_message = std::int64_t{32} << 20;
 
+/// What has happened.
 enum class rollout_event_kind : std::uint8_t {
   joined,          ///< The worker has joined, and has no version yet.
   updated,         ///< On a worker: its weights now have `version`.
@@ -33,6 +34,7 @@ enum class rollout_event_kind : std::uint8_t {
   trainers_lost,   ///< On a worker: they have failed, died or been cut off.
 };
 
+/// What the `receive` of a `worker_pool` or a `rollout_worker` returns.
 struct rollout_event {
   rollout_event_kind kind = rollout_event_kind::message;
   std::int64_t worker = 0;  ///< Its id.

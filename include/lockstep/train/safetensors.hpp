@@ -13,14 +13,15 @@
 
 namespace lockstep {
 
+/// What `list_safetensors` returns.
 struct safetensors_contents {
   std::vector<stored_tensor> tensors;  ///< In the order of their names.
   file_metadata metadata;
 };
 
 struct save_safetensors_args {
-  required_argument<std::string> path;
-  file_metadata metadata = {};  ///< UTF-8. "format" is "pt" unless it is given.
+  required_argument<std::string> path;  ///< The file to write.
+  file_metadata metadata = {};          ///< UTF-8. "format" is "pt" unless it is given.
 };
 
 struct load_safetensors_args {
@@ -36,6 +37,7 @@ struct load_safetensors_args {
   flag allow_unexpected = false;  ///< The file may have any further tensors.
 };
 
+/// What `load_safetensors` passed over, and the file's metadata.
 struct load_safetensors_result {
   std::vector<std::string> missing;     ///< Listed, and not in the file.
   std::vector<std::string> unexpected;  ///< In the file, and neither listed nor ignored.

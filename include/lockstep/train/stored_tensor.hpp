@@ -11,6 +11,7 @@
 
 namespace lockstep {
 
+/// Strings that are stored beside the tensors.
 using file_metadata = std::map<std::string, std::string>;
 
 /// A tensor as a file describes it.

@@ -42,12 +42,14 @@ struct publish_args {
   std::string_view label = {};  ///< If given, it is compared in place of the file and line.
 };
 
+/// What became of one `publish`.
 struct publish_result {
   std::vector<std::int64_t> updated;  ///< The workers that have the version, live or staged.
   std::vector<rollout_event> lost;    ///< Those lost during the call. `receive` reports them too.
   std::int64_t bytes = 0;             ///< What this call sent, to all workers together.
 };
 
+/// A worker that has joined.
 struct worker_status {
   std::int64_t id = 0;
   std::optional<std::int64_t> version = {};  ///< Of its live weights, once their digest is right.
