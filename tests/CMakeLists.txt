@@ -83,7 +83,7 @@ add_plain_tests(core/exact_sum core/half embed/preflight exec/executor exec/work
 add_plain_tests(comm/call_checker core/whole_file tensor/overlap)
 # These run on a device too.
 set(shared_bodies embed/embed pack/dtypes pack/pack pack/padding rl/custom_loss rl/distillation rl/filters rl/full_kl rl/gae rl/groups
-                  rl/linear rl/lists rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards
+                  rl/linear rl/lists rl/logits_loss rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards
                   rl/contracts rl/overflow rl/split rl/whiten vectors/advantages vectors/groups vectors/logits vectors/losses
                   rl/context rl/turns vectors/objectives vectors/recipes vectors/scoring)
 add_kernel_tests(exec/lanes vectors/collectives ${shared_bodies})

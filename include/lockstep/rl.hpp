@@ -17,6 +17,8 @@
 #include "lockstep/rl/kl_rewards.hpp"
 #include "lockstep/rl/linear_divergence.hpp"
 #include "lockstep/rl/linear_logprobs.hpp"
+#include "lockstep/rl/linear_loss.hpp"
+#include "lockstep/rl/logits_loss.hpp"
 #include "lockstep/rl/logprobs.hpp"
 #include "lockstep/rl/logprobs_at.hpp"
 #include "lockstep/rl/matrix_product.hpp"

@@ -13,6 +13,8 @@
 #include "lockstep/rl/detail/kl_rewards/impl.hpp"
 #include "lockstep/rl/detail/linear_divergence/impl.hpp"
 #include "lockstep/rl/detail/linear_logprobs/impl.hpp"
+#include "lockstep/rl/detail/linear_loss/impl.hpp"
+#include "lockstep/rl/detail/logits_loss/impl.hpp"
 #include "lockstep/rl/detail/logprobs/impl.hpp"
 #include "lockstep/rl/detail/logprobs_at/impl.hpp"
 #include "lockstep/rl/detail/policy_loss/impl.hpp"
@@ -55,6 +57,8 @@ LOCKSTEP_INSTANTIATE_FOR_REALS(sharded_logprobs_as);
 LOCKSTEP_INSTANTIATE_FOR_REALS(sharded_logprobs_grad_as);
 LOCKSTEP_INSTANTIATE_FOR_REALS(linear_logprobs_as);
 LOCKSTEP_INSTANTIATE_FOR_REALS(linear_logprobs_grad_as);
+LOCKSTEP_INSTANTIATE_FOR_REALS(logits_loss_as);
+LOCKSTEP_INSTANTIATE_FOR_REALS(linear_loss_as);
 LOCKSTEP_INSTANTIATE(logprobs_at<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(logprobs_at_grad<LOCKSTEP_EXECUTOR>);
 LOCKSTEP_INSTANTIATE(linear_logprobs_at<LOCKSTEP_EXECUTOR>);

@@ -1,12 +1,10 @@
 // The part of `custom_loss` that depends on the user's functor, and so is compiled in their file.
 #pragma once
 
-#include <type_traits>
-#include <utility>
-
 #include "lockstep/core/detail/function_ref.hpp"
 #include "lockstep/rl/detail/aggregation/cpu.hpp"
 #include "lockstep/rl/detail/custom_loss/formula.hpp"
+#include "lockstep/rl/detail/token_loss/cpu.hpp"
 
 namespace lockstep {
 
@@ -16,6 +14,16 @@ struct custom_loss_args;
 namespace detail {
 
 using loss_launch = function_ref<void(const row_params&, const loss_params&)>;
+
+/// A functor's kernels. The last argument of each has a bit for each input that is the entropy.
+struct custom_kernels {
+  int arity;
+  function_ref<void(const row_params&, const loss_params&, unsigned)> launch;
+  function_ref<token_gradients(const float* inputs, float grad_weight, unsigned)> at_token;
+};
+
+template <class Space>
+struct any_loss;
 
 inline namespace LOCKSTEP_ABI {
 
@@ -32,17 +40,27 @@ inline namespace LOCKSTEP_BUILD {
 template <class Exec, class Loss>
 void launch_custom_loss(const call_info& call, Exec& exec, const Loss& loss,
                         const custom_loss_args<typename Exec::space>& args) {
-  constexpr int arity = arity_of<Loss>();
-  static_assert(arity > 0,
-                "lockstep: a loss's operator() must be const, and a template over the type of its "
-                "1 to 6 numbers");
-  static_assert(std::is_trivially_copyable_v<Loss>,
-                "lockstep: a loss is copied to kernels, so it may hold only plain values");
-  using formula = custom_formula<Loss, std::make_integer_sequence<int, arity>>;
+  using formula = custom_formula<Loss, false>;
   const simple_loss_program<formula> program{{{}, loss}};
-  run_custom_loss(call, exec, args, arity, [&](const row_params& params, const loss_params& how) {
-    run_loss(call, engine_of(exec), params, how, program);
-  });
+  run_custom_loss(call, exec, args, formula::arity,
+                  [&](const row_params& params, const loss_params& how) {
+                    run_loss(call, engine_of(exec), params, how, program);
+                  });
+}
+
+/// Calls `body(an any_loss)`, for `logits_loss` and `linear_loss`.
+template <class Exec, class Loss, class Space, class Body>
+void with_custom_kernels(const call_info& call, Exec& exec, const Loss& loss,
+                         const custom_loss_args<Space>& args, const Body& body) {
+  using formula = custom_formula<Loss, true>;
+  const auto launch = [&](const row_params& params, const loss_params& how, unsigned slots) {
+    run_loss(call, engine_of(exec), params, how, simple_loss_program<formula>{{{}, loss, slots}});
+  };
+  const auto at_token = [&](const float* inputs, float weight, unsigned slots) {
+    return gradients_at_token(engine_of(exec), formula{{}, loss, slots, weight}, inputs);
+  };
+  const custom_kernels kernels{formula::arity, launch, at_token};
+  body(any_loss<Space>{nullptr, &args, &kernels});
 }
 
 }  // namespace LOCKSTEP_BUILD

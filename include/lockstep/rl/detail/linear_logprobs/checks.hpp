@@ -71,8 +71,10 @@ linear_params check_linear(const call_info& call, memory_probe probe, row_checke
                       weight.shape_text(), "give both the same number of features, at least 1");
   }
   const std::int64_t rows = weight.extents()[0];
-  const vocab_window window =
-      args.shard ? vocab_window::of(call, *args.shard, rows) : vocab_window{0, rows, rows};
+  vocab_window window{0, rows, rows};
+  if constexpr (requires { args.shard; }) {
+    if (args.shard) window = vocab_window::of(call, *args.shard, rows);
+  }
   linear_params params{check_targets(window.vocabulary),
                        states,
                        weight,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "lockstep/rl/detail/linear_logprobs/params.hpp"
 #include "lockstep/rl/detail/linear_logprobs/tokens.hpp"
@@ -23,34 +24,42 @@ struct no_tile_work {
                     const token_array& /*grad*/) noexcept {}
 };
 
+/// `ranks` is 0 for the backward pass.
+inline linear_needs needs_of(const linear_params& params, int ranks,
+                             const linear_gradients& gradients) noexcept {
+  const std::int64_t tokens = params.logprobs.tokens.rows.tokens;
+  return {tokens,
+          std::min(tokens, params.most_live_tokens.value_or(tokens)),
+          params.window.count,
+          params.hidden.inner,
+          size_of(params.hidden.type),
+          ranks,
+          gradients.hidden.present,
+          ranks == 0 && params.cap != 0 ? 2 : 1};
+}
+
 inline namespace LOCKSTEP_BUILD {
 
 /// One forward or backward pass. The hidden states, the weight and the logits have one dtype.
 template <class Engine>
 class linear_pass {
  public:
-  /// Compacts the live tokens. `ranks` is 0 for the backward pass.
+  /// Compacts the live tokens. `ranks` is 0 for the backward pass. `whole_rows` is the size of a
+  /// block for `forward_and_backward`.
   linear_pass(const call_info& call, Engine& engine, const linear_params& params, int ranks,
-              const linear_gradients& gradients)
+              const linear_gradients& gradients, std::int64_t whole_rows = 0)
       : call_(call),
         engine_(engine),
         params_(params),
         gradients_(gradients),
         features_(params.hidden.inner),
+        has_sums_(gradients.accumulates),
         scope_(call, engine.workspace) {
     const live_indices& all = params.logprobs.tokens;
     const std::int64_t tokens = all.rows.tokens;
-    slots_ = std::min(tokens, params.most_live_tokens.value_or(tokens));
-    const linear_needs needs{tokens,
-                             slots_,
-                             params.window.count,
-                             features_,
-                             size_of(params.hidden.type),
-                             ranks,
-                             gradients.hidden.present,
-                             ranks == 0 && params.cap != 0 ? 2 : 1};
-    buffers_ = linear_workspace::plan(call, needs, scope_.take(params.workspace_bytes),
-                                      params.workspace_bytes);
+    const linear_needs needs = needs_of(params, ranks, gradients);
+    slots_ = needs.slots;
+    buffers_ = linear_workspace::plan(call, needs, scope_, params.workspace_bytes, whole_rows);
     check_indices(call, engine, all, params.logprobs.limit);
     for_each_index(call, engine, slots_, clear_slot{buffers_.compacted});
     for_each_counted(call, engine, row_layout{1, tokens, tokens},
@@ -84,31 +93,28 @@ class linear_pass {
 
   template <class Work = no_tile_work>
   void backward(backward_kernel<Engine> kernel, const Work& work = {}) {
-    const row_layout& all = params_.logprobs.tokens.rows;
-    const bool has_work = slots_ > 0 && params_.window.count > 0;
-    if (has_work && gradients_.bias) {
-      const dtype type = params_.hidden.type;
-      ones_ = scope_.take(buffers_.block_rows * size_of(type));
-      for_each_index(call_, engine_, buffers_.block_rows, fill_with_ones{{ones_, type}});
-    }
-    if (has_work)
-      for_each_block([&](const block& rows) {
-        for_each_tile(
-            rows, [&](const logprobs_params& tile) { backward_tile(kernel, work, rows, tile); });
-        if (!gradients_.hidden.present) return;
-        move_vectors(call_, engine_, rows.count, features_,
-                     move_compacted{all, gradients_.hidden, rows.compacted,
-                                    run_of(buffers_.hidden_gradient), direction::from_flat});
-      });
-    if (gradients_.hidden.present) {
-      move_vectors(call_, engine_, all.tokens, features_,
-                   clear_skipped{all, gradients_.hidden, has_work ? buffers_.slot_of : nullptr});
-    }
-    const std::int64_t written = has_work ? params_.window.count : 0;
-    if (gradients_.weight != nullptr && !gradients_.accumulates)
-      clear_rows(*gradients_.weight, written);
-    if (gradients_.bias && !gradients_.accumulates) clear_rows(*gradients_.bias, written);
-    engine_.conclude(call_);
+    write_gradients([&](const block& rows, const logprobs_params& tile) {
+      backward_tile(kernel, work, rows, tile);
+    });
+  }
+
+  /// Both passes on the same logits. Between them, `loss(compacted, count)` sets the gradients of a
+  /// block's tokens from their scores.
+  template <class Loss>
+  void forward_and_backward(forward_kernel<Engine> score, backward_kernel<Engine> kernel,
+                            const Loss& loss) {
+    write_gradients([&](block& rows, logprobs_params tile) {
+      logprobs_params scored = tile;
+      scored.logprobs = rows.each(&compacted_token::logprob);
+      scored.entropy = rows.each(&compacted_token::entropy);
+      scored.logsumexp = rows.each(&compacted_token::logsumexp);
+      score(call_, engine_, scored, false);
+      loss(rows.compacted, rows.count);
+      // The host would have to wait for a device's count.
+      if constexpr (on_cpu<Engine>) drop_zero_gradients(rows, tile.logits);
+      tile.tokens.rows = rows.rows;
+      if (rows.count > 0) backward_tile(kernel, no_tile_work{}, rows, tile);
+    });
   }
 
  private:
@@ -130,7 +136,7 @@ class linear_pass {
         slots_ == 0 ? 1 : linear_workspace::even_share(slots_, buffers_.block_rows);
     for (std::int64_t first = 0; first < slots_; first += most) {
       const std::int64_t count = std::min(most, slots_ - first);
-      const block rows{first, count, buffers_.compacted + first, {1, count, count}};
+      block rows{first, count, buffers_.compacted + first, {1, count, count}};
       move_vectors(call_, engine_, count, features_,
                    move_compacted{params_.logprobs.tokens.rows,
                                   params_.hidden,
@@ -169,6 +175,58 @@ class linear_pass {
     }
   }
 
+  /// Calls `visit(block, tile)` for each tile, and writes the gradients that this leaves out.
+  template <class Visit>
+  void write_gradients(const Visit& visit) {
+    const row_layout& all = params_.logprobs.tokens.rows;
+    const bool has_work = slots_ > 0 && params_.window.count > 0;
+    if (has_work && gradients_.bias) {
+      const dtype type = params_.hidden.type;
+      ones_ = scope_.take(buffers_.block_rows * size_of(type));
+      for_each_index(call_, engine_, buffers_.block_rows, fill_with_ones{{ones_, type}});
+    }
+    if (has_work)
+      for_each_block([&](block& rows) {
+        for_each_tile(rows, [&](const logprobs_params& tile) { visit(rows, tile); });
+        has_sums_ = has_sums_ || rows.count > 0;
+        if (!gradients_.hidden.present) return;
+        move_vectors(call_, engine_, rows.count, features_,
+                     move_compacted{all, gradients_.hidden, rows.compacted,
+                                    run_of(buffers_.hidden_gradient), direction::from_flat});
+      });
+    if (gradients_.hidden.present) {
+      move_vectors(call_, engine_, all.tokens, features_,
+                   clear_skipped{all, gradients_.hidden, has_work ? buffers_.slot_of : nullptr});
+    }
+    const std::int64_t written = has_sums_ ? params_.window.count : 0;
+    if (gradients_.weight != nullptr && !gradients_.accumulates)
+      clear_rows(*gradients_.weight, written);
+    if (gradients_.bias && !gradients_.accumulates) clear_rows(*gradients_.bias, written);
+    engine_.conclude(call_);
+  }
+
+  /// On the CPU, takes the tokens whose gradients are 0, such as clipped ones, out of a block.
+  void drop_zero_gradients(block& rows, const token_array& logits) const noexcept {
+    const auto move_row = [](std::byte* table, std::int64_t step, auto to, auto from) {
+      std::memcpy(table + to * step, table + from * step, to_size(step));
+    };
+    std::int64_t count = 0;
+    for (std::int64_t slot = 0; slot < rows.count; ++slot) {
+      const compacted_token token = rows.compacted[slot];
+      if (token.grad_logprob == 0 && token.grad_entropy == 0) {
+        buffers_.slot_of[token.number] = -1;
+        continue;
+      }
+      if (count < slot) {
+        rows.compacted[count] = token;
+        move_row(logits.data, logits.token_step, count, slot);
+        move_row(buffers_.hidden, features_ * size_of(logits.type), count, slot);
+      }
+      ++count;
+    }
+    rows = {rows.first, count, rows.compacted, {1, count, count}};
+  }
+
   template <class Work>
   void backward_tile(backward_kernel<Engine> kernel, const Work& work, const block& rows,
                      const logprobs_params& tile) {
@@ -190,12 +248,11 @@ class linear_pass {
     }
     if (gradients_.weight != nullptr) {
       multiply(transposed(matrix_of(rows, grad)), hidden_block(rows),
-               rows_of(*gradients_.weight, first, columns),
-               gradients_.accumulates || rows.first > 0);
+               rows_of(*gradients_.weight, first, columns), has_sums_);
     }
     if (gradients_.bias) {
       multiply(transposed(matrix_of(rows, grad)), matrix(ones_, grad.type, rows.count, 1, 1),
-               rows_of(*gradients_.bias, first, columns), gradients_.accumulates || rows.first > 0);
+               rows_of(*gradients_.bias, first, columns), has_sums_);
     }
   }
 
@@ -238,6 +295,7 @@ class linear_pass {
   const linear_gradients& gradients_;
   std::int64_t features_;
   std::int64_t slots_ = 0;
+  bool has_sums_;  ///< Whether the gradients of the weight and the bias hold something to add to.
   workspace_scope scope_;
   linear_workspace buffers_ = {};
   std::byte* ones_ = nullptr;  ///< A product with these sums a tile's gradient for the bias.

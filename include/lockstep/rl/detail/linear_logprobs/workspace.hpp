@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "lockstep/core/detail/checked_size.hpp"
+#include "lockstep/exec/detail/workspace.hpp"
 #include "lockstep/rl/detail/log_softmax/formula.hpp"
 
 namespace lockstep::detail {
@@ -18,6 +19,7 @@ struct compacted_token {
   float entropy = 0;
   float grad_logprob = 0;
   float grad_entropy = 0;
+  float logprob = 0;  ///< For a pass in both directions.
 };
 
 struct linear_needs {
@@ -29,6 +31,44 @@ struct linear_needs {
   int ranks;  ///< How many ranks' partial sums are kept; 0 for the backward pass.
   bool sums_hidden_gradient;
   int tiles;
+
+  static constexpr std::int64_t alignment = 256;
+
+  /// The lists, and the padding of all pieces.
+  [[nodiscard]] std::int64_t fixed_bytes(const call_info& call) const {
+    constexpr std::int64_t pieces = 8;
+    const std::int64_t slot_bytes =
+        std::int64_t{sizeof(compacted_token)} + ranks * std::int64_t{sizeof(softmax_partial)};
+    return checked_add(call, checked_multiply(call, tokens + 1 + pieces * alignment / 8, 8),
+                       checked_multiply(call, slots, slot_bytes));
+  }
+  [[nodiscard]] std::int64_t row_bytes() const noexcept {
+    return features * (element_bytes + (sums_hidden_gradient ? 4 : 0));
+  }
+  [[nodiscard]] std::int64_t column_bytes() const noexcept { return tiles * element_bytes; }
+  [[nodiscard]] std::int64_t padded_columns() const noexcept {
+    return ceil_div(std::max<std::int64_t>(columns, 1), 128) * 128;
+  }
+  [[nodiscard]] std::int64_t whole_row_bytes() const noexcept {
+    return row_bytes() + padded_columns() * column_bytes();
+  }
+
+  /// What `bytes` leaves for a block and its tile. Throws unless that is enough for one token and
+  /// one column at a time.
+  [[nodiscard]] std::int64_t left_of(const call_info& call, std::int64_t bytes) const {
+    const std::int64_t least = fixed_bytes(call) + row_bytes() + column_bytes();
+    if (bytes < least) {
+      call.refuse(
+          "workspace_bytes", text(bytes),
+          text("these operands need at least ", least, ", and run far faster with megabytes"));
+    }
+    return bytes - fixed_bytes(call);
+  }
+
+  /// The most tokens of a block whose one tile has all the columns.
+  [[nodiscard]] std::int64_t whole_rows_in(const call_info& call, std::int64_t bytes) const {
+    return std::min(left_of(call, bytes) / whole_row_bytes(), std::max<std::int64_t>(slots, 1));
+  }
 };
 
 struct linear_workspace {
@@ -43,37 +83,21 @@ struct linear_workspace {
   std::int64_t block_rows;
   std::int64_t tile_columns;
 
-  /// Throws unless `bytes` is enough for one token and one column at a time.
-  static linear_workspace plan(const call_info& call, const linear_needs& needs, std::byte* memory,
-                               std::int64_t bytes) {
-    constexpr std::int64_t alignment = 256;
-    constexpr std::int64_t pieces = 8;
-    const std::int64_t list_bytes =
-        checked_add(call, checked_multiply(call, needs.tokens + 1, 8),
-                    checked_multiply(call, needs.slots,
-                                     std::int64_t{sizeof(compacted_token)} +
-                                         needs.ranks * std::int64_t{sizeof(softmax_partial)}));
-    const std::int64_t row_bytes =
-        needs.features * (needs.element_bytes + (needs.sums_hidden_gradient ? 4 : 0));
-    const std::int64_t column_bytes = needs.tiles * needs.element_bytes;
-    const std::int64_t left = bytes - list_bytes - pieces * alignment;
-    if (left < row_bytes + column_bytes) {
-      call.refuse("workspace_bytes", text(bytes),
-                  text("these operands need at least ", bytes - left + row_bytes + column_bytes,
-                       ", and run far faster with megabytes"));
-    }
-    // A block takes at most half of the memory, and leaves its tile a width at which GEMMs are
-    // fast.
-    const std::int64_t wanted_columns = std::clamp<std::int64_t>(needs.columns, 1, 128);
-    const std::int64_t most_rows =
-        std::max<std::int64_t>(left / 2 / std::max(row_bytes, wanted_columns * column_bytes), 1);
+  /// With `whole_rows`, a block has that many tokens and one tile, and takes only what those need.
+  static linear_workspace plan(const call_info& call, const linear_needs& needs,
+                               workspace_scope& scope, std::int64_t bytes,
+                               std::int64_t whole_rows) {
     linear_workspace made = {};
-    made.block_rows = even_share(std::max<std::int64_t>(needs.slots, 1), most_rows);
-    const std::int64_t fitting_columns = (left / made.block_rows - row_bytes) / column_bytes;
-    made.tile_columns =
-        std::min(fitting_columns < 128 ? fitting_columns : fitting_columns / 128 * 128,
-                 ceil_div(std::max<std::int64_t>(needs.columns, 1), 128) * 128);
+    made.block_rows = whole_rows;
+    made.tile_columns = needs.padded_columns();
+    if (whole_rows > 0) {
+      bytes = needs.fixed_bytes(call) + whole_rows * needs.whole_row_bytes();
+    } else {
+      made.divide(needs, needs.left_of(call, bytes));
+    }
 
+    constexpr std::int64_t alignment = linear_needs::alignment;
+    std::byte* memory = scope.take(bytes);
     const auto take = [&]<class T>(T*& piece, std::int64_t count) {
       piece = reinterpret_cast<T*>(memory);
       memory += ceil_div(count * std::int64_t{sizeof(T)}, alignment) * alignment;
@@ -93,6 +117,16 @@ struct linear_workspace {
   /// The size of the fewest equal shares of `count` that are at most `most`.
   static std::int64_t even_share(std::int64_t count, std::int64_t most) noexcept {
     return ceil_div(count, ceil_div(count, most));
+  }
+
+  /// A block takes at most half of the memory, and leaves its tile a width at which GEMMs are fast.
+  void divide(const linear_needs& needs, std::int64_t left) noexcept {
+    const std::int64_t wanted_columns = std::clamp<std::int64_t>(needs.columns, 1, 128);
+    const std::int64_t most_rows = std::max<std::int64_t>(
+        left / 2 / std::max(needs.row_bytes(), wanted_columns * needs.column_bytes()), 1);
+    block_rows = even_share(std::max<std::int64_t>(needs.slots, 1), most_rows);
+    const std::int64_t fitting = (left / block_rows - needs.row_bytes()) / needs.column_bytes();
+    tile_columns = std::min(fitting < 128 ? fitting : fitting / 128 * 128, needs.padded_columns());
   }
 };
 

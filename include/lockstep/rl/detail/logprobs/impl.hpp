@@ -38,16 +38,19 @@ void backward_for(const call_info& call, Engine& engine, const logprobs_params& 
   compute_logits_grad<T>(call, engine, params, backward);
 }
 
-/// Checks the tokens, mask and temperature. The logits and outputs are left to the caller.
+/// Checks the tokens, the temperature, and the mask unless that is a loss's. The logits and outputs
+/// are left to the caller.
 template <class Args>
 logprobs_params check_tokens(const call_info& call, row_checker& check, const Args& args,
                              std::int64_t vocabulary) {
-  logprobs_params params{
-      {check.rows(), check.take("tokens", args.tokens), check.take("mask", args.mask)},
-      args.tokens.limit("tokens", args.name, vocabulary),
-      {},
-      require_temperature(call, args.temperature, "score greedy decoding at 1")};
-  if (args.ignore_index) params.tokens.ignored = {true, *args.ignore_index};
+  logprobs_params params{{check.rows(), check.take("tokens", args.tokens)},
+                         args.tokens.limit("tokens", args.name, vocabulary),
+                         {},
+                         require_temperature(call, args.temperature, "score greedy decoding at 1")};
+  if constexpr (requires { args.mask; }) {
+    params.tokens.mask = check.take("mask", args.mask);
+    if (args.ignore_index) params.tokens.ignored = {true, *args.ignore_index};
+  }
   return params;
 }
 
@@ -109,6 +112,23 @@ void check_gradient(const call_info& call, const logprobs_params& params,
   }
 }
 
+template <class Engine>
+void score_logits(const call_info& call, Engine& engine, const logprobs_params& params,
+                  const token_array& kept, forward_kernel<Engine> kernel, bool refuse_non_finite) {
+  if (!kept.present) return kernel(call, engine, params, refuse_non_finite);
+  const kept_logits<Engine> sets(call, engine, params, kept);
+  sets.move(params.logits, direction::to_flat);
+  kernel(call, engine, sets.params(), refuse_non_finite);
+}
+
+template <class Engine>
+void write_logits_grad(const call_info& call, Engine& engine, const logprobs_params& params,
+                       const token_array& kept, const gradient_params& backward,
+                       backward_kernel<Engine> kernel) {
+  kept.present ? kept_logits_grad(call, engine, params, kept, backward, kernel)
+               : kernel(call, engine, params, backward);
+}
+
 template <class Exec>
 void run_token_logprobs(Exec& exec, const logits_input<typename Exec::space>& logits,
                         const token_logprobs_args<typename Exec::space>& args, call_site site,
@@ -118,10 +138,7 @@ void run_token_logprobs(Exec& exec, const logits_input<typename Exec::space>& lo
   logprobs_params params = check_logprobs(call, check, logits, args);
   params.logsumexp = check.take("logsumexp", args.logsumexp);
   const token_array kept = check.take("kept", args.kept);
-  if (!kept.present) return kernel(call, engine_of(exec), params, args.refuse_non_finite);
-  const kept_logits<engine_type<Exec>> sets(call, engine_of(exec), params, kept);
-  sets.move(params.logits, direction::to_flat);
-  kernel(call, engine_of(exec), sets.params(), args.refuse_non_finite);
+  score_logits(call, engine_of(exec), params, kept, kernel, args.refuse_non_finite);
 }
 
 template <class Exec>
@@ -135,8 +152,7 @@ void run_token_logprobs_grad(Exec& exec, const logits_input<typename Exec::space
   backward.grad = check.take("grad", args.grad);
   check_gradient(call, params, backward);
   const token_array kept = check.take("kept", args.kept);
-  kept.present ? kept_logits_grad(call, engine_of(exec), params, kept, backward, kernel)
-               : kernel(call, engine_of(exec), params, backward);
+  write_logits_grad(call, engine_of(exec), params, kept, backward, kernel);
 }
 
 }  // namespace LOCKSTEP_BUILD
