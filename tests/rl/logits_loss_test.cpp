@@ -1,4 +1,5 @@
 // A loss and its gradient in one call, against the separate calls and against the definition.
+#include <lockstep/comm/run_threads.hpp>
 #include <lockstep/rl/custom_loss.hpp>
 #include <lockstep/rl/linear_loss.hpp>
 
@@ -448,4 +449,54 @@ TEST_CASE_FIXTURE(small_step, "a loss with no gradient writes zeros, and NaN log
   ls::logits_loss(exec, broken.any(), {ids, logprobs.any(), {}, grad.any()}, loss);
   CHECK(ls::reduce_stats(exec, ls::local, stats).first_non_finite.value().column == 1);
   CHECK(std::isnan(grad.read()[3]));
+}
+
+TEST_CASE("a row that is cut across ranks gets the gradient and the loss of the whole row") {
+  const numbers values = dice(0).values(4 * 3, -1, 1);
+  for (const auto mode : {ls::aggregation::token_mean, ls::aggregation::seq_mean_token_mean}) {
+    // Returns the gradient of the tokens [begin, end).
+    const auto run = [&](ls::communicator& comm, int64_t begin, int64_t end, bool is_linear) {
+      small_step step;
+      const shape extents = {1, end - begin};
+      const stored logits(dtype::f32, {1, end - begin, 3},
+                          {values.begin() + 3 * begin, values.begin() + 3 * end});
+      const stored ones(dtype::i32, extents, numbers(ls::detail::to_size(end - begin), 1));
+      const stored logprobs(dtype::f32, extents);
+      const stored advantage(dtype::f32, {1}, {2});
+      const ls::context_shard context{comm, ls::context_layout::blocks};
+      ls::policy_stats stats(step.exec);
+      const policy_args loss{
+          .logprobs = logprobs.any(),
+          .old_logprobs = logprobs.any(),
+          .advantages = advantage.any(),
+          .mask = ones.any(),
+          .normalizer = ls::count_tokens(step.exec, comm, {.mask = ones.any(), .context = context}),
+          .stats = stats,
+          .aggregation = mode,
+          .context = context};
+      if (is_linear) {
+        ls::linear_loss(step.exec, logits.any(),
+                        {.weight = step.weight.any(),
+                         .product = plain_product,
+                         .tokens = ones.any(),
+                         .logprobs = logprobs.any(),
+                         .grad_hidden = logits.any(),
+                         .workspace_bytes = 1 << 16},
+                        loss);
+      } else {
+        ls::logits_loss(step.exec, logits.any(), {ones.any(), logprobs.any(), {}, logits.any()},
+                        loss);
+      }
+      EXPECT(ls::reduce_stats(step.exec, comm, stats).loss == -2);
+      return logits.read();
+    };
+    const numbers whole = run(ls::local, 0, 4, false);
+    CHECK_NOTHROW(ls::run_threads(2, [&](ls::communicator& comm) {
+      const int64_t begin = comm.rank() == 0 ? 0 : 3;
+      const int64_t end = comm.rank() == 0 ? 3 : 4;
+      const numbers own(whole.begin() + 3 * begin, whole.begin() + 3 * end);
+      for (const bool is_linear : {false, true})
+        EXPECT(first_difference(run(comm, begin, end, is_linear), own) == no_difference);
+    }));
+  }
 }
