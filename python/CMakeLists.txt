@@ -13,13 +13,14 @@ add_subdirectory(.. lockstep EXCLUDE_FROM_ALL)
 include(find_cuda.cmake)
 
 # NOMINSIZE, because nanobind's default -Os would slow the kernels.
-set(bindings module errors keywords checker collectives preflight statistics workers)
+set(bindings module errors keywords checker collectives preflight statistics tensors torch_threads
+             workers)
 list(TRANSFORM bindings REPLACE "(.+)" "native/\\1.cpp")
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native/cpu.cpp ${bindings})
 # The files that use nanobind mostly parse the same headers, so they are compiled as one.
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${bindings} PROPERTIES UNITY_GROUP bindings)
-target_link_libraries(_native PRIVATE lockstep::lockstep)
+target_link_libraries(_native PRIVATE lockstep::lockstep ${CMAKE_DL_LIBS})
 target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2> -Wall -Wextra)
 
 if(cuda_problem)

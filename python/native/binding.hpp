@@ -27,11 +27,26 @@ struct python_call {
   nb::handle call;       ///< A `Call` of _call.py.
   nb::handle arguments;  ///< A dict.
   std::vector<nb::object> operands = {};
+  /// What the `Call` knows of its tensors, from when it has chosen its device.
+  struct tensor_facts {
+    nb::dlpack::device device;
+    nb::object cu_seqlens;
+    bool is_flat;
+  };
+  std::optional<tensor_facts> facts = {};
   /// It is the last member, so that the GIL is held again when `operands` are freed.
   std::optional<nb::gil_scoped_release> released = {};
 
   nb::handle operator[](const char* name) const;
 };
+
+/// A view of a plain, aligned tensor on `device`, taken with no Python code. It is valid for as
+/// long as the tensor. Anything else gives nothing, and is for `Call.borrow` to copy or refuse.
+std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device device,
+                                       ls::call_site site);
+
+/// Null if PyTorch does not use OpenMP.
+ls::detail::cpu_engine::threads_function torch_threads();
 
 /// Defines a function for `Call.run`. It runs `on_cuda` if the call's tensors are on a GPU.
 template <class Result>
@@ -65,6 +80,7 @@ void bind_checker(nb::module_& module);
 void bind_collectives(nb::module_& module);
 void bind_preflight(nb::module_& module);
 void bind_statistics(nb::module_& module);
+void bind_tensors(nb::module_& module);
 void bind_workers(nb::module_& module);
 
 }  // namespace binding

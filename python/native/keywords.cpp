@@ -39,6 +39,25 @@ nb::object as_tensor(const ls::any_view& matrix, int device) {
                   nb::rv_policy::reference);
 }
 
+/// What `Call.borrow` or `Call.borrow_rows` would give, if they have nothing to copy or refuse.
+std::optional<ls::any_rows> plain_rows(python_call& python, nb::handle tensor, packing form,
+                                       ls::call_site site) {
+  if (!python.facts) {
+    const nb::object device = python.call.attr("dlpack_device");
+    if (device.is_none()) return std::nullopt;
+    python.facts = {{nb::cast<std::int32_t>(device[0]), nb::cast<std::int32_t>(device[1])},
+                    python.call.attr("cu_seqlens"),
+                    nb::cast<bool>(python.call.attr("is_flat"))};
+  }
+  const auto& [device, cu_seqlens, is_flat] = *python.facts;
+  if (is_flat && form != packing::never) return std::nullopt;
+  const bool is_packed = form != packing::never && !cu_seqlens.is_none();
+  const auto offsets = is_packed ? plain_view(cu_seqlens, device, site) : std::nullopt;
+  const auto values = plain_view(tensor, device, site);
+  if (!values || (is_packed && !offsets)) return std::nullopt;
+  return ls::any_rows{*values, offsets, true};
+}
+
 }  // namespace
 
 nb::handle python_call::operator[](const char* name) const {
@@ -124,6 +143,7 @@ std::vector<ls::model_limits> keywords::cast(const char* name) {
 
 ls::any_rows keywords::tensor(const char* name, packing form) {
   nb::handle value = python[name];
+  if (const auto rows = plain_rows(python, value, form, call.site())) return *rows;
   if (!nb::isinstance<operand>(value)) {
     const char* const method = form == packing::never ? "borrow" : "borrow_rows";
     value = python.operands.emplace_back(python.call.attr(method)(name, value));

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,6 +22,58 @@ def test_a_slice_is_borrowed_where_it_lies():
     sliced = torch.zeros(2, 4, 8, dtype=torch.bfloat16, requires_grad=True)[1:, :-1, 1:6]
     with Call("test") as call:
         assert call.borrow_rows("logits", sliced).address == sliced.data_ptr()
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"), reason="needs a newer PyTorch"
+)
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_plain_tensors_are_taken_in_cpp_and_any_other_is_copied_or_refused(monkeypatch):
+    values, offsets = torch.nn.Parameter(torch.arange(5.0)), torch.tensor([0, 2, 5])
+    odd = torch.frombuffer(bytearray(21), dtype=torch.float32, offset=1).copy_(values.detach())
+    borrowed, borrow = [], Call.borrow
+    monkeypatch.setattr(Call, "borrow", lambda *x: borrowed.append(x[1]) or borrow(*x))
+
+    def rewards(ref, offsets=offsets):
+        return ls.kl_rewards(-values, ref_logprobs=ref, mask=None, beta=1, cu_seqlens=offsets)
+
+    assert (rewards(values).tolist(), borrowed) == ([0, 2, 4, 6, 8], [])
+    assert (rewards(odd).tolist(), borrowed) == ([0, 2, 4, 6, 8], ["cu_seqlens", "ref_logprobs"])
+    for ref, message in [
+        (torch._neg_view(values), "a lazily negated"),
+        (values.to_sparse(), "in layout"),
+        (values.to("meta"), "on device meta"),
+        (values.to(torch.float8_e5m2), "torch.float8_e5m2"),
+        (torch.nested.as_nested_tensor([odd.clone()]), "a nested tensor"),
+    ]:
+        with pytest.raises(ls.ArgumentError, match=f"ref_logprobs is {message}"):
+            rewards(ref)
+    with pytest.raises(ls.ArgumentError, match="cu_seqlens is a lazily negated"):
+        rewards(values, torch._neg_view(offsets))
+
+
+ON_TWO_THREADS = """
+import os, signal, torch, lockstep_torch as ls
+threads = lambda: len(os.listdir("/proc/self/task"))
+logits, tokens = torch.randn(4, 16, 20000), torch.randint(20000, (4, 16))
+torch.set_num_threads(1)
+expected = ls.token_logprobs(logits, tokens).tolist()
+torch.set_num_threads(2)
+logits.exp()
+before = threads()
+print(ls.token_logprobs(logits, tokens).tolist() == expected, threads() - before, flush=True)
+if os.fork() == 0:
+    signal.alarm(60)
+    print(ls.token_logprobs(logits, tokens).tolist() == expected, threads(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="needs OpenMP")
+def test_calls_share_pytorchs_threads_except_in_a_forked_child():
+    printed = subprocess.check_output([sys.executable, "-c", ON_TWO_THREADS], text=True)
+    assert printed.splitlines() == ["True 0", "True 2"]
 
 
 def test_the_module_does_not_link_to_libtorch():

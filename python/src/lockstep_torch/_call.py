@@ -59,6 +59,8 @@ _DTENSOR_REMEDY = (
     ".full_tensor(), or for a sharded vocabulary .to_local() together with shard=VocabShard(...)"
 )
 
+_DLPACK_CPU, _DLPACK_CUDA = (1, 0), 2
+
 # A CPU executor serves one call at a time, so each call takes one from this pool.
 _idle_executors: list[_native.Executor] = []
 
@@ -102,6 +104,11 @@ class Call:
 
     group: _native.Group | None = None
     takes_any_dtype = False
+    is_flat = False
+    dlpack_device: tuple[int, int] | None = None
+    """The native module takes plain tensors of this device itself, and `borrow`s any other."""
+    _first: tuple[str, torch.device] | None = None
+    _stream: _streams.Stream | None = None
 
     def __init__(
         self, operation: str, arguments: Arguments | None = None, site: Site | None = None
@@ -112,9 +119,6 @@ class Call:
         self.stage, known_site = stage.get()
         self.site = site or known_site or caller()
         self.is_fake = self.stage == "fake"
-        self._is_flat = False
-        self._first: tuple[str, torch.device] | None = None
-        self._stream: _streams.Stream | None = None
 
     def __enter__(self) -> "Call":
         self._executor = _take_executor(self.site)
@@ -239,7 +243,7 @@ class Call:
     def borrow_rows(self, name: str, tensor: Tensor) -> _native.Operand:
         """A view of padded rows, or of packed ones if the call has `cu_seqlens`."""
         packed = self.cu_seqlens
-        if self._is_flat and self.require_tensor(name, tensor).dim() > 0:
+        if self.is_flat and self.require_tensor(name, tensor).dim() > 0:
             tensor = tensor.detach().unsqueeze(1)
         if packed is None:
             return self.borrow(name, tensor)
@@ -249,7 +253,7 @@ class Call:
         """Takes (N, vocab) or (N, feature) without `cu_seqlens` as N rows of one token."""
         is_matrix = isinstance(vectors, Tensor) and vectors.dim() == 2
         tokens_agree = not isinstance(tokens, Tensor) or tokens.dim() == 1
-        self._is_flat = is_matrix and tokens_agree and self.cu_seqlens is None
+        self.is_flat = is_matrix and tokens_agree and self.cu_seqlens is None
 
     def borrow_per_row(self, name: str, tensor: Tensor) -> _native.Operand:
         """A view of one value for each row, as (batch) or (batch, 1)."""
@@ -283,6 +287,7 @@ class Call:
         if device.type == "cuda":
             self._use_gpu(name, device)
         self._first = name, device
+        self.dlpack_device = _DLPACK_CPU if self._stream is None else (_DLPACK_CUDA, device.index)
 
     def _use_gpu(self, name: str, device: torch.device) -> None:
         if not _native.built_with_cuda():

@@ -127,6 +127,19 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+_keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+
+
+def is_last_plain_backward(incoming: Tensor) -> bool:
+    """Whether a node may read the value of `incoming`, and give away or write what it has saved."""
+    return not (
+        _keeps_graph()
+        or torch.compiler.is_dynamo_compiling()
+        or is_watched({type(incoming)})
+        or torch._C._functorch.is_legacy_batchedtensor(incoming)  # From `is_grads_batched`.
+    )
+
+
 def is_in_forward_mode() -> bool:
     """There a tensor may carry a tangent, which autograd must get the chance to refuse."""
     return torch.autograd.forward_ad._current_level >= 0

@@ -22,6 +22,14 @@ def _multiply(left: Tensor, right: Tensor, out: Tensor, accumulate: bool) -> Non
             out.copy_(left @ right)
 
 
+def multiplies_in_f16(hidden: object) -> bool:
+    if not isinstance(hidden, Tensor) or not (hidden.is_cpu or hidden.is_cuda):
+        return False
+    kind = hidden.device.type
+    is_cast = torch.is_autocast_enabled(kind)
+    return (torch.get_autocast_dtype(kind) if is_cast else hidden.dtype) == torch.float16
+
+
 def product_for(tokens: Tensor) -> Arguments:
     return {"product": _multiply, "device": tokens.device.index or 0}
 

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from . import _native
 from ._call import Arguments, Call
-from ._gradients import Gradient
+from ._gradients import Gradient, is_trained, scaled
 from ._ops import torch_op, with_extras
 from ._scalars import checks_scalars
-from .linear import product_for
+from .linear import multiplies_in_f16, product_for
 
 _WORKSPACE_BYTES = 384 << 20
 _OPERANDS = "hidden weight bias teacher_hidden teacher_weight teacher_bias"
@@ -117,12 +117,8 @@ def _scale_gradients(
     saved_bias: Tensor | None,
     is_eager: bool = False,
 ) -> tuple[Tensor | None, ...]:
-    # A copy of the head's gradient would be the call's largest use of memory.
-    keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
-    multiply = Tensor.mul_ if is_eager and not keeps_graph() else Tensor.mul
     saved = saved_hidden, saved_weight, saved_bias
-    scaled = (None if each is None else multiply(each, grad_loss) for each in saved)
-    return *scaled, divergence * grad_loss
+    return *scaled(saved, grad_loss, is_eager), divergence * grad_loss
 
 
 @torch_op(
@@ -161,18 +157,6 @@ def _linear_divergence_loss(
         )
     with torch.no_grad():
         return with_extras((_weighted_sum(divergence, token_weights), divergence), *found)
-
-
-def _multiplies_in_f16(hidden: object) -> bool:
-    if not isinstance(hidden, Tensor) or not (hidden.is_cpu or hidden.is_cuda):
-        return False
-    kind = hidden.device.type
-    is_cast = torch.is_autocast_enabled(kind)
-    return (torch.get_autocast_dtype(kind) if is_cast else hidden.dtype) == torch.float16
-
-
-def _is_trained(tensor: object) -> bool:
-    return torch.is_grad_enabled() and isinstance(tensor, Tensor) and tensor.requires_grad
 
 
 @checks_scalars
@@ -215,16 +199,16 @@ def linear_divergence_loss(
         token_weights is None
         or getattr(token_weights, "shape", None) == getattr(hidden, "shape", ())[:-1]
     )
-    if fits and _multiplies_in_f16(hidden):
+    if fits and multiplies_in_f16(hidden):
         divergence = linear_divergence(hidden, weight, **options)
         return _weighted_sum(divergence, token_weights), divergence.detach()
     loss, divergence = _linear_divergence_loss(
         hidden,
         weight,
         token_weights=token_weights,
-        trains_hidden=_is_trained(hidden),
-        trains_weight=_is_trained(weight),
-        trains_bias=_is_trained(bias),
+        trains_hidden=is_trained(hidden),
+        trains_weight=is_trained(weight),
+        trains_bias=is_trained(bias),
         **options,
     )
-    return loss, divergence.detach()
+    return loss, divergence

@@ -11,18 +11,18 @@ from ._gradients import Gradient
 from ._ops import torch_op, with_extras
 
 
-def _may_overwrite(arguments: Arguments) -> Arguments:
+def may_overwrite(arguments: Arguments) -> bool:
     """Not a leaf, nor under saved-tensor hooks, where autograd cannot detect the write."""
     logits = arguments["logits"]
     if not arguments["overwrite_logits"]:
-        return {}
+        return False
     if (logits if logits._base is None else logits._base).is_leaf:
-        return {}
+        return False
     try:
         with torch.autograd.graph.disable_saved_tensors_hooks(""):
-            return {"overwrite": True}
+            return True
     except RuntimeError:
-        return {}
+        return False
 
 
 @torch_op()
@@ -52,7 +52,9 @@ def _token_logprobs_grad(
     return grad
 
 
-_GRADIENT = Gradient("logits", _token_logprobs_grad, remember=_may_overwrite)
+_GRADIENT = Gradient(
+    "logits", _token_logprobs_grad, remember=lambda known: {"overwrite": may_overwrite(known)}
+)
 
 
 def score(

@@ -30,6 +30,18 @@ Aggregation = Literal["token_mean", "seq_mean_token_mean", "seq_mean_token_sum"]
 KLEstimator = Literal["k1", "abs", "k2", "k3", "k1_with_k2_gradient", "k3_with_k2_gradient"]
 
 
+def advantages_for(call: Call, per_token: Tensor) -> Tensor | _native.Operand:
+    """The call's `advantages`, for each token if they have the shape of `per_token`."""
+    given = call.require_tensor("advantages", call.arguments["advantages"])
+    if call.is_fake or given.shape == per_token.shape:
+        return given
+    # A rank with one column cannot tell (batch, 1) from per token, and all must agree.
+    is_cut = call.arguments["context"] is not None and call.cu_seqlens is None
+    if is_cut and per_token.dim() == 2 and given.shape == (len(per_token), 1):
+        return given.expand_as(per_token)
+    return call.borrow_per_row("advantages", given)
+
+
 @torch_op("loss grad grad_entropy", Gradient("logprobs entropy"))
 def policy_loss(
     logprobs: Tensor,
@@ -77,16 +89,11 @@ def policy_loss(
     """
     with Call("policy_loss", locals()) as call, _in_context(call):
         grad = call.output_like("logprobs", logprobs)
-        if context is not None and cu_seqlens is None and not call.is_fake and grad.dim() == 2:
-            # A rank with one column cannot tell (batch, 1) from per token, and all must agree.
-            is_column = call.require_tensor("advantages", advantages).shape == (len(grad), 1)
-            advantages = advantages.expand_as(grad) if is_column else advantages
-        by_token = call.is_fake or call.require_tensor("advantages", advantages).shape == grad.shape
         loss = grad.new_empty(())
         grad_entropy = None if entropy is None else torch.empty_like(grad)
         call.run(
             _native.policy_loss,
-            advantages=advantages if by_token else call.borrow_per_row("advantages", advantages),
+            advantages=advantages_for(call, grad),
             loss=loss,
             grad=grad,
             grad_entropy=grad_entropy,

@@ -81,6 +81,12 @@ class cpu_engine {
     return new (spare_) T{};
   }
 
+  using chunk_function = void (*)(const void* params, std::int64_t chunk, int worker) noexcept;
+  using threads_function = bool (*)(int threads, std::int64_t chunks, chunk_function function,
+                                    const void* params) noexcept;
+  /// Runs all the chunks on a framework's threads, in place of the pool; or none, and gives false.
+  threads_function run_on_framework = nullptr;
+
   detail::workspace workspace{allocate_block, nullptr, /*keeps_addresses=*/false};
 
  private:

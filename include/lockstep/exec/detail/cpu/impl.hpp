@@ -87,10 +87,12 @@ void cpu_engine::run_ranges(std::int64_t items, int workers, range_function run,
     const params& mine = *static_cast<const params*>(erased);
     mine.run(mine.body, chunk * mine.step, std::min(mine.items, (chunk + 1) * mine.step), worker);
   };
+  const std::int64_t chunks = ceil_div(items, shared.step);
+  if (run_on_framework != nullptr && run_on_framework(threads_, chunks, run_chunk, &shared)) return;
   if (pool_.get() == nullptr || pool_.get()->is_inherited()) {
     pool_ = pool_pointer(new thread_pool(threads_ - 1));
   }
-  pool_.get()->run(ceil_div(items, shared.step), run_chunk, &shared);
+  pool_.get()->run(chunks, run_chunk, &shared);
 }
 
 }  // namespace detail
