@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 
 file(GLOB pages RELATIVE ${ROOT} ${ROOT}/*.md ${ROOT}/docs/*.md ${ROOT}/docs/*/*.md
-     ${ROOT}/examples/*/README.md)
+     ${ROOT}/docs/*/*/*.md ${ROOT}/examples/*/README.md)
 if(NOT pages)
   message(FATAL_ERROR "There are no pages under '${ROOT}'.")
 endif()

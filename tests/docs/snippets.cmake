@@ -5,6 +5,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/markdown.cmake)
 # A block's name is its page and its place among that page's C++ blocks, as in README.md.1.
 set(other_languages cmake console json python sh text toml)
 set(snippets "")
+list(REMOVE_ITEM pages docs/guide/tutorial.md)  # Its blocks are whole programs, which are run.
 foreach(page IN LISTS pages)
   read_page(${page})
   set(place 0)
