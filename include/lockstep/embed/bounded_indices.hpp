@@ -30,7 +30,7 @@ class bounded_indices {
   LOCKSTEP_LAZY
   bounded_indices() : internals_{} {}
 
-  struct {
+  struct storage {
     std::int64_t rows;
     std::int64_t longest;
     std::int64_t bound;

@@ -1,0 +1,1 @@
+"""Writes and checks the reference pages of the manual."""
