@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <fstream>
+#include <lockstep/rl/logits_loss.hpp>
 #include <lockstep/rl/logprobs.hpp>
 #include <optional>
 #include <stdexcept>
@@ -74,6 +75,45 @@ void logprobs(benchmark::State& state, int64_t rows, int64_t vocab, const char* 
   });
 }
 
+/// PPO's loss with an entropy bonus. No token is clipped, so every row has a gradient.
+template <class T>
+void loss_from_logits(benchmark::State& state, int64_t rows, int64_t vocab, bool is_one_call) {
+  const auto logits = draw_logits<T>(rows, vocab, "");
+  const auto ids = random_ids(rows, vocab);
+  const auto advantages = normal(per_token<>(1, rows));
+  logits_tensor<T> grad(1, rows, vocab);
+  per_token<> logprobs(1, rows);
+  per_token<> entropy(1, rows);
+  per_token<> grad_logprobs(1, rows);
+  per_token<> grad_entropy(1, rows);
+  per_token<double> logsumexp(1, rows);
+  const ls::policy_loss_args<> loss{.logprobs = logprobs,
+                                    .old_logprobs = logprobs,
+                                    .advantages = advantages,
+                                    .mask = ls::no_mask,
+                                    .normalizer = rows,
+                                    .grad = grad_logprobs,
+                                    .entropy = entropy,
+                                    .entropy_weight = 0.01,
+                                    .grad_entropy = grad_entropy};
+  const int64_t bytes = logits.size() * int64_t{sizeof(T)};
+  measure(state, {bytes, bytes, logits.size()}, [&] {
+    if (is_one_call)
+      return ls::logits_loss(executor(), logits, {ids, logprobs, entropy, grad}, loss);
+    ls::token_logprobs(executor(), logits, {ids, {}, logprobs, entropy, logsumexp});
+    ls::policy_loss(executor(), loss);
+    ls::token_logprobs_grad(executor(), logits,
+                            {ids, {}, grad_logprobs, grad_entropy, logsumexp, entropy, grad});
+  });
+}
+
+template <class T>
+void add_loss(int64_t rows, int64_t vocab) {
+  const std::string shape = ls::detail::text(name_of(ls::dtype_of<T>), "/", rows, "x", vocab);
+  add("logits_loss/" + shape, loss_from_logits<T>, rows, vocab, true);
+  add("loss_in_three_calls/" + shape, loss_from_logits<T>, rows, vocab, false);
+}
+
 template <class T>
 void add_shape(int64_t rows, int64_t vocab, const char* variant = "") {
   const std::string shape =
@@ -94,6 +134,8 @@ void add_logprob_benchmarks() {
   add_shape<float>(256, 151936);
   add_shape<float>(2, 32);
   add_shape<ls::f16>(512, 50257);
+  add_loss<float>(512, 50257);
+  add_loss<ls::bf16>(512, 50257);
   for (const char* const variant : {"-sliced", "-half_masked"})
     add_shape<ls::bf16>(512, 50257, variant);
   add_shape<float>(512, 50257, "-flat");

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import copies, distillation, lists, logprobs, per_token, trainers
+from . import copies, distillation, lists, logits_loss, logprobs, per_token, trainers
 from .case import Case
 
 
@@ -142,5 +142,16 @@ def token_lists() -> list[Contest]:
     ]
 
 
+def one_call() -> list[Contest]:
+    return [
+        Contest(
+            partial(logits_loss.case, 512, 50257, dtype),
+            [f"{name}/{dtype}/512x50257" for name in ("logits_loss", "loss_in_three_calls")],
+        )
+        for dtype in ("f32", "bf16")
+    ]
+
+
 SUITES = {"ppo": ppo, "shapes": shapes, "trainers": other_trainers, "lists": token_lists}
 SUITES["distillation"] = divergences
+SUITES["logits_loss"] = one_call

@@ -132,7 +132,6 @@ class trainer {
     const at::Tensor mask = at::empty_like(tokens);
     const at::Tensor advantages = at::empty_like(rewards);
     const at::Tensor logprobs = at::empty_like(old_logprobs);
-    const at::Tensor grad = at::empty_like(old_logprobs);
     const auto view = [](const at::Tensor& tensor) { return ls::as_any_view(tensor); };
 
     // 1. A response ends at its end token, and its advantage is its reward against its group's.
@@ -149,28 +148,21 @@ class trainer {
         model_.logits(at::cat({prompt, tokens.slice(1, 0, -1)}, 1), response_length, empty);
     const at::Tensor logits = output.detach();
 
-    // 3. The loss and its gradient. The divisor is the whole step's, so the groups' gradients add
-    // up to the step's with no further scaling.
-    ls::token_logprobs(exec_, view(logits),
-                       {.tokens = view(tokens),
-                        .mask = view(mask),
-                        .logprobs = view(logprobs),
-                        .temperature = temperature});
-    ls::policy_loss(exec_, {.logprobs = view(logprobs),
-                            .old_logprobs = view(old_logprobs),
-                            .advantages = view(advantages),
-                            .mask = view(mask),
-                            .normalizer = groups_per_step * group_size * response_length,
-                            .grad = view(grad),
-                            .stats = stats});
+    // 3. The loss, whose gradient overwrites the logits. The divisor is the whole step's, so the
+    // groups' gradients add up to the step's with no further scaling.
+    ls::logits_loss(exec_, view(logits),
+                    {.tokens = view(tokens),
+                     .logprobs = view(logprobs),
+                     .grad = view(logits),
+                     .temperature = temperature},
+                    {.logprobs = view(logprobs),
+                     .old_logprobs = view(old_logprobs),
+                     .advantages = view(advantages),
+                     .mask = view(mask),
+                     .normalizer = groups_per_step * group_size * response_length,
+                     .stats = stats});
 
-    // 4. The logits' gradient overwrites them, and autograd takes it from there.
-    ls::token_logprobs_grad(exec_, view(logits),
-                            {.tokens = view(tokens),
-                             .mask = view(mask),
-                             .grad_logprobs = view(grad),
-                             .grad = view(logits),
-                             .temperature = temperature});
+    // 4. Autograd takes it from there.
     output.backward(logits);
   }
 

@@ -175,21 +175,15 @@ class trainer {
                           ls::policy_stats& stats) {
     activations pass = actor_.forward(exec_, micro);
     per_token<float> logprobs(micro.mask.extents());
-    per_token<float> grad(micro.mask.extents());
-    ls::token_logprobs(exec_, pass.outputs,
-                       {.tokens = micro.tokens(), .mask = micro.mask, .logprobs = logprobs});
-    ls::policy_loss(exec_, {.logprobs = logprobs,
-                            .old_logprobs = old_logprobs,
-                            .advantages = advantages,
-                            .mask = micro.mask,
-                            .normalizer = count,
-                            .grad = grad,
-                            .stats = stats});
-    ls::token_logprobs_grad(exec_, pass.outputs,
-                            {.tokens = micro.tokens(),
-                             .mask = micro.mask,
-                             .grad_logprobs = grad,
-                             .grad = pass.outputs});
+    // The logits' gradient overwrites them.
+    ls::logits_loss(exec_, pass.outputs,
+                    {.tokens = micro.tokens(), .logprobs = logprobs, .grad = pass.outputs},
+                    {.logprobs = logprobs,
+                     .old_logprobs = old_logprobs,
+                     .advantages = advantages,
+                     .mask = micro.mask,
+                     .normalizer = count,
+                     .stats = stats});
     actor_.backward(exec_, micro, pass);
   }
 

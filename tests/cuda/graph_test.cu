@@ -271,3 +271,30 @@ TEST_CASE_FIXTURE(trainer, "distillation from hidden states replays in a graph")
   step();
   CHECK(replayed == std::vector{entropy.read(), grad_weight.read()});
 }
+
+TEST_CASE_FIXTURE(trainer, "a loss in one call replays in a graph, from logits or hidden states") {
+  on_device weight{dtype::f32, {5, 8}, dice(0).values(40, -1, 1)};
+  on_device grad_weight{dtype::f32, {5, 8}};
+  const ls::policy_loss_args<ls::device> loss{logprobs, logprobs, values, mask, 15};
+  const auto step = [&] {
+    ls::logits_loss(exec, logits, {ids, logprobs, {}, logits}, loss);
+    ls::linear_loss(exec, hidden,
+                    {.weight = weight.values,
+                     .product = plain_product,
+                     .tokens = ids,
+                     .logprobs = logprobs,
+                     .grad_weight = grad_weight.values,
+                     .most_live_tokens = 15},
+                    loss);
+  };
+  draw(0);
+  step();
+  const graph captured(stream, step);
+  draw(1);
+  captured.replay();
+  const std::vector<numbers> replayed = {logits.read(), grad_weight.read()};
+  CHECK(replayed[1] != numbers(40));
+  draw(1);
+  step();
+  CHECK(replayed == std::vector{logits.read(), grad_weight.read()});
+}
