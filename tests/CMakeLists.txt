@@ -86,7 +86,7 @@ set(shared_bodies embed/embed pack/dtypes pack/pack pack/padding rl/custom_loss 
                   rl/linear rl/lists rl/logits_loss rl/logprobs rl/losses rl/objectives rl/preference rl/rewards rl/sampling rl/shards
                   rl/contracts rl/overflow rl/split rl/whiten vectors/advantages vectors/groups vectors/logits vectors/losses
                   rl/context rl/turns vectors/objectives vectors/recipes vectors/scoring)
-add_kernel_tests(exec/lanes vectors/collectives ${shared_bodies})
+add_kernel_tests(exec/lanes exec/rows vectors/collectives ${shared_bodies})
 include(comm/tests.cmake)
 include(launch/tests.cmake)
 include(train/tests.cmake)

@@ -14,9 +14,14 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD {
 /// A row's live span as dense floats, which is all that kernels see.
 struct dense_row {
   live_span span;
-  std::uint64_t* mask_bits = nullptr;
+  const std::uint64_t* mask_bits = nullptr;  ///< Set only if the span has holes.
   const float* inputs[row_params::max_inputs] = {};
   float* outputs[row_params::max_outputs] = {};
+  /// Kernels prefetch this many bytes past each group that they read. Evenly paced, prefetches keep
+  /// memory busier than a burst for each row does.
+  std::int64_t lookahead[row_params::max_inputs] = {};
+  /// Whether to write past the caches. The outputs then consist of whole cache lines.
+  bool streams = false;
 };
 
 /// Calls `body(i)` for i from 0 to before `Count`, unrolled so that arrays stay in registers.
@@ -40,25 +45,33 @@ struct lane_totals {
   flagged_tokens flagged;
 };
 
-/// Sixteen tokens of a row. Most groups are `AllLive`, and then need no masking.
-template <class V, class Formula, bool AllLive>
+/// A group of sixteen tokens, or a pair of groups. Most are `AllLive`, and then need no masking.
+template <class V, class Formula, bool AllLive, bool InBatch, class Group = V>
 struct cpu_token {
   using lanes = V;
+  static constexpr bool is_pair = !std::is_same_v<V, Group>;
 
   LOCKSTEP_INLINE V read(int slot) const noexcept {
     const float* const from = row.inputs[slot] + at;
+    if constexpr (InBatch && V::is_tuned) prefetch<1>(from, row.lookahead[slot]);
+    if constexpr (is_pair) prefetch<1>(from + lane_count, row.lookahead[slot]);
     if constexpr (AllLive) return V::load(from);
     return V::load_where(V::lanes_of(live_bits), from);
   }
 
   LOCKSTEP_INLINE void write(int slot, const V& x) const noexcept {
     float* const to = row.outputs[slot] + at;
+    if (InBatch && row.streams) return live_or(x, 0.0F).stream(to);
     if constexpr (AllLive) return x.store(to);
     store_first(live_or(x, 0.0F), to, row.span.length - at);
   }
 
   LOCKSTEP_INLINE void add(int slot, const V& x) const noexcept {
-    totals.sum[slot] = totals.sum[slot] + live_or(x, 0.0F);
+    if constexpr (is_pair) {
+      totals.sum[slot] = totals.sum[slot] + one_group(x, 0) + one_group(x, 1);
+    } else {
+      totals.sum[slot] = totals.sum[slot] + live_or(x, 0.0F);
+    }
   }
 
   LOCKSTEP_INLINE void add_product(int slot, const V& x, const V& y) const noexcept {
@@ -80,9 +93,16 @@ struct cpu_token {
 
   /// Passes over NaN.
   LOCKSTEP_INLINE void range(int slot, const V& x) const noexcept {
-    const V seen = live_or(x, std::numeric_limits<float>::quiet_NaN());
-    totals.low[slot] = min(seen, totals.low[slot]);
-    totals.high[slot] = max(seen, totals.high[slot]);
+    const auto include = [&](const Group& seen) LOCKSTEP_INLINE_LAMBDA {
+      totals.low[slot] = min(seen, totals.low[slot]);
+      totals.high[slot] = max(seen, totals.high[slot]);
+    };
+    if constexpr (is_pair) {
+      include(one_group(x, 0));
+      include(one_group(x, 1));
+    } else {
+      include(live_or(x, std::numeric_limits<float>::quiet_NaN()));
+    }
   }
 
   LOCKSTEP_INLINE V live_or(const V& x, float otherwise) const noexcept {
@@ -91,19 +111,28 @@ struct cpu_token {
   }
 
   const dense_row& row;
-  lane_totals<V, Formula>& totals;
+  lane_totals<Group, Formula>& totals;
   std::int64_t at;
   unsigned live_bits;
 };
 
-/// Unless `Masked`, the whole span is live and the row has no mask bits.
+template <class Formula>
+concept has_lean_form = requires(const Formula& formula) { formula.is_lean(); };
+
+template <class Formula>
+LOCKSTEP_INLINE bool is_lean(const Formula& formula) noexcept {
+  if constexpr (has_lean_form<Formula>) return formula.is_lean();
+  return false;
+}
+
+/// Unless `Masked`, the whole span is live, and the row neither prefetches nor streams.
 template <bool Masked>
 struct map_kernel {
   /// A lane adds at most 64 floats before its sum moves to a double.
   static constexpr std::int64_t block = 64 * lane_count;
 
   static LOCKSTEP_INLINE unsigned live_bits(const dense_row& row, std::int64_t at) noexcept {
-    if constexpr (!Masked) return first_lanes(row.span.length - at);
+    if (!Masked || row.span.live == row.span.length) return first_lanes(row.span.length - at);
     return row.mask_bits[at >> 6] >> (at & 63) & 0xffffU;
   }
 
@@ -112,6 +141,21 @@ struct map_kernel {
     if (!Masked || row.span.live == row.span.length) return end & -lane_count;
     while (at < end && live_bits(row, at) == 0xffff) at += lane_count;
     return at;
+  }
+
+  /// Runs the groups from `at` to before `stop`, which are wholly live. It may leave the last one.
+  template <class V, class Formula>
+  static LOCKSTEP_INLINE void run_live(const dense_row& row, const Formula& formula,
+                                       lane_totals<V, Formula>& lanes, std::int64_t& at,
+                                       std::int64_t stop) noexcept {
+    if constexpr (has_lean_form<Formula> && requires { paired_with(lanes.sum[0]); }) {
+      using pair = decltype(paired_with(lanes.sum[0]));
+      for (; at + lane_count < stop; at += 2 * lane_count)
+        formula(cpu_token<pair, Formula, true, Masked, V>{row, lanes, at, 0xffff});
+    } else {
+      for (; at < stop; at += lane_count)
+        formula(cpu_token<V, Formula, true, Masked>{row, lanes, at, 0xffff});
+    }
   }
 
   template <class V, class Formula>
@@ -127,15 +171,19 @@ struct map_kernel {
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { lanes.sum[i] = 0.0F; });
       for (const std::int64_t end = std::min(at + block, length); at < end;) {
         if constexpr (V::is_tuned) {
-          for (const std::int64_t stop = end_of_live_groups(row, at, end); at < stop;
-               at += lane_count)
-            formula(cpu_token<V, Formula, true>{row, lanes, at, 0xffff});
+          const std::int64_t stop = end_of_live_groups(row, at, end);
+          // In a copy of the loop for lean options, the compiler drops what they leave out.
+          if constexpr (has_lean_form<Formula>) {
+            if (formula.is_lean()) run_live(row, formula, lanes, at, stop);
+          }
+          if (!is_lean(formula)) run_live(row, formula, lanes, at, stop);
           if (at >= end) break;
         }
-        formula(cpu_token<V, Formula, false>{row, lanes, at, live_bits(row, at)});
+        formula(cpu_token<V, Formula, false, Masked>{row, lanes, at, live_bits(row, at)});
         at += lane_count;
       }
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+        if (i > 0 && is_lean(formula)) return;
         totals.sum[i] += static_cast<double>(fold_lanes<across::sum>(lanes.sum[i]));
       });
       unrolled<Formula::counts>([&](int i) LOCKSTEP_INLINE_LAMBDA {
@@ -144,6 +192,7 @@ struct map_kernel {
       lanes.counts = 0;
     }
     unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
+      if (is_lean(formula)) return;
       totals.low[i] = fold_lanes<across::min>(lanes.low[i]);
       totals.high[i] = fold_lanes<across::max>(lanes.high[i]);
     });

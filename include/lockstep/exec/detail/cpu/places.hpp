@@ -22,6 +22,7 @@ struct places_between_kernel {
         const unsigned live = row.span.live == row.span.length
                                   ? first_lanes(row.span.length - at)
                                   : map_kernel<Masked>::live_bits(row, at);
+        prefetch<1>(values + at, row.lookahead[0]);
         const V x =
             live == 0xffff ? V::load(values + at) : V::load_where(V::lanes_of(live), values + at);
         // NaN differs from everything.

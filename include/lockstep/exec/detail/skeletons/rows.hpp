@@ -22,6 +22,14 @@
 //
 // Outputs are 0 at masked positions. An output may be an input's or the mask's memory, so a formula
 // reads all that it needs before it writes, and only a row's last map writes.
+//
+// Two optional members change only the speed on the CPU:
+//
+//   formula.is_lean()            true for options under which it gathers only sum 0 and flags. Such
+//                                a formula gets more code: unrolled loops, and one for these
+//                                options
+//   Program::streams_from_maps   true if only maps touch its outputs, and they spill few registers.
+//                                Large outputs then go past the caches without a buffer between
 #pragma once
 
 #include <cstdint>
@@ -75,10 +83,14 @@ struct no_accumulator {
   std::int64_t sums = 0;
 };
 
+template <class Program>
+concept streams_from_maps = Program::streams_from_maps;
+
 /// The row program that is one map.
 template <class Formula>
 struct map_program {
   using accumulator = no_accumulator;
+  static constexpr bool streams_from_maps = true;
   Formula formula;
 
   template <class Row>

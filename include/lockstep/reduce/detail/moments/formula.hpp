@@ -30,18 +30,19 @@ struct shifted_sums_formula : token_formula {
 /// The shifted sums of a row's first input. The pivot is the first value, or the row's mean if that
 /// value is too far from it.
 template <class Row>
-LOCKSTEP_PORTABLE shifted_sums shifted_sums_of(const Row& row) noexcept {
-  const auto scaled = [&](float pivot, double scale) {
+LOCKSTEP_FORMULA shifted_sums shifted_sums_of(const Row& row) noexcept {
+  const auto scaled = [&](float pivot, double scale) LOCKSTEP_INLINE_LAMBDA {
     const auto totals = row.map(shifted_sums_formula{{}, pivot, static_cast<float>(scale)});
     return shifted_sums{row.live(), pivot, totals.sum[0] / scale, totals.sum[1] / (scale * scale)};
   };
+  // The results are not const, or g++ 12 copies them through the stack, which stalls each row.
   // The squares are floats, so a spread near either end of float's range is scaled toward 1.
-  const auto around = [&](float pivot) {
-    const shifted_sums plain = scaled(pivot, 1);
+  const auto around = [&](float pivot) LOCKSTEP_INLINE_LAMBDA {
+    shifted_sums plain = scaled(pivot, 1);
     if (std::isinf(plain.squares)) return scaled(pivot, 0x1p-70);
     return plain.squares < 1e-24 && std::abs(pivot) < 1e-4F ? scaled(pivot, 0x1p96) : plain;
   };
-  const shifted_sums first_try = around(row.input(0, 0));
+  shifted_sums first_try = around(row.input(0, 0));
   return first_try.pivot_is_far() ? around(static_cast<float>(first_try.mean())) : first_try;
 }
 
@@ -51,7 +52,7 @@ struct moments_program {
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& all) const noexcept {
-    const shifted_sums own = shifted_sums_of(row);
+    shifted_sums own = shifted_sums_of(row);
     if (!row.is_leader()) return;
     all.sums.values.add(own);
     all.sums.count += row.live();

@@ -47,6 +47,12 @@ struct power_sums {
 
   LOCKSTEP_PORTABLE void add(const shifted_sums& row) noexcept {
     const auto count = static_cast<double>(row.count);
+    // Unless the pivot is large for the spread, a double holds each sum with digits to spare.
+    if (compiling_for_host && count * row.pivot * row.pivot <= 1024 * row.squares) {
+      const double sum = count * row.pivot + row.sum;  // The product is exact.
+      first.add(sum);
+      return second.add(__builtin_fma(row.pivot, sum + row.sum, row.squares));
+    }
     first.add_product(count, row.pivot);
     first.add(row.sum);
     second.add_product(count, row.pivot * row.pivot);  // A float's square fits a double.

@@ -24,6 +24,7 @@ void resolve_normalizer(const call_info& call, Engine& /*engine*/, const row_par
 template <class Program>
 struct weighted_program {
   using accumulator = typename Program::accumulator;
+  static constexpr bool streams_from_maps = detail::streams_from_maps<Program>;
   const Program& program;
   const loss_weights& weights;
 

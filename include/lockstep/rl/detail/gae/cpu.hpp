@@ -31,6 +31,7 @@ struct gae_segment {
   std::int64_t length;
   float bootstrap;
   float baseline;
+  std::int64_t lookahead[2] = {};  ///< As in a `dense_row`.
 };
 
 /// A Hillis-Steele scan of four stages turns the TD errors into their discounted sums w over the
@@ -61,6 +62,11 @@ struct gae_kernel {
     // The last, short group has the bootstrap value in every lane past the end.
     const std::int64_t rest = steps.length % lane_count;
     std::int64_t at = steps.length - rest;
+    const auto prefetch_later = [&]() LOCKSTEP_INLINE_LAMBDA {
+      prefetch<1>(steps.rewards + at, steps.lookahead[0]);
+      prefetch<1>(steps.values + at, steps.lookahead[1]);
+    };
+    prefetch_later();
     const V last_values = load_first<V>(steps.values + at, rest, steps.bootstrap);
     const V last_td_errors =
         td_errors_from(load_first<V>(steps.rewards + at, rest, 0.0F), last_values);
@@ -68,6 +74,7 @@ struct gae_kernel {
     store_first(last - steps.baseline, steps.advantages + at, rest);
     store_first(last + last_values, steps.returns + at, rest);
     while ((at -= lane_count) >= 0) {
+      prefetch_later();
       const V values = V::load(steps.values + at);
       const V advantages = advantages_from(td_errors_from(V::load(steps.rewards + at), values));
       (advantages - steps.baseline).store(steps.advantages + at);
@@ -81,19 +88,20 @@ struct gae_kernel {
 template <class Row>
 void estimate_row(const Row& row, const gae_factors& factors,
                   const gae_settings& settings) noexcept {
-  const dense_row& dense = row.dense();
+  const dense_row dense = row.dense();
   gae_segment steps{dense.inputs[0],
                     dense.inputs[1],
                     dense.outputs[0],
                     dense.outputs[1],
                     dense.span.length,
                     settings.bootstrap.real_at(row.place(), 0),
-                    settings.baselines.real_at(row.place(), 0)};
+                    settings.baselines.real_at(row.place(), 0),
+                    {dense.lookahead[0], dense.lookahead[1]}};
   if (row.pieces().is_cut()) {
     const double carry = settings.carry_into(row.place(), row.pieces());
     steps.bootstrap = settings.gamma == 0 ? 0 : static_cast<float>(carry / settings.gamma);
   }
-  if (steps.values == nullptr) {
+  if (!row.has_input(1)) {
     run_kernel<fill_kernel>(row.level(), row.spare(2), steps.length, 0.0F);
     steps.values = row.spare(2);
   }
@@ -136,8 +144,8 @@ struct gae_program {
                      : factors,
                  settings);
     if (row.pieces().is_last_round()) return;
-    const dense_row& dense = row.dense();
-    const double value = dense.inputs[1] == nullptr ? 0 : dense.inputs[1][0];
+    const dense_row dense = row.dense();
+    const double value = row.has_input(1) ? dense.inputs[1][0] : 0;
     const double advantage = dense.outputs[1][0] - value;
     record_piece(row, {settings.gamma * (value + settings.lambda_of(row.place()) * advantage)});
   }

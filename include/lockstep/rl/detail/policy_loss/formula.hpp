@@ -98,6 +98,12 @@ struct policy_formula : token_formula, policy_settings {
   float mean_ratio_grad = 0;    ///< The row's mean of `d_log_ratio`, from a first pass.
   bool writes = true;
 
+  [[nodiscard]] LOCKSTEP_FORMULA bool is_lean() const noexcept
+    requires Plain
+  {
+    return !wants_stats && !weight_can_overflow;
+  }
+
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
@@ -204,6 +210,7 @@ template <bool Plain>
 struct policy_program {
   using accumulator = policy_accumulator;
   using formula = policy_formula<Plain>;
+  static constexpr bool streams_from_maps = Plain;
   policy_settings settings;
 
   template <class Row>

@@ -44,6 +44,7 @@ struct write_whole_sums {
 
 struct spread_program {
   using accumulator = no_accumulator;
+  static constexpr bool streams_from_maps = true;
   token_array values;
   bool mean;
 

@@ -68,6 +68,7 @@ struct reweigh_formula : token_formula {
 
 struct rescale_program {
   using accumulator = no_accumulator;
+  static constexpr bool streams_from_maps = true;
   const rescale_formula* formula;  ///< In the engine's memory.
 
   template <class Row>

@@ -25,6 +25,8 @@ struct value_formula : token_formula {
   float return_pivot = 0;
   float error_pivot = 0;
 
+  [[nodiscard]] LOCKSTEP_FORMULA bool is_lean() const noexcept { return !wants_stats; }
+
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
     using V = typename Token::lanes;
@@ -52,6 +54,7 @@ struct value_formula : token_formula {
 
 struct value_program {
   using accumulator = value_accumulator;
+  static constexpr bool streams_from_maps = true;
   value_formula settings;
 
   template <class Row>

@@ -53,6 +53,7 @@ struct whiten_settings {
 
 struct whiten_rows_program {
   using accumulator = no_accumulator;
+  static constexpr bool streams_from_maps = true;
   whiten_settings settings;
 
   template <class Row>
@@ -75,6 +76,7 @@ struct whiten_rows_program {
 
 struct whiten_global_program {
   using accumulator = no_accumulator;
+  static constexpr bool streams_from_maps = true;
   const whiten_formula* formula;  ///< In the engine's memory.
 
   template <class Row>

@@ -41,8 +41,10 @@ LOCKSTEP_PART_OP part_flags flags_from(unsigned bits) {
   return part_flags((lane_bits & bits) == lane_bits);
 }
 LOCKSTEP_PART_OP part choose(part_flags f, part yes, part no) {
-  // Unlike a blend, this becomes one operation where a side is 0.
-  return part((part_bits(f) & part_bits(yes)) | (~part_bits(f) & part_bits(no)));
+  // Where a side is 0, this becomes one operation that is cheaper than a blend.
+  if ((__builtin_constant_p(yes[0]) && yes[0] == 0) || (__builtin_constant_p(no[0]) && no[0] == 0))
+    return part((part_bits(f) & part_bits(yes)) | (~part_bits(f) & part_bits(no)));
+  return _mm256_blendv_ps(no, yes, f);
 }
 LOCKSTEP_PART_OP unsigned bits_of(part_flags f) {
   return static_cast<unsigned>(_mm256_movemask_ps(f));
@@ -97,6 +99,20 @@ LOCKSTEP_PART_OP unsigned nonzero_32(const std::byte* from, std::uint32_t signif
   const int high =
       _mm256_movemask_ps(part((part_bits(load_32_bytes(from + 32)) & significant) == 0));
   return static_cast<unsigned>(low | high << 8) ^ 0xffffU;
+}
+/// Packing saturates, so what is not zero stays so.
+LOCKSTEP_PART_OP __m256i pack_16_words(const std::byte* from, std::uint32_t significant) {
+  return _mm256_packs_epi32(__m256i(part_bits(load_32_bytes(from)) & significant),
+                            __m256i(part_bits(load_32_bytes(from + 32)) & significant));
+}
+LOCKSTEP_PART_OP std::uint64_t zeros_of_32_words(const std::byte* from, std::uint32_t significant) {
+  const __m256i bytes = _mm256_permutevar8x32_epi32(
+      _mm256_packs_epi16(pack_16_words(from, significant), pack_16_words(from + 64, significant)),
+      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  return static_cast<unsigned>(_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, __m256i{})));
+}
+LOCKSTEP_PART_OP std::uint64_t nonzero_32_word(const std::byte* from, std::uint32_t significant) {
+  return ~(zeros_of_32_words(from, significant) | zeros_of_32_words(from + 128, significant) << 32);
 }
 LOCKSTEP_PART_OP unsigned nonzero_64(const std::byte* from) {
   int zeros = 0;

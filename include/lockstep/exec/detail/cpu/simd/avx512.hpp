@@ -38,7 +38,7 @@ LOCKSTEP_PART_OP part_wide multiply_low_words(part_wide a, part_wide b) {
 
 LOCKSTEP_PART_OP part_flags less(part a, part b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
 LOCKSTEP_PART_OP part_flags differ(part a, part b) { return _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ); }
-LOCKSTEP_PART_OP part_flags both(part_flags a, part_flags b) { return _kand_mask16(a, b); }
+LOCKSTEP_PART_OP part_flags both(part_flags a, part_flags b) { return a & b; }
 LOCKSTEP_PART_OP part_flags either(part_flags a, part_flags b) { return _kor_mask16(a, b); }
 LOCKSTEP_PART_OP part_flags flags_from(unsigned bits) { return static_cast<part_flags>(bits); }
 LOCKSTEP_PART_OP part choose(part_flags f, part yes, part no) {
@@ -85,6 +85,11 @@ LOCKSTEP_PART_OP unsigned nonzero_32(const std::byte* from, std::uint32_t signif
   return _mm512_test_epi32_mask(_mm512_loadu_si512(from),
                                 _mm512_set1_epi32(static_cast<int>(significant)));
 }
+LOCKSTEP_PART_OP std::uint64_t nonzero_32_word(const std::byte* from, std::uint32_t significant) {
+  return _mm512_kunpackd(
+      _mm512_kunpackw(nonzero_32(from + 192, significant), nonzero_32(from + 128, significant)),
+      _mm512_kunpackw(nonzero_32(from + 64, significant), nonzero_32(from, significant)));
+}
 LOCKSTEP_PART_OP unsigned nonzero_64(const std::byte* from) {
   const __m512i low = _mm512_loadu_si512(from);
   const __m512i high = _mm512_loadu_si512(from + 64);
@@ -92,6 +97,23 @@ LOCKSTEP_PART_OP unsigned nonzero_64(const std::byte* from) {
 }
 
 #include "lockstep/exec/detail/cpu/simd/lanes.inl"
+
+/// Two groups of lanes as one. Their operations alternate, so that one group's run while the
+/// other's wait for their operands. Narrower sets do so within one group.
+namespace paired {
+inline constexpr std::int64_t lane_count = 32;
+#include "lockstep/exec/detail/cpu/simd/lanes.inl"
+}  // namespace paired
+
+paired::floats paired_with(const floats& lanes);  // Only for its type.
+
+namespace paired {
+LOCKSTEP_LANE_OP avx512::floats one_group(const floats& pair, int group) noexcept {
+  avx512::floats r;
+  r.of[0] = pair.of[group];
+  return r;
+}
+}  // namespace paired
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD::avx512
 

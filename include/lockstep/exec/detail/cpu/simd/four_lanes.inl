@@ -92,6 +92,12 @@ LOCKSTEP_PART_OP unsigned nonzero_8(const std::byte* from) {
 LOCKSTEP_PART_OP unsigned nonzero_32(const std::byte* from, std::uint32_t significant) {
   return nonzero_words(from, significant);
 }
+LOCKSTEP_PART_OP std::uint64_t nonzero_32_word(const std::byte* from, std::uint32_t significant) {
+  std::uint64_t word = 0;
+  for (int at = 0; at < 64; at += lane_count, from += 4 * lane_count)
+    word |= std::uint64_t{nonzero_words(from, significant)} << at;
+  return word;
+}
 LOCKSTEP_PART_OP unsigned nonzero_64(const std::byte* from) {
   return nonzero_words<std::uint64_t>(from, UINT64_MAX);
 }

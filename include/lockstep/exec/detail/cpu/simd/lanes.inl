@@ -108,6 +108,12 @@ struct alignas(4 * width) floats {
     return nonzero_64(from);
   }
 
+  /// The same for 64 elements of 4 bytes.
+  static LOCKSTEP_LANE_OP std::uint64_t nonzero_word(const std::byte* from,
+                                                     std::uint32_t significant) noexcept {
+    return nonzero_32_word(from, significant);
+  }
+
   static LOCKSTEP_LANE_OP floats load(const float* from) noexcept {
     floats r;
     LOCKSTEP_EACH_PART(r.of[k] = load_part(from + k * width))
