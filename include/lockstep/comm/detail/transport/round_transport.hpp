@@ -16,8 +16,8 @@
 namespace lockstep::detail {
 
 /// A subclass is the control plane too: `announce` sends what the send buffers hold, and once
-/// `await` is complete the receive buffers can be read until the next `announce`. Meanwhile, the
-/// next round's send buffers can be filled. Every plane for host memory is one.
+/// `await` is complete the receive buffers can be read until the next `buffer_to` or `announce`,
+/// since a send buffer may be the memory that was just read. Every plane for host memory is one.
 LOCKSTEP_LAZY
 // NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with defaults but no state.
 class basic_round_transport : public control_plane, public data_plane {

@@ -23,13 +23,13 @@ struct alignas(128) round_buffer {
   round_flag flag;
   std::byte small[48];
   std::byte large[capacity];
-  plan_order plan;  ///< Only calls with a list touch it.
 };
 
 /// Rounds alternate between two buffers. No rank can be more than one round ahead of another, so
 /// a buffer is never rewritten while it is read, and a round needs no closing barrier.
 struct rank_buffers {
   round_buffer buffers[2];
+  plan_order plans[2];  ///< Only calls with a list touch them.
   alignas(
       128) std::atomic<std::uint32_t> sleepers;  ///< Ranks that wait for this one to `wake` them.
   std::atomic<bool> has_left;
@@ -61,6 +61,14 @@ class shm_group {
 
   [[nodiscard]] rank_buffers& operator[](int rank) const noexcept {
     return reinterpret_cast<rank_buffers*>(memory_ + header_bytes)[rank];
+  }
+
+  /// What `rank` writes in `round`. In a group of two, that is the buffer which it read in the
+  /// round before. Its cache holds those lines already, so each crosses between the cores once a
+  /// round, and need not be taken back from the reader first.
+  [[nodiscard]] round_buffer& buffer_of(int rank, std::int64_t round) const noexcept {
+    const int turn = static_cast<int>(round & 1);
+    return size_ == 2 ? (*this)[rank ^ turn].buffers[0] : (*this)[rank].buffers[turn];
   }
 
   [[nodiscard]] pair_flags& between(int rank, int partner) const noexcept {

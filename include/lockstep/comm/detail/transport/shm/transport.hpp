@@ -138,7 +138,7 @@ class shm_rounds final : public round_transport {
     seen_ = {};
     round_flag& flag = flag_of(rank());
     flag.digest = digest_;
-    if (mine.list_length >= 0) group_[rank()].buffers[round_ & 1].plan = mine.plan;
+    if (mine.list_length >= 0) group_[rank()].plans[round_ & 1] = mine.plan;
     // Sequentially consistent, like the accesses in `futex_wait`: either the sleeper sees this
     // round, or this rank sees the sleeper.
     flag.round.store(round_);
@@ -157,21 +157,19 @@ class shm_rounds final : public round_transport {
       }
       seen_.mismatch = seen_.mismatch || flag_of(next_).digest != digest_;
     }
-    // All have finished with the other buffer. Claim its line now, and not when the next call
-    // waits.
-    if (partner_ == everyone) prefetch_for_writing(&group_[rank()].buffers[~round_ & 1].flag);
+    // The next round's buffer is free. Claim its line now, and not when the next call waits.
+    if (partner_ == everyone) prefetch_for_writing(&group_.buffer_of(rank(), round_ + 1).flag);
     return {true, seen_.mismatch, seen_.was_slow, seen_.straggler};
   }
 
   void read_plans(std::span<plan_order> plans) override {
-    for (int peer = 0; peer < size(); ++peer)
-      plans[to_size(peer)] = group_[peer].buffers[round_ & 1].plan;
+    for (int peer = 0; peer < size(); ++peer) plans[to_size(peer)] = group_[peer].plans[round_ & 1];
   }
 
   [[nodiscard]] LOCKSTEP_COLD std::vector<missing_rank> absent() override {
     std::vector<missing_rank> missing;
     for (int peer = next_; peer < peers_end(); ++peer) {
-      if (has_arrived(peer)) continue;
+      if (peer == rank() || has_arrived(peer)) continue;
       const liveness state =
           group_[peer].has_left.load()
               ? liveness::left
@@ -198,10 +196,12 @@ class shm_rounds final : public round_transport {
                                    std::int64_t ahead) const noexcept {
     if (kind == send_pattern::partner) {
       const std::int64_t round = pair_rounds_[to_size(from == rank() ? to : from)] + ahead;
-      return group_[from].buffers[(group_round_ + 1) & 1].large + (round & 1) * limits().to_partner;
+      return group_.buffer_of(from, group_round_ + 1).large + (round & 1) * limits().to_partner;
     }
-    round_buffer& buffer = group_[from].buffers[(group_round_ + ahead) & 1];
-    if (kind == send_pattern::each) return buffer.large + to * limits().to_each;
+    round_buffer& buffer = group_.buffer_of(from, group_round_ + ahead);
+    // A sender has no part for itself, so two ranks use the same lines.
+    if (kind == send_pattern::each)
+      return buffer.large + (to > from ? to - 1 : to) * limits().to_each;
     return bytes <= std::int64_t{sizeof buffer.small} ? buffer.small : buffer.large;
   }
 
@@ -229,7 +229,7 @@ class shm_rounds final : public round_transport {
   }
 
   [[nodiscard]] round_flag& flag_of(int peer) const noexcept {
-    return partner_ == everyone ? group_[peer].buffers[round_ & 1].flag
+    return partner_ == everyone ? group_.buffer_of(peer, round_).flag
                                 : pair_flags_of(peer).flags[round_ & 1];
   }
 
@@ -238,7 +238,8 @@ class shm_rounds final : public round_transport {
   }
 
   /// Acquires the digest and the payload. It is sequentially consistent for `futex_wait`'s sake,
-  /// which takes the same instruction on x86-64 and on aarch64.
+  /// which takes the same instruction on x86-64 and on aarch64. `peer` is never this rank, whose
+  /// flag the other of two ranks may be rewriting.
   [[nodiscard]] bool has_arrived(int peer) const noexcept {
     return flag_of(peer).round.load() == round_;
   }
@@ -276,7 +277,7 @@ class shm_rounds final : public round_transport {
   [[nodiscard]] round_status so_far() const noexcept {
     round_status seen = seen_;
     for (int peer = next_; peer < peers_end() && !seen.mismatch; ++peer) {
-      seen.mismatch = has_arrived(peer) && flag_of(peer).digest != digest_;
+      seen.mismatch = peer != rank() && has_arrived(peer) && flag_of(peer).digest != digest_;
     }
     return seen;
   }
