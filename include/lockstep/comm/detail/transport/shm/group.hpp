@@ -33,6 +33,7 @@ struct rank_buffers {
   alignas(
       128) std::atomic<std::uint32_t> sleepers;  ///< Ranks that wait for this one to `wake` them.
   std::atomic<bool> has_left;
+  std::atomic<int> cpu;  ///< Plus one: where it last waited, or woke a sleeper. It is only a hint.
 };
 
 /// The flags of a rank's rounds with one partner. The payload is in its `rank_buffers`.

@@ -1,6 +1,8 @@
 // The shared-memory transport, for threads and for the processes of one machine.
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -142,7 +144,9 @@ class shm_rounds final : public round_transport {
     // Sequentially consistent, like the accesses in `futex_wait`: either the sleeper sees this
     // round, or this rank sees the sleeper.
     flag.round.store(round_);
-    if (sleepers_of(rank()).load() != 0) state_of(rank()).wake(wake_mask_);
+    if (sleepers_of(rank()).load() == 0) return;
+    publish_cpu();
+    state_of(rank()).wake(wake_mask_);
   }
 
   round_status await(double seconds) override {
@@ -244,6 +248,15 @@ class shm_rounds final : public round_transport {
     return flag_of(peer).round.load() == round_;
   }
 
+  /// Returns what it has published. Relaxed, since a stale value costs only time.
+  int publish_cpu() noexcept {
+    const int cpu = ::sched_getcpu() + 1;
+    std::atomic<int>& published = group_[rank()].cpu;
+    if (published.load(std::memory_order_relaxed) != cpu)
+      published.store(cpu, std::memory_order_relaxed);
+    return cpu;
+  }
+
   /// Spins and yields briefly, and says whether `peer` came.
   [[nodiscard]] bool arrives_soon(int peer) noexcept {
     const std::atomic<std::int64_t>& theirs = flag_of(peer).round;
@@ -251,9 +264,18 @@ class shm_rounds final : public round_transport {
       for (; tries > 0 && theirs.load() != round_; --tries) between();
       return tries > 0;
     };
-    // A pause takes a tenth as long as a prompt round, so the first loads go without one.
-    if (has_own_core_ && (comes_within(200, [] {}) || comes_within(256, relax))) return true;
+    bool shares_cpu = false;
+    if (has_own_core_) {
+      // A pause takes a tenth as long as a prompt round, so the first loads go without one.
+      if (comes_within(200, [] {})) return true;
+      const int cpu = publish_cpu();
+      shares_cpu = cpu > 0 && cpu == group_[peer].cpu.load(std::memory_order_relaxed);
+      if (!shares_cpu && comes_within(256, relax)) return true;
+    }
     seen_.was_slow = true;
+    // Ranks that yield to each other can stay on one CPU while another is idle. So this one sleeps,
+    // since the kernel looks for an idle CPU when it wakes a thread.
+    if (shares_cpu) return false;
     // The peer may need this very core. On a busy machine each yield can last a whole time slice.
     const double until = now() + 2e-3;
     for (int yields = 0; yields < 200 && theirs.load() != round_ && now() < until; ++yields) {
