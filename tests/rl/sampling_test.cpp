@@ -199,7 +199,8 @@ TEST_CASE("long rows of every kind keep what a sort keeps, and draw by the rule"
          {filters{temperature}, filters{temperature, top_k}, filters{temperature, vocab, top_p},
           filters{temperature, top_k, top_p, random.pick({0.0, 0.0, 0.31})},
           filters{temperature, 30, top_p, random.pick({0.0, 0.31})},
-          filters{temperature, vocab, 1, random.pick({0.011, 1.0})}}) {
+          filters{temperature, vocab, 1, random.pick({0.011, 1.0})},
+          filters{temperature, 30, 1, random.pick({0.0, 0.9})}}) {
       CAPTURE(ls::detail::text(by.temperature, " ", by.top_k, " ", by.top_p, " ", by.min_p));
       const samples got = sample(logits, vocab, {5}, by, seed, type);
       const auto kept = std::ranges::count_if(got.probabilities, [](double p) { return p > 0; });

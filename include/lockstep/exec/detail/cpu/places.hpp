@@ -15,6 +15,13 @@ struct places_between_kernel {
   static LOCKSTEP_INLINE void run(const dense_row row, float low, float high, const Visit visit) {
     const float* const values = row.inputs[0];
     for (std::int64_t first = 0; first < row.span.length; first += 4 * lane_count) {
+      if (!Masked && first + 4 * lane_count <= row.span.length) {
+        // Where the interval is a row's top, most groups are wholly below it.
+        const auto is_below = [&](int group) LOCKSTEP_INLINE_LAMBDA {
+          return V::load(values + first + group * lane_count) < V(low);
+        };
+        if (((is_below(0) & is_below(1)) & (is_below(2) & is_below(3))).bits() == 0xffff) continue;
+      }
       std::uint64_t found = 0;
       for (int step = 0; step < 4 * lane_count; step += lane_count) {
         const std::int64_t at = first + step;

@@ -27,9 +27,14 @@ struct total_formula : logits_formula {
   softmax_scale scale;
   float max_logit;
 
+  template <class V>
+  LOCKSTEP_FORMULA V weight_of(const V& logit) const noexcept {
+    return term_of(logit, greater(max_logit, float{least_finite}), scale).weight;
+  }
+
   template <class Token>
   LOCKSTEP_FORMULA void operator()(const Token& token) const noexcept {
-    token.add(0, term_of(token.read(0), greater(max_logit, float{least_finite}), scale).weight);
+    token.add(0, weight_of(token.read(0)));
   }
 };
 

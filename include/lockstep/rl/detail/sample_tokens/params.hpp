@@ -2,7 +2,7 @@
 // which go through a row tile by tile:
 //
 //   summarize   each tile's largest logit, and its mass relative to that
-//   count       how many logits are in each of the `depth_buckets`
+//   count       how many logits are in each of the `depth_buckets`, or a bound for top-k
 //   sift        each tile's mass above a band of logits, and a list of the *candidates* in the band
 //   list        after the draw, the tokens that were kept
 //
@@ -39,6 +39,9 @@ struct sampling_params {
   std::int64_t width;
   sampled_token* sampled = nullptr;
   bool lists = false;
+  /// If set, `count` fills no buckets. It sets the band's `low` to a logit that top-k keeps none
+  /// below.
+  bool bounds_top_k = false;
   std::int64_t room = 0;
   std::int32_t* listed = nullptr;  ///< `room` for each row. It is filled only if the set fits.
 

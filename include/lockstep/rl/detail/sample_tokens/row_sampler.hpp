@@ -65,13 +65,21 @@ class row_sampler {
   /// Chooses the band. All logits above it stay, and all below it go.
   LOCKSTEP_FORMULA void aim(logit_filter filter) noexcept {
     const kept_tokens& kept = state_.kept;
+    state_.candidates = 0;
+    if (params_.bounds_top_k) return aim_above_bound();
     bucket_range band{layout_.buckets.count(), layout_.buckets.count()};
     if (filter == logit_filter::top_k) band = buckets_of_top_k();
     if (filter == logit_filter::top_p) band = buckets_of_top_p();
     if (filter != logit_filter::top_k || !params_.has(logit_filter::top_p)) apply_min_p();
     state_.high = greater(kept.least, layout_.buckets.top_of(band.first, kept.max_logit));
     state_.low = greater(kept.least, layout_.buckets.top_of(band.last + 1, kept.max_logit));
-    state_.candidates = 0;
+  }
+
+  LOCKSTEP_FORMULA void aim_above_bound() noexcept {
+    if (!params_.has(logit_filter::top_p)) apply_min_p();
+    state_.wanted = static_cast<double>(params_.top_k);
+    state_.high = state_.kept.max_logit;
+    state_.low = greater(state_.kept.least, state_.low);
   }
 
   /// Only once top-p's mass is known, which min-p must not change.
