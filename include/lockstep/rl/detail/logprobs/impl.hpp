@@ -117,7 +117,6 @@ void score_logits(const call_info& call, Engine& engine, const logprobs_params& 
                   const token_array& kept, forward_kernel<Engine> kernel, bool refuse_non_finite) {
   if (!kept.present) return kernel(call, engine, params, refuse_non_finite);
   const kept_logits<Engine> sets(call, engine, params, kept);
-  sets.move(params.logits, direction::to_flat);
   kernel(call, engine, sets.params(), refuse_non_finite);
 }
 

@@ -33,7 +33,6 @@ void run_sharded_logprobs(Exec& exec, const logits_input<typename Exec::space>& 
     params.first_column = window.first;
     if (kept.present) {
       const kept_logits<engine_type<Exec>> sets(call, engine, params, kept);
-      sets.move(params.logits, direction::to_flat);
       begin_sharded_call(coll, args.label, params, tokens, window, 0, describe_lists(sets.lists()));
       return score_kept_shards(coll, engine, sets, kernel);
     }

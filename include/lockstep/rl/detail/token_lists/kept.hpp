@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "lockstep/exec/detail/cpu/loops.hpp"
 #include "lockstep/exec/detail/cpu/teams.hpp"
@@ -17,16 +18,16 @@ struct read_kept_set {
   token_lists lists;
   live_indices tokens;
 
-  template <class Team>
-  LOCKSTEP_FORMULA void operator()(const Team& team, std::int64_t number,
-                                   std::byte* scratch) const noexcept {
+  template <class Team, class Observer = no_column_observer>
+  LOCKSTEP_FORMULA void operator()(const Team& team, std::int64_t number, std::byte* scratch,
+                                   Observer observer = {}) const noexcept {
     list_record record;
     if (const live_index token = tokens.within(number, lists.vocabulary)) {
-      const std::int64_t place = lists.read(team, number, token.value, record);
+      const std::int64_t place = lists.read(team, number, token.value, record, observer);
       if (place >= 0) {
         const bool is_own = token.value >= lists.first && token.value < lists.first + lists.count;
         record.target = is_own ? place : lists.width();
-        lists.drop_repeats(team, number, scratch);
+        if (observer.may_repeat()) lists.drop_repeats(team, number, scratch);
       } else {
         record.missing = token.value;
       }
@@ -91,11 +92,73 @@ struct move_kept {
 
 inline namespace LOCKSTEP_BUILD {
 
+/// Reads the sets, and gathers their logits.
+template <class Engine>
+void gather_kept(const call_info& call, Engine& engine, const read_kept_set& read,
+                 const move_kept& gather) {
+  const token_lists& lists = read.lists;
+  for_each_team(call, engine, lists.rows.tokens, lists.needs(true), read);
+  for_each_team(call, engine, lists.rows.tokens, lists.needs(), gather);
+}
+
+/// Prefetches each logit of a set, and stamps a hash of its column. Most short sets meet no stamp
+/// of their own, and so need no search for repeats.
+struct prefetching_observer {
+  enum class stamp : std::uint8_t {};  // Unlike a byte, it aliases nothing else.
+  static constexpr std::int64_t slots = 1 << 14;
+  static constexpr std::int64_t stamp_values = 255;
+
+  LOCKSTEP_INLINE void see(std::int64_t column) noexcept {
+    prefetch(row, column * step);
+    has_met_own |= stamps[column & (slots - 1)] == own;
+    stamps[column & (slots - 1)] = own;
+  }
+  [[nodiscard]] bool may_repeat() const noexcept { return has_met_own; }
+
+  const std::byte* row;
+  std::int64_t step;
+  stamp* stamps;
+  stamp own;
+  bool has_met_own = false;
+};
+
+/// Nearly every logit is a cache miss. So the CPU gathers a set's logits only after it has read the
+/// next set.
+template <on_cpu Engine>
+void gather_kept(const call_info& call, Engine& engine, const read_kept_set& read,
+                 const move_kept& gather) {
+  using observer = prefetching_observer;
+  const row_layout& rows = read.lists.rows;
+  const team_needs needs = read.lists.needs(true);
+  const int workers =
+      engine.workers_for(rows.tokens, needs.nanoseconds * static_cast<double>(rows.tokens));
+  const worker_buffers scratch(call, engine.workspace, workers, needs.scratch_bytes);
+  const worker_buffers tables(call, engine.workspace, workers, observer::slots);
+  const token_array& whole = gather.whole;
+  engine.parallel_for(rows.tokens, workers, [&](std::int64_t begin, std::int64_t end, int worker) {
+    const read_kept_set own_read = read;  // Copies, which the stores cannot alias.
+    const move_kept own_gather = gather;
+    auto* const stamps = tables.of<observer::stamp>(worker);
+    for (std::int64_t number = begin; number <= end; ++number) {
+      if (number < end) {
+        const std::int64_t turn = (number - begin) % observer::stamp_values;
+        if (turn == 0) std::memset(stamps, 0, observer::slots);
+        own_read(
+            single_thread{}, number, scratch.of(worker),
+            observer{whole.at(rows.address_of(number)), whole.inner_stride * size_of(whole.type),
+                     stamps, static_cast<observer::stamp>(turn + 1)});
+      }
+      if (number > begin) own_gather(single_thread{}, number - 1, nullptr);
+    }
+  });
+}
+
 /// A call's kept sets, and the short rows of their logits.
 template <class Engine>
 class kept_logits {
  public:
-  /// Checks the tokens and the sets. Of `params.logits` it takes only the type and the extent.
+  /// Checks the tokens and the sets, and gathers `params.logits`. If those are absent, it takes
+  /// only their type and extent.
   kept_logits(const call_info& call, Engine& engine, const logprobs_params& params,
               const token_array& kept)
       : call_(call),
@@ -105,13 +168,18 @@ class kept_logits {
                                params.logits.inner, params.limit.bound)),
         params_(params) {
     check_indices(call, engine, params.tokens, params.limit);
-    for_each_team(call, engine, lists_.rows.tokens, lists_.needs(true),
-                  read_kept_set{lists_, params.tokens});
+    params_.logits = new_rows();
+    const read_kept_set read{lists_, params.tokens};
+    if (params.logits.present) {
+      gather_kept(call, engine, read,
+                  move_kept{lists_, params.logits, params_.logits, direction::to_flat});
+    } else {
+      for_each_team(call, engine, lists_.rows.tokens, lists_.needs(true), read);
+    }
     lists_.require_in_vocabulary(call, engine, "kept", params.limit.table);
     require_each(call, engine, lists_.rows.tokens, token_is_kept_test{lists_.rows, lists_.records});
     params_.tokens = lists_.targets();
     params_.limit = {"tokens", params.limit.table, lists_.width() + 1, true};
-    params_.logits = new_rows();
     params_.first_column = 0;
   }
 
@@ -149,7 +217,6 @@ template <class Engine, class Kernel>
 void kept_logits_grad(const call_info& call, Engine& engine, const logprobs_params& params,
                       const token_array& kept, const gradient_params& backward, Kernel kernel) {
   const kept_logits<Engine> sets(call, engine, params, kept);
-  sets.move(params.logits, direction::to_flat);
   gradient_params of_sets = backward;
   of_sets.grad = sets.params().logits;
   kernel(call, engine, sets.params(), of_sets);

@@ -23,6 +23,12 @@ struct list_record {
   std::uint32_t digest = 0;  ///< For the ranks of a shard's group to compare.
 };
 
+/// Is shown the columns of one list as they are read. This one makes no use of them.
+struct no_column_observer {
+  static LOCKSTEP_FORMULA void see(std::int64_t /*column*/) noexcept {}
+  static LOCKSTEP_FORMULA bool may_repeat() noexcept { return true; }
+};
+
 /// The lists of a call. Entry k of the `number`-th position is entry `number * width() + k`.
 struct token_lists {
   /// The logits are those of the tokens [first, first + count), of `vocabulary` in all.
@@ -81,24 +87,39 @@ struct token_lists {
   /// Writes a position's columns, and its record's `outside` and `digest`. Returns the first entry
   /// that holds `wanted`, or any token if that is negative. It is -1 if none does, or if the list
   /// is refused.
-  template <class Team>
+  template <class Team, class Observer = no_column_observer>
   LOCKSTEP_FORMULA std::int64_t read(const Team& team, std::int64_t number, std::int64_t wanted,
-                                     list_record& record) const noexcept {
+                                     list_record& record, Observer&& observer = {}) const noexcept {
     const token_address position = rows.address_of(number);
     std::int32_t* const own = columns + number * width();
+    const std::byte* const entries = given.at(position);
+    const std::int64_t step = given.inner_stride * size_of(given.type);
     // These two count back from the end, so that the greatest is the first, and 0 is none.
     std::uint32_t found = 0;
     std::uint32_t outside = 0;
     std::uint32_t digest = 0;
-    share_out(team, width(), [&](std::int64_t at) {
-      const std::int64_t token = token_at(position, at);
-      const auto back = static_cast<std::uint32_t>(width() - at);
-      found = greater(found, (wanted < 0 ? token >= 0 : token == wanted) ? back : 0);
-      outside = greater(outside, token >= vocabulary ? back : 0);
-      digest += static_cast<std::uint32_t>(token) * (2 * back + 1);
-      own[at] =
-          token >= first && token < first + count ? static_cast<std::int32_t>(token - first) : -1;
-    });
+    const auto scan = [&](const auto& id_at) {
+      share_out(team, width(), [&](std::int64_t at) {
+        const std::int64_t token = id_at(entries + at * step);
+        const auto back = static_cast<std::uint32_t>(width() - at);
+        found = greater(found, (wanted < 0 ? token >= 0 : token == wanted) ? back : 0);
+        digest += static_cast<std::uint32_t>(token) * (2 * back + 1);
+        const auto column = static_cast<std::uint64_t>(token) - static_cast<std::uint64_t>(first);
+        if (column < static_cast<std::uint64_t>(count)) {
+          own[at] = static_cast<std::int32_t>(column);
+          observer.see(static_cast<std::int64_t>(column));
+        } else {
+          own[at] = -1;
+          outside = greater(outside, token >= vocabulary ? back : 0);
+        }
+      });
+    };
+    // On the CPU, PyTorch's type for indices has a loop of its own.
+    if (compiling_for_host && given.type == dtype::i64) {
+      scan([](const std::byte* entry) { return read_id(entry, dtype::i64); });
+    } else {
+      scan([type = given.type](const std::byte* entry) { return read_id(entry, type); });
+    }
     found = team.greatest(found);
     outside = team.greatest(outside);
     const auto sum = static_cast<std::uint64_t>(team.sum(static_cast<double>(digest)));
