@@ -88,3 +88,4 @@ void add_token_benchmarks();
 void add_trainer_benchmarks();
 void add_turn_benchmarks();
 void add_list_benchmarks();
+void add_sampling_benchmarks();

@@ -28,6 +28,7 @@ int main(int argc, char** argv) try {
   add_trainer_benchmarks();
   add_turn_benchmarks();
   add_list_benchmarks();
+  add_sampling_benchmarks();
   add_distillation_benchmarks();
   add_embed_benchmarks();
   add_pack_benchmarks();

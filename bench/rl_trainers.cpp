@@ -6,7 +6,6 @@
 #include <lockstep/rl/importance_weights.hpp>
 #include <lockstep/rl/policy_loss.hpp>
 #include <lockstep/rl/response_mask.hpp>
-#include <lockstep/rl/sample_tokens.hpp>
 #include <lockstep/rl/soft_cap.hpp>
 #include <lockstep/rl/token_filters.hpp>
 
@@ -122,19 +121,6 @@ void soft_cap(benchmark::State& state) {
           [&] { ls::soft_cap(executor(), logits, {.out = out, .cap = 30}); });
 }
 
-void top_p(benchmark::State& state, float deviation) {
-  const auto logits = normal(ls::tensor<float, ax::batch, ax::vocab>(6, 151936), deviation);
-  const per_row<int64_t> ids(6);
-  per_row<int64_t> tokens(6);
-  per_row<> logprobs(6);
-  int step = 0;
-  measure(state, {4 * logits.size(), 0, logits.size()}, [&] {
-    ls::sample_tokens(
-        executor(), logits,
-        {.row_ids = ids, .tokens = tokens, .logprobs = logprobs, .step = ++step, .top_p = 0.9});
-  });
-}
-
 }  // namespace
 
 void add_trainer_benchmarks() {
@@ -188,6 +174,4 @@ void add_trainer_benchmarks() {
   add("full_kl/128x50257", full_kl, false);
   add("full_kl_and_grad/128x50257", full_kl, true);
   add("soft_cap/128x50257", soft_cap);
-  add("top_p/peaked/6x151936", top_p, 4);
-  add("top_p/flat/6x151936", top_p, 1);
 }
