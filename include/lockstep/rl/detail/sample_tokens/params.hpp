@@ -39,8 +39,7 @@ struct sampling_params {
   std::int64_t width;
   sampled_token* sampled = nullptr;
   bool lists = false;
-  /// If set, `count` fills no buckets. It sets the band's `low` to a logit that top-k keeps none
-  /// below.
+  /// If set, `count` fills no buckets. It sets the band's `low` to a bound on top-k's threshold.
   bool bounds_top_k = false;
   std::int64_t room = 0;
   std::int32_t* listed = nullptr;  ///< `room` for each row. It is filled only if the set fits.
