@@ -94,6 +94,7 @@ struct token_lists {
     std::int32_t* const own = columns + number * width();
     const std::byte* const entries = given.at(position);
     const std::int64_t step = given.inner_stride * size_of(given.type);
+    const auto columns_held = static_cast<std::uint64_t>(count);
     // These two count back from the end, so that the greatest is the first, and 0 is none.
     std::uint32_t found = 0;
     std::uint32_t outside = 0;
@@ -105,7 +106,7 @@ struct token_lists {
         found = greater(found, (wanted < 0 ? token >= 0 : token == wanted) ? back : 0);
         digest += static_cast<std::uint32_t>(token) * (2 * back + 1);
         const auto column = static_cast<std::uint64_t>(token) - static_cast<std::uint64_t>(first);
-        if (column < static_cast<std::uint64_t>(count)) {
+        if (column < columns_held) {
           own[at] = static_cast<std::int32_t>(column);
           observer.see(static_cast<std::int64_t>(column));
         } else {
