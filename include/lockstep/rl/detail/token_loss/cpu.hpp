@@ -14,7 +14,9 @@ struct single_token {
 
   LOCKSTEP_INLINE V read(int slot) const noexcept { return inputs[slot]; }
   LOCKSTEP_INLINE void write(int slot, const V& x) const noexcept {
-    store_first(x, slot == 0 ? &gradients.of_logprob : &gradients.of_entropy, 1);
+    float each[lane_count];
+    x.store(each);
+    (slot == 0 ? gradients.of_logprob : gradients.of_entropy) = each[0];
   }
 
   LOCKSTEP_INLINE void add(int /*slot*/, const V& /*x*/) const noexcept {}
