@@ -54,17 +54,40 @@ struct padded_wide {
   alignas(cache_line) T elements[wide_count];
 };
 
+/// One or more groups of 32 elements. They are consecutive, but the last may be a padded copy.
+template <class T>
+struct wide_run {
+  /// `count` is a multiple of 32.
+  static wide_run of(const T* data, std::int64_t count) noexcept {
+    return {data, count, data + (count - wide_count)};
+  }
+
+  /// Past the end it gives the last group again.
+  template <class V>
+  [[nodiscard]] LOCKSTEP_INLINE wide<V> load(std::int64_t at) const noexcept {
+    return load_wide<V>(at < count - wide_count ? data + at : last);
+  }
+
+  const T* data;
+  std::int64_t count;
+  const T* last;
+};
+
 /// Prefetches at a steady pace, so that memory stays busy while a kernel computes.
 struct read_ahead {
   const void* origin;
   std::int64_t offset;  ///< Bytes from the origin to the next line to fetch.
-  std::int64_t pace;    ///< Bytes for each 32 elements computed; at most two lines.
+  std::int64_t pace;    ///< Bytes for each 32 elements computed; at most their size.
 
+  /// Call it for each 32 elements of type T.
+  template <class T>
   LOCKSTEP_INLINE void step() noexcept {
     prefetch(origin, offset);
-    if (pace > cache_line) prefetch(origin, offset + cache_line);
+    if constexpr (wide_count * sizeof(T) > cache_line) prefetch(origin, offset + cache_line);
     offset += pace;
   }
+  /// Moves past `count` elements, for which a kernel has stepped its own copy.
+  void skip(std::int64_t count) noexcept { offset += count / wide_count * pace; }
 };
 
 }  // namespace lockstep::detail::inline LOCKSTEP_BUILD

@@ -7,35 +7,22 @@
 #include <limits>
 #include <type_traits>
 
-#include "lockstep/exec/detail/cpu/wide.hpp"
+#include "lockstep/exec/detail/cpu/table_exp.hpp"
 #include "lockstep/rl/detail/log_softmax/formula.hpp"
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-/// A row as whole groups of 32 logits, and a last group that is padded with -inf.
-template <class T>
-struct logits_row {
-  /// Small enough to stay in L1 between the pass that finds its maximum and the one that sums it.
-  static constexpr std::int64_t block = 2048;
-
-  logits_row(const T* logits, std::int64_t count) noexcept
-      : data(logits),
-        whole(count - count % wide_count),
-        rest(logits + whole, count - whole, T(-std::numeric_limits<float>::infinity())) {}
-
-  const T* data;
-  std::int64_t whole;
-  padded_wide<T> rest;
-};
+/// A row is summed in blocks, which stay in L1 and are short enough for sums in floats.
+inline constexpr std::int64_t softmax_block = 2048;
 
 /// A row's softmax weights, cached by the forward pass so that the gradient needs no exponentials.
 /// They are in the order of `load_wide`, which for bf16 puts even and odd elements apart.
 template <class T>
 struct weight_cache {
-  /// Consecutive logits whose weights are relative to the same running maximum.
+  /// Consecutive logits whose weights are relative to the same pivot.
   struct segment {
     std::int64_t end;
-    float max_logit;
+    float pivot;
   };
 
   /// With float logits the gradient is memory-bound, and a second exponential keeps the loads even.
@@ -47,7 +34,7 @@ struct weight_cache {
   }
   static std::int64_t bytes_for(std::int64_t count) noexcept {
     return floats_for(count) * std::int64_t{sizeof(float)} +
-           (count / logits_row<T>::block + 1) * std::int64_t{sizeof(segment)};
+           (count / softmax_block + 1) * std::int64_t{sizeof(segment)};
   }
 
   weight_cache() = default;
@@ -69,96 +56,103 @@ struct weight_cache {
   segment* segments = nullptr;
 };
 
-/// How far a kernel has come along a row.
-struct softmax_progress {
-  std::int64_t at;
-  float max_logit;  ///< Up to the end of the block at `at`, and of the padded last group.
-  read_ahead ahead;
-};
-
 template <class V>
 LOCKSTEP_INLINE V larger_of(const wide<V>& logits, const V& max_logit) noexcept {
   return max(max(logits.first, logits.second), max_logit);
 }
 
-/// The maximum of a row's first block and of its padded last group.
-struct first_max_kernel {
+struct block_max_kernel {
   template <class V, class T>
-  static LOCKSTEP_INLINE float run(const logits_row<T>& row) {
-    V max_logit = larger_of<V>(load_wide<V>(row.rest.elements), softmax_sums{}.max_logit);
-    for (std::int64_t at = 0; at < std::min(row.whole, logits_row<T>::block); at += wide_count) {
-      max_logit = larger_of(load_wide<V>(row.data + at), max_logit);
-    }
-    return fold_lanes<across::max>(max_logit);
+  static LOCKSTEP_INLINE float run(const wide_run<T> block, float max_logit) {
+    V top = max_logit;
+    for (std::int64_t at = 0; at < block.count; at += wide_count)
+      top = larger_of(block.template load<V>(at), top);
+    return fold_lanes<across::max>(top);
   }
 };
 
-/// Sums each block while it finds the maximum of the next, so that each logit comes from memory
-/// once and at an even pace. It stops where the maximum rises, or at the row's end.
+/// The sums are relative to a pivot, and are meaningless if the maximum is far above it.
+struct block_sums {
+  float max_logit;  ///< Of the block and the pivot.
+  float total;
+  float weighted;
+};
+
 struct softmax_kernel {
   template <class V, class T>
-  static LOCKSTEP_INLINE softmax_sums run(const logits_row<T>& row, const softmax_scale scale,
-                                          softmax_progress* progress, wide<float*> cache) {
-    constexpr std::int64_t block = logits_row<T>::block;
-    // If the loop takes the padded group too, `add` is compiled once. With floats that is slower.
-    constexpr bool loops_over_rest = sizeof(T) == 2;
-    const T* const logits = row.data;
-    const std::int64_t whole = row.whole;
-    softmax_progress now = *progress;
-    softmax_sums sums{now.max_logit};
-    do {
-      wide<V> total{0.0F, 0.0F};
-      wide<V> weighted{0.0F, 0.0F};
-      V next_max = sums.max_logit;
-      const auto add = [&](const T* group) LOCKSTEP_INLINE_LAMBDA {
-        const wide<V> loaded = load_wide<V>(group);
-        const softmax_term<V> first = term_of(loaded.first, sums.max_logit, scale);
-        const softmax_term<V> second = term_of(loaded.second, sums.max_logit, scale);
-        if (weight_cache<T>::is_worthwhile && cache.first != nullptr) {
-          first.weight.store(cache.first);
-          second.weight.store(cache.second);
-          cache = {cache.first + weight_cache<T>::step, cache.second + weight_cache<T>::step};
-        }
-        total = {total.first + first.weight, total.second + second.weight};
-        weighted = {fma(first.weight, first.shifted, weighted.first),
-                    fma(second.weight, second.shifted, weighted.second)};
-      };
-      const std::int64_t end =
-          now.at + block < whole ? now.at + block : whole + (loops_over_rest ? wide_count : 0);
-      for (; now.at < end; now.at += wide_count) {
-        now.ahead.step();
-        if (now.at + block < whole)
-          next_max = larger_of(load_wide<V>(logits + now.at + block), next_max);
-        add(!loops_over_rest || now.at < whole ? logits + now.at : row.rest.elements);
-      }
-      if (!loops_over_rest && now.at == whole) add(row.rest.elements);
-      sums.total += static_cast<double>(fold_lanes<across::sum>(total.first + total.second));
-      sums.weighted +=
-          static_cast<double>(fold_lanes<across::sum>(weighted.first + weighted.second));
-      now.max_logit = fold_lanes<across::max>(next_max);
-    } while (now.at < whole && !(now.max_logit > sums.max_logit));
-    *progress = now;
-    return sums;
+  static LOCKSTEP_INLINE block_sums run(const wide_run<T> block, float pivot,
+                                        const softmax_scale scale, read_ahead ahead,
+                                        wide<float*> cache) {
+    V top = pivot;
+    V total = 0.0F;
+    V weighted = 0.0F;
+    const auto shift = [&](const wide<V>& logits) LOCKSTEP_INLINE_LAMBDA {
+      top = larger_of(logits, top);
+      return wide<V>{shifted_logit(logits.first, pivot, scale),
+                     shifted_logit(logits.second, pivot, scale)};
+    };
+    const auto weigh = [&](const V& shifted, const V& weight) LOCKSTEP_INLINE_LAMBDA {
+      weighted = fma(weight, shifted, weighted);
+      return weight;
+    };
+    const auto add = [&](std::int64_t /*at*/, const wide<V>& weights) LOCKSTEP_INLINE_LAMBDA {
+      ahead.step<T>();
+      total = total + (weights.first + weights.second);
+      if (!weight_cache<T>::is_worthwhile || cache.first == nullptr) return;
+      weights.first.store(cache.first);
+      weights.second.store(cache.second);
+      cache = {cache.first + weight_cache<T>::step, cache.second + weight_cache<T>::step};
+    };
+    for_each_exp2<V>(block, scale.to_base_two, shift, weigh, add);
+    return {fold_lanes<across::max>(top), fold_lanes<across::sum>(total),
+            fold_lanes<across::sum>(weighted)};
   }
 };
 
 /// The online softmax of a row. It fills `cache`, if that has memory.
+///
+/// Most blocks take one pass, which sums relative to an earlier maximum, the pivot, and finds the
+/// block's own maximum. If that is too far above the pivot, the pivot moves and the block is redone.
 template <class T>
 softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
                      const softmax_scale& scale, read_ahead& ahead,
                      const weight_cache<T>& cache = {}) noexcept {
-  const logits_row<T> row(logits, count);
-  softmax_progress progress{0, run_kernel<first_max_kernel>(level, row), ahead};
+  const std::int64_t whole = count - count % wide_count;
+  const padded_wide<T> rest(logits + whole, count - whole,
+                            T(-std::numeric_limits<float>::infinity()));
   softmax_sums sums;
+  const float& pivot = sums.max_logit;
+  float max_logit = pivot;
+  // Weights of up to e cost the entropy no digits.
+  const auto headroom = static_cast<float>(1 / scale.inverse);
   auto* segment = cache.segments;
-  do {
-    const softmax_sums part =
-        run_kernel<softmax_kernel>(level, row, scale, &progress, cache.of(progress.at));
-    if (segment != nullptr)
-      *segment++ = {progress.at < row.whole ? progress.at : count, part.max_logit};
-    sums.merge(part, scale);
-  } while (progress.at < row.whole);
-  ahead = progress.ahead;
+  bool expects_rise = true;
+  int redone = 0;
+  for (std::int64_t at = 0; at <= whole;) {
+    const auto block = at + softmax_block < whole
+                           ? wide_run<T>::of(logits + at, softmax_block)
+                           : wide_run<T>{logits + at, whole - at + wide_count, rest.elements};
+    const float earlier_max = max_logit;
+    // A pass for the maximum costs less than redoing block after block of a sorted row.
+    if (expects_rise) max_logit = run_kernel<block_max_kernel>(level, block, max_logit);
+    block_sums part = {};
+    for (;; ++redone) {
+      if (max_logit - pivot > headroom) {
+        if (segment != nullptr && at > 0) *segment++ = {at, pivot};
+        sums.merge({max_logit}, scale);
+      }
+      part = run_kernel<softmax_kernel>(level, block, pivot, scale, ahead, cache.of(at));
+      max_logit = std::max(max_logit, part.max_logit);
+      if (!(max_logit - pivot > headroom)) break;
+    }
+    sums.total += static_cast<double>(part.total);
+    sums.weighted += static_cast<double>(part.weighted);
+    expects_rise = max_logit > earlier_max || redone >= 3;
+    ahead.skip(block.count);
+    at += block.count;
+  }
+  if (segment != nullptr) *segment = {count, pivot};
+  sums.merge({max_logit}, scale);
   return sums;
 }
 
@@ -168,18 +162,24 @@ struct gradient_kernel {
   static LOCKSTEP_INLINE void run(T* to, const T* logits, std::int64_t count,
                                   const logits_gradient gradient, stores mode, read_ahead ahead,
                                   wide<float*> cache) {
+    const auto shift = [&](const wide<V>& loaded) LOCKSTEP_INLINE_LAMBDA {
+      return wide<V>{gradient.shifted(loaded.first), gradient.shifted(loaded.second)};
+    };
+    const auto weigh = [&](const V& shifted, const V& weight)
+                           LOCKSTEP_INLINE_LAMBDA { return gradient.weigh(shifted, weight); };
+    const auto write = [&](std::int64_t at, const wide<V>& values) LOCKSTEP_INLINE_LAMBDA {
+      ahead.step<T>();
+      store_wide(values, to + at, mode);
+    };
+    if (!weight_cache<T>::is_worthwhile || cache.first == nullptr) {
+      return for_each_exp2<V>(wide_run<T>::of(logits, count), gradient.scale().to_base_two, shift,
+                              weigh, write);
+    }
     for (std::int64_t at = 0; at < count; at += wide_count) {
-      ahead.step();
-      const wide<V> loaded = load_wide<V>(logits + at);
-      wide<V> values;
-      if (!weight_cache<T>::is_worthwhile || cache.first == nullptr) {
-        values = {gradient.non_target(loaded.first), gradient.non_target(loaded.second)};
-      } else {
-        values = {gradient.non_target(loaded.first, V::load(cache.first)),
-                  gradient.non_target(loaded.second, V::load(cache.second))};
-        cache = {cache.first + weight_cache<T>::step, cache.second + weight_cache<T>::step};
-      }
-      store_wide<V>(values, to + at, mode);
+      const wide<V> shifted = shift(load_wide<V>(logits + at));
+      write(at, {weigh(shifted.first, V::load(cache.first)),
+                 weigh(shifted.second, V::load(cache.second))});
+      cache = {cache.first + weight_cache<T>::step, cache.second + weight_cache<T>::step};
     }
   }
 };
@@ -194,14 +194,14 @@ void write_gradient(simd_level level, T* to, const T* logits, std::int64_t count
   for (std::int64_t at = 0; at < count;) {
     const std::int64_t end = segment != nullptr ? segment->end : count;
     const logits_gradient gradient =
-        segment != nullptr ? of_row.for_weights_relative_to(segment++->max_logit) : of_row;
+        segment != nullptr ? of_row.for_weights_relative_to(segment++->pivot) : of_row;
     while (at < end) {
       const std::int64_t head = elements_before_line(to + at, end - at);
       const std::int64_t body = head > 0 ? 0 : (end - at) / wide_count * wide_count;
       if (body > 0) {
         run_kernel<gradient_kernel>(level, to + at, logits + at, body, gradient, mode, ahead,
                                     cache.of(at));
-        ahead.offset += body / wide_count * ahead.pace;
+        ahead.skip(body);
         at += body;
         continue;
       }

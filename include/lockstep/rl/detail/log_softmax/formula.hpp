@@ -160,20 +160,20 @@ class logits_gradient {
     return scaled;
   }
 
-  /// With a cached weight in the place of a new exponential.
+  // The same in steps, for a kernel that has its own way to the weights.
   template <class V>
-  LOCKSTEP_FORMULA V non_target(const V& logit, const V& weight) const noexcept {
-    return weigh(shifted_logit(logit, pivot_, scale_), weight);
+  LOCKSTEP_FORMULA V shifted(const V& logit) const noexcept {
+    return shifted_logit(logit, pivot_, scale_);
   }
-
-  [[nodiscard]] LOCKSTEP_PORTABLE float at_target() const noexcept { return at_target_; }
-
- private:
   template <class V>
   LOCKSTEP_FORMULA V weigh(const V& shifted, const V& weight) const noexcept {
     return select(shifted != scale_.cutoff, weight, 0.0F) * fma(shifted, slope_, constant_);
   }
+  [[nodiscard]] const softmax_scale& scale() const noexcept { return scale_; }
 
+  [[nodiscard]] LOCKSTEP_PORTABLE float at_target() const noexcept { return at_target_; }
+
+ private:
   /// Drops a NaN's payload, which rounding the result to bf16 could carry into the sign.
   LOCKSTEP_PORTABLE static float coefficient(double value) noexcept {
     return static_cast<float>(std::isnan(value) ? not_a_number : value);

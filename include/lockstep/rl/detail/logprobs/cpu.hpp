@@ -36,7 +36,7 @@ struct token_logits {
   /// Prefetches this row some blocks ahead of the sums, and past its end into whatever follows.
   static read_ahead prefetch_along(const T* logits, std::int64_t blocks) noexcept {
     constexpr auto size = std::int64_t{sizeof(T)};
-    return {logits, blocks * logits_row<T>::block * size + 4096, wide_count * size};
+    return {logits, blocks * softmax_block * size + 4096, wide_count * size};
   }
 };
 

@@ -28,6 +28,10 @@ LOCKSTEP_PART_OP part smaller(part a, part b) { return _mm256_min_ps(a, b); }
 LOCKSTEP_PART_OP part times_exp2(part x, part /*n*/, part biased) {
   return unfused(x * part(part_bits(biased) << 23));
 }
+LOCKSTEP_PART_OP part_bits one_of_8(const std::uint32_t* table, part_bits index) {
+  const __m256i entries = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(table));
+  return part_bits(_mm256_permutevar8x32_epi32(entries, __m256i(index)));
+}
 LOCKSTEP_PART_OP part_wide multiply_low_words(part_wide a, part_wide b) {
   return part_wide(_mm256_mul_epu32(__m256i(a), __m256i(b)));
 }

@@ -32,6 +32,10 @@ LOCKSTEP_PART_OP part smaller(part a, part b) { return _mm512_maskz_min_ps(all, 
 LOCKSTEP_PART_OP part times_exp2(part x, part n, part /*biased*/) {
   return _mm512_maskz_scalef_ps(all, x, n);
 }
+LOCKSTEP_PART_OP part_bits one_of_8(const std::uint32_t* table, part_bits index) {
+  const __m512i twice = _mm512_maskz_broadcast_i32x8(all, _mm256_loadu_epi32(table));
+  return part_bits(_mm512_maskz_permutexvar_epi32(all, __m512i(index), twice));
+}
 LOCKSTEP_PART_OP part_wide multiply_low_words(part_wide a, part_wide b) {
   return part_wide(_mm512_maskz_mul_epu32(0xff, __m512i(a), __m512i(b)));
 }

@@ -21,6 +21,10 @@ __attribute__((noinline)) inline part root(part x) noexcept {
   for (int i = 0; i < width; ++i) x[i] = std::sqrt(x[i]);
   return x;
 }
+LOCKSTEP_PART_OP part_bits one_of_8(const std::uint32_t* table, part_bits index) {
+  index &= 7U;
+  return part_bits{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+}
 __attribute__((noinline)) inline part load_f16(const f16* from) noexcept {
   return part{from[0], from[1], from[2], from[3]};
 }

@@ -85,6 +85,7 @@ struct alignas(4 * width) floats {
   using product_sums = word_products;
   /// Whether a kernel should spend code on being fast with these lanes.
   static constexpr bool is_tuned = is_tuned_level;
+  static constexpr int registers = parts;
   part of[parts];
 
   floats() = default;
@@ -256,6 +257,15 @@ LOCKSTEP_LANE_OP floats times_power_of_two(const floats& x, const floats& n,
                                            const floats& biased) noexcept {
   floats r;
   LOCKSTEP_EACH_PART(r.of[k] = times_exp2(x.of[k], n.of[k], biased.of[k]))
+  return r;
+}
+/// With 8 * n + i in the low bits of `eighths`, this is 2^n times entry i of a table of floats.
+/// `table[i]` holds that entry's bits minus i << 20. The result must be normal.
+LOCKSTEP_LANE_OP floats power_from_table(const std::uint32_t* table,
+                                         const floats& eighths) noexcept {
+  floats r;
+  LOCKSTEP_EACH_PART(const auto bits = part_bits(eighths.of[k]);
+                     r.of[k] = part(one_of_8(table, bits) + (bits << 20)))
   return r;
 }
 
