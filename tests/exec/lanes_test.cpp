@@ -1,6 +1,7 @@
 #include <cmath>
 #include <lockstep/exec/cpu_executor.hpp>
 #include <lockstep/exec/detail/cpu/copy.hpp>
+#include <lockstep/exec/detail/cpu/table_exp.hpp>
 #include <lockstep/exec/detail/math/exp.hpp>
 
 #include "support/arrays.hpp"
@@ -11,7 +12,9 @@ namespace {
 
 struct exp_kernel {
   template <class V>
-  static LOCKSTEP_INLINE void run(const float* x, float* power, float* value, float* excess) {
+  static LOCKSTEP_INLINE void run(const float* x, float* power, float* value, float* excess,
+                                  float* tabled) {
+    table_exp2<V>(V::load(x), 1.5F).value().store(tabled);
     exp2_of_product<V>(-abs(V::load(x)), 1.0F).store(power);
     const auto terms = exp_with_excess(V::load(x));
     terms.value.store(value);
@@ -23,9 +26,10 @@ struct exp_results {
   float power[16];
   float value[16];
   float excess[16];
+  float tabled[16];
 
   explicit exp_results(const float* x) {
-    run_kernel<exp_kernel>(ls::cpu_executor().simd(), x, +power, +value, +excess);
+    run_kernel<exp_kernel>(ls::cpu_executor().simd(), x, +power, +value, +excess, +tabled);
   }
 };
 
@@ -67,7 +71,7 @@ void check_conversions() {
 
 TEST_CASE("the exponentials keep their stated errors") {
   dice random(4);
-  double worst[3] = {};
+  double worst[4] = {};
   for (int round = 0; round < 20000; ++round) {
     float x[16];
     for (float& each : x)
@@ -75,10 +79,10 @@ TEST_CASE("the exponentials keep their stated errors") {
     const exp_results got(x);
     for (int i = 0; i < 16; ++i) {
       const long double at = x[i];
-      const long double errors[] = {got.power[i] / std::exp2(-std::abs(at)),
-                                    got.value[i] / std::exp(at),
-                                    got.excess[i] / (std::expm1(at) - at)};
-      for (int k = 0; k < 3; ++k) {
+      const long double errors[] = {
+          got.power[i] / std::exp2(-std::abs(at)), got.value[i] / std::exp(at),
+          got.excess[i] / (std::expm1(at) - at), got.tabled[i] / std::exp2(1.5L * at)};
+      for (int k = 0; k < 4; ++k) {
         const auto error = static_cast<double>(std::abs(errors[k] - 1));
         if (!(error <= worst[k])) worst[k] = error;
       }
@@ -87,6 +91,7 @@ TEST_CASE("the exponentials keep their stated errors") {
   CHECK(worst[0] < 2.5e-7);
   CHECK(worst[1] < 3e-7);
   CHECK(worst[2] < 2e-6);
+  CHECK(worst[3] < 4e-7);
 }
 
 TEST_CASE("the exponentials at their edges") {
@@ -94,6 +99,7 @@ TEST_CASE("the exponentials at their edges") {
   const exp_results got(x);
   CHECK((got.power[0] == 1 && got.value[0] == 1 && got.excess[0] == 0));
   CHECK((std::isnan(got.power[1]) && std::isnan(got.value[1]) && std::isnan(got.excess[1])));
+  CHECK((got.tabled[0] == 1 && std::isnan(got.tabled[1])));
   CHECK_CLOSE(got.value[2], std::exp(80));
   CHECK_CLOSE(got.value[3] * std::exp(80), 1);
 }

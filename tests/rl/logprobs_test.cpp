@@ -3,9 +3,12 @@
 
 #include <cfloat>
 #include <cmath>
+#include <functional>
 #include <lockstep/rl/aggregate_loss.hpp>
 #include <lockstep/rl/logprobs.hpp>
 #include <memory>
+#include <string>
+#include <utility>
 
 #include "support/arrays.hpp"
 #include "support/reference.hpp"
@@ -206,6 +209,73 @@ TEST_CASE_TEMPLATE("a row whose maximum keeps rising has its gradient at any add
   CHECK(first[5] == 0);
   for (int64_t i = 1; i < rows; ++i)
     CHECK(std::equal(first.begin(), first.end(), got.begin() + i * vocab));
+}
+
+TEST_CASE("hard rows match the reference, with the same bits at every SIMD level") {
+  dice random(11);
+  const int64_t vocab = on_host ? 20011 : 4211;
+  const double end = static_cast<double>(vocab);
+  const double late = end - 1000;
+  const auto noise = [&] { return random.uniform(-3, 3) + random.uniform(-3, 3); };
+  // Each gives the logit of a column. The CPU's sums start relative to the first columns' maximum.
+  const std::pair<std::string, std::function<double(double)>> kinds[] = {
+      {"flat", [&](double) { return noise() / 300; }},
+      {"wide", [&](double) { return 20 * noise(); }},
+      {"shifted", [&](double) { return noise() - 110; }},
+      {"ascending", [&](double j) { return 12 * j / end; }},
+      {"steep", [&](double j) { return j / 16; }},
+      {"descending", [&](double j) { return -j / 100; }},
+      {"stairs", [&](double j) { return 2 * std::floor(j / 4096); }},
+      {"mostly -inf", [&](double) { return random.one_in(50) ? noise() : -HUGE_VAL; }},
+      {"-inf, then finite", [&](double j) { return j < late ? -HUGE_VAL : noise(); }},
+      {"two close peaks", [&](double j) { return j == 7      ? 20
+                                                 : j == late ? 20.625
+                                                             : noise(); }},
+      {"late peak", [&](double j) { return j == late ? 18 : noise(); }},
+      {"peak past exp's range", [&](double j) { return j == late ? 184 : noise(); }},
+      {"peak in the last column", [&](double j) { return j == end - 1 ? 6e4 : noise(); }},
+      {"subnormal", [&](double) { return 1e-40 * noise(); }}};
+  for (const auto& kind : kinds) {
+    CAPTURE(kind.first);
+    const numbers drawn = reference::each(
+        to_size(vocab), [&](std::size_t j) { return kind.second(static_cast<double>(j)); });
+    for (const dtype type : {dtype::f32, dtype::bf16, dtype::f16}) {
+      const double temperature = random.pick({1.0, 1.0, 0.7, 0.05, 30.0});
+      CAPTURE(temperature);
+      const stored logits(type, {1, 1, vocab}, drawn);
+      const numbers row = logits.read();
+      const auto target = to_size(std::ranges::max_element(row) - row.begin());
+      const auto ids = rows_of<int>(1, {static_cast<double>(target)});
+      const auto ones = rows_of(1, {1});
+      const auto results_on = [&](test_executor exec) {
+        const stored grad(type, {1, 1, vocab});
+        per_token<> logprobs(1, 1);
+        per_token<> entropy(1, 1);
+        ls::token_logprobs_grad(exec, logits.any(),
+                                {.tokens = ids,
+                                 .grad_logprobs = ones,
+                                 .grad_entropy = ones,
+                                 .grad = grad.any(),
+                                 .logprobs = logprobs,
+                                 .entropy = entropy,
+                                 .temperature = temperature});
+        return std::pair(numbers{logprobs(0, 0), entropy(0, 0)}, grad.read());
+      };
+      const auto got = results_on(default_executor());
+      const reference::softmax exact(row, temperature);
+      CHECK_CLOSE(got.first, {exact.logprobs[target], exact.entropy}, 5e-7);
+      CHECK(got.first[0] <= 0);
+      const numbers slopes = reference::each(row.size(), [&](std::size_t j) {
+        const double p = std::exp(exact.logprobs[j]);
+        const double from_entropy = p == 0 ? 0 : p * (exact.logprobs[j] + exact.entropy);
+        return ((j == target ? 1 : 0) - p - from_entropy) / temperature;
+      });
+      CHECK_CLOSE(got.second, slopes, type == dtype::f32 ? 2e-6 / temperature : 0x1p-8);
+#if !defined(LOCKSTEP_TEST_ON_CUDA)
+      CHECK(got == results_on(test_executor({.threads = 1, .simd = ls::simd_level::baseline})));
+#endif
+    }
+  }
 }
 
 TEST_CASE_TEMPLATE("a gradient larger than the cache is streamed, on several threads", T, float,

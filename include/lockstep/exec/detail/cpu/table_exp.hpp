@@ -33,7 +33,8 @@ class table_exp2 {
     const float powers[] = {0.0533917807F, 0.058224149F,  0.0634938851F, 0.0692405701F,
                             0.0755073801F, 0.0823413804F, 0.0897939131F, 0.0979209542F};
     std::array<std::uint32_t, 8> bits = {};
-    for (std::uint32_t i = 0; i < 8; ++i) bits[i] = std::bit_cast<std::uint32_t>(powers[i]) - (i << 20);
+    for (std::uint32_t i = 0; i < 8; ++i)
+      bits[i] = std::bit_cast<std::uint32_t>(powers[i]) - (i << 20);
     return bits;
   }();
 
@@ -56,7 +57,8 @@ LOCKSTEP_INLINE void for_each_exp2(const wide_run<T>& run, float scale, const Ex
     wide<power> powers{{x.first, scale}, {x.second, scale}};
     wide<V> next = exponents(run.template load<V>(wide_count));
     for (std::int64_t at = 0; at < run.count; at += wide_count) {
-      finish(at, wide<V>{term(x.first, powers.first.value()), term(x.second, powers.second.value())});
+      finish(at,
+             wide<V>{term(x.first, powers.first.value()), term(x.second, powers.second.value())});
       x = next;
       powers = {{x.first, scale}, {x.second, scale}};
       next = exponents(run.template load<V>(at + 2 * wide_count));

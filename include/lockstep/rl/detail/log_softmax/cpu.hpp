@@ -112,7 +112,8 @@ struct softmax_kernel {
 /// The online softmax of a row. It fills `cache`, if that has memory.
 ///
 /// Most blocks take one pass, which sums relative to an earlier maximum, the pivot, and finds the
-/// block's own maximum. If that is too far above the pivot, the pivot moves and the block is redone.
+/// block's own maximum. If that is too far above the pivot, the pivot moves and the block is
+/// redone.
 template <class T>
 softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
                      const softmax_scale& scale, read_ahead& ahead,
