@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <fstream>
 #include <lockstep/rl/logits_loss.hpp>
@@ -19,7 +21,18 @@ using logits_tensor = ls::tensor<T, ax::batch, ax::seq, ax::vocab>;
 template <class T>
 logits_tensor<T> draw_logits(int64_t rows, int64_t vocab, const std::string& kind) {
   logits_tensor<T> logits(1, rows, kind == "-sliced" ? (vocab + 63) / 64 * 64 : vocab);
-  if (kind != "-real") return normal(std::move(logits), kind == "-flat" ? 0.01F : 3);
+  if (kind != "-real") {
+    logits = normal(std::move(logits), kind == "-flat" ? 0.01F : 3);
+    if (kind == "-sorted") {
+      std::ranges::sort(logits.data(), logits.data() + vocab, {}, [](T x) { return float{x}; });
+      for (int64_t row = 1; row < rows; ++row)
+        std::copy_n(logits.data(), vocab, &logits(0, row, 0));
+    }
+    for (int64_t at = 0; kind == "-banned" && at < logits.size(); ++at) {
+      if (at % vocab % 10 != 0) logits.data()[at] = T(-HUGE_VALF);
+    }
+    return logits;
+  }
   const char* const path = std::getenv("LOCKSTEP_BENCH_LOGITS");
   std::ifstream file(path == nullptr ? "" : path, std::ios::binary);
   if (!file.read(reinterpret_cast<char*>(logits.data()), logits.size() * int64_t{sizeof(T)}))
@@ -138,6 +151,7 @@ void add_logprob_benchmarks() {
   add_loss<ls::bf16>(512, 50257);
   for (const char* const variant : {"-sliced", "-half_masked"})
     add_shape<ls::bf16>(512, 50257, variant);
-  add_shape<float>(512, 50257, "-flat");
+  for (const char* const variant : {"-flat", "-sorted", "-banned"})
+    add_shape<float>(512, 50257, variant);
   if (std::getenv("LOCKSTEP_BENCH_LOGITS") != nullptr) add_shape<float>(512, 50257, "-real");
 }

@@ -229,7 +229,7 @@ TEST_CASE("hard rows match the reference, with the same bits at every SIMD level
       {"mostly -inf", [&](double) { return random.one_in(50) ? noise() : -HUGE_VAL; }},
       {"-inf, then finite", [&](double j) { return j < late ? -HUGE_VAL : noise(); }},
       {"two close peaks", [&](double j) { return j == 7      ? 20
-                                                 : j == late ? 20.625
+                                                 : j == late ? 21.875
                                                              : noise(); }},
       {"late peak", [&](double j) { return j == late ? 18 : noise(); }},
       {"peak past exp's range", [&](double j) { return j == late ? 184 : noise(); }},

@@ -53,15 +53,19 @@ LOCKSTEP_INLINE void for_each_exp2(const wide_run<T>& run, float scale, const Ex
                                    const Term& term, const Finish& finish) noexcept {
   using power = table_exp2<V>;
   if constexpr (V::registers == 1) {
-    wide<V> x = exponents(run.template load<V>(0));
-    wide<power> powers{{x.first, scale}, {x.second, scale}};
-    wide<V> next = exponents(run.template load<V>(wide_count));
+    // Three groups are on their way: `oldest` has its powers, `middle` half, and `newest` none.
+    wide<V> oldest = exponents(run.template load<V>(0));
+    wide<V> middle = exponents(run.template load<V>(wide_count));
+    wide<V> newest = exponents(run.template load<V>(2 * wide_count));
+    wide<V> powers{power(oldest.first, scale).value(), power(oldest.second, scale).value()};
+    wide<power> halfway{{middle.first, scale}, {middle.second, scale}};
     for (std::int64_t at = 0; at < run.count; at += wide_count) {
-      finish(at,
-             wide<V>{term(x.first, powers.first.value()), term(x.second, powers.second.value())});
-      x = next;
-      powers = {{x.first, scale}, {x.second, scale}};
-      next = exponents(run.template load<V>(at + 2 * wide_count));
+      finish(at, wide<V>{term(oldest.first, powers.first), term(oldest.second, powers.second)});
+      oldest = middle;
+      powers = {halfway.first.value(), halfway.second.value()};
+      middle = newest;
+      halfway = {{middle.first, scale}, {middle.second, scale}};
+      newest = exponents(run.template load<V>(at + 3 * wide_count));
     }
   } else {
     // With too few registers for that, the exponents wait in memory.
@@ -78,7 +82,7 @@ LOCKSTEP_INLINE void for_each_exp2(const wide_run<T>& run, float scale, const Ex
     for (std::int64_t at = 0; at < lead && at < run.count; at += wide_count) start(at);
     for (std::int64_t at = 0; at < run.count; at += wide_count) {
       finish(at, wide<V>{term_at(slot(at)), term_at(slot(at) + lane_count)});
-      start(at + lead);
+      if (at + lead < run.count) start(at + lead);
     }
   }
 }

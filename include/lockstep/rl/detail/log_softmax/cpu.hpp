@@ -12,7 +12,7 @@
 
 namespace lockstep::detail::inline LOCKSTEP_BUILD {
 
-/// A row is summed in blocks, which stay in L1 and are short enough for sums in floats.
+/// A row is summed in blocks, which stay in L1 for the few that need a second pass.
 inline constexpr std::int64_t softmax_block = 2048;
 
 /// A row's softmax weights, cached by the forward pass so that the gradient needs no exponentials.
@@ -73,9 +73,9 @@ struct block_max_kernel {
 
 /// The sums are relative to a pivot, and are meaningless if the maximum is far above it.
 struct block_sums {
-  float max_logit;  ///< Of the block and the pivot.
   float total;
   float weighted;
+  float max_logit;  ///< Of the block and the pivot.
 };
 
 struct softmax_kernel {
@@ -86,6 +86,8 @@ struct softmax_kernel {
     V top = pivot;
     V total = 0.0F;
     V weighted = 0.0F;
+    V earlier_total = 0.0F;
+    V earlier_weighted = 0.0F;
     const auto shift = [&](const wide<V>& logits) LOCKSTEP_INLINE_LAMBDA {
       top = larger_of(logits, top);
       return wide<V>{shifted_logit(logits.first, pivot, scale),
@@ -95,17 +97,23 @@ struct softmax_kernel {
       weighted = fma(weight, shifted, weighted);
       return weight;
     };
-    const auto add = [&](std::int64_t /*at*/, const wide<V>& weights) LOCKSTEP_INLINE_LAMBDA {
+    const auto add = [&](std::int64_t at, const wide<V>& weights) LOCKSTEP_INLINE_LAMBDA {
       ahead.step<T>();
       total = total + (weights.first + weights.second);
+      // A lane that holds a large weight rounds away small ones, so the lanes start afresh often.
+      if ((at + wide_count) % 512 == 0) [[unlikely]] {
+        earlier_total = earlier_total + total;
+        earlier_weighted = earlier_weighted + weighted;
+        total = weighted = 0.0F;
+      }
       if (!weight_cache<T>::is_worthwhile || cache.first == nullptr) return;
       weights.first.store(cache.first);
       weights.second.store(cache.second);
       cache = {cache.first + weight_cache<T>::step, cache.second + weight_cache<T>::step};
     };
     for_each_exp2<V>(block, scale.to_base_two, shift, weigh, add);
-    return {fold_lanes<across::max>(top), fold_lanes<across::sum>(total),
-            fold_lanes<across::sum>(weighted)};
+    return {fold_lanes<across::sum>(earlier_total + total),
+            fold_lanes<across::sum>(earlier_weighted + weighted), fold_lanes<across::max>(top)};
   }
 };
 
@@ -124,10 +132,10 @@ softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
   softmax_sums sums;
   const float& pivot = sums.max_logit;
   float max_logit = pivot;
-  // Weights of up to e cost the entropy no digits.
-  const auto headroom = static_cast<float>(1 / scale.inverse);
+  // Weights of up to e^2 cost the entropy no digits.
+  const auto headroom = static_cast<float>(2 / scale.inverse);
   auto* segment = cache.segments;
-  bool expects_rise = true;
+  bool expects_redo = true;
   int redone = 0;
   for (std::int64_t at = 0; at <= whole;) {
     const auto block = at + softmax_block < whole
@@ -135,7 +143,7 @@ softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
                            : wide_run<T>{logits + at, whole - at + wide_count, rest.elements};
     const float earlier_max = max_logit;
     // A pass for the maximum costs less than redoing block after block of a sorted row.
-    if (expects_rise) max_logit = run_kernel<block_max_kernel>(level, block, max_logit);
+    if (expects_redo) max_logit = run_kernel<block_max_kernel>(level, block, max_logit);
     block_sums part = {};
     for (;; ++redone) {
       if (max_logit - pivot > headroom) {
@@ -148,7 +156,8 @@ softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
     }
     sums.total += static_cast<double>(part.total);
     sums.weighted += static_cast<double>(part.weighted);
-    expects_rise = max_logit > earlier_max || redone >= 3;
+    const float rise = at == 0 ? 0 : max_logit - earlier_max;
+    expects_redo = redone >= 3 || max_logit - pivot + (rise + rise) > headroom;
     ahead.skip(block.count);
     at += block.count;
   }

@@ -150,9 +150,9 @@ class logits_gradient {
     return weigh(term.shifted, term.weight);
   }
 
-  /// The same gradient, rescaled for cached weights that are relative to `max_logit`.
-  [[nodiscard]] logits_gradient for_weights_relative_to(float max_logit) const noexcept {
-    const double gap = static_cast<double>(max_logit) - static_cast<double>(pivot_);
+  /// The same gradient, rescaled for cached weights that are relative to `logit`.
+  [[nodiscard]] logits_gradient for_weights_relative_to(float logit) const noexcept {
+    const double gap = static_cast<double>(logit) - static_cast<double>(pivot_);
     const double factor = gap < scale_.cutoff ? 0 : std::exp(gap * scale_.inverse);
     logits_gradient scaled = *this;
     scaled.constant_ = coefficient(factor * constant_);
