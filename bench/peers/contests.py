@@ -58,7 +58,7 @@ def shapes() -> list[Contest]:
         ("bf16", 256, 151936),
         ("f16", 512, 50257),
         *((kind, 512, 50257) for kind in ("bf16-sliced", "bf16-half_masked")),
-        *((kind, 512, 50257) for kind in ("f32-flat", "f32-real")),
+        *((kind, 512, 50257) for kind in ("f32-flat", "f32-sorted", "f32-banned", "f32-real")),
     ]
     listed = [
         Contest(

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .case import DTYPES, Case, Formulation, Tensors, compiled
+from .logprobs_rivals import rivals
 from .program import ROOT
 
 LN2 = math.log(2)
@@ -105,6 +106,10 @@ def draw_logits(rows: int, vocab: int, kind: str) -> Tensor:
     if kind == "real":
         return _real_logits()[0]
     drawn = torch.randn(min(rows, 512), vocab).mul_(0.01 if kind == "flat" else 3)
+    if kind == "sorted":
+        drawn[:] = drawn[0].sort().values
+    if kind == "banned":  # Not -inf, which would make these formulations' entropy NaN.
+        drawn[:, torch.arange(vocab) % 10 != 0] = -1e30
     return drawn if rows <= 512 else drawn.repeat(rows // 512, 1)
 
 
@@ -162,5 +167,6 @@ def logprobs(rows: int, vocab: int, dtype: str, backward: bool) -> Case:
     inputs = logits.detach(), ids, upstream if backward else None
     variants["eager/by-hand"] = partial(by_hand_in_place, *inputs)
     variants["compile/by-hand"] = partial(compiled(by_hand), *inputs)
+    variants |= rivals(*inputs)
     tolerance = 1e-2 if dtype == "bf16" else 1e-3
     return Case(variants, tolerance)

@@ -82,6 +82,9 @@ def race(contest: Contest, lockstep: Lockstep, rounds: int) -> list[Result]:
         variants = {name: run for name, run in variants.items() if name in close}
         for name, runs in ours.items():
             runs += lockstep.run(f"{name}/")
+    for form in case.variants:
+        least = min(seconds for seconds, name in theirs if name == form)
+        print(f"  {form}: {short(1e6 * least)} µs", file=sys.stderr)
     results = []
     for name, runs in ours.items():
         best = min(runs, key=lambda run: run["fastest_s"])
