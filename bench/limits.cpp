@@ -2,7 +2,7 @@
 // exponentiate, and the time that a cache line takes between two cores.
 #include <atomic>
 #include <lockstep/exec/detail/cpu/copy.hpp>
-#include <lockstep/exec/detail/math/exp.hpp>
+#include <lockstep/exec/detail/cpu/table_exp.hpp>
 #include <thread>
 
 #include "harness.hpp"
@@ -18,7 +18,7 @@ struct exp_kernel {
   template <class V>
   static LOCKSTEP_INLINE void run(float* to, const float* from, int64_t count) {
     for (int64_t at = 0; at < count; at += lane_count)
-      exp2_of_product<V>(V::load(from + at), 1.44F).store(to + at);
+      table_exp2<V>(V::load(from + at), 1.44F).value().store(to + at);
   }
 };
 

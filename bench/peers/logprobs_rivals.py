@@ -18,9 +18,9 @@ from .case import Formulation, Tensors
 @cache
 def _onednn() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL(os.environ.get("ONEDNN_LIBRARY", "libdnnl.so.3"))
+        return ctypes.CDLL("libdnnl.so.3")
     except OSError as error:
-        remedy = "conda-forge's `onednn`, and ONEDNN_LIBRARY set to its libdnnl.so.3"
+        remedy = "conda-forge's `onednn`, with its lib folder in LD_LIBRARY_PATH"
         print(f"Skipped oneDNN: it needs {remedy} ({error}).", file=sys.stderr)
         return None
 
