@@ -26,6 +26,7 @@ def signature(function: ast.FunctionDef, name: str) -> str:
     if any(ast.unparse(each) == "property" for each in function.decorator_list):
         return f"{name}: {ast.unparse(function.returns)}" if function.returns else name
     arguments = ast.unparse(function.args).removeprefix("self").removeprefix(", ")
+    arguments = arguments.partition(", _")[0]  # Private parameters come last.
     arguments = arguments.replace("=", " = ")
     result = ast.unparse(function.returns) if function.returns else "None"
     return f"{name}({arguments})" + ("" if result == "None" else f" -> {result}")

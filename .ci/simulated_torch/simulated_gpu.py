@@ -21,7 +21,7 @@ NEVER_WAIT = [
     *("policy_loss", "value_loss", "aggregate_loss", "kl_rewards", "token_kl", "gae"),
     *("dpo_loss", "pairwise_loss", "importance_weights", "drop_stale_rows", "shape_scores"),
     *("discounted_returns", "sum_tokens", "spread_to_tokens", "response_mask", "full_kl"),
-    *("full_divergence", "top_k_divergence"),
+    *("full_divergence", "top_k_divergence", "logits_loss"),
     *("soft_cap", "soft_cap_grad", "write_sums", "add_sums"),
     *("whiten", "count_tokens", "normalize_weights"),  # Without other ranks.
 ]
@@ -151,6 +151,7 @@ def gpu(request, monkeypatch):
     monkeypatch.setattr(_call.Call, "_require_device", require_gpu)
     monkeypatch.setattr(_call.Call, "_location_of", location_of)
     monkeypatch.setattr(_call.Call, "__exit__", download_and_leave)
+    monkeypatch.setattr(_native, "is_plain", lambda *_: False)
     monkeypatch.setattr(_call, "to_dlpack", export_a_copy)
     monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)

@@ -4,6 +4,7 @@
 
 #include "ops/advantages.hpp"
 #include "ops/distillation.hpp"
+#include "ops/fused_losses.hpp"
 #include "ops/lookups.hpp"
 #include "ops/losses.hpp"
 #include "ops/packing.hpp"
@@ -18,6 +19,7 @@ op_table all_ops() {
   op_table ops;
   add_advantages<Exec>(ops);
   add_distillation<Exec>(ops);
+  add_fused_losses<Exec>(ops);
   add_lookups<Exec>(ops);
   add_losses<Exec>(ops);
   add_packing<Exec>(ops);

@@ -92,10 +92,7 @@ void find_pytorch() {
   if (api->major == 1) pytorch.describe = api->describe;
 }
 
-}  // namespace
-
-std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device device,
-                                       ls::call_site site) {
+std::optional<nb::dlpack::dltensor> describe_plain(nb::handle tensor, nb::dlpack::device device) {
   const nb::handle kind = tensor.type();
   if (pytorch.describe == nullptr || !(kind.is(pytorch.tensor) || kind.is(pytorch.parameter))) {
     return std::nullopt;
@@ -105,18 +102,26 @@ std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device dev
     PyErr_Clear();
     return std::nullopt;
   }
-  const auto type = element_type(found.dtype);
   const bool is_there =
       found.device.device_type == device.device_type && found.device.device_id == device.device_id;
-  if (!type || !is_there || found.data == nullptr) return std::nullopt;
-  const std::byte* const data = static_cast<std::byte*>(found.data) + found.byte_offset;
-  const bool is_aligned = std::bit_cast<std::uintptr_t>(data) % (found.dtype.bits / 8U) == 0;
+  if (!element_type(found.dtype) || !is_there || found.data == nullptr) return std::nullopt;
+  found.data = static_cast<std::byte*>(found.data) + found.byte_offset;
+  const bool is_aligned = std::bit_cast<std::uintptr_t>(found.data) % (found.dtype.bits / 8U) == 0;
   if (!is_aligned || nb::cast<bool>(pytorch.is_neg(tensor))) return std::nullopt;
-  const auto rank = static_cast<std::size_t>(found.ndim);
-  return ls::any_view({.data = data,
-                       .type = type,
-                       .extents = {found.shape, rank},
-                       .strides = {found.strides, rank},
+  return found;
+}
+
+}  // namespace
+
+std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device device,
+                                       ls::call_site site) {
+  const auto found = describe_plain(tensor, device);
+  if (!found) return std::nullopt;
+  const auto rank = static_cast<std::size_t>(found->ndim);
+  return ls::any_view({.data = found->data,
+                       .type = element_type(found->dtype),
+                       .extents = {found->shape, rank},
+                       .strides = {found->strides, rank},
                        .space = space_of(device.device_type),
                        .writable = true},
                       site);
@@ -124,6 +129,12 @@ std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device dev
 
 void bind_tensors(nb::module_& module) {
   find_pytorch();
+  module.def(
+      "is_plain",
+      [](nb::handle tensor, std::int32_t device_type, std::int32_t index) {
+        return describe_plain(tensor, {device_type, index}).has_value();
+      },
+      nb::arg().none(), nb::arg(), nb::arg());
   nb::class_<operand>(module, "Operand").def_prop_ro("address", [](const operand& self) {
     return std::bit_cast<std::uintptr_t>(self.values.data());
   });

@@ -25,6 +25,13 @@ def cases(rows=3, length=5):
     heads |= {"teacher_hidden": torch.randn(*shape, 2), "teacher_weight": torch.randn(vocab, 2)}
     lists = torch.stack([tokens, torch.randint(-1, vocab, shape)], 2)
     head = {"hidden": trained(*shape, 4), "weight": trained(vocab, 4), **masked}
+    fused = {
+        "tokens": tokens,
+        "old_logprobs": x - 2,
+        "advantages": by_row,
+        "normalizer": 7,
+        **masked,
+    }
     listed = {
         "token_logprobs": scored,
         "token_logprobs_and_entropy": scored | {"kept": lists},
@@ -73,6 +80,8 @@ def cases(rows=3, length=5):
             "aggregation": "seq_mean_token_mean",
             **masked,
         },
+        "logits_loss": fused | {"logits": trained(*shape, vocab), "entropy_weight": 0.1},
+        "linear_loss": fused | head | {"old_logprobs": None, "bias": torch.randn(vocab)},
         "value_loss": {
             "values": trained(*shape),
             "old_values": x,

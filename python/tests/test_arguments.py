@@ -74,6 +74,8 @@ def valid_arguments(function):
             "room": 4,
             "row_ids": torch.arange(2),
         },
+        "logits_loss": {"logits": torch.randn(*SHAPE, 4, requires_grad=True)},
+        "linear_loss": {"weight": torch.randn(4, 4, requires_grad=True)},
         "logprobs_at": {"tokens": torch.randint(4, (*SHAPE, 2))},
         "linear_logprobs_at": {"tokens": torch.randint(4, (*SHAPE, 2))},
         "restore_padding": {"values": torch.rand(6), "cu_seqlens": torch.tensor([0, 3, 6])},

@@ -14,11 +14,14 @@ from reference import close
 ALONG_ROWS = [
     *("policy_loss", "value_loss", "aggregate_loss", "kl_rewards", "gae", "discounted_returns"),
     *("whiten", "importance_weights", "normalize_weights", "drop_stale_rows", "spread_to_tokens"),
+    *("logits_loss", "linear_loss"),
 ]
 BY_ROWS = {
     "policy_loss": {"ratio": "sequence"},
     "value_loss": {"aggregation": "seq_mean_token_mean"},
     "aggregate_loss": {"aggregation": "seq_mean_token_mean"},
+    "logits_loss": {"aggregation": "seq_mean_token_mean"},
+    "linear_loss": {"ratio": "sequence", "weight": torch.arange(44.0).sin().view(11, 4)},
     "whiten": {"per_row": True},
     "importance_weights": {"level": "sequence_mean"},
     "normalize_weights": {"mean_of_rows": True},
@@ -39,10 +42,10 @@ def check_cut_rows(group, layout, packs):
     columns, context = COLUMNS[layout][group.rank()], ls.ContextShard(group, layout)
 
     def own(value):
-        if not torch.is_tensor(value) or value.shape != (4, 8):
+        if not torch.is_tensor(value) or value.shape[:2] != (4, 8):
             return value
         piece = value.detach()[:, columns]
-        return (piece.flatten() if packs else piece).requires_grad_(value.requires_grad)
+        return (piece.flatten(0, 1) if packs else piece).requires_grad_(value.requires_grad)
 
     more = {"context": context, "cu_seqlens": torch.arange(5) * len(columns) if packs else None}
     listed = cases(4, 8)

@@ -228,3 +228,13 @@ def test_dpo_is_not_divided_by_tokens():
     count, pairs = ls.count_tokens(ls.LOCAL, torch.ones(2, 3)), torch.zeros(2)
     with pytest.raises(ls.ArgumentError, match="give the number of pairs"):
         ls.dpo_loss(pairs, pairs, ref_chosen=None, ref_rejected=None, normalizer=count)
+
+
+@pytest.mark.parametrize("factor", [1, -3, torch.inf])
+def test_each_backward_pass_scales_its_own_gradient_and_leaves_masked_tokens_0(mask, factor):
+    losses = torch.randn(mask.shape, requires_grad=True)
+    loss = ls.aggregate_loss(losses, mask=mask, normalizer=2)
+    for keeps in True, False:
+        (found,) = torch.autograd.grad(factor * loss, losses, retain_graph=keeps)
+        assert torch.equal(found, torch.where(mask != 0, factor / 2, 0))
+        found.zero_()

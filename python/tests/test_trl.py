@@ -186,7 +186,7 @@ def test_a_sampling_mask_gives_the_results_of_trls_head():
 
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # No fallback.
-        ours = run(importlib.import_module("lockstep_torch._trl_head").Head)
+        ours = run(importlib.import_module("lockstep_torch._trl_head").Head())
     torch.testing.assert_close(ours, run(trl.trainer.utils._ChunkedLogProbFunction))
 
 
@@ -195,6 +195,18 @@ def test_trls_head_is_neither_used_nor_left_replaced(train, monkeypatch):
     monkeypatch.setattr(theirs, "apply", lambda *_: pytest.fail("TRL's head ran"))
     train(adapter.GRPOTrainer, transformers.LlamaConfig(**SIZES), {"beta": 0.1})
     assert trl.trainer.utils._ChunkedLogProbFunction is theirs
+
+
+def test_the_loss_comes_with_the_head_unless_a_subclass_reads_the_log_probs(train, monkeypatch):
+    class Reading(adapter.GRPOTrainer):
+        def _get_per_token_logps_and_entropies(self, *arguments, **named):
+            return super()._get_per_token_logps_and_entropies(*arguments, **named)
+
+    calls, op = [], ls._native.linear_loss
+    monkeypatch.setattr(ls._native, "linear_loss", lambda *x: calls.append(op(*x)))
+    for kind, expected in (Reading, 0), (adapter.GRPOTrainer, 1):
+        train(kind, transformers.LlamaConfig(**SIZES), {"max_steps": 1})
+        assert len(calls) == expected
 
 
 def test_an_unknown_version_is_refused(monkeypatch):

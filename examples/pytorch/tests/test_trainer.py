@@ -77,16 +77,19 @@ def test_both_sides_agree(flags, algorithm, more, capsys, tmp_path):
         ("kl_rewards", {"beta": 0.1}),
         ("gae", {"lam": 0.9}),
         ("whiten", {"unbiased": False}),
-        ("policy_loss", {"clip_high": 0.3}),
+        ("logits_loss", {"clip_high": 0.3}),
         ("value_loss", {"aggregation": "seq_mean_token_mean"}),
         ("group_advantages", {"scale": "none"}),
         ("linear_logprobs", {"soft_cap": 1}),
+        ("linear_loss", {"kl_weight": 1}),
     ],
 )
 def test_compare_notices_a_wrong_option(flags, capsys, monkeypatch, function, fault):
     right = getattr(ls, function)
     monkeypatch.setattr(ls, function, lambda *args, **options: right(*args, **options | fault))
-    algorithm = "grpo" if function in ("group_advantages", "linear_logprobs") else "ppo"
+    algorithm = (
+        "grpo" if function in ("group_advantages", "linear_logprobs", "linear_loss") else "ppo"
+    )
     assert ppo.main([*flags, "--algorithm", algorithm]) == 1
     assert "DISAGREE" in capsys.readouterr().out.splitlines()[-1]
 

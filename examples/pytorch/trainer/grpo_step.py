@@ -11,11 +11,15 @@ from .step import Experience, LockstepStep
 
 
 class GRPOStep(LockstepStep):
-    def _run(self, model: Policy, batch: Rollouts) -> tuple[Tensor, Tensor, Tensor]:
+    def _run(self, model: Policy, batch: Rollouts) -> tuple[Tensor, Tensor]:
         positions = ls.position_ids(batch.attention)
         hidden = model.hidden_states(
             batch.tokens, batch.attention, positions, batch.response_length
         )
+        return hidden, torch.zeros(hidden.shape[:2])
+
+    def _score(self, model: Policy, batch: Rollouts) -> tuple[Tensor, Tensor]:
+        hidden, values = self._run(model, batch)
         with self.math_time:
             logprobs, _ = ls.linear_logprobs(
                 hidden,
@@ -24,7 +28,7 @@ class GRPOStep(LockstepStep):
                 mask=batch.mask,
                 temperature=self._options.temperature,
             )
-        return hidden, logprobs, torch.zeros_like(logprobs)
+        return logprobs, values
 
     def _targets(
         self, rollouts: Rollouts, rewards: Tensor, values: Tensor
@@ -39,21 +43,25 @@ class GRPOStep(LockstepStep):
         self._policy.zero_grad()
         for rows in experience.rollouts.micro_batches(self._options.micro_batch):
             batch = experience.rollouts[rows]
-            hidden, logprobs, _ = self._run(self._policy, batch)
+            hidden, _ = self._run(self._policy, batch)
+            self.math_time.stop_at(hidden)
             with self.math_time:
-                loss = ls.policy_loss(
-                    logprobs,
+                policy = ls.linear_loss(
+                    hidden,
+                    self._policy.output_weight,
+                    batch.responses,
                     old_logprobs=experience.logprobs[rows],
                     advantages=experience.advantages[rows],
                     mask=batch.mask,
                     normalizer=experience.count,
                     stats=stats,
+                    temperature=self._options.temperature,
                     clip_low=self._options.clip,
                     clip_high=self._options.clip,
                     ref_logprobs=experience.ref_logprobs[rows],
                     kl_weight=experience.beta,
                 )
-            self.math_time.backward(loss, hidden)
+            self.math_time.backward(policy.loss)
 
         ls.all_reduce_gradients(self._comm, self._policy.trained().values())
         return ls.reduce_stats(self._comm, stats).loss

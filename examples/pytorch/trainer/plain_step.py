@@ -122,6 +122,7 @@ class PlainStep:
         for rows in experience.rollouts.micro_batches(options.micro_batch):
             batch = experience.rollouts[rows]
             logits, logprobs, values = self._run(self._policy, batch)
+            self.math_time.stop_at(logits)
             with self.math_time:
                 advantages = experience.advantages[rows]
                 ratio = (logprobs - experience.logprobs[rows]).clamp(-20, 20).exp()
@@ -130,7 +131,7 @@ class PlainStep:
                 )
                 losses = policy_losses + self._other_losses(experience, rows, logprobs, values)
                 loss = (losses * batch.mask).sum() / experience.tokens
-            self.math_time.backward(loss, logits)
+            self.math_time.backward(loss)
             summed_loss += loss.item()
             ties += int(((ratio - 1 - clip * advantages.sign()).abs() < ROUNDING).sum())
 

@@ -40,9 +40,15 @@ class LockstepStep:
         self._options = options
         self.math_time = Stopwatch()
 
-    def _run(self, model: Policy, batch: Rollouts) -> tuple[Tensor, Tensor, Tensor]:
+    def _run(self, model: Policy, batch: Rollouts) -> tuple[Tensor, Tensor]:
+        """The model's output, and the values."""
         positions = ls.position_ids(batch.attention)
         logits, values = model(batch.tokens, batch.attention, positions, batch.response_length)
+        return logits, values
+
+    def _score(self, model: Policy, batch: Rollouts) -> tuple[Tensor, Tensor]:
+        """The log-probs and the values."""
+        logits, values = self._run(model, batch)
         with self.math_time:
             logprobs = ls.token_logprobs(
                 logits,
@@ -50,9 +56,8 @@ class LockstepStep:
                 mask=batch.mask,
                 temperature=self._options.temperature,
                 refuse_non_finite=True,
-                overwrite_logits=True,
             )
-        return logits, logprobs, values
+        return logprobs, values
 
     @torch.no_grad()
     def prepare(self, rollouts: Rollouts, beta: float) -> Experience:
@@ -60,8 +65,8 @@ class LockstepStep:
         options, mask = self._options, rollouts.mask
         logprobs, ref_logprobs, values = (torch.empty(mask.shape) for _ in range(3))
         for rows in rollouts.micro_batches(options.micro_batch):
-            _, logprobs[rows], values[rows] = self._run(self._policy, rollouts[rows])
-            _, ref_logprobs[rows], _ = self._run(self._reference, rollouts[rows])
+            logprobs[rows], values[rows] = self._score(self._policy, rollouts[rows])
+            ref_logprobs[rows], _ = self._score(self._reference, rollouts[rows])
 
         ls.barrier(self._comm)  # Only so that waiting for a slower rank is not timed as math.
         with self.math_time:
@@ -98,15 +103,20 @@ class LockstepStep:
         self._policy.zero_grad()
         for rows in experience.rollouts.micro_batches(options.micro_batch):
             batch = experience.rollouts[rows]
-            logits, logprobs, values = self._run(self._policy, batch)
+            logits, values = self._run(self._policy, batch)
+            self.math_time.stop_at(logits)
             with self.math_time:
-                policy_loss = ls.policy_loss(
-                    logprobs,
+                mask = batch.mask
+                policy = ls.logits_loss(
+                    logits,
+                    batch.responses,
                     old_logprobs=experience.logprobs[rows],
                     advantages=experience.advantages[rows],
-                    mask=batch.mask,
+                    mask=mask,
                     normalizer=experience.count,
                     stats=policy_stats,
+                    temperature=options.temperature,
+                    overwrite_logits=True,
                     clip_low=options.clip,
                     clip_high=options.clip,
                 )
@@ -114,12 +124,13 @@ class LockstepStep:
                     values,
                     old_values=experience.values[rows],
                     returns=experience.returns[rows],
-                    mask=batch.mask,
+                    mask=mask,
                     normalizer=experience.count,
                     stats=value_stats,
                     clip=options.clip,
+                    grad_scale=options.value_weight,
                 )
-            self.math_time.backward(policy_loss + options.value_weight * value_loss, logits)
+            self.math_time.backward(policy.loss, value_loss)
 
         ls.all_reduce_gradients(self._comm, self._policy.parameters())
         of_policy = ls.reduce_stats(self._comm, policy_stats)

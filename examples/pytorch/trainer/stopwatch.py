@@ -2,6 +2,7 @@
 
 import time
 
+import torch
 from torch import Tensor
 
 
@@ -18,9 +19,11 @@ class Stopwatch:
     def __exit__(self, *_: object) -> None:
         self.seconds += time.perf_counter() - self._began
 
-    def backward(self, loss: Tensor, output: Tensor) -> None:
-        """Runs the whole backward pass, and counts it until it reaches the model's output."""
-        hook = output.register_hook(self.__exit__)
+    def stop_at(self, output: Tensor) -> None:
+        """`backward` then counts until it reaches the model's output. Call it before the loss."""
+        output.register_hook(self.__exit__)
+
+    def backward(self, *losses: Tensor) -> None:
+        """Runs the whole backward pass of the losses' sum."""
         self.__enter__()
-        loss.backward()
-        hook.remove()
+        torch.autograd.backward(losses)

@@ -28,38 +28,44 @@ class loss_call : public stats_call<Exec, Stats> {
   ls::any_view loss_;
 };
 
+template <class Space>
+ls::policy_loss_args<Space> read_policy_loss(keywords& in) {
+  const ls::policy_loss_args<Space> args{FIELD(logprobs),
+                                         FIELD(old_logprobs),
+                                         FIELD(advantages),
+                                         FIELD(mask),
+                                         FIELD(normalizer),
+                                         FIELD(grad),
+                                         FIELD(clip_low),
+                                         FIELD(clip_high),
+                                         FIELD(dual_clip),
+                                         FIELD(log_ratio_clamp),
+                                         FIELD(ratio),
+                                         FIELD(weights),
+                                         FIELD(aggregation),
+                                         FIELD(grad_scale),
+                                         FIELD(objective),
+                                         FIELD(sapo_positive),
+                                         FIELD(sapo_negative),
+                                         FIELD(ref_logprobs),
+                                         FIELD(kl_weight),
+                                         FIELD(estimator),
+                                         FIELD(kl_log_ratio_clamp),
+                                         FIELD(kl_clamp),
+                                         FIELD(kl_times_ratio),
+                                         FIELD(entropy),
+                                         FIELD(entropy_weight),
+                                         FIELD(grad_entropy),
+                                         FIELD(context),
+                                         NOT_PACKED(rollout_tokens)};
+  const ls::preset* const preset = in.preset();
+  return preset == nullptr ? args : preset->policy_loss(args);
+}
+
 template <class Exec, class Space = typename Exec::space>
 void add_losses(op_table& ops) {
   ops.add("policy_loss", [](keywords& in) {
-    ls::policy_loss_args<Space> args{FIELD(logprobs),
-                                     FIELD(old_logprobs),
-                                     FIELD(advantages),
-                                     FIELD(mask),
-                                     FIELD(normalizer),
-                                     FIELD(grad),
-                                     FIELD(clip_low),
-                                     FIELD(clip_high),
-                                     FIELD(dual_clip),
-                                     FIELD(log_ratio_clamp),
-                                     FIELD(ratio),
-                                     FIELD(weights),
-                                     FIELD(aggregation),
-                                     FIELD(grad_scale),
-                                     FIELD(objective),
-                                     FIELD(sapo_positive),
-                                     FIELD(sapo_negative),
-                                     FIELD(ref_logprobs),
-                                     FIELD(kl_weight),
-                                     FIELD(estimator),
-                                     FIELD(kl_log_ratio_clamp),
-                                     FIELD(kl_clamp),
-                                     FIELD(kl_times_ratio),
-                                     FIELD(entropy),
-                                     FIELD(entropy_weight),
-                                     FIELD(grad_entropy),
-                                     FIELD(context),
-                                     NOT_PACKED(rollout_tokens)};
-    if (const ls::preset* preset = in.preset()) args = preset->policy_loss(args);
+    ls::policy_loss_args<Space> args = read_policy_loss<Space>(in);
     loss_call<Exec, ls::policy_stats> call(in);
     args.stats = call.stats;
     ls::policy_loss(call.exec, args, call.site);

@@ -79,6 +79,7 @@ from .errors import (
     ShapeError,
     WaitWarning,
 )
+from .fused_losses import FusedLoss, linear_loss, logits_loss
 from .given_tokens import linear_logprobs_at, logprobs_at
 from .limits import ModelLimits, PreflightReport, preflight
 from .linear import linear_logprobs
@@ -148,6 +149,7 @@ __all__ = [
     "Embedding",
     "ExceededLimit",
     "FixedKLController",
+    "FusedLoss",
     "GroupAdvantages",
     "ImportanceStats",
     "ImportanceSummary",
@@ -226,6 +228,8 @@ __all__ = [
     "linear_divergence_loss",
     "linear_logprobs",
     "linear_logprobs_at",
+    "linear_loss",
+    "logits_loss",
     "logprobs_at",
     "masked_moments",
     "minibatches",

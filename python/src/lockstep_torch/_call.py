@@ -59,7 +59,7 @@ _DTENSOR_REMEDY = (
     ".full_tensor(), or for a sharded vocabulary .to_local() together with shard=VocabShard(...)"
 )
 
-_DLPACK_CPU, _DLPACK_CUDA = (1, 0), 2
+_CPU, _DLPACK_CPU, _DLPACK_CUDA = torch.device("cpu"), (1, 0), 2
 
 # A CPU executor serves one call at a time, so each call takes one from this pool.
 _idle_executors: list[_native.Executor] = []
@@ -205,6 +205,10 @@ class Call:
 
     def require_tensor(self, name: str, tensor: object) -> Tensor:
         """Checks the type, device, layout and dtype, as DLPack needs. C++ checks the rest."""
+        if _native.is_plain(tensor, *self.dlpack_device or _DLPACK_CPU):
+            if self._first is None:
+                self._first, self.dlpack_device = (name, _CPU), _DLPACK_CPU
+            return tensor  # type: ignore[return-value]
         if not isinstance(tensor, Tensor):
             self.refuse(name, f"of type {type(tensor).__name__}", "give a torch.Tensor")
         if not self.is_fake:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._trl_head import replacing_the_head, warn_of_fallback
+from ._trl_head import Head, LossHead, replacing_the_head, warn_of_fallback
 from .losses import policy_loss, token_kl
 
 _Base: Any = importlib.import_module("trl").GRPOTrainer
@@ -23,37 +23,38 @@ _OBJECTIVES = {
 class GRPOTrainer(_Base):  # type: ignore[misc]
     """`trl.GRPOTrainer`, with the same arguments, results and metrics.
 
-    Its log-probs come from `linear_logprobs`, and its loss from `policy_loss`. Where an option asks
-    for more than those do, TRL's own code computes that part, and a warning names the option.
+    Its log-probs come from `linear_logprobs`, and its loss from `linear_loss` or `policy_loss`.
+    Where an option asks for more than those do, TRL's own code computes that part, and a warning
+    names the option.
     """
 
+    _head = Head()
+
     def _get_per_token_logps_and_entropies(self, *arguments: Any, **named: Any) -> Any:
-        with replacing_the_head():
+        with replacing_the_head(self._head):
             return super()._get_per_token_logps_and_entropies(*arguments, **named)
 
     def _compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> Any:
         if warn_of_fallback("loss", self._beyond_lockstep()):
             return super()._compute_loss(model, inputs)
-        logprobs, entropy, _ = self._get_per_token_logps_and_entropies(
-            model,
-            torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], 1),
-            torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], 1),
-            inputs["completion_ids"].shape[1],
-            compute_entropy=True,
-            images=inputs.get("images"),
-            sampling_mask=inputs.get("sampling_mask"),
-        )
         mask = inputs["completion_mask"] * inputs.get("tool_mask", 1)
         advantages = inputs["advantages"].float().reshape(len(mask), -1)
-        current = logprobs.detach()
         old = inputs.get("old_per_token_logps")
-        old = current if old is None else old
+        options: dict[str, Any] = self._loss_options() | {
+            "old_logprobs": old,
+            "advantages": advantages.expand_as(mask),
+            "mask": mask,
+            "normalizer": self._divisor(inputs, mask),
+            "ref_logprobs": inputs["ref_per_token_logps"] if self.beta != 0 else None,
+        }
+        logprobs, entropy, loss = self._run_model(model, inputs, options)
+        current = logprobs.detach()
+        old = options["old_logprobs"] = current if old is None else old
         log_ratio = current - old
 
-        options = self._loss_options()
         watched = {"entropy": entropy.detach()} | self._clipping(log_ratio, advantages, mask)
         if self.beta != 0:
-            reference = options["ref_logprobs"] = inputs["ref_per_token_logps"]
+            reference = options["ref_logprobs"]
             kl = token_kl(current, ref_logprobs=reference, mask=mask, estimator="k3", preset="trl")
             watched["kl"] = kl * log_ratio.exp() if self.args.use_bias_correction_kl else kl
         if self.loss_type == "vespo":
@@ -61,16 +62,36 @@ class GRPOTrainer(_Base):  # type: ignore[misc]
             settings = {name: getattr(self.args, f"vespo_{name}") for name in names}
             weights = self.get_gamma_weights(advantages, log_ratio, mask, None, **settings)
             watched["vespo/phi_seq_mean"], options["weights"] = weights, weights.expand_as(mask)
-        total = policy_loss(
-            logprobs,
-            old_logprobs=old,
-            advantages=advantages.expand_as(mask),
-            mask=mask,
-            normalizer=1,
-            **options,
-        )
         self._record(watched, mask)
-        return total / self._divisor(inputs, mask)
+        return policy_loss(logprobs, **options) if loss is None else loss
+
+    def _run_model(
+        self, model: torch.nn.Module, inputs: dict[str, Any], options: dict[str, Any]
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The log-probs, the entropy, and the loss if the head could find it in the same pass."""
+        head, score = (
+            LossHead(inputs["completion_mask"], options),
+            self._get_per_token_logps_and_entropies,
+        )
+        # VESPO's weights depend on the log-probs, and a subclass may change those.
+        is_ours = getattr(score, "__func__", None) is GRPOTrainer._get_per_token_logps_and_entropies
+        if is_ours and self.loss_type != "vespo":
+            self._head = head
+        try:
+            scored, entropy, _ = score(
+                model,
+                torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], 1),
+                torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], 1),
+                inputs["completion_ids"].shape[1],
+                compute_entropy=True,
+                images=inputs.get("images"),
+                sampling_mask=inputs.get("sampling_mask"),
+            )
+        finally:
+            self._head = Head()
+        if head.logprobs is None:
+            return scored, entropy, None
+        return head.logprobs, entropy, scored.sum()
 
     def _beyond_lockstep(self) -> dict[str, bool]:
         objective, delta = _OBJECTIVES.get(self.loss_type), self.args.delta
