@@ -36,7 +36,7 @@ struct summarize_tile_kernel {
     wide<V> mass{0.0F, 0.0F};
     read_ahead ahead{logits + count, 0, 2 * cache_line};
     for (std::int64_t at = 0; at < whole; at += wide_count) {
-      ahead.step();
+      ahead.step<float>();
       const wide<V> loaded = load_wide<V>(logits + at);
       mass = {mass.first + total.weight_of(loaded.first),
               mass.second + total.weight_of(loaded.second)};
