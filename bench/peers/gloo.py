@@ -39,7 +39,9 @@ def greatest(value: float) -> float:
     return shared.item()
 
 
-def median_microseconds(call: Callable[[], object]) -> float:
+def microseconds(call: Callable[[], object]) -> tuple[float, float]:
+    """The median and the minimum."""
+
     def sample(batch: int) -> float:
         dist.barrier()
         began = time.perf_counter()
@@ -52,10 +54,10 @@ def median_microseconds(call: Callable[[], object]) -> float:
     began = time.perf_counter()
     while len(samples) < 5 or greatest(time.perf_counter() - began) < 0.25:
         samples.append(sample(batch))
-    return 1e6 * statistics.median(samples)
+    return 1e6 * statistics.median(samples), 1e6 * min(samples)
 
 
-def time_sum(reduce: Callable[[list[Tensor]], object], lengths: list[int]) -> float:
+def time_sum(reduce: Callable[[list[Tensor]], object], lengths: list[int]) -> tuple[float, float]:
     ranks = dist.get_world_size()
     tensors = [torch.full((length,), dist.get_rank() + 1.0) for length in lengths]
     reduce(tensors)
@@ -63,7 +65,7 @@ def time_sum(reduce: Callable[[list[Tensor]], object], lengths: list[int]) -> fl
         if not tensor.eq(ranks * (ranks + 1) // 2).all():
             raise RuntimeError("Gloo gave a wrong sum")
         tensor.zero_()
-    return median_microseconds(partial(reduce, tensors))
+    return microseconds(partial(reduce, tensors))
 
 
 def run_rank(rank: int, ranks: int, meeting: str, cases: list[str]) -> None:
@@ -73,11 +75,11 @@ def run_rank(rank: int, ranks: int, meeting: str, cases: list[str]) -> None:
     for case in cases:
         if case == "coalesced":
             ways = (in_one_bucket, dist.all_reduce_coalesced)
-            took = min(time_sum(way, SMALL_LENGTHS) for way in ways)
+            median, least = min(time_sum(way, SMALL_LENGTHS) for way in ways)
         else:
-            took = time_sum(alone, [int(case) // 4])
+            median, least = time_sum(alone, [int(case) // 4])
         if rank == 0:
-            print(json.dumps({"case": case, "gloo": took}), flush=True)
+            print(json.dumps({"case": case, "gloo": median, "gloo min": least}), flush=True)
     dist.destroy_process_group()
 
 
