@@ -117,6 +117,37 @@ struct softmax_kernel {
   }
 };
 
+/// A short row of floats, such as a kept set's, is spared the padded copy and the pipeline's start.
+/// Its additions are in the order of `softmax_kernel`'s.
+struct short_softmax_kernel {
+  static constexpr std::int64_t longest = 128;
+
+  template <class V>
+  static LOCKSTEP_INLINE block_sums run(const float* logits, std::int64_t count,
+                                        const softmax_scale scale) {
+    const auto load = [&](std::int64_t at) LOCKSTEP_INLINE_LAMBDA {
+      return load_first<V>(logits + std::min(at, count), std::max<std::int64_t>(count - at, 0),
+                           -std::numeric_limits<float>::infinity());
+    };
+    V top = softmax_sums{}.max_logit;
+    for (std::int64_t at = 0; at < count; at += lane_count) top = max(load(at), top);
+    const float max_logit = fold_lanes<across::max>(top);
+    V total = 0.0F;
+    V weighted = 0.0F;
+    const auto weigh = [&](std::int64_t at) LOCKSTEP_INLINE_LAMBDA {
+      const V shifted = shifted_logit(load(at), max_logit, scale);
+      const V weight = table_exp2<V>(shifted, scale.to_base_two).value();
+      weighted = fma(weight, shifted, weighted);
+      return weight;
+    };
+    for (std::int64_t at = 0; at < count; at += wide_count) {
+      const V first = weigh(at);
+      total = total + (first + weigh(at + lane_count));
+    }
+    return {fold_lanes<across::sum>(total), fold_lanes<across::sum>(weighted), max_logit};
+  }
+};
+
 /// The online softmax of a row. It fills `cache`, if that has memory.
 ///
 /// Most blocks take one pass, which sums relative to an earlier maximum, the pivot, and finds the
@@ -126,6 +157,12 @@ template <class T>
 softmax_sums sums_of(simd_level level, const T* logits, std::int64_t count,
                      const softmax_scale& scale, read_ahead& ahead,
                      const weight_cache<T>& cache = {}) noexcept {
+  if constexpr (std::is_same_v<T, float>) {
+    if (count > 0 && count <= short_softmax_kernel::longest) {
+      const block_sums all = run_kernel<short_softmax_kernel>(level, logits, count, scale);
+      return {all.max_logit, all.total, all.weighted};
+    }
+  }
   const std::int64_t whole = count - count % wide_count;
   const padded_wide<T> rest(logits + whole, count - whole,
                             T(-std::numeric_limits<float>::infinity()));
