@@ -84,7 +84,7 @@ class Mpi:
 def installed_mpis() -> list[Mpi]:
     """The newest Open MPI and the newest MPICH in the folders of PATH."""
     found = []
-    for folder in map(Path, os.get_exec_path()):
+    for folder in (Path(each).resolve() for each in os.get_exec_path()):  # Open MPI refuses /bin.
         if (folder / "mpiexec").exists() and (folder / "mpicxx").exists():
             said = subprocess.run([folder / "mpiexec", "--version"], capture_output=True, text=True)
             if match := re.search(r"(Open|HYDRA)\D*(\d+(?:\.\d+)+)", said.stdout):
