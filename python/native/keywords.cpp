@@ -193,7 +193,10 @@ any_stats keywords::stats_like(any_stats kind) {
   const nb::handle value = python["stats"];
   if (value.is_none()) return kind;
   const auto read = [&]<class Shared>(Shared* /*kind*/) -> any_stats {
-    python.call.attr("require_stats")(value, nb::type<Shared>());
+    const auto is_here = [&](const std::string& at) { return at.empty() || at == call.location(); };
+    if (!nb::isinstance<Shared>(value) || !is_here(nb::cast<Shared*>(value)->location())) {
+      python.call.attr("require_stats")(value, nb::type<Shared>());  // It words the error.
+    }
     return nb::cast<Shared*>(value);
   };
   return std::visit(read, kind);
