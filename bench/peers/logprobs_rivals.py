@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from .case import Formulation, Tensors
 
@@ -102,11 +103,17 @@ def by_jax(jax: Any, logits: Tensor, ids: Tensor, upstream: Tensors | None) -> F
             return out
         d_logp, d_entropy = incoming
         grad = e * ((d_entropy * (mean - shifted) - d_logp) / total)
-        return *out, grad.at[token].add(d_logp).astype(row.dtype)
+        # Returned as integers, since XLA's loop over bf16 outputs is many times slower.
+        return *out, grad.at[token].add(d_logp).astype(row.dtype).view(f"int{8 * row.itemsize}")
 
     mapped = jax.jit(lambda *operands: jax.lax.map(of_row, operands, batch_size=4))
     arrays = [jnp.from_dlpack(each) for each in (logits, ids.int(), *(upstream or ()))]
-    return lambda: [torch.from_dlpack(each) for each in jax.block_until_ready(mapped(*arrays))]
+
+    def run() -> Tensors:
+        logprobs, entropy, *grad = map(from_dlpack, jax.block_until_ready(mapped(*arrays)))
+        return logprobs, entropy, *(each.view(logits.dtype) for each in grad)
+
+    return run
 
 
 def rivals(logits: Tensor, ids: Tensor, upstream: Tensors | None) -> dict[str, Formulation]:

@@ -121,13 +121,12 @@ void compute_token_grad(simd_level level, const logprobs_params& params,
   row_distribution distribution = {};
   read_ahead ahead = token.prefetch_along(logits, 0);
   if (inputs.needs_distribution()) {
-    // Both passes read this row from the cache, and prefetch the next token's. The second takes
-    // only a quarter of it, since it also writes.
-    const bool is_last = column + 1 == row.length;
-    ahead = {logits, is_last ? 0 : params.logits.token_step, ahead.pace / 4 * 3};
+    // Both passes read this row from the cache. The first prefetches the next token's row, which
+    // leaves the memory free for the second's writes.
+    if (column + 1 < row.length) ahead.offset = params.logits.token_step;
     distribution = row_distribution::from_sums(
         sums_of(level, logits, count, params.scale, ahead, token.cache), params.scale);
-    ahead.pace /= 3;
+    ahead = {logits, 0, 0};
     params.write(row, column, params.outputs_of(distribution, target_logit));
   }
   if (backward.loss != nullptr) {
