@@ -22,7 +22,6 @@ struct batch_plan {
   static constexpr int slot_count = first_output + row_params::max_outputs;
   static constexpr unsigned outputs = ~0U << first_output;
   static constexpr std::int64_t most_rows = 16;
-  static constexpr std::int64_t prefetch_tokens = 1024;  ///< How far ahead a large call reads.
 
   /// There must be a token.
   explicit batch_plan(const row_params& given) noexcept
@@ -52,7 +51,7 @@ struct batch_plan {
   bool streams = false;     ///< Whether the outputs are written past the caches.
   unsigned dense = 0;       ///< The slots of dense floats.
   unsigned converted = 0;   ///< Those of other types and strides.
-  unsigned prefetched = 0;  ///< Those that are prefetched without gaps.
+  unsigned prefetched = 0;  ///< Those that the walk prefetches, since no map does.
   std::int64_t batch;       ///< The most rows that are prepared together.
   std::int64_t buffer_length;
   std::int64_t lookahead[slot_count] = {};  ///< In bytes.
@@ -64,18 +63,20 @@ struct batch_plan {
     if (!is_large) return for_each_slot(dense, [&](int slot) { lookahead[slot] = 2048; });
     const row_layout& rows = params.rows;
     const std::int64_t length = ceil_div(rows.tokens, rows.count);
-    const auto lookahead_of = [&](const token_array& array) -> std::int64_t {
+    const auto lookahead_of = [&](const token_array& array, std::int64_t tokens) -> std::int64_t {
       if (array.token_step != size_of(array.type)) return 0;
-      if (rows.offsets != nullptr || length > prefetch_tokens)
-        return prefetch_tokens * array.token_step;
-      return ceil_div(prefetch_tokens, length) * array.row_step;
+      if (rows.offsets != nullptr || length > tokens) return tokens * array.token_step;
+      return ceil_div(tokens, length) * array.row_step;
     };
     streams = should_stream();
-    mask_lookahead = 2 * lookahead_of(params.mask);  // Masks are read a batch earlier.
+    mask_lookahead = lookahead_of(params.mask, 1024);
+    // With one input, 1024 tokens take less time than memory does to answer.
+    const std::int64_t tokens = std::popcount((dense | converted) & ~outputs) > 1 ? 1024 : 2048;
     for_each_slot((dense | converted) & ~(streams ? outputs : 0), [&](int slot) {
-      lookahead[slot] = lookahead_of(operand(slot));
+      lookahead[slot] = lookahead_of(operand(slot), tokens);
       if (lookahead[slot] != 0) prefetched |= 1U << slot;
     });
+    prefetched &= converted | outputs;
   }
 
   /// A batch of each output must be one run of floats. One that is also read is in the cache

@@ -84,6 +84,10 @@ struct cpu_token {
   }
 
   LOCKSTEP_INLINE void flag(const typename V::mask& condition) const noexcept {
+    if constexpr (is_pair) {
+      if (!any_in(condition)) [[likely]]
+        return;
+    }
     const unsigned bits = AllLive ? condition.bits() : condition.bits() & live_bits;
     if (bits == 0) [[likely]]
       return;

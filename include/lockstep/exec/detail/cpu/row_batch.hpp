@@ -58,7 +58,8 @@ class row_batch {
   /// Call it on each row, live or not, before its program. The row's outputs are then 0 outside its
   /// live span.
   LOCKSTEP_INLINE void start(const masked_row& row) const noexcept {
-    if (plan_.is_large) run_kernel<padding_kernel>(level_, *this, row);
+    if (plan_.prefetched != 0) prefetch_after(row.place);
+    if (maps_stream_) run_kernel<padding_kernel>(level_, *this, row);
   }
 
   /// Copies the buffered outputs back.
@@ -109,21 +110,13 @@ class row_batch {
     std::int64_t row_step;  ///< In floats.
   };
 
-  /// The maps prefetch and stream as they pass over a row's live span. This does so for the rest.
+  /// Streams zeros to the cache lines of a row that its maps will not write.
   struct padding_kernel {
     template <class V>
     static LOCKSTEP_INLINE void run(const row_batch& batch, const masked_row& row) {
       const std::int64_t first = row.span.first;
       const std::int64_t stop = first + ((row.span.length + lane_count - 1) & -lane_count);
       const std::int64_t length = row.place.length;
-      if constexpr (V::is_tuned) {
-        for_each_slot(batch.plan_.prefetched, [&](int slot) LOCKSTEP_INLINE_LAMBDA {
-          const bool is_mapped = ((batch.plan_.dense & ~plan::outputs) >> slot & 1) != 0;
-          if (is_mapped && first > 0) batch.prefetch_after(slot, row.place, 0, first);
-          batch.prefetch_after(slot, row.place, is_mapped ? stop : 0, length);
-        });
-      }
-      if (!batch.maps_stream_) return;
       for_each_slot(batch.dense_outputs(), [&](int slot) LOCKSTEP_INLINE_LAMBDA {
         float* const to = batch.floats_of(slot, row.place);
         for (std::int64_t at = 0; at < first; at += lane_count) V(0.0F).stream(to + at);
@@ -168,18 +161,14 @@ class row_batch {
     return bytes % cache_line == 0;
   }
 
-  /// Prefetches what lies the lookahead after these columns. Of long padding, only the end is
-  /// followed by live tokens.
-  LOCKSTEP_INLINE void prefetch_after(int slot, const row_span& row, std::int64_t from,
-                                      std::int64_t to) const noexcept {
-    const token_array& array = plan_.operand(slot);
-    const std::byte* const start = array.at(row, 0);
-    const std::int64_t stop = plan_.lookahead[slot] + to * array.token_step;
-    for (std::int64_t at = stop - lesser(to - from, plan::prefetch_tokens) * array.token_step;
-         at < stop; at += cache_line) {
-      prefetch<1>(start, at);
-      __asm__ volatile("");  // Or g++ drops the loop, as one without effects.
-    }
+  /// Prefetches as much as this row has, the lookahead later. In a long row, the hardware goes on.
+  [[gnu::noinline]] void prefetch_after(const row_span& row) const noexcept {
+    const std::int64_t count = lesser<std::int64_t>(row.length, 1024);
+    for_each_slot(plan_.prefetched, [&](int slot) {
+      const token_array& array = plan_.operand(slot);
+      prefetch_all(array.at(row, row.length - count), plan_.lookahead[slot],
+                   count * array.token_step);
+    });
   }
 
   /// With the live spans of an input, or with zeros for an output.

@@ -254,7 +254,7 @@ struct policy_program {
   template <class Row>
   LOCKSTEP_FORMULA static bool map(Row& row, formula& own, row_totals<formula>& totals,
                                    piece_sums& whole) noexcept {
-    const auto add_up_totals = [&] {
+    const auto add_up_totals = [&]() LOCKSTEP_INLINE_LAMBDA {
       return add_up(row, own.ratio_rounds(), whole, [&] {
         return piece_sums{static_cast<double>(totals.count[formula::low]),
                           static_cast<double>(totals.count[formula::high]),

@@ -112,6 +112,9 @@ inline constexpr std::int64_t lane_count = 32;
 paired::floats paired_with(const floats& lanes);  // Only for its type.
 
 namespace paired {
+LOCKSTEP_LANE_OP bool any_in(const flags& pair) noexcept {
+  return _kortestz_mask16_u8(pair.of[0], pair.of[1]) == 0;
+}
 LOCKSTEP_LANE_OP avx512::floats one_group(const floats& pair, int group) noexcept {
   avx512::floats r;
   r.of[0] = pair.of[group];

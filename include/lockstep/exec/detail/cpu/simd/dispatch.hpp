@@ -36,9 +36,10 @@ LOCKSTEP_INLINE void prefetch(const void* address, std::int64_t ahead) noexcept 
   __builtin_prefetch(reinterpret_cast<const void*>(target), 0, 4 - Level);  // NOLINT(*-int-to-ptr)
 }
 
-LOCKSTEP_INLINE void prefetch_all(const void* address, std::int64_t bytes) noexcept {
+LOCKSTEP_INLINE void prefetch_all(const void* address, std::int64_t ahead,
+                                  std::int64_t bytes) noexcept {
   for (std::int64_t at = 0; at < bytes; at += cache_line) {
-    prefetch(address, at);
+    prefetch<1>(address, ahead + at);
     __asm__ volatile("");  // Or g++ drops the loop, as one without effects.
   }
 }
