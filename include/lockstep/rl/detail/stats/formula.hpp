@@ -17,7 +17,7 @@ LOCKSTEP_FORMULA flagged_tokens non_finite_of(const row_totals<Formula>& totals,
   if (totals.flagged.count > 0) return totals.flagged;
   double all_sums = 0;
 #if !defined(__CUDACC__)
-#pragma GCC unroll 8
+#pragma GCC unroll 8  // So that the totals stay in registers.
 #endif
   for (int i = 0; i < Formula::sums; ++i) all_sums += totals.sum[i];
   return overflows || !std::isfinite(all_sums) ? flagged_tokens{1, 0} : flagged_tokens{};

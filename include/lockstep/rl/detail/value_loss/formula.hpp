@@ -70,10 +70,12 @@ struct value_program {
       const float last = value_at(row.span().length - 1);
       return std::abs(first) < std::abs(last) ? first : last;
     };
-    formula.value_pivot = pivot_for([&](auto at) { return row.input(slot::values, at); });
-    formula.return_pivot = pivot_for([&](auto at) { return row.input(slot::returns, at); });
-    formula.error_pivot = pivot_for(
-        [&](auto at) { return row.input(slot::values, at) - row.input(slot::returns, at); });
+    if (formula.wants_stats || !compiling_for_host) {  // A CPU would wait for the row's end.
+      formula.value_pivot = pivot_for([&](auto at) { return row.input(slot::values, at); });
+      formula.return_pivot = pivot_for([&](auto at) { return row.input(slot::returns, at); });
+      formula.error_pivot = pivot_for(
+          [&](auto at) { return row.input(slot::values, at) - row.input(slot::returns, at); });
+    }
     const auto totals = row.map(formula);
     const auto shifted = [&](int first, float pivot) {
       return shifted_sums{row.live(), pivot, totals.sum[first], totals.sum[first + 1]};
