@@ -14,7 +14,7 @@ namespace lockstep::detail::inline LOCKSTEP_BUILD {
 /// A row's live span as dense floats, which is all that kernels see.
 struct dense_row {
   live_span span;
-  const std::uint64_t* mask_bits = nullptr;  ///< Set only if the span has holes.
+  const std::uint64_t* mask_bits = nullptr;  ///< Valid only if the span has holes.
   const float* inputs[row_params::max_inputs] = {};
   float* outputs[row_params::max_outputs] = {};
   /// Kernels prefetch this many bytes past each group that they read. Evenly paced, prefetches keep

@@ -47,7 +47,7 @@ struct mask_kernel {
       std::int64_t live = 0;
       const auto append = [&](std::uint64_t word) LOCKSTEP_INLINE_LAMBDA {
         live += std::popcount(word);
-        high = __builtin_expect_with_probability(word != 0, 1, 0.5) ? filled : high;
+        high = word != 0 ? filled : high;
         words[filled++] = word;
       };
       const auto read_dense = [&]<int Bytes>() LOCKSTEP_INLINE_LAMBDA {

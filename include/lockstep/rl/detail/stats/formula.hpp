@@ -16,7 +16,7 @@ LOCKSTEP_FORMULA flagged_tokens non_finite_of(const row_totals<Formula>& totals,
                                               bool overflows = false) noexcept {
   if (totals.flagged.count > 0) return totals.flagged;
   double all_sums = 0;
-#if !defined(__CUDACC__)
+#if !defined(__CUDACC__) && !defined(__clang__)
 #pragma GCC unroll 8  // So that the totals stay in registers.
 #endif
   for (int i = 0; i < Formula::sums; ++i) all_sums += totals.sum[i];
