@@ -164,6 +164,15 @@ struct map_kernel {
 
   template <class V, class Formula>
   static LOCKSTEP_INLINE row_totals<Formula> run(const dense_row row, const Formula formula) {
+    // In this copy of the loops, the compiler drops what lean options leave out.
+    if constexpr (V::is_tuned && has_lean_form<Formula>) {
+      if (formula.is_lean()) return run_row<V>(row, formula);
+    }
+    return run_row<V>(row, formula);
+  }
+
+  template <class V, class Formula>
+  static LOCKSTEP_INLINE row_totals<Formula> run_row(const dense_row& row, const Formula& formula) {
     row_totals<Formula> totals;
     lane_totals<V, Formula> lanes;
     unrolled<Formula::ranges>([&](int i) LOCKSTEP_INLINE_LAMBDA {
@@ -175,12 +184,7 @@ struct map_kernel {
       unrolled<Formula::sums>([&](int i) LOCKSTEP_INLINE_LAMBDA { lanes.sum[i] = 0.0F; });
       for (const std::int64_t end = std::min(at + block, length); at < end;) {
         if constexpr (V::is_tuned) {
-          const std::int64_t stop = end_of_live_groups(row, at, end);
-          // In a copy of the loop for lean options, the compiler drops what they leave out.
-          if constexpr (has_lean_form<Formula>) {
-            if (formula.is_lean()) run_live(row, formula, lanes, at, stop);
-          }
-          if (!is_lean(formula)) run_live(row, formula, lanes, at, stop);
+          run_live(row, formula, lanes, at, end_of_live_groups(row, at, end));
           if (at >= end) break;
         }
         formula(cpu_token<V, Formula, false, Masked>{row, lanes, at, live_bits(row, at)});
