@@ -43,7 +43,7 @@ def members(owner: ast.ClassDef, lines: list[str]) -> Iterator[str]:
                 text = " ".join(str(after.value.value).split())
         else:
             continue
-        if not shown.startswith("_") and "_native." not in shown:
+        if not shown.startswith(("_", f"{owner.name}(_")) and "_native." not in shown:
             yield f"- `{shown}`" + (text and f": {text}")
 
 

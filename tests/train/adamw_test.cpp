@@ -65,7 +65,7 @@ TEST_CASE("AdamW matches PyTorch's, with clipping, a loss scale, and decay by te
                       c.inputs.at("weights").data,
                       {.beta1 = c.number("beta1"),
                        .beta2 = c.number("beta2"),
-                       .epsilon = c.number("epsilon"),
+                       .eps = c.number("epsilon"),
                        .weight_decay_of = decay,
                        .max_norm = c.option("max_norm")});
     numbers norms;
@@ -225,7 +225,7 @@ TEST_CASE_FIXTURE(adamw_alone, "AdamW refuses bad options, and a step without a 
   };
   CHECK_REFUSED(ls::argument_error, make({.beta1 = 1}), "beta1 is 1", "below 1");
   CHECK_REFUSED(ls::argument_error, make({.beta2 = NAN}), "beta2 is nan");
-  CHECK_REFUSED(ls::argument_error, make({.epsilon = 0}), "epsilon is 0", "above 0");
+  CHECK_REFUSED(ls::argument_error, make({.eps = 0}), "eps is 0", "above 0");
   CHECK_REFUSED(ls::argument_error, make({.weight_decay = -1}), "weight_decay is -1");
   CHECK_REFUSED(ls::argument_error, make({.weight_decay_of = [](auto&) { return -1.0; }}),
                 "weight_decay_of(\"w\") is -1");
@@ -346,7 +346,7 @@ TEST_CASE("ranks whose AdamW settings differ get a mismatch, and keep their weig
   CHECK_SAYS(said({}, {1, 8}), "loss_scale=8");
   CHECK_SAYS(said({.beta1 = 0.5}, {1}), "betas=0.5,0.999");
   CHECK_SAYS(said({.beta2 = 0.5}, {1}), "betas=0.9,0.5");
-  CHECK_SAYS(said({.epsilon = 0.5}, {1}), "eps=0.5");
+  CHECK_SAYS(said({.eps = 0.5}, {1}), "eps=0.5");
   CHECK_SAYS(said({.max_norm = 2}, {1}), "max_norm=2", "max_norm=inf");
   CHECK_SAYS(said({.weight_decay = 0}, {1}), "decay_digest=");
 }

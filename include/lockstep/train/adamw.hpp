@@ -18,7 +18,7 @@ namespace lockstep {
 struct adamw_options {
   real beta1 = 0.9;          ///< Both betas are at least 0, and below 1.
   real beta2 = 0.999;        ///< The decay of the second moment.
-  real epsilon = 1e-8;       ///< Above 0.
+  real eps = 1e-8;           ///< Above 0.
   real weight_decay = 0.01;  ///< Decoupled from the gradient, as in PyTorch.
   /// If given, it replaces `weight_decay`. The constructor calls it with each trainable weight.
   /// The names of a tie must get the same answer.

@@ -7,10 +7,10 @@ from torch import Tensor
 class TokenCount:
     """Live tokens and rows, over all ranks. Reading one waits for its GPU."""
 
-    def __init__(self, counts: Tensor, location: str = "", basis: str = "") -> None:
-        self._counts = counts  # The tokens, then the rows.
-        self._location = location  # The device and stream, unless an op did the counting.
-        self._basis = basis  # "rows", "cut_rows" or "rollouts", if that is known.
+    def __init__(self, _counts: Tensor, _location: str = "", _basis: str = "") -> None:
+        self._counts = _counts  # The tokens, then the rows.
+        self._location = _location  # The device and stream, unless an op did the counting.
+        self._basis = _basis  # "rows", "cut_rows" or "rollouts", if that is known.
 
     def __repr__(self) -> str:
         return f"TokenCount(rows={self.rows}, tokens={self.tokens})"

@@ -82,7 +82,7 @@ KINDS: dict[object, Kind] = {
         (("Tensor", ""), ("str", "_basis")),
         lambda x: isinstance(x, TokenCount),
         lambda x: [x._counts, x._basis],
-        lambda counts, basis: TokenCount(counts, basis=basis),
+        lambda counts, basis: TokenCount(counts, _basis=basis),
     ),
 }
 

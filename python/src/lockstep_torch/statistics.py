@@ -77,7 +77,7 @@ class Rollouts(NamedTuple):
 
     @property
     def normalizer(self) -> TokenCount:
-        return TokenCount(self.totals, basis="rollouts")
+        return TokenCount(self.totals, _basis="rollouts")
 
 
 @torch_op()

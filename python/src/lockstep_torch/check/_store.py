@@ -20,7 +20,7 @@ _NO_SUCH_KEY = b"\x01"
 _SECONDS = 2
 
 
-class PortTaken(LaunchError, dist.DistNetworkError):
+class _PortTaken(LaunchError, dist.DistNetworkError):
     """It is also PyTorch's own error for a port in use, which callers catch to try another."""
 
 
@@ -56,7 +56,7 @@ def _open_store(original: Callable[..., None], store: object, *args: Any, **kwar
         )
     elif answer not in (b"", _NO_SUCH_KEY):
         place = place_of(sys._getframe())
-        error = PortTaken(
+        error = _PortTaken(
             f"lockstep::check: {host}:{port} is an address already in use, and not by PyTorch's "
             f"store: it said {repr(answer)[1:]}; {remedy}"
             + (f" (called at {place.text})" if place.text else "")

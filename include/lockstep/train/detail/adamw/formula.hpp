@@ -41,7 +41,7 @@ struct adamw_factors {
   float one_minus_beta1;
   float beta2;
   float one_minus_beta2;
-  float epsilon;
+  float eps;
   bool skips;  ///< If so, the others are stale.
 };
 
@@ -67,7 +67,7 @@ LOCKSTEP_FORMULA double one_minus_power(double base, std::int64_t count) noexcep
 struct adamw_settings {
   double beta1;
   double beta2;
-  double epsilon;
+  double eps;
   double max_norm;
 };
 
@@ -98,7 +98,7 @@ struct plan_step {
                        rounded(1 - settings.beta1),
                        rounded(settings.beta2),
                        rounded(1 - settings.beta2),
-                       rounded(settings.epsilon),
+                       rounded(settings.eps),
                        false};
   }
 };
@@ -117,7 +117,7 @@ LOCKSTEP_FORMULA V adamw_update(const adamw_factors& with, float weight_decay, c
   const V gradient = reduced * V(with.gradient_factor);
   exp_avg = fma(gradient - exp_avg, V(with.one_minus_beta1), exp_avg);
   exp_avg_sq = fma(gradient * V(with.one_minus_beta2), gradient, exp_avg_sq * V(with.beta2));
-  const V divisor = fma(square_root(exp_avg_sq), V(with.root_correction), V(with.epsilon));
+  const V divisor = fma(square_root(exp_avg_sq), V(with.root_correction), V(with.eps));
   // The decay joins the step before the weight is rounded: in float, 1 - 1e-6 * 0.01 is 1.
   const V decay = V(with.learning_rate) * V(weight_decay);
   // An infinite weight, such as a bias that bans a token, must not become NaN.

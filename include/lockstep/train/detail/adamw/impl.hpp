@@ -30,7 +30,7 @@ adamw_settings settings_of(const call_info& call, const adamw_options& options) 
   };
   require_non_negative(call, "weight_decay", options.weight_decay);
   return {beta("beta1", options.beta1), beta("beta2", options.beta2),
-          require_positive(call, "epsilon", options.epsilon),
+          require_positive(call, "eps", options.eps),
           require_between(call, "max_norm", options.max_norm.value_or(infinity), 0x1p-126, infinity,
                           "a number above 0, or std::nullopt for no clipping")};
 }
@@ -62,7 +62,7 @@ class adamw_terms {
  public:
   LOCKSTEP_LAZY
   adamw_terms(const adamw_settings& settings, const std::vector<float>& decays)
-      : fixed_(text(" betas=", settings.beta1, ",", settings.beta2, " eps=", settings.epsilon,
+      : fixed_(text(" betas=", settings.beta1, ",", settings.beta2, " eps=", settings.eps,
                     " max_norm=", settings.max_norm)) {
     for (const float decay : decays) decays_.add(bit_cast<std::int32_t>(decay));
     remark_.reserve(fixed_.size() + 128);
