@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,12 @@ inline constexpr int most_ranks = 65536;
 inline constexpr int most_local_ranks = 1024;
 inline constexpr std::size_t longest_host_name = 255;
 inline constexpr std::size_t longest_text = 1 << 20;
+
+LOCKSTEP_LAZY_COLD int require_from_to(const call_info& call, const char* name, std::int64_t value,
+                                       int low, int high) {
+  if (value < low || value > high) call.refuse(name, text(value), text("give ", low, " to ", high));
+  return static_cast<int>(value);
+}
 
 LOCKSTEP_LAZY
 bool contains(std::string_view whole, char character) noexcept {

@@ -21,12 +21,6 @@
 
 namespace lockstep::detail {
 
-LOCKSTEP_LAZY_COLD int require_from_to(const call_info& call, const char* name, std::int64_t value,
-                                       int low, int high) {
-  if (value < low || value > high) call.refuse(name, text(value), text("give ", low, " to ", high));
-  return static_cast<int>(value);
-}
-
 LOCKSTEP_LAZY_COLD check_rules read_check_rules(const call_info& call,
                                                 const call_checker_options& options) {
   const bool has_timeout = options.timeout || is_set("LOCKSTEP_TIMEOUT");

@@ -77,15 +77,12 @@ LOCKSTEP_COLD communicator join_job(const call_info& call, const communicator_op
 
 LOCKSTEP_LAZY
 void require_consistent(const call_info& call, const world_description& world) {
-  const auto require = [&](const char* field, int value, int low, int high) {
-    if (value >= low && value <= high) return;
-    call.refuse(text("world.", field), text(value), text("give ", low, " to ", high));
-  };
-  require("launcher", static_cast<int>(world.launcher), 0, std::ssize(launchers) - 1);
-  require("size", world.size, 1, most_ranks);
-  require("rank", world.rank, 0, world.size - 1);
-  require("local_size", world.local_size.value_or(1), 1, world.size);
-  require("master_port", world.master_port.value_or(0), 0, 65535);
+  require_from_to(call, "world.launcher", static_cast<int>(world.launcher), 0,
+                  int{std::ssize(launchers)} - 1);
+  require_from_to(call, "world.size", world.size, 1, most_ranks);
+  require_from_to(call, "world.rank", world.rank, 0, world.size - 1);
+  require_from_to(call, "world.local_size", world.local_size.value_or(1), 1, world.size);
+  require_from_to(call, "world.master_port", world.master_port.value_or(0), 0, 65535);
   if (!world.master_address.empty() && !is_host_name(world.master_address)) {
     call.refuse("world.master_address", quoted(world.master_address),
                 "give one host name or IP address, without a port");

@@ -1,6 +1,7 @@
-// The constructor of `basic_layout`. It is constexpr, so it is compiled in the caller's file.
+// The arithmetic of layouts. It is constexpr, so it is compiled in the caller's file.
 #pragma once
 
+#include <cstdint>
 #include <utility>
 
 #include "lockstep/core/detail/checked_size.hpp"
@@ -9,6 +10,14 @@
 #include "lockstep/pack/layout.hpp"
 
 namespace lockstep {
+namespace detail {
+
+/// What `bytes` take in a slot, with the padding before the next.
+constexpr std::int64_t padded_bytes(std::int64_t bytes) noexcept {
+  return ceil_div(bytes, slot_alignment) * slot_alignment;
+}
+
+}  // namespace detail
 
 template <class Slots>
 constexpr basic_layout<Slots>::basic_layout(Slots slots, const layout_options& options,

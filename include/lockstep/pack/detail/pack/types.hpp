@@ -22,7 +22,7 @@ struct layout_ref {
     layout_ref some = *this;
     some.slots = slots.subspan(begin, end - begin);
     some.origin = slots[begin].offset;
-    some.bytes = ceil_div(slots[end - 1].end() - some.origin, slot_alignment) * slot_alignment;
+    some.bytes = padded_bytes(slots[end - 1].end() - some.origin);
     return some;
   }
 

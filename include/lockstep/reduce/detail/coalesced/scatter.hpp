@@ -23,7 +23,7 @@ layout_ref layout_of_parts(const transfer& next, int ranks) {
   parts.origin = parts.bytes = 0;
   for (const slot& whole : next.layout.slots) {
     slots.push_back({whole.type, whole.count / ranks, parts.bytes});
-    parts.bytes = ceil_div(slots.back().end(), slot_alignment) * slot_alignment;
+    parts.bytes = padded_bytes(slots.back().end());
   }
   parts.slots = slots;
   return parts;

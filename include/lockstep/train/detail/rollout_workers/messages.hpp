@@ -152,10 +152,6 @@ struct bucket_piece {
   std::int64_t count;
 };
 
-constexpr std::int64_t slot_bytes(std::int64_t bytes) noexcept {
-  return ceil_div(bytes, slot_alignment) * slot_alignment;
-}
-
 struct bucket_header {
   /// Any other `carrier` is a place in the shared memory.
   static constexpr int in_frame = ring_buckets;

@@ -12,10 +12,6 @@
 
 namespace lockstep::detail {
 
-constexpr std::int64_t padded_bytes(std::int64_t bytes) noexcept {
-  return ceil_div(bytes, slot_alignment) * slot_alignment;
-}
-
 inline bool is_nccl_aligned(region part) noexcept {
   return part.bytes == padded_bytes(part.bytes) &&
          reinterpret_cast<std::uintptr_t>(part.data) % slot_alignment == 0;

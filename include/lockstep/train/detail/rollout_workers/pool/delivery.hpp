@@ -202,7 +202,7 @@ class basic_bucket_delivery {
 
   void send_by_nccl(const worker_pointer& worker, region bytes) {
     try {
-      pair_with(worker).transfer({bytes.data, slot_bytes(bytes.bytes)});
+      pair_with(worker).transfer({bytes.data, padded_bytes(bytes.bytes)});
       return;
     } catch (...) {
       const std::string reason = reason_of(std::current_exception());

@@ -43,7 +43,7 @@ class basic_source_gatherer {
         const std::int64_t count = lesser(each.elements - begin, room / size_of(each.type));
         chunks.push_back({at, begin, begin + count});
         begin += count;
-        room -= slot_bytes(count * size_of(each.type));
+        room -= padded_bytes(count * size_of(each.type));
         if (room == 0) flush();
       }
     }
@@ -90,7 +90,7 @@ class basic_source_gatherer {
     };
     std::vector<region> packed(to_size(coll.size()));  // By rank.
     for_each_range(chunks, [&](auto& chunk, auto& part, std::int64_t, std::int64_t count) {
-      packed[to_size(part.rank)].bytes += slot_bytes(count * size_of(type_of(chunk)));
+      packed[to_size(part.rank)].bytes += padded_bytes(count * size_of(type_of(chunk)));
     });
     std::int64_t held = 0;
     for (int rank = 0; rank < coll.size(); ++rank)
@@ -111,7 +111,7 @@ class basic_source_gatherer {
       if (part.rank == coll.rank()) outgoing.push_back({part.values, begin, count, slot, type});
       if (is_root && chunk.data == nullptr) {
         chunk.data = free;
-        free += slot_bytes((chunk.end - chunk.begin) * size_of(type));
+        free += padded_bytes((chunk.end - chunk.begin) * size_of(type));
       }
       if (is_root) {
         incoming.push_back({{chunk.data, type, kernels_.context().space, chunk.begin, part.place},
@@ -120,7 +120,7 @@ class basic_source_gatherer {
                             slot,
                             type});
       }
-      slot += slot_bytes(count * size_of(type));
+      slot += padded_bytes(count * size_of(type));
     });
     kernels_.copy(call, outgoing, direction::to_flat, false);
     send_to_root(coll, all, packed);

@@ -92,7 +92,7 @@ class basic_group_update {
               lesser(end - begin, (bucket_bytes - bucket_.bytes) / size_of(type));
           header_.pieces.push_back({at, begin, count});
           copies_.push_back({elements, begin, count, bucket_.data + bucket_.bytes, type});
-          bucket_.bytes += slot_bytes(count * size_of(type));
+          bucket_.bytes += padded_bytes(count * size_of(type));
           begin += count;
           if (bucket_.bytes == bucket_bytes) flush(call, kernels, delivery);
         }

@@ -276,7 +276,7 @@ std::unique_ptr<pool_interface> make_worker_pool(const call_info& call,
                           .settings = {setting{"bucket_bytes", bytes},
                                        setting{"on a device", kernels->is_on_host() ? 0 : 1}}});
     return std::make_unique<basic_pool_state<>>(coll, kernels, comm, own, list_refresher(weights),
-                                                options, slot_bytes(bytes));
+                                                options, padded_bytes(bytes));
   });
 }
 

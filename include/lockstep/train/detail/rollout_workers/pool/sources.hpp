@@ -73,7 +73,7 @@ class basic_source_tensors {
   [[nodiscard]] std::int64_t bytes_up_to(std::int64_t most) const noexcept {
     std::int64_t bytes = slot_alignment;
     for (const source_tensor& each : tensors)
-      bytes += slot_bytes(lesser(each.elements, most) * size_of(each.type));
+      bytes += padded_bytes(lesser(each.elements, most) * size_of(each.type));
     return lesser(bytes, most);
   }
 

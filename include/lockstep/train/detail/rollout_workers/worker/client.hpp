@@ -187,7 +187,7 @@ class basic_worker_client final : public locked_loop<connector> {
   void start_session(rollout_tag tag, body_reader& body) {
     if (tag != rollout_tag::accepted) reject_frame("a frame out of turn");
     const auto made = std::make_shared<worker_session>();
-    made->bucket_bytes = slot_bytes(body.wide_between(1, largest_update_bucket));
+    made->bucket_bytes = padded_bytes(body.wide_between(1, largest_update_bucket));
     const bool shares_memory = body.flag();
     while (made->numbers.size() < own_.parts) made->numbers.push_back(read_index(body, own_.parts));
     session_ = made;

@@ -128,7 +128,7 @@ class basic_update_receiver {
     if (bytes > whole) reject_frame("too many changes");
     std::byte* sent = nullptr;
     if (header.carrier == bucket_header::by_nccl) {
-      receive_by_nccl(support, {sent = buffer(call, 0), slot_bytes(bytes)});
+      receive_by_nccl(support, {sent = buffer(call, 0), padded_bytes(bytes)});
     } else if (header.carrier == bucket_header::in_frame) {
       const std::string_view carried = body.bytes();
       if (std::ssize(carried) != bytes) reject_frame("a bucket of another length");

@@ -44,7 +44,7 @@ update_targets staged_targets(const call_info& call, update_kernels& kernels,
   for (const update_target& each : live) {
     const bool is_tied = each.written_as != offsets.size();
     offsets.push_back(is_tied ? offsets[each.written_as] : bytes);
-    if (!is_tied) bytes += slot_bytes(each.values.size_bytes());
+    if (!is_tied) bytes += padded_bytes(each.values.size_bytes());
   }
   memory = kernels.allocate(call, bytes);
   update_targets staged = live;
@@ -114,7 +114,7 @@ class basic_bucket_writer {
   [[nodiscard]] std::int64_t bytes_of_bucket(const bucket_header& header, std::int64_t most) const {
     std::int64_t bytes = 0;
     for (const bucket_piece& each : header.pieces) {
-      bytes += slot_bytes(each.count * size_of(types_[each.part]));
+      bytes += padded_bytes(each.count * size_of(types_[each.part]));
       if (bytes > most) reject_frame("a bucket that is too long");
     }
     return bytes;
@@ -147,7 +147,7 @@ class basic_bucket_writer {
         copied_to_.push_back(written_[part][i]);
         copies_.push_back({targets_[copied_to_.back()].values, begin, count, slot, types_[part]});
       }
-      slot += slot_bytes(count * size_of(types_[part]));
+      slot += padded_bytes(count * size_of(types_[part]));
     }
   }
 
