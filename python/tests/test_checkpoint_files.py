@@ -1,4 +1,4 @@
-"""The files under tests/data, which the C++ tests read and write byte for byte, against
+"""The files of tensors under tests, which the C++ tests read and write byte for byte, against
 safetensors, transformers and the format as docs/guide/checkpoints.md states it."""
 
 import hashlib
@@ -12,7 +12,7 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 DATA = Path(__file__).parents[2] / "tests/data"
-CHECKPOINT = DATA / "checkpoint_v1"
+CHECKPOINT = DATA.parent / "compat/saved/checkpoint.v1"
 CONFIG = GPT2Config(
     vocab_size=5, n_positions=3, n_embd=4, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0
 )

@@ -10,11 +10,12 @@ endfunction()
 
 function(header path)
   set_property(GLOBAL APPEND PROPERTY released_headers ${path})
-  set_property(GLOBAL PROPERTY released_header_${path} ${ARGN})
+  set_property(GLOBAL APPEND PROPERTY released_header_${path} ${ARGN})
 endfunction()
 
 include(${CMAKE_CURRENT_LIST_DIR}/headers.cmake)
 get_property(released_headers GLOBAL PROPERTY released_headers)
+list(REMOVE_DUPLICATES released_headers)
 
 # released_names(<group or header> <variable>)
 function(released_names part outcome)

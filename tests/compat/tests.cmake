@@ -1,4 +1,4 @@
-# Everything here is header-only and unoptimised. README.md says what each file holds.
+# The programs here are header-only and unoptimised. README.md says what each file holds.
 
 function(add_compat_test name)
   add_test(NAME compat.${name} COMMAND ${ARGN})
@@ -19,7 +19,7 @@ add_library(compat_names OBJECT)
 add_compat_sources(compat_names compat/names.cpp)
 add_custom_target(compat)
 add_dependencies(compat compat_names)
-foreach(program checkpoint grpo surface uneven)
+foreach(program checkpoint checkpoint_0_2 grpo surface uneven)
   add_executable(compat_${program})
   add_compat_sources(compat_${program} compat/${program}.cpp)
   add_dependencies(compat compat_${program})
@@ -61,6 +61,10 @@ endif()
 add_compat_check(mpi.cpp "${mpi_problem}" ${compat_mpi_flags})
 add_compat_check(cuda.cu "${cuda_problem}")
 add_compat_check(nccl.cu "${nccl_problem}" -I${LOCKSTEP_NCCL_INCLUDE_DIR})
+# These need only the declarations, which are much quicker to compile.
+add_compat_check(names_0_2.cpp "" -DLOCKSTEP_SEPARATE_COMPILATION)
+add_compat_check(host_0_2.cpp "" -DLOCKSTEP_SEPARATE_COMPILATION)
+add_compat_check(nccl_0_2.cu "${nccl_problem}" -DLOCKSTEP_SEPARATE_COMPILATION -I${LOCKSTEP_NCCL_INCLUDE_DIR})
 
 # The released headers. Compiling each alone takes minutes, so the tests take a few, and the target
 # `compat_headers` takes all whose dependencies are found.
@@ -80,7 +84,7 @@ block()
     target_link_libraries(compat_headers PRIVATE lockstep_cuda_program)
   endif()
   if(nccl_problem)
-    list(REMOVE_ITEM headers nccl.cuh)
+    list(REMOVE_ITEM headers nccl.cuh comm/nccl_error.cuh)
   else()
     target_link_libraries(compat_headers PRIVATE lockstep::nccl)
   endif()

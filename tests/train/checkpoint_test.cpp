@@ -119,7 +119,7 @@ void lose_locks_and_links() {
 
 TEST_CASE_FIXTURE(fixture, "a checkpoint of version 1 loads, and is still what is written") {
   // python/tests/test_checkpoint_files.py opens it with safetensors and transformers.
-  const std::string kept = LOCKSTEP_TEST_DATA "/checkpoint_v1";
+  const std::string kept = LOCKSTEP_TEST_DATA "/../compat/saved/checkpoint.v1";
   std::deque<flat<float>> memory;
   ls::named_tensors weights;
   for (const ls::stored_tensor& each : ls::list_safetensors(kept).tensors) {
