@@ -16,7 +16,7 @@ ON_CPU(as_any_rows);
 static_assert(ls::dtype_of<std::complex<float>> == ls::dtype::complex64 &&
               ls::dtype_of<std::byte> == ls::dtype::byte &&
               ls::dtype_of<ls::f8_e4m3fn> == ls::dtype::f8_e4m3fn);
-static_assert(ls::checkpointable<ls::running_moments>);
+static_assert(ls::checkpointable<ls::running_moments> && !ls::checkpointable<int>);
 static_assert(std::is_same_v<ls::policy_stats::summary_type, ls::policy_summary>);
 
 void other_calls(ls::cpu_executor& exec, ls::communicator& comm, std::vector<float>& values) {

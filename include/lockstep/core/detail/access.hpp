@@ -13,6 +13,10 @@ struct access {
     return owner.internals_;
   }
 
+  /// Only for `decltype`. Unlike `internals`, it lets a concept ask about any type.
+  template <class Owner>
+  static auto internals_type(Owner& owner) -> decltype(owner.internals_);
+
   template <class Made, class... Arguments>
   static Made make(Arguments&&... arguments) {
     return Made(std::forward<Arguments>(arguments)...);

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 
 #include "lockstep/core/call_site.hpp"
@@ -26,7 +25,7 @@ struct state_numbers {
 
 /// The `internals_` of `State`. With saved state, those are three doubles and a static `kind`.
 template <class State>
-using internals_of = std::remove_cvref_t<decltype(access::internals(std::declval<State&>()))>;
+using internals_of = decltype(access::internals_type(std::declval<State&>()));
 
 // What the calls of rl/saved_state.hpp forward to.
 LOCKSTEP_LAZY
