@@ -78,7 +78,8 @@ struct mask_kernel {
       if (dense_size == 4) read_dense.template operator()<4>();
       if (dense_size == 1) read_dense.template operator()<1>();
       if (dense_size == 8) read_dense.template operator()<8>();
-      while (filled * 64 < length) append(read_each_bit(mask, row->place, filled * 64));
+      for (std::int64_t at = filled * 64; at < length; at += 64)
+        append(read_each_bit(mask, row->place, at));
       if (live == 0) {
         row->span = {};
         continue;

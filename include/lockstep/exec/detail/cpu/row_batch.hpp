@@ -163,7 +163,7 @@ class row_batch {
 
   /// Prefetches as much as this row has, the lookahead later. In a long row, the hardware goes on.
   [[gnu::noinline]] void prefetch_after(const row_span& row) const noexcept {
-    const std::int64_t count = lesser<std::int64_t>(row.length, 1024);
+    const auto count = lesser<std::int64_t>(row.length, 1024);
     for_each_slot(plan_.prefetched, [&](int slot) {
       const token_array& array = plan_.operand(slot);
       prefetch_all(array.at(row, row.length - count), plan_.lookahead[slot],
