@@ -151,7 +151,6 @@ def gpu(request, monkeypatch):
     monkeypatch.setattr(_call.Call, "_require_device", require_gpu)
     monkeypatch.setattr(_call.Call, "_location_of", location_of)
     monkeypatch.setattr(_call.Call, "__exit__", download_and_leave)
-    monkeypatch.setattr(_native, "is_plain", lambda *_: False)
     monkeypatch.setattr(_call, "to_dlpack", export_a_copy)
     monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)

@@ -110,7 +110,8 @@ def _alone(function: Callable[..., Result], *arguments: int) -> Result:
 
 def compare(rounds: int) -> str:
     def rows() -> Iterator[str]:
-        for tokens, thread_counts, turns in (12, (1, 2), rounds), (64, (2,), min(rounds, 2)):
+        # The heap grows for two rounds, in which the usual code pays for page faults.
+        for tokens, thread_counts, turns in (12, (1, 2), rounds), (64, (2,), min(rounds, 3)):
             ours, theirs = _alone(_peaks, tokens)
             for threads in thread_counts:
                 (math, rest), (usual_math, usual_rest) = _alone(_times, threads, tokens, turns)

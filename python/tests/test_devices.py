@@ -9,6 +9,7 @@ import torch
 import lockstep_torch as ls
 from lockstep_torch import _native, _streams
 from lockstep_torch._call import Call
+from lockstep_torch._packed import TensorCollective
 from reference import close
 
 
@@ -98,6 +99,13 @@ def test_mixed_devices_are_both_named(gpus, first, second):
         with pytest.raises(ls.ArgumentError, match=message), Call("gae") as call:
             call.require_tensor("rewards", on(first))
             call.require_tensor("values", on(second))
+
+
+def test_a_collective_that_holds_no_stream_refuses_a_cpu_tensor_beside_a_gpus(gpus):
+    call = TensorCollective("all_reduce_coalesced", ls.LOCAL, {})
+    call.__enter__().require_tensor("first", on("cuda:0"))
+    with pytest.raises(ls.ArgumentError, match="second is on device cpu, but first is on cuda:0"):
+        call.require_tensor("second", torch.ones(2))
 
 
 def test_statistics_of_the_cpu_are_refused_on_a_gpu(request):

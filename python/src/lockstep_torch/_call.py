@@ -207,7 +207,7 @@ class Call:
         """Checks the type, device, layout and dtype, as DLPack needs. C++ checks the rest."""
         if _native.is_plain(tensor, *self.dlpack_device or _DLPACK_CPU):
             if self._first is None:
-                self._first, self.dlpack_device = (name, _CPU), _DLPACK_CPU
+                self._require_device(name, _CPU)
             return tensor  # type: ignore[return-value]
         if not isinstance(tensor, Tensor):
             self.refuse(name, f"of type {type(tensor).__name__}", "give a torch.Tensor")
@@ -291,7 +291,7 @@ class Call:
         if device.type == "cuda":
             self._use_gpu(name, device)
         self._first = name, device
-        self.dlpack_device = _DLPACK_CPU if self._stream is None else (_DLPACK_CUDA, device.index)
+        self.dlpack_device = _DLPACK_CPU if device.type == "cpu" else (_DLPACK_CUDA, device.index)
 
     def _use_gpu(self, name: str, device: torch.device) -> None:
         if not _native.built_with_cuda():
