@@ -18,7 +18,7 @@ namespace lockstep::detail {
 inline constexpr std::string_view frame_magic = "lockstep";
 /// Raise it whenever a frame changes, or the layout of the shared memory, a `signature` or a
 /// `wait_record`.
-inline constexpr std::uint64_t protocol_version = 2;
+inline constexpr std::uint64_t protocol_version = 3;
 inline constexpr std::size_t frame_header_bytes = 24;
 /// The longest body from a peer that has not yet proved the token, and from one that has.
 inline constexpr std::size_t longest_handshake_frame = 1024;
