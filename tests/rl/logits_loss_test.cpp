@@ -1,4 +1,5 @@
 // A loss and its gradient in one call, against the separate calls and against the definition.
+#include <atomic>
 #include <lockstep/comm/run_threads.hpp>
 #include <lockstep/rl/custom_loss.hpp>
 #include <lockstep/rl/linear_loss.hpp>
@@ -386,14 +387,15 @@ TEST_CASE("a loss from hidden states takes three products, in blocks that fit it
 namespace {
 
 struct small_step {
+  int rows = 1;  ///< They share two tokens.
   test_executor exec = default_executor();
-  stored logits{dtype::f32, {1, 2, 3}, {0, 1, 2, 2, 0, 1}};
+  stored logits{dtype::f32, {rows, 2 / rows, 3}, {0, 1, 2, 2, 0, 1}};
   stored weight{dtype::f32, {3, 3}, {1, 0, 0, 0, 1, 0, 0, 0, 1}};
-  stored grad{dtype::f32, {1, 2, 3}};
+  stored grad{dtype::f32, {rows, 2 / rows, 3}};
   stored grad_weight{dtype::f32, {3, 3}};
-  stored logprobs{dtype::f32, {1, 2}};
-  per_token<int> ids = rows_of<int>(1, {0, 2});
-  per_token<> advantages = rows_of(1, {1, -1});
+  stored logprobs{dtype::f32, {rows, 2 / rows}};
+  per_token<int> ids = rows_of<int>(rows, {0, 2});
+  per_token<> advantages = rows_of(rows, {1, -1});
   policy_args loss{logprobs.any(), logprobs.any(), advantages, ls::no_mask, 2};
 
   void run(bool is_linear) {
@@ -498,5 +500,23 @@ TEST_CASE("a row that is cut across ranks gets the gradient and the loss of the 
       for (const bool is_linear : {false, true})
         EXPECT(first_difference(run(comm, begin, end, is_linear), own) == no_difference);
     }));
+  }
+}
+
+TEST_CASE("a row that zigzag cannot halve is refused before anything is written") {
+  for (const bool is_linear : {false, true}) {
+    std::atomic<int> unwritten = 0;
+    const auto rank = [&](ls::communicator& comm) {
+      small_step step{2};
+      step.loss.context = ls::context_shard{comm, ls::context_layout::zigzag};
+      try {
+        step.run(is_linear);
+      } catch (const ls::error&) {
+        if (step.logprobs.is_unwritten() && step.grad.is_unwritten()) ++unwritten;
+        throw;
+      }
+    };
+    CHECK_REFUSED(ls::shape_error, ls::run_threads(2, rank), "1 tokens long", "two equal halves");
+    CHECK(unwritten == 2);
   }
 }

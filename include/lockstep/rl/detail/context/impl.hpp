@@ -51,6 +51,18 @@ class context_call {
 
   [[nodiscard]] const call_info& call() const noexcept { return coll_.call(); }
 
+  /// Refuses rows that the layout cannot cut. `run` does so too, so this is for a call that writes
+  /// before it runs.
+  template <class Engine>
+  void check_rows(Engine& engine, const row_layout& rows) const {
+    if (coll_.is_alone() || context_->layout != context_layout::zigzag) return;
+    if (rows.offsets != nullptr) {
+      require_each(call(), engine, rows.count, even_length_test{rows});
+    } else if (rows.count > 0 && rows.longest % 2 != 0) {
+      even_length_test::refuse(call(), {0, 0, rows.longest, 0});
+    }
+  }
+
   /// Calls `launch(params)` once for whole rows, and else for each round and half. The program that
   /// it launches records `recorded_rounds` rounds.
   template <class Engine>
@@ -73,12 +85,8 @@ class context_call {
   [[gnu::noinline]] void run_rounds(Engine& engine, const row_params& params, int recorded_rounds,
                                     function_ref<void(const row_params&)> launch) {
     const row_layout& rows = params.rows;
+    check_rows(engine, rows);
     const int halves = context_->layout == context_layout::zigzag ? 2 : 1;
-    if (halves == 2 && rows.offsets != nullptr) {
-      require_each(call(), engine, rows.count, even_length_test{rows});
-    } else if (halves == 2 && rows.count > 0 && rows.longest % 2 != 0) {
-      even_length_test::refuse(call(), {0, 0, rows.longest, 0});
-    }
     const int rounds = std::max(recorded_rounds, 1);
     if (!std::exchange(has_begun_, true)) {
       coll_.begin(call_terms{

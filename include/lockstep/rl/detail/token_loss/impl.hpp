@@ -38,6 +38,7 @@ class token_loss {
     if (mask.present) check.require_disjoint("mask", mask.values, use::read);
     scores.tokens.mask = checked_.params.mask;
     find_scores();
+    cut.check_rows(engine, checked_.params.rows);
     const loss_weights& weights = checked_.loss.weights;
     needs_whole_rows_ = (policy_ && policy_->level != ratio_level::token) ||
                         (is_cut(context_of(given)) && !weights.rollout_tokens.present &&
