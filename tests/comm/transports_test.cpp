@@ -8,6 +8,8 @@
 #include <filesystem>
 #include <future>
 #include <lockstep/core/detail/environment.hpp>
+#include <lockstep/reduce/collectives.hpp>
+#include <lockstep/reduce/send.hpp>
 
 #include "comm/jobs.hpp"
 
@@ -47,6 +49,36 @@ TEST_CASE_TEMPLATE("conformance", Transport, over_threads, over_processes) {
       }
       CHECK(has_returned);
     }
+  }
+}
+
+TEST_CASE("a rank that runs ahead does not write over what another has yet to read") {
+  // Two ranks trade their buffers, and more do not.
+  for (const int ranks : {2, 3}) {
+    check_on_ranks(ranks, [](ls::communicator& comm) {
+      ls::cpu_executor exec;
+      // A broadcast fills a buffer, so a message overlaps it in either half.
+      constexpr auto count = static_cast<std::size_t>(ls::detail::round_buffer::capacity) / 4;
+      // The steps cover each order of two calls, from either rank and in either buffer.
+      for (int step = 0; step < 16; ++step) {
+        const int root = step & 1;
+        const bool is_root = comm.rank() == root;
+        std::vector<int> first(count, is_root ? step + 100 : 0);
+        std::vector<int> second(count, is_root ? step + 200 : 0);
+        const auto move = [&](std::vector<int>& values, bool is_message) {
+          if (!is_message) return ls::broadcast(exec, comm, values, {.root = root});
+          if (is_root) ls::send(exec, comm, values, {.to = 1 - root});
+          if (comm.rank() == 1 - root) ls::receive(exec, comm, values, {.from = root});
+        };
+        if (step == 8) ls::barrier(comm);
+        if (is_root) sleep_for(0.004);  // The others fall asleep, and are slow to wake.
+        move(first, (step & 2) != 0);
+        move(second, (step & 4) != 0);
+        if (comm.rank() > 1) continue;
+        EXPECT(first == std::vector<int>(count, step + 100));
+        EXPECT(second == std::vector<int>(count, step + 200));
+      }
+    });
   }
 }
 
