@@ -420,6 +420,9 @@ TEST_CASE_FIXTURE(small_step, "a loss in one call is refused before anything is 
     loss.entropy = advantages;
     CHECK_REFUSED(ls::argument_error, run(is_linear), "loss.entropy is not this call's entropy");
     loss = good;
+    loss.entropy_weight = 0.01;
+    CHECK_REFUSED(ls::argument_error, run(is_linear), "loss.entropy is missing");
+    loss = good;
     loss.mask = logprobs.any();
     CHECK_REFUSED(ls::argument_error, run(is_linear), "logprobs", "mask");
     loss = good;

@@ -67,8 +67,9 @@ linear_params check_linear(const call_info& call, memory_probe probe, row_checke
                 text("give it the hidden states' ", name_of(states.type)));
   }
   if (weight.extents()[1] != states.inner || states.inner == 0) {
-    call.refuse_shape(names.hidden, hidden.values.shape_text(), text(names.weight, " is"),
-                      weight.shape_text(), "give both the same number of features, at least 1");
+    call.refuse_shape(
+        names.hidden, hidden.values.shape_text(), text(names.weight, " is"), weight.shape_text(),
+        "give both the same number of features, at least 1; a weight is (vocab, feature)");
   }
   const std::int64_t rows = weight.extents()[0];
   vocab_window window{0, rows, rows};

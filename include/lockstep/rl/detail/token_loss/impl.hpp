@@ -27,6 +27,13 @@ class token_loss {
              logprobs_params& scores)
       : cut_(cut), call_(cut.call()), engine_(engine), scores_(scores), custom_(given.kernels) {
     if (given.policy != nullptr) {
+      // Both structs have an `entropy`, so the loss's own message would not say which is missing.
+      if (!given.policy->entropy.present &&
+          (given.policy->entropy_weight != 0 || given.policy->grad_entropy.present)) {
+        call_.refuse(
+            "loss.entropy", "missing",
+            "entropy_weight and grad_entropy need it, so give the loss this call's entropy");
+      }
       const checked_policy policy = check_policy_loss(call_, engine, check, *given.policy);
       checked_ = policy;
       policy_ = policy.settings;
