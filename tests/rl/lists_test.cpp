@@ -384,7 +384,7 @@ TEST_CASE(
   const stored lists(dtype::i32, {1, 2, 1}, {3, 4});
   const stored out(dtype::f32, {1, 2, 1});
   CHECK_REFUSED(ls::index_error, ls::logprobs_at(exec, logits.any(), {lists.any(), {}, out.any()}),
-                "tokens holds 4 at batch row 0, column 1");
+                "tokens holds 4 at batch row 0, column 1", "the model's own tokenizer");
   const stored wider(dtype::f32, {1, 2, 2});
   CHECK_REFUSED(ls::shape_error,
                 ls::logprobs_at(exec, logits.any(), {lists.any(), {}, wider.any()}),

@@ -86,9 +86,9 @@ std::optional<bad_index> find_bad_index(const live_indices& all, std::int64_t bo
 LOCKSTEP_LAZY
 [[noreturn]] LOCKSTEP_COLD void refuse_bad_index(const call_info& call, std::string_view argument,
                                                  std::string_view table, const bad_index& bad) {
-  const char* const remedy =
-      bad.value < 0 ? "mask that position out, or give it an index of 0 or more"
-                    : "enlarge the table, shorten the sequences, or mask that position out";
+  const char* remedy = "enlarge the table, shorten the sequences, or mask that position out";
+  if (argument == "tokens") remedy = "use the model's own tokenizer, or mask that position out";
+  if (bad.value < 0) remedy = "mask that position out, or give it an index of 0 or more";
   throw_index_error(call.make<index_error>(text(argument, " holds ", bad.value, " at batch row ",
                                                 bad.row, ", column ", bad.column, ", but '", table,
                                                 "' has ", bad.bound, " entries; ", remedy)),
