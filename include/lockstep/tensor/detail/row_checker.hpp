@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -48,7 +49,7 @@ class row_checker {
 
   /// For an operand that is not per token, and may share nothing with one that is written.
   void require_disjoint(const char* name, const any_view& values, use usage) const {
-    for (int i = 0; i < count_; ++i) {
+    for (std::size_t i = 0; i < count_; ++i) {
       if (usage == use::read && !taken_[i].written) continue;
       if (!overlap(values, *taken_[i].values)) continue;
       if (usage == use::write) refuse_overlap(call_, name, taken_[i].name);
@@ -176,7 +177,7 @@ class row_checker {
 
   /// Refuses an operand that overlaps an earlier one, if either is written.
   void record(const taken_operand& next) {
-    for (int i = 0; i < count_; ++i) {
+    for (std::size_t i = 0; i < count_; ++i) {
       const taken_operand& earlier = taken_[i];
       if (!next.written && !earlier.written) continue;
       const bool in_place = next.written != earlier.written && next.per_token &&
@@ -185,7 +186,7 @@ class row_checker {
       if (next.written) refuse_overlap(call_, next.name, earlier.name);
       refuse_overlap(call_, earlier.name, next.name);
     }
-    taken_[count_++] = next;
+    taken_.at(count_++) = next;
   }
 
   static std::string describe(const operand& argument) {
@@ -232,15 +233,15 @@ class row_checker {
                        is_column ? "drop its last axis" : "reshape it");
   }
 
-  static constexpr int max_operands = 16;
+  static constexpr std::size_t max_operands = 16;  ///< `logits_loss` can take this many.
 
   call_info call_;
   memory_probe probe_;
   row_layout rows_;
   const operand* first_ = nullptr;
   const char* first_name_ = "";
-  taken_operand taken_[max_operands] = {};
-  int count_ = 0;
+  std::array<taken_operand, max_operands> taken_ = {};
+  std::size_t count_ = 0;
   bool first_is_per_row_ = false;
 };
 
