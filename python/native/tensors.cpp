@@ -77,6 +77,7 @@ struct {
   nb::handle tensor;
   nb::handle parameter;
   nb::handle is_neg;
+  nb::handle storage_offset;
   decltype(exchange_api::describe) describe = nullptr;  ///< Null with an older PyTorch.
 } pytorch;
 
@@ -85,6 +86,7 @@ void find_pytorch() {
   pytorch.tensor = nb::object(torch.attr("Tensor")).release();
   pytorch.parameter = nb::object(torch.attr("nn").attr("Parameter")).release();
   pytorch.is_neg = nb::object(pytorch.tensor.attr("is_neg")).release();
+  pytorch.storage_offset = nb::object(pytorch.tensor.attr("storage_offset")).release();
   const char* const name = "dlpack_exchange_api";
   const nb::object table = nb::getattr(pytorch.tensor, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(table.ptr(), name) == 0) return;
@@ -106,8 +108,13 @@ std::optional<nb::dlpack::dltensor> describe_plain(nb::handle tensor, nb::dlpack
       found.device.device_type == device.device_type && found.device.device_id == device.device_id;
   if (!element_type(found.dtype) || !is_there || found.data == nullptr) return std::nullopt;
   found.data = static_cast<std::byte*>(found.data) + found.byte_offset;
-  const bool is_aligned = std::bit_cast<std::uintptr_t>(found.data) % (found.dtype.bits / 8U) == 0;
-  if (!is_aligned || nb::cast<bool>(pytorch.is_neg(tensor))) return std::nullopt;
+  const auto address = std::bit_cast<std::uintptr_t>(found.data);
+  const unsigned size = found.dtype.bits / 8U;
+  if (address % size != 0 || nb::cast<bool>(pytorch.is_neg(tensor))) return std::nullopt;
+  // The address of a view of a freed storage is its offset.
+  if (address == size * nb::cast<std::uintptr_t>(pytorch.storage_offset(tensor))) {
+    return std::nullopt;
+  }
   return found;
 }
 

@@ -4,7 +4,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <fstream>
 #include <lockstep/core/detail/fork_guard.hpp>
+#include <sstream>
+#include <string>
 
 #include "binding.hpp"
 
@@ -16,6 +19,19 @@ using chunk_function = ls::detail::cpu_engine::chunk_function;
 /// What `#pragma omp parallel` calls. GNU's, LLVM's and Intel's runtimes all export it.
 using parallel_function = void (*)(void (*work)(void*), void* data, unsigned threads,
                                    unsigned flags);
+
+/// Whether this process is a child that has not called `exec`. See `flags` in proc_pid_stat(5).
+bool was_forked() {
+  constexpr unsigned forked_without_exec = 0x40;  // PF_FORKNOEXEC
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line, '\0');
+  std::istringstream fields(line.substr(line.rfind(')') + 1));  // The name may hold spaces.
+  std::string skipped;
+  for (int field = 3; field < 9; ++field) fields >> skipped;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & forked_without_exec) != 0;
+}
 
 struct openmp_runtime {
   /// PyTorch loads its runtime globally, so this is the function that PyTorch calls.
@@ -59,7 +75,9 @@ bool run_on_openmp(int threads, std::int64_t chunks, chunk_function function,
 ls::detail::cpu_engine::threads_function torch_threads() {
   const nb::object has_openmp =
       nb::module_::import_("torch.backends.openmp").attr("is_available")();
-  return nb::cast<bool>(has_openmp) && runtime().parallel != nullptr ? run_on_openmp : nullptr;
+  // The guard sees only the forks that come after the import.
+  if (!nb::cast<bool>(has_openmp) || was_forked()) return nullptr;
+  return runtime().parallel != nullptr ? run_on_openmp : nullptr;
 }
 
 }  // namespace binding

@@ -31,6 +31,8 @@ def test_a_slice_is_borrowed_where_it_lies():
 def test_plain_tensors_are_taken_in_cpp_and_any_other_is_copied_or_refused(monkeypatch):
     values, offsets = torch.nn.Parameter(torch.arange(5.0)), torch.tensor([0, 2, 5])
     odd = torch.frombuffer(bytearray(21), dtype=torch.float32, offset=1).copy_(values.detach())
+    freed = torch.ones(8)[3:]
+    freed.untyped_storage().resize_(0)  # As FSDP does to its gathered weights.
     borrowed, borrow = [], Call.borrow
     monkeypatch.setattr(Call, "borrow", lambda *x: borrowed.append(x[1]) or borrow(*x))
 
@@ -42,6 +44,7 @@ def test_plain_tensors_are_taken_in_cpp_and_any_other_is_copied_or_refused(monke
     for ref, message in [
         (torch._neg_view(values), "a lazily negated"),
         (values.to_sparse(), "in layout"),
+        (freed, "a tensor whose storage has no memory"),
         (values.to("meta"), "on device meta"),
         (values.to(torch.float8_e5m2), "torch.float8_e5m2"),
         (torch.nested.as_nested_tensor([odd.clone()]), "a nested tensor"),
@@ -53,13 +56,21 @@ def test_plain_tensors_are_taken_in_cpp_and_any_other_is_copied_or_refused(monke
 
 
 ON_TWO_THREADS = """
-import os, signal, torch, lockstep_torch as ls
+import os, signal, torch
 threads = lambda: len(os.listdir("/proc/self/task"))
 logits, tokens = torch.randn(4, 16, 20000), torch.randint(20000, (4, 16))
+torch.set_num_threads(2)
+logits.exp()
+if os.fork() == 0:
+    signal.alarm(60)
+    import lockstep_torch as ls
+    print(ls.token_logprobs(logits, tokens).numel(), flush=True)
+    os._exit(0)
+os.wait()
+import lockstep_torch as ls
 torch.set_num_threads(1)
 expected = ls.token_logprobs(logits, tokens).tolist()
 torch.set_num_threads(2)
-logits.exp()
 before = threads()
 print(ls.token_logprobs(logits, tokens).tolist() == expected, threads() - before, flush=True)
 if os.fork() == 0:
@@ -73,7 +84,7 @@ os.wait()
 @pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="needs OpenMP")
 def test_calls_share_pytorchs_threads_except_in_a_forked_child():
     printed = subprocess.check_output([sys.executable, "-c", ON_TWO_THREADS], text=True)
-    assert printed.splitlines() == ["True 0", "True 2"]
+    assert printed.splitlines() == ["64", "True 0", "True 2"]
 
 
 def test_the_module_does_not_link_to_libtorch():

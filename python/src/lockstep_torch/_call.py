@@ -232,6 +232,10 @@ class Call:
             self.refuse(name, "a lazily conjugated view", "give .resolve_conj()")
         if tensor.is_neg():
             self.refuse(name, "a lazily negated view", "give .resolve_neg()")
+        has_no_memory = tensor.data_ptr() == tensor.storage_offset() * tensor.element_size()
+        if has_no_memory and tensor.numel() and not tensor.is_meta:
+            remedy = "if FSDP has freed it, make this call in the forward of the wrapped module"
+            self.refuse(name, "a tensor whose storage has no memory", remedy)
 
     def borrow(
         self, name: str, tensor: Tensor, offsets: _native.Operand | None = None
