@@ -133,6 +133,8 @@ def cases(rows=3, length=5):
 def tensors_of(result):
     if isinstance(result, ls.TokenCount):
         return [ls.aggregate_loss(torch.ones(1, 1), mask=None, normalizer=result)]
+    if isinstance(result, ls.FusedLoss):
+        return [result.loss, result.logprobs.detach(), result.entropy.detach()]
     return list(result) if isinstance(result, tuple | list) else [result]
 
 

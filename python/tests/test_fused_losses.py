@@ -70,7 +70,6 @@ def test_the_loss_and_its_gradients_are_pytorchs(mask, multiplies, factor):
     expected = reference.aggregate(losses, mask)
     for ours, theirs in zip(result, (expected, logprobs * mask, entropy * mask), strict=True):
         close(ours, theirs)
-    assert [each.requires_grad for each in result] == [True, False, False]
     gradients = torch.autograd.grad(factor * expected, inputs)
     for ours, theirs in zip(case.gradients(factor * result.loss), gradients, strict=True):
         close(ours, theirs)
@@ -190,6 +189,58 @@ def test_the_gradient_is_written_over_the_logits_and_never_copied(mask):
         earlier.backward()
     close(*case.gradients(loss), *case.gradients(case.separate()[0]), 0)
     assert seen == [logits.data_ptr()]
+
+
+@pytest.mark.parametrize("read", ["the logits", "their base"])
+@pytest.mark.parametrize("cut", [lambda x: x, lambda x: x[:], lambda x: x.chunk(1)[0]])
+def test_a_term_that_reads_overwritten_logits_is_refused(cut, read):
+    case = Case(reference.ragged_mask(), False)
+    base = case.inputs[0] * 1
+    logits = cut(base)
+    loss = case.fused([logits], overwrite_logits=True).loss
+    # Autograd itself refuses a changed view that was one of several.
+    with pytest.raises((ls.ArgumentError, RuntimeError), match=r"overwrite_logits is|Split"):
+        (loss + (logits if read == "the logits" else base).logsumexp(2).mean()).backward()
+
+
+def test_the_rest_of_a_tensor_that_holds_overwritten_logits_stays_usable():
+    case = Case(reference.ragged_mask(), False)
+    beside = torch.randn(*case.mask.shape, 2, requires_grad=True)
+    whole = torch.cat([beside, case.inputs[0]], 2)
+    loss = case.fused([whole[..., 2:]], overwrite_logits=True).loss
+    (loss + whole[..., :2].square().sum()).backward()
+    close(beside.grad, 2 * beside.detach(), 0)
+    close(case.inputs[0].grad, *case.gradients(case.separate()[0]), 0)
+
+
+@FORMS
+@pytest.mark.parametrize("way", ["eager", "reentrant", "compiled"])
+def test_a_term_from_the_log_probs_or_the_entropy_is_refused(multiplies, way):
+    case = Case(reference.ragged_mask(), multiplies)
+    options = case._loss()
+
+    def call(*inputs):
+        return tuple(case._call(ls.logits_loss, ls.linear_loss, inputs, **options))
+
+    run = {
+        "eager": call,
+        "reentrant": lambda *inputs: checkpoint(call, *inputs, use_reentrant=True),
+        "compiled": torch.compile(call, backend="aot_eager", fullgraph=True),
+    }[way]
+    loss, logprobs, entropy = run(*case.inputs)
+    (loss + logprobs.detach().mean() + entropy.mean().item()).backward()
+    torch.testing.assert_close([x.grad for x in case.inputs], case.gradients(case.separate()[0]))
+    for index, name in (1, "logprobs"), (2, "entropy"):
+        result = run(*case.inputs)
+        with pytest.raises((ls.ArgumentError, RuntimeError), match=f"{name}.* differentiated; "):
+            (result[0] - 0.1 * result[index].mean()).backward()
+
+
+@FORMS
+def test_in_float16_a_term_from_the_entropy_has_its_gradient(multiplies):
+    case = Case(reference.ragged_mask(), multiplies, torch.float16)
+    found = (case.gradients(x[0] - x[2].mean()) for x in (case.fused(), case.separate()))
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize("way", ["leaf", "checkpoint", "compiled", "refused"])

@@ -93,6 +93,11 @@ def parse_site(text: str) -> Site | None:
     return Site(file, int(line)) if file else None
 
 
+def is_transformed() -> bool:
+    """Under `torch.vmap` and its like, which refuse a plain autograd function."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def is_watched(types: set[type]) -> bool:
     """Whether a tracer, a mode or a tensor subclass must see a call on these types as an op."""
     if (

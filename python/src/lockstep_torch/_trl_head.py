@@ -96,8 +96,8 @@ class LossHead(Head):
             for name, each in self._loss.items()
         }
         loss, logprobs, entropy = linear_loss(**operands, **packed, cu_seqlens=row_offsets(live))
-        self.logprobs = logprobs.new_zeros(live.shape).masked_scatter(live, logprobs)
-        return torch.nn.functional.pad(loss[None], (0, count - 1)), entropy
+        self.logprobs = logprobs.new_zeros(live.shape).masked_scatter(live, logprobs.detach())
+        return torch.nn.functional.pad(loss[None], (0, count - 1)), entropy.detach()
 
 
 @contextmanager

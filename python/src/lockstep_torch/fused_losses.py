@@ -14,7 +14,8 @@ from ._count import TokenCount
 from ._gradients import Gradient, Outputs, is_trained, scaled
 from ._native import PolicyStats
 from ._ops import torch_op, with_extras
-from ._tracing import with_own_code
+from ._refusals import Constants, note_overwritten
+from ._tracing import is_transformed, with_own_code
 from .context import ContextShard, _in_context
 from .linear import linear_logprobs, multiplies_in_f16, product_for
 from .logprobs import may_overwrite, token_logprobs_and_entropy
@@ -27,6 +28,7 @@ class FusedLoss(NamedTuple):
     loss: Tensor
     """This micro-batch's share, as from `policy_loss`. It alone is differentiable."""
     logprobs: Tensor
+    """For logging, as `entropy` is. A backward pass raises if a term uses either undetached."""
     entropy: Tensor
 
 
@@ -41,7 +43,7 @@ def _in_two_calls(
         loss["entropy_weight"] = 0
     else:
         loss["entropy"] = entropy
-    return FusedLoss(policy_loss(logprobs, **loss), logprobs.detach(), entropy.detach())
+    return FusedLoss(policy_loss(logprobs, **loss), logprobs, entropy)
 
 
 def _where_it_gains(
@@ -55,7 +57,7 @@ def _where_it_gains(
     scoring, inputs = tuple(inspect.signature(score).parameters), tuple(wrt.split())
 
     def decorate(op: Callable[Parameters, FusedLoss]) -> Callable[Parameters, FusedLoss]:
-        signature = inspect.signature(op)
+        operation, signature = op.__name__, inspect.signature(op)
         public = [x for x in signature.parameters.values() if x.name != "_trained"]
         positional = tuple(x.name for x in public if x.kind is not x.KEYWORD_ONLY)
         required = tuple(x.name for x in public if x.default is x.empty)
@@ -76,7 +78,10 @@ def _where_it_gains(
                 return _in_two_calls(score, scoring, given)
             if is_told:
                 named["_trained"] = " ".join(trained)
-            return op(*args, **named)
+            result = op(*args, **named)
+            if is_transformed():
+                return result
+            return FusedLoss(result.loss, *Constants.apply(operation, *result))
 
         call.__signature__ = signature.replace(parameters=public)  # type: ignore[attr-defined]
         return call
@@ -107,8 +112,9 @@ def _run(call: Call, op: NativeOp[None], **more: object) -> FusedLoss:
 
 def _note_the_write(known: Arguments) -> Arguments:
     """Not sooner, or autograd would give a view a new node, whose gradient is a copy."""
-    if known["overwrite_logits"] and known["saved_grad"].data_ptr() == known["logits"].data_ptr():
-        torch.autograd.graph.increment_version(known["logits"])
+    logits = known["logits"]
+    if known["overwrite_logits"] and known["saved_grad"].data_ptr() == logits.data_ptr():
+        note_overwritten(logits)
     return {"is_eager": True}
 
 
@@ -172,7 +178,8 @@ def logits_loss(
     term and `stats` its mean. A live row that is not finite is counted in `stats`, and not refused.
 
     With `overwrite_logits`, **this call** may write the gradient over the logits, so read them
-    before it, and register their hooks before it. The other rules are those of `token_logprobs`.
+    before it, and register their hooks before it. The backward pass raises if a later term uses
+    them. The other rules are those of `token_logprobs`.
     """
     with Call("logits_loss", locals()) as call, _in_context(call):
         call.require_tensor("logits", logits)
