@@ -90,6 +90,17 @@ struct offsets_program {
   }
 };
 
+struct stepped_offsets_program : offsets_program<true> {
+  [[nodiscard]] static offsets_formula formula_for(const cpu_row<>& row) noexcept {
+    return {{}, row.place().index % 2 == 0};
+  }
+
+  void finish(const cpu_row<>& row, const offsets_formula& /*formula*/,
+              const row_totals<offsets_formula>& totals, accumulator& /*sums*/) const noexcept {
+    found[row.place().index] = {totals.sum[0], totals.flagged.count, totals.flagged.first};
+  }
+};
+
 struct layout {
   const char* name;
   int64_t length;
@@ -100,7 +111,7 @@ struct layout {
 };
 
 template <bool Streams>
-void check_layout(const layout& form, int64_t tokens, bool should_stream) {
+void check_layout(const layout& form, int64_t tokens, bool should_stream, bool in_steps = false) {
   CAPTURE(form.name);
   CAPTURE(tokens);
   constexpr float guard = -7;
@@ -154,7 +165,11 @@ void check_layout(const layout& form, int64_t tokens, bool should_stream) {
   CHECK(batch_plan<>(params).streams == should_stream);
   ls::cpu_executor exec({.threads = 2});
   std::vector<row_findings> found(to_size(count));
-  for_each_row({"test", nowhere}, engine_of(exec), params, offsets_program<Streams>{found.data()});
+  const auto run = [&](const auto& program) {
+    for_each_row({"test", nowhere}, engine_of(exec), params, program);
+  };
+  in_steps ? run(stepped_offsets_program{{found.data()}})
+           : run(offsets_program<Streams>{found.data()});
   CHECK(found == expected);
   int64_t wrong = 0;
   for (int k = 0; k < 4; ++k) {
@@ -193,4 +208,11 @@ TEST_CASE("so do rows that are streamed, by their maps or from a buffer") {
   for (const layout& form : {on_lines, ragged, packed}) check_layout<true>(form, 1 << 20, true);
   check_layout<false>(on_lines, 1 << 20, true);
   for (const layout& form : {with_gaps, in_place}) check_layout<true>(form, 1 << 20, false);
+}
+
+TEST_CASE("so do the rows of a program in steps") {
+  for (const layout& form : {on_lines, packed})
+    check_layout<true>(form, 1 << 20, true, /*in_steps=*/true);
+  for (const layout& form : {ragged, in_place})
+    check_layout<true>(form, 20000, false, /*in_steps=*/true);
 }

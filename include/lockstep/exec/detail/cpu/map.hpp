@@ -120,6 +120,39 @@ struct cpu_token {
   unsigned live_bits;
 };
 
+/// A group of padding in a row that streams. A formula writes zeros there, and the compiler drops
+/// its arithmetic. Reads only prefetch, since a later row may be longer.
+template <class V>
+struct padding_token {
+  using lanes = V;
+
+  LOCKSTEP_INLINE V read(int slot) const noexcept {
+    prefetch<1>(row.inputs[slot] + at, row.lookahead[slot]);
+    return 0.0F;
+  }
+  LOCKSTEP_INLINE void write(int slot, const V& /*x*/) const noexcept {
+    V(0.0F).stream(row.outputs[slot] + at);
+  }
+  LOCKSTEP_INLINE void add(int /*slot*/, const V& /*x*/) const noexcept {}
+  LOCKSTEP_INLINE void add_product(int /*slot*/, const V& /*x*/, const V& /*y*/) const noexcept {}
+  LOCKSTEP_INLINE void count(int /*slot*/, const typename V::mask& /*condition*/) const noexcept {}
+  LOCKSTEP_INLINE void flag(const typename V::mask& /*condition*/) const noexcept {}
+  LOCKSTEP_INLINE void range(int /*slot*/, const V& /*x*/) const noexcept {}
+
+  const dense_row& row;
+  std::int64_t at;
+};
+
+/// Runs a formula on the groups that a map leaves out, in a row of `length` tokens that streams.
+/// One loop covers both sides, since each call of the formula takes long to compile.
+template <class V, class Formula>
+LOCKSTEP_INLINE void stream_padding(const dense_row row, std::int64_t length,
+                                    const Formula formula) noexcept {
+  const std::int64_t mapped = (row.span.length + lane_count - 1) & -lane_count;
+  for (std::int64_t at = -row.span.first; at < length - row.span.first - mapped; at += lane_count)
+    formula(padding_token<V>{row, at < 0 ? at : at + mapped});
+}
+
 template <class Formula>
 concept has_lean_form = requires(const Formula& formula) { formula.is_lean(); };
 

@@ -56,10 +56,10 @@ class row_batch {
   }
 
   /// Call it on each row, live or not, before its program. The row's outputs are then 0 outside its
-  /// live span.
-  LOCKSTEP_INLINE void start(const masked_row& row) const noexcept {
+  /// live span. If the row streams and `caller_pads`, those zeros are left to `stream_padding`.
+  LOCKSTEP_INLINE void start(const masked_row& row, bool caller_pads = false) const noexcept {
     if (plan_.prefetched != 0) prefetch_after(row.place);
-    if (maps_stream_) run_kernel<padding_kernel>(level_, *this, row);
+    if (maps_stream_ && !caller_pads) run_kernel<padding_kernel>(level_, *this, row);
   }
 
   /// Copies the buffered outputs back.

@@ -97,6 +97,64 @@ void walk_rows(const call_info& call, cpu_engine& engine, const row_params& para
     merge_accumulator(target, blocks.of(worker), each.sum_bytes);
 }
 
+/// An object for each row of a batch, to be made in place. Clearing or copying them would show in
+/// the time of short rows.
+template <class T>
+union row_slots {
+  row_slots() noexcept {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+  T at[batch_plan<>::most_rows];
+};
+
+/// Runs each row's own formula, with no other work between one row and the next.
+struct map_batch_kernel {
+  template <class V, class Batch, class Formula>
+  static LOCKSTEP_INLINE void run(const Batch& batch, const row_slots<Formula>& formulas,
+                                  row_totals<Formula>* totals) {
+    const Formula* formula = formulas.at;
+    for (const masked_row& row : batch) {
+      if (row.span.live == 0) continue;
+      const dense_row dense = batch.dense(row);
+      new (totals++) row_totals<Formula>(map_kernel<true>::run<V>(dense, *formula));
+      if (dense.streams) stream_padding<V>(dense, row.place.length, *formula);
+      ++formula;
+    }
+  }
+};
+
+/// Runs `program` on the rows of a batch that have a live token.
+template <class Program, class Batch>
+LOCKSTEP_INLINE void run_batch(const Program& program, const Batch& batch,
+                               typename Program::accumulator& sums) noexcept {
+  for (const masked_row& each : batch) {
+    batch.start(each);
+    cpu_row<> row(batch, each);
+    if (row.live() > 0) program(row, sums);
+  }
+}
+
+/// The same for a program in steps, each of which runs on all rows before the next.
+template <class Program, class Batch>
+  requires requires(const Program& program, const cpu_row<>& row) { program.formula_for(row); }
+LOCKSTEP_INLINE void run_batch(const Program& program, const Batch& batch,
+                               typename Program::accumulator& sums) noexcept {
+  using formula = decltype(program.formula_for(cpu_row<>(batch, *batch.begin())));
+  row_slots<formula> formulas;
+  row_slots<row_totals<formula>> totals;
+  int live_rows = 0;
+  for (const masked_row& each : batch) {
+    const cpu_row<> row(batch, each);
+    batch.start(each, /*caller_pads=*/row.live() > 0);
+    if (row.live() > 0) new (formulas.at + live_rows++) formula(program.formula_for(row));
+  }
+  run_kernel<map_batch_kernel>(batch.level(), batch, formulas, &totals.at[0]);
+  int done = 0;
+  for (const masked_row& each : batch) {
+    if (each.span.live == 0) continue;
+    program.finish(cpu_row<>(batch, each), formulas.at[done], totals.at[done], sums);
+    ++done;
+  }
+}
+
 /// Runs `program` on every row that has a live token, and adds what it gathers to `target`.
 template <class Program>
 void for_each_row(const call_info& call, cpu_engine& engine, const row_params& params,
@@ -104,14 +162,8 @@ void for_each_row(const call_info& call, cpu_engine& engine, const row_params& p
   using accumulator = typename Program::accumulator;
   const auto start = [](std::byte* sums) noexcept { new (sums) accumulator{}; };
   const auto run = [](const void* erased, const row_batch<>& batch, std::byte* sums) noexcept {
-    if constexpr (compiling_for_host) {
-      for (const masked_row& each : batch) {
-        batch.start(each);
-        cpu_row<> row(batch, each);
-        if (row.live() > 0)
-          (*static_cast<const Program*>(erased))(row, *reinterpret_cast<accumulator*>(sums));
-      }
-    }
+    if constexpr (compiling_for_host)
+      run_batch(*static_cast<const Program*>(erased), batch, *reinterpret_cast<accumulator*>(sums));
   };
   walk_rows(call, engine, params,
             {&program, start, run, sizeof(accumulator), sizeof(accumulator::sums),

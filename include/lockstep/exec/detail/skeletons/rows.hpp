@@ -23,13 +23,18 @@
 // Outputs are 0 at masked positions. An output may be an input's or the mask's memory, so a formula
 // reads all that it needs before it writes, and only a row's last map writes.
 //
-// Two optional members change only the speed on the CPU:
+// Some optional members change only the speed on the CPU:
 //
 //   formula.is_lean()            true for options under which it gathers only sum 0 and flags. Such
 //                                a formula gets more code: unrolled loops, and one for these
 //                                options
 //   Program::streams_from_maps   true if only maps touch its outputs, and they spill few registers.
 //                                Large outputs then go past the caches without a buffer between
+//   program.formula_for(row)     the formula of its first map. Such a program also has
+//                                `finish(row, formula, totals, sums)`, which is all that follows
+//                                that map. The CPU calls these two in place of the program, and
+//                                runs the maps of several rows together. With `streams_from_maps`,
+//                                that map must be the one that writes
 #pragma once
 
 #include <cstdint>

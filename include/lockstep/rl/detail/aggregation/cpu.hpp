@@ -32,6 +32,20 @@ struct weighted_program {
   void operator()(Row& row, accumulator& sums) const noexcept {
     program(row, weights.of(row, weights.divisor), sums);
   }
+
+  template <class Row>
+    requires requires(const Program& inner, const Row& row) {
+      inner.formula_for(row, row_weights{});
+    }
+  auto formula_for(const Row& row) const noexcept {
+    return program.formula_for(row, weights.of(row, weights.divisor));
+  }
+
+  template <class Row, class Formula>
+  void finish(const Row& row, const Formula& formula, const row_totals<Formula>& totals,
+              accumulator& sums) const noexcept {
+    program.finish(row, weights.of(row, weights.divisor), formula, totals, sums);
+  }
 };
 
 template <class Program>

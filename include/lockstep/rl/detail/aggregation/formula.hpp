@@ -1,5 +1,5 @@
 // What all losses share: the normalisation of a row's loss and gradient. A *loss program* is a row
-// program (skeletons/rows.hpp) that takes `row_weights` between its two arguments.
+// program (skeletons/rows.hpp) that takes `row_weights` wherever it takes a row.
 #pragma once
 
 #include <cstdint>

@@ -122,23 +122,28 @@ struct policy_formula : token_formula, policy_settings {
     const auto is_negative = advantage < 0.0F;
     const auto too_low = is_negative & (compared < lowest.log);
     const auto too_high = (advantage > 0.0F) & (compared > highest.log);
-    const auto past_dual = is_negative & (compared > dual_clip.log);
-    const auto clipped = too_low | too_high | past_dual;
-    const V bound =
-        select(too_low, lowest.ratio, select(past_dual, dual_clip.ratio, highest.ratio));
     if (wants_stats) {
       const bool is_cispo = !Plain && objective == policy_objective::cispo;
       token.add(log_ratio, x);
       token.add(log_ratio_squared, x * x);
       token.count(low, too_low);
       token.count(high, too_high);
-      token.count(other, is_cispo ? (compared < lowest.log) | (compared > highest.log) : past_dual);
+      if (is_cispo) token.count(other, (compared < lowest.log) | (compared > highest.log));
     }
 
     const exp_terms<V> own = exp_with_excess(x);
     const V ratio = by_row ? V(row_ratio.ratio) : own.value;
-    policy_terms<V> terms{weighted * select(clipped, bound, ratio),
-                          select(clipped, 0.0F, weighted) * ratio, 0.0F};
+    auto is_flat = too_low | too_high;
+    V held = select(too_low, lowest.ratio, select(too_high, highest.ratio, ratio));
+    if (dual_clip.ratio < largest_float) {
+      const auto past_dual = is_negative & (compared > dual_clip.log);
+      if (wants_stats) token.count(other, past_dual);
+      is_flat = is_flat | past_dual;
+      held = select(past_dual, dual_clip.ratio, held);
+    }
+    // A NaN counts as clamped here, but reaches the derivative through the ratio.
+    if constexpr (Plain) is_flat = is_flat | (x != unclamped);
+    policy_terms<V> terms{weighted * held, select(is_flat, 0.0F, weighted) * ratio, 0.0F};
     if constexpr (!Plain) {
       if (objective != policy_objective::clipped)
         terms = unclipped(advantage, weighted, ratio, logprob);
@@ -147,9 +152,10 @@ struct policy_formula : token_formula, policy_settings {
       terms.surrogate = fma(token_entropy, entropy_weight, terms.surrogate);
       token.add(entropy, token_entropy);
     }
-    const V magnitude = by_row ? V(row_is_clamped ? 2 * largest_exponent : 0) : abs(unclamped);
-    V derivative = select(magnitude > log_ratio_clamp, 0.0F, terms.d_log_ratio);
+    V derivative = terms.d_log_ratio;
     if constexpr (!Plain) {
+      const V magnitude = by_row ? V(row_is_clamped ? 2 * largest_exponent : 0) : abs(unclamped);
+      derivative = select(magnitude > log_ratio_clamp, 0.0F, derivative);
       token.add(ratio_grad, derivative);
       derivative =
           (level == ratio_level::sequence ? V(mean_ratio_grad) : derivative) + terms.d_logprob;
@@ -216,14 +222,43 @@ struct policy_program {
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, const row_weights& weights,
                                     accumulator& all) const noexcept {
-    const float grad_weight = weights.for_gradient();
-    formula own{{}, settings, grad_weight, std::abs(grad_weight) > 1};
-    row_totals<formula> totals;
+    formula own = weighted_by(weights);
+    if constexpr (Plain) {
+      finish(row, weights, own, row.map(own), all);
+    } else {
+      row_totals<formula> totals;
+      piece_sums whole;
+      if (map(row, own, totals, whole)) gather(row, weights, own, totals, whole, all);
+    }
+  }
+
+  template <class Row>
+    requires Plain
+  LOCKSTEP_FORMULA formula formula_for(const Row& /*row*/,
+                                       const row_weights& weights) const noexcept {
+    return weighted_by(weights);
+  }
+
+  template <class Row>
+  LOCKSTEP_FORMULA void finish(const Row& row, const row_weights& weights, const formula& own,
+                               const row_totals<formula>& totals, accumulator& all) const noexcept {
     piece_sums whole;
-    if (!map(row, own, totals, whole) || !row.is_leader()) return;
+    if (add_up_totals(row, own, totals, whole)) gather(row, weights, own, totals, whole, all);
+  }
+
+  [[nodiscard]] LOCKSTEP_FORMULA formula weighted_by(const row_weights& weights) const noexcept {
+    const float grad_weight = weights.for_gradient();
+    return {{}, settings, grad_weight, std::abs(grad_weight) > 1};
+  }
+
+  template <class Row>
+  LOCKSTEP_FORMULA void gather(const Row& row, const row_weights& weights, const formula& own,
+                               const row_totals<formula>& totals, const piece_sums& whole,
+                               accumulator& all) const noexcept {
+    if (!row.is_leader()) return;
     auto& sums = all.sums;
     const bool entropy_overflows =
-        !Plain && settings.has_entropy && !std::isfinite(settings.entropy_weight * grad_weight);
+        !Plain && settings.has_entropy && !std::isfinite(settings.entropy_weight * own.grad_weight);
     // The cause of a ratio of NaN is flagged, if perhaps in another piece of the row.
     const bool has_cause = !Plain && std::isnan(own.row_ratio.ratio);
     count_row(all, row, has_cause ? totals.flagged : non_finite_of(totals, entropy_overflows));
@@ -248,43 +283,42 @@ struct policy_program {
     }
   }
 
-  /// Runs the formula on a row, after the passes that a sequence-level ratio needs. `whole` gets
-  /// the whole row's tokens clipped low and high, and its sum of `ratio_grad`. It returns as
-  /// `add_up`.
+  /// `whole` gets the whole row's tokens clipped low and high, and its sum of `ratio_grad`. It
+  /// returns as `add_up`.
+  template <class Row>
+  LOCKSTEP_FORMULA static bool add_up_totals(const Row& row, const formula& own,
+                                             const row_totals<formula>& totals,
+                                             piece_sums& whole) noexcept {
+    return add_up(row, own.ratio_rounds(), whole, [&] {
+      return piece_sums{static_cast<double>(totals.count[formula::low]),
+                        static_cast<double>(totals.count[formula::high]),
+                        Plain ? 0 : totals.sum[formula::ratio_grad]};
+    });
+  }
+
+  /// Runs the formula on a row, after the passes that a sequence-level ratio needs, and then
+  /// `add_up_totals`.
   template <class Row>
   LOCKSTEP_FORMULA static bool map(Row& row, formula& own, row_totals<formula>& totals,
                                    piece_sums& whole) noexcept {
-    const auto add_up_totals = [&]() LOCKSTEP_INLINE_LAMBDA {
-      return add_up(row, own.ratio_rounds(), whole, [&] {
-        return piece_sums{static_cast<double>(totals.count[formula::low]),
-                          static_cast<double>(totals.count[formula::high]),
-                          Plain ? 0 : totals.sum[formula::ratio_grad]};
-      });
-    };
-    if constexpr (Plain) {
+    if (own.level != ratio_level::token) {
+      if (!add_up(row, 0, whole, [&] { return piece_sums{sum_of_differences(row)}; })) return false;
+      const double limit = own.log_ratio_clamp;
+      const double mean = mean_of(whole.first, whole_of(row).live);
+      own.row_ratio = std::exp(clamp_between(mean, -limit, limit));
+      own.row_is_clamped = std::abs(mean) > limit;
+    }
+    // Through the mean, each token's gradient needs the whole row's sum first.
+    for (own.writes = own.level != ratio_level::sequence;; own.writes = true) {
       totals = row.map(own);
-      return add_up_totals();
-    } else {
-      if (own.level != ratio_level::token) {
-        if (!add_up(row, 0, whole, [&] { return piece_sums{sum_of_differences(row)}; }))
-          return false;
-        const double limit = own.log_ratio_clamp;
-        const double mean = mean_of(whole.first, whole_of(row).live);
-        own.row_ratio = std::exp(clamp_between(mean, -limit, limit));
-        own.row_is_clamped = std::abs(mean) > limit;
-      }
-      // Through the mean, each token's gradient needs the whole row's sum first.
-      for (own.writes = own.level != ratio_level::sequence;; own.writes = true) {
-        totals = row.map(own);
-        if (!add_up_totals()) return false;
-        if (own.writes) return true;
-        own.mean_ratio_grad = static_cast<float>(mean_of(whole.third, whole_of(row).live));
-        const float grad = 0 - own.mean_ratio_grad * own.grad_weight;
-        // A second pass counts a gradient that has overflowed.
-        if (!own.depends_on_ratio_alone() || !std::isfinite(grad)) continue;
-        row.map(constant_formula{{}, grad});
-        return true;
-      }
+      if (!add_up_totals(row, own, totals, whole)) return false;
+      if (own.writes) return true;
+      own.mean_ratio_grad = static_cast<float>(mean_of(whole.third, whole_of(row).live));
+      const float grad = 0 - own.mean_ratio_grad * own.grad_weight;
+      // A second pass counts a gradient that has overflowed.
+      if (!own.depends_on_ratio_alone() || !std::isfinite(grad)) continue;
+      row.map(constant_formula{{}, grad});
+      return true;
     }
   }
 };

@@ -55,12 +55,19 @@ struct value_formula : token_formula {
 struct value_program {
   using accumulator = value_accumulator;
   static constexpr bool streams_from_maps = true;
+  using slot = value_formula;
   value_formula settings;
 
   template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, const row_weights& weights,
                                     accumulator& all) const noexcept {
-    using slot = value_formula;
+    const value_formula formula = formula_for(row, weights);
+    finish(row, weights, formula, row.map(formula), all);
+  }
+
+  template <class Row>
+  LOCKSTEP_FORMULA value_formula formula_for(const Row& row,
+                                             const row_weights& weights) const noexcept {
     value_formula formula = settings;
     formula.grad_weight = weights.for_gradient();
     // Sums are taken around a pivot near the mean, so that the variance keeps its digits. The pivot
@@ -76,7 +83,14 @@ struct value_program {
       formula.error_pivot = pivot_for(
           [&](auto at) { return row.input(slot::values, at) - row.input(slot::returns, at); });
     }
-    const auto totals = row.map(formula);
+    return formula;
+  }
+
+  template <class Row>
+  LOCKSTEP_FORMULA static void finish(const Row& row, const row_weights& weights,
+                                      const value_formula& formula,
+                                      const row_totals<value_formula>& totals,
+                                      accumulator& all) noexcept {
     const auto shifted = [&](int first, float pivot) {
       return shifted_sums{row.live(), pivot, totals.sum[first], totals.sum[first + 1]};
     };

@@ -80,8 +80,18 @@ struct whiten_global_program {
   const whiten_formula* formula;  ///< In the engine's memory.
 
   template <class Row>
+  LOCKSTEP_FORMULA whiten_formula formula_for(const Row& /*row*/) const noexcept {
+    return *formula;
+  }
+
+  template <class Row>
+  LOCKSTEP_FORMULA static void finish(const Row& /*row*/, const whiten_formula& /*formula*/,
+                                      const row_totals<whiten_formula>& /*totals*/,
+                                      accumulator& /*sums*/) noexcept {}
+
+  template <class Row>
   LOCKSTEP_PORTABLE void operator()(Row& row, accumulator& /*sums*/) const noexcept {
-    row.map(whiten_formula(*formula));
+    row.map(formula_for(row));
   }
 };
 
