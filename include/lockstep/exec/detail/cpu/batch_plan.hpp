@@ -60,7 +60,7 @@ struct batch_plan {
  private:
   /// The hardware prefetcher loses its way at each row's padding.
   [[gnu::noinline]] void plan_prefetches() noexcept {
-    if (!is_large) return for_each_slot(dense, [&](int slot) { lookahead[slot] = 2048; });
+    if (!is_large) return for_each_slot(dense, [&](int slot) { lookahead[slot] = 4096; });
     const row_layout& rows = params.rows;
     const std::int64_t length = ceil_div(rows.tokens, rows.count);
     const auto lookahead_of = [&](const token_array& array, std::int64_t tokens) -> std::int64_t {
