@@ -53,7 +53,6 @@ void check_masks(std::initializer_list<T> zeros, std::initializer_list<T> others
 /// Output k is the input plus k. Four outputs make a million tokens enough to be streamed.
 struct offsets_formula : token_formula {
   static constexpr int sums = 1;
-  static constexpr bool flags = true;
   bool lean;
 
   [[nodiscard]] bool is_lean() const noexcept { return lean; }
