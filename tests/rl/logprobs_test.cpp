@@ -214,7 +214,7 @@ TEST_CASE_TEMPLATE("a row whose maximum keeps rising has its gradient at any add
 TEST_CASE("hard rows match the reference, with the same bits at every SIMD level") {
   dice random(11);
   const int64_t vocab = on_host ? 20011 : 4211;
-  const double end = static_cast<double>(vocab);
+  const auto end = static_cast<double>(vocab);
   const double late = end - 1000;
   const auto noise = [&] { return random.uniform(-3, 3) + random.uniform(-3, 3); };
   // Each gives the logit of a column. The CPU's sums start relative to the first columns' maximum.
