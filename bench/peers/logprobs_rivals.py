@@ -32,7 +32,9 @@ def by_onednn(dnnl: ctypes.CDLL, logits: Tensor, ids: Tensor) -> Formulation:
     def made(name: str, *args: object) -> c_void_p:
         handle = c_void_p()
         if status := getattr(dnnl, f"dnnl_{name}")(byref(handle), *args):
-            raise RuntimeError(f"dnnl_{name} gave status {status}")
+            unimplemented = 3
+            kind = NotImplementedError if status == unimplemented else RuntimeError
+            raise kind(f"dnnl_{name} gave status {status}")
         return handle
 
     # The numbers of dnnl_types.h.
@@ -119,7 +121,10 @@ def by_jax(jax: Any, logits: Tensor, ids: Tensor, upstream: Tensors | None) -> F
 def rivals(logits: Tensor, ids: Tensor, upstream: Tensors | None) -> dict[str, Formulation]:
     found = {}
     if upstream is None and (dnnl := _onednn()):
-        found["oneDNN/no-entropy"] = by_onednn(dnnl, logits, ids)
+        try:
+            found["oneDNN/no-entropy"] = by_onednn(dnnl, logits, ids)
+        except NotImplementedError:
+            print(f"Skipped oneDNN: it has no {logits.dtype} at this SIMD level.", file=sys.stderr)
     if jax := _jax():
         found["JAX/by-hand"] = by_jax(jax, logits, ids, upstream)
     return found
