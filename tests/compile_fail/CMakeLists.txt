@@ -61,7 +61,7 @@ set_tests_properties(compile_fail.precompiled_header PROPERTIES LABELS compile_f
 set(cases adapters.cpp)
 expect_compile_error(TEMPORARY_LIST "a temporary tensor")
 expect_compile_error(TEMPORARY_RANGE "a temporary owner")
-expect_compile_error(CONST_RANGE "conversion from [^\n]*const float")
+expect_compile_error(CONST_RANGE "(conversion from [^\n]*const float|no viable conversion from 'basic_view)")
 expect_compile_error(TOO_FEW_EXTENTS "one extent for each axis")
 
 set(cases ../reduce/range_mistakes.cpp)

@@ -4,6 +4,8 @@
 
 #include <type_traits>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep::detail {
 
 template <class Signature>

@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "lockstep/core/config.hpp"
+
 namespace lockstep::detail {
 
 /// A field that is left out is initialized from `{}`. A constructor from a list of these takes
