@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <deque>
 #include <lockstep/rl/kl_controller.hpp>
 #include <set>
@@ -95,6 +96,9 @@ bool finishes_within(int calls, const std::function<void()>& body) {
   ::waitpid(child, &status, 0);
   return false;
 }
+
+/// qemu refuses system call filters.
+bool lacks_seccomp() { return std::getenv("LOCKSTEP_UNDER_QEMU") != nullptr; }
 
 /// From now on, this process's system call of that number fails with `code`.
 void make_fail(unsigned number, unsigned code) {
@@ -325,7 +329,8 @@ TEST_CASE_FIXTURE(fixture, "a kill at any system call leaves a whole checkpoint"
   }
 }
 
-TEST_CASE_FIXTURE(fixture, "a disk's error reaches every rank, and leaves the last checkpoint") {
+TEST_CASE_FIXTURE(fixture, "a disk's error reaches every rank, and leaves the last checkpoint" *
+                               doctest::skip(lacks_seccomp())) {
   save(1);
   const auto before = files_in(directory);
   const auto fails_with = [&](int code, const std::function<void()>& break_disk) {
@@ -350,7 +355,8 @@ TEST_CASE_FIXTURE(fixture, "a disk's error reaches every rank, and leaves the la
   });
 }
 
-TEST_CASE_FIXTURE(fixture, "jobs that share a directory do not damage it, even with no locks") {
+TEST_CASE_FIXTURE(fixture, "jobs that share a directory do not damage it, even with no locks" *
+                               doctest::skip(lacks_seccomp())) {
   for (const bool is_plain : {false, true}) {
     fs::remove_all(directory);
     save(0);
