@@ -63,7 +63,8 @@ class basic_check_link {
     dial();
   }
 
-  /// The socket is corked, so this wakes nobody. The kernel still sends it if the process dies.
+  /// The socket is corked, so this wakes nobody. The kernel still sends it if the process dies,
+  /// unless a frame from the server is unread, which resets the connection.
   void send(frame_kind kind, std::string_view body) {
     if (!is_welcomed_) backlog_.emplace_back(kind, body);
     if (open_) open_->send(kind, body);
