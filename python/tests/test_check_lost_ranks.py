@@ -60,14 +60,7 @@ def test_so_does_one_that_destroys_the_group_on_its_way_out(tmp_path, lost):
 @either_rank
 def test_a_rank_that_is_killed_is_named_with_its_last_line(tmp_path, lost):
     body = lose(lost, lambda: os.kill(os.getpid(), signal.SIGKILL))
-
-    def once_connected(rank):
-        # A process that dies with the server's welcome unread loses what it has not yet sent.
-        dist.barrier()
-        time.sleep(0.4)
-        body(rank)
-
-    output = survivor(run_ranks(once_connected, tmp_path), lost)
+    output = survivor(run_ranks(body, tmp_path), lost)
     assert f"all_reduce(f32 [1], sum) at {line_of(body, 'last')}" in output
 
 

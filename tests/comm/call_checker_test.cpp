@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <lockstep/comm/call_checker.hpp>
 #include <lockstep/comm/detail/bootstrap/tcp_socket.hpp>
+#include <lockstep/comm/detail/call_checker/link.hpp>
 #include <mutex>
 #include <random>
 
@@ -232,6 +233,22 @@ TEST_CASE("an old address and strangers do no harm, and no file is left") {
   CHECK(eventually([&] { return !std::filesystem::exists(file); }));
   first->check(sum);
   CHECK_REFUSED(ls::collective_mismatch, second->check(gather), "rank 0: all_reduce");
+}
+
+TEST_CASE("a rank that dies with its welcome unread is named with its last call") {
+  checked_rank first(0, 2);
+  first->connect(first->address());
+  EXPECT(eventually([&] { return first->is_connected(); }));
+  using namespace ls::detail;
+  check_link second(1, 2);  // It has no thread, so nothing reads the welcome.
+  second.aim_at(check_address::parse(checker_call, first->address()), "127.0.0.1");
+  pollfd welcome{second.socket(), POLLIN, 0};
+  EXPECT(eventually([&] { return second.push(), ::poll(&welcome, 1, 0) == 1; }));
+  second.send(frame_kind::claims, body_writer().add(7).add("").add(std::vector{0, 1}));
+  second.send(frame_kind::post,
+              body_writer().add_record(posted_call{{7, 1}, {}, true, "barrier()", "a.py:3"}));
+  second.close();
+  CHECK(first.prints("rank 1 last entered collective #1, barrier() at a.py:3"));
 }
 
 TEST_CASE("bad arguments of a call checker are named") {

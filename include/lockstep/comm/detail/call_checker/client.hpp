@@ -150,7 +150,9 @@ class basic_check_client {
 
   LOCKSTEP_COLD void on_frame(frame_kind kind, body_reader& body) {
     if (kind == frame_kind::welcome) {
-      if (body.flag()) first_calls_->remove_name();
+      if (!body.flag()) return;  // Some rank has yet to come.
+      first_calls_->remove_name();
+      link_.cork();
     } else if (kind == frame_kind::heartbeat) {
       last_of_rank_0_ = body.message();
     } else if (kind == frame_kind::status) {

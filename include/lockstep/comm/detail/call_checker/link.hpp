@@ -63,8 +63,11 @@ class basic_check_link {
     dial();
   }
 
-  /// The socket is corked, so this wakes nobody. The kernel still sends it if the process dies,
-  /// unless a frame from the server is unread, which resets the connection.
+  /// From now on `send` wakes nobody. The kernel still sends what is corked if the process dies,
+  /// unless a frame from the server is unread, which resets the connection. So call it after the
+  /// last welcome, which comes just when the first calls are made.
+  void cork() const noexcept { set(TCP_CORK); }
+
   void send(frame_kind kind, std::string_view body) {
     if (!is_welcomed_) backlog_.emplace_back(kind, body);
     if (open_) open_->send(kind, body);
@@ -131,8 +134,6 @@ class basic_check_link {
     open_.emplace(std::move(made), address_.key);
     open_->send(frame_kind::hello, body_writer().add(rank_).add(size_));
     for (const auto& [kind, body] : backlog_) open_->send(kind, body);
-    set(TCP_CORK);
-    is_corked_ = true;
   }
 
   int rank_;
