@@ -45,6 +45,9 @@ struct python_call {
 std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device device,
                                        ls::call_site site);
 
+/// Until it is called, `plain_view` describes no tensor.
+void find_torch_tensors();
+
 /// Null if PyTorch does not use OpenMP.
 ls::detail::cpu_engine::threads_function torch_threads();
 

@@ -7,14 +7,23 @@
 namespace binding {
 namespace {
 
+ls::detail::cpu_engine::threads_function run_on_torch_threads = nullptr;
+
+/// The package calls it at import. The module itself must load without PyTorch, since pip generates
+/// its stub in an environment that has none.
+void find_pytorch() {
+  find_torch_tensors();
+  run_on_torch_threads = torch_threads();
+}
+
 void bind_executors(nb::module_& module) {
+  module.def("find_pytorch", find_pytorch);
   nb::class_<ls::cpu_executor>(module, "Executor")
       .def(
           "__init__",
-          [run = torch_threads()](ls::cpu_executor* self, int threads, const std::string& file,
-                                  int line) {
+          [](ls::cpu_executor* self, int threads, const std::string& file, int line) {
             new (self) ls::cpu_executor({.threads = threads}, {file.c_str(), line});
-            ls::detail::engine_of(*self).run_on_framework = run;
+            ls::detail::engine_of(*self).run_on_framework = run_on_torch_threads;
           },
           "threads"_a, "file"_a, "line"_a)
       .def_prop_ro("threads", &ls::cpu_executor::threads);

@@ -72,7 +72,7 @@ struct exchange_api {
   int (*describe)(void* tensor, nb::dlpack::dltensor* out);
 };
 
-/// It is set at import, and its references are never released.
+/// Its references are never released.
 struct {
   nb::handle tensor;
   nb::handle parameter;
@@ -80,19 +80,6 @@ struct {
   nb::handle storage_offset;
   decltype(exchange_api::describe) describe = nullptr;  ///< Null with an older PyTorch.
 } pytorch;
-
-void find_pytorch() {
-  const nb::module_ torch = nb::module_::import_("torch");
-  pytorch.tensor = nb::object(torch.attr("Tensor")).release();
-  pytorch.parameter = nb::object(torch.attr("nn").attr("Parameter")).release();
-  pytorch.is_neg = nb::object(pytorch.tensor.attr("is_neg")).release();
-  pytorch.storage_offset = nb::object(pytorch.tensor.attr("storage_offset")).release();
-  const char* const name = "dlpack_exchange_api";
-  const nb::object table = nb::getattr(pytorch.tensor, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(table.ptr(), name) == 0) return;
-  const auto* const api = static_cast<const exchange_api*>(PyCapsule_GetPointer(table.ptr(), name));
-  if (api->major == 1) pytorch.describe = api->describe;
-}
 
 std::optional<nb::dlpack::dltensor> describe_plain(nb::handle tensor, nb::dlpack::device device) {
   const nb::handle kind = tensor.type();
@@ -120,6 +107,19 @@ std::optional<nb::dlpack::dltensor> describe_plain(nb::handle tensor, nb::dlpack
 
 }  // namespace
 
+void find_torch_tensors() {
+  const nb::module_ torch = nb::module_::import_("torch");
+  pytorch.tensor = nb::object(torch.attr("Tensor")).release();
+  pytorch.parameter = nb::object(torch.attr("nn").attr("Parameter")).release();
+  pytorch.is_neg = nb::object(pytorch.tensor.attr("is_neg")).release();
+  pytorch.storage_offset = nb::object(pytorch.tensor.attr("storage_offset")).release();
+  const char* const name = "dlpack_exchange_api";
+  const nb::object table = nb::getattr(pytorch.tensor, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(table.ptr(), name) == 0) return;
+  const auto* const api = static_cast<const exchange_api*>(PyCapsule_GetPointer(table.ptr(), name));
+  if (api->major == 1) pytorch.describe = api->describe;
+}
+
 std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device device,
                                        ls::call_site site) {
   const auto found = describe_plain(tensor, device);
@@ -135,7 +135,6 @@ std::optional<ls::any_view> plain_view(nb::handle tensor, nb::dlpack::device dev
 }
 
 void bind_tensors(nb::module_& module) {
-  find_pytorch();
   module.def(
       "is_plain",
       [](nb::handle tensor, std::int32_t device_type, std::int32_t index) {

@@ -61,6 +61,8 @@ _DTENSOR_REMEDY = (
 
 _CPU, _DLPACK_CPU, _DLPACK_CUDA = torch.device("cpu"), (1, 0), 2
 
+_native.find_pytorch()
+
 # A CPU executor serves one call at a time, so each call takes one from this pool.
 _idle_executors: list[_native.Executor] = []
 
