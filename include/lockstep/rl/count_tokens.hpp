@@ -19,7 +19,7 @@ namespace lockstep {
 class normalizer;
 class token_count;
 
-/// One mask as for `mask_input`, or a range or braced list of them.
+/// One mask as for `mask_input`, or a range or braced list of them. Not `no_mask`: it has no shape.
 template <class Space>
 using mask_list_input = detail::mask_list<Space>;
 
