@@ -72,6 +72,7 @@ def test_a_rank_that_finishes_early_is_named(tmp_path, lost):
     body = lose(lost, finish)
     output = survivor(run_ranks(body, tmp_path), lost)
     assert f"it called destroy_process_group at {line_of(finish, 'destroy')}" in output
+    assert "look for a skipped step" in output
 
 
 @either_rank

@@ -100,7 +100,9 @@ def _register_group(original: Callable[..., None], name: str, group: dist.Proces
 def _destroy_group(original: Callable[..., None], group: Any = None, **kwargs: Any) -> None:
     # First, since the backend's shutdown may wait for ranks that wait for this one.
     if group is None or group is c10d._world.default_pg:
-        _exits.end(sys.exc_info()[1], how=_exits.left_at("destroy_process_group"))
+        # The others see this only if they make a further call.
+        hint = "too early; look for a skipped step, or for unequal numbers of batches"
+        _exits.end(sys.exc_info()[1], how=f"{_exits.left_at('destroy_process_group')}, {hint}")
     original(group, **kwargs)
 
 
