@@ -49,13 +49,19 @@ def members(owner: ast.ClassDef, lines: list[str]) -> Iterator[str]:
 
 def entries(source: str, public: list[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}  # The last of a name's overloads is its definition.
+    hidden: dict[str, ast.ClassDef] = {}  # A private base's members are listed in each class.
     for node in ast.parse(source).body:
         if isinstance(node, ast.FunctionDef) and node.name in public:
             found[node.name] = [f"`{signature(node, node.name)}`", *comment(node)]
         elif isinstance(node, ast.ClassDef) and node.name in public:
-            bases = ", ".join(map(ast.unparse, node.bases))
-            found[node.name] = [bases and f"`class {node.name}({bases})`", *comment(node)]
-            found[node.name].append("\n".join(members(node, source.splitlines())))
+            names = [ast.unparse(base).partition("[")[0] for base in node.bases]
+            owners = [node, *(hidden[name] for name in names if name in hidden)]
+            bases = ", ".join(name for name in names if name not in hidden)
+            listed = (line for owner in owners for line in members(owner, source.splitlines()))
+            found[node.name] = [bases and f"`class {node.name}({bases})`"]
+            found[node.name] += [*itertools.chain(*map(comment, owners)), "\n".join(listed)]
+        elif isinstance(node, ast.ClassDef):
+            hidden[node.name] = node
     return found
 
 
