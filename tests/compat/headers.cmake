@@ -298,6 +298,8 @@ header(collectives.hpp comm/communicator.hpp comm/split.hpp pack/buckets.hpp pac
     reduce/coalesced_plan.hpp reduce/collectives.hpp reduce/gather.hpp reduce/metrics.hpp reduce/moments.hpp
     reduce/norm.hpp reduce/rebalance.hpp reduce/result.hpp reduce/scatter.hpp reduce/send.hpp reduce/uneven.hpp)
 header(comm/call_checker.hpp comm_call_checker_0_2)
+group(comm_checked_call_0_2 checked_call{})
+header(comm/checked_call.hpp comm_checked_call_0_2)
 header(comm/mpi_error.hpp comm_mpi_error_0_2)
 header(comm/nccl_error.cuh comm_nccl_error_0_2)
 header(comm/op.hpp comm_op_0_2)

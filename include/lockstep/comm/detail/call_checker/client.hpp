@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/comm/call_checker.hpp"
+#include "lockstep/comm/checked_call.hpp"
 #include "lockstep/comm/detail/call_checker/first_calls.hpp"
 #include "lockstep/comm/detail/call_checker/link.hpp"
 #include "lockstep/core/detail/checked_size.hpp"
