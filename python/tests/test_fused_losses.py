@@ -33,7 +33,7 @@ class Case:
 
     def _call(self, of_logits, of_hidden, inputs, **named):
         first, *head = inputs or self.inputs
-        named = {"tokens": self.tokens, "mask": self.mask, "temperature": 0.8} | named
+        named = {"tokens": self.tokens, "mask": self.mask, "temperature": 0.8, **named}
         if self.multiplies:
             return of_hidden(first, head[0], bias=head[1], **named)
         return of_logits(first, **named)
@@ -43,7 +43,7 @@ class Case:
         return {"old_logprobs": self.old, "advantages": self.advantages, "normalizer": count}
 
     def fused(self, inputs=None, **options):
-        return self._call(ls.logits_loss, ls.linear_loss, inputs, **self._loss() | options)
+        return self._call(ls.logits_loss, ls.linear_loss, inputs, **{**self._loss(), **options})
 
     def separate(self, kept=None, **options):
         scores = ls.token_logprobs_and_entropy, ls.linear_logprobs
@@ -188,7 +188,8 @@ def test_the_gradient_is_written_over_the_logits_and_never_copied(mask):
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         earlier.backward()
     close(*case.gradients(loss), *case.gradients(case.separate()[0]), 0)
-    assert seen == [logits.data_ptr()]
+    if torch.__version__ >= "2.5":  # Before that, a node cannot tell that it runs only once.
+        assert seen == [logits.data_ptr()]
 
 
 @pytest.mark.parametrize("read", ["the logits", "their base"])

@@ -98,6 +98,9 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+is_transformed._dynamo_marked_constant = True  # type: ignore[attr-defined]  # For torch 2.4.
+
+
 def is_watched(types: set[type]) -> bool:
     """Whether a tracer, a mode or a tensor subclass must see a call on these types as an op."""
     if (

@@ -195,9 +195,10 @@ def linear_divergence_loss(
         "cu_seqlens": cu_seqlens,
     }  # fmt: skip
     # The op refuses weights of another shape.
-    fits = (
-        token_weights is None
-        or getattr(token_weights, "shape", None) == getattr(hidden, "shape", ())[:-1]
+    fits = token_weights is None or (
+        isinstance(token_weights, Tensor)
+        and isinstance(hidden, Tensor)
+        and token_weights.shape == hidden.shape[:-1]
     )
     if fits and multiplies_in_f16(hidden):
         divergence = linear_divergence(hidden, weight, **options)
