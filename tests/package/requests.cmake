@@ -106,6 +106,7 @@ function(one_cuda_file)
   file(COPY_FILE ${SOURCE}/tests/package/nccl_user.cu ${WORK}/main.cu)
   cmake_path(GET NVCC PARENT_PATH tools)
   set(ENV{PATH} "${tools}:$ENV{PATH}")
+  set(ENV{NVCC_APPEND_FLAGS} --Werror=all-warnings)  # Only here does nvcc see all the host's code.
   run_commands("With nvcc" compile-once)
   run(${WORK}/trainer)
 endfunction()

@@ -108,12 +108,14 @@ struct prefetching_observer {
   static constexpr std::int64_t slots = 1 << 14;
   static constexpr std::int64_t stamp_values = 255;
 
-  LOCKSTEP_INLINE void see(std::int64_t column) noexcept {
+  LOCKSTEP_FORMULA void see(std::int64_t column) noexcept {
+#if !defined(__CUDA_ARCH__)
     prefetch(row, column * step);
+#endif
     has_met_own |= stamps[column & (slots - 1)] == own;
     stamps[column & (slots - 1)] = own;
   }
-  [[nodiscard]] bool may_repeat() const noexcept { return has_met_own; }
+  [[nodiscard]] LOCKSTEP_FORMULA bool may_repeat() const noexcept { return has_met_own; }
 
   const std::byte* row;
   std::int64_t step;

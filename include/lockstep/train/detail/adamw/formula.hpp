@@ -16,6 +16,9 @@ namespace lockstep::detail {
 inline constexpr int sums_for_block = 128;
 
 /// The sum of a block's squares. `sum_of(scale)` gives that of its scaled elements, in float.
+#if defined(__NVCC__)
+#pragma nv_exec_check_disable  // On the CPU, `sum_of` is a host function.
+#endif
 template <class Sum>
 LOCKSTEP_FORMULA double squares_of_block(const Sum& sum_of) noexcept {
   const float plain = sum_of(1.0F);

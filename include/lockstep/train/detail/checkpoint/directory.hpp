@@ -164,8 +164,8 @@ class basic_checkpoint_draft {
   static constexpr std::string_view hidden_prefix = ".lockstep-unfinished-";
   static constexpr std::string_view lock_name = ".lockstep-lock";
   static constexpr std::string_view link_name = "link";
-  static constexpr std::string_view own_names[] = {link_name, tensor_file_names[0],
-                                                   tensor_file_names[1], manifest_name};
+  static constexpr std::string_view own_names[4] = {link_name, tensor_file_names[0],
+                                                    tensor_file_names[1], manifest_name};
 
   [[nodiscard]] named_file hidden_folder() const {
     return directory_.child(text(hidden_prefix, temporary_number()));
