@@ -40,6 +40,7 @@ class basic_unix_address {
   /// Empty if nobody is listening yet.
   [[nodiscard]] LOCKSTEP_COLD descriptor connect(const call_info& call) const {
     descriptor socket = open(call);
+    // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): it is -1 only after a fork.
     if (::connect(socket.get(), generic(), length_) == 0) return socket;
     if (errno != ECONNREFUSED && errno != EAGAIN) call.refuse_system("reach rank 0", errno);
     return {};
