@@ -30,11 +30,10 @@ std::vector<numbered_range> ranges_modulo_stride(view_span views,
   std::uintptr_t period = UINTPTR_MAX / 2;  // With no stride, the addresses themselves.
   double least_cover = infinity;
   for (const std::size_t at : {std::size_t{0}, interleaved.size() / 2, interleaved.size() - 1}) {
-    const any_view& first_view = views[interleaved[at].index];
-    for (std::size_t i = 0; i < first_view.extents().size(); ++i) {
-      const std::uintptr_t stride =
-          to_size(first_view.strides()[i]) * to_size(size_of(first_view.type()));
-      if (first_view.extents()[i] == 1 || stride == 0) continue;
+    const any_view& chosen = views[interleaved[at].index];
+    for (std::size_t i = 0; i < chosen.extents().size(); ++i) {
+      const std::uintptr_t stride = to_size(chosen.strides()[i]) * to_size(size_of(chosen.type()));
+      if (chosen.extents()[i] == 1 || stride == 0) continue;
       double cover = 0;
       for (const numbered_range& each : interleaved)
         cover += static_cast<double>(width_modulo(views[each.index], stride)) /

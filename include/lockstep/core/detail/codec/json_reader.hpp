@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "lockstep/core/detail/codec/unicode.hpp"
 #include "lockstep/core/detail/environment.hpp"
 #include "lockstep/core/detail/function_ref.hpp"
 
