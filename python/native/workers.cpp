@@ -87,9 +87,9 @@ std::span<const std::byte> bytes_of(const nb::bytes& message) {
 any_tuple fields_of(const ls::rollout_event& event) {
   static constexpr const char* kinds[] = {"joined", "updated",        "message",
                                           "lost",   "trainers_ended", "trainers_lost"};
-  return any_tuple(nb::make_tuple(kinds[static_cast<int>(event.kind)], event.worker, event.version,
-                                  nb::bytes(event.message.data(), event.message.size()),
-                                  lenient_str(event.reason)));
+  return nb::borrow<any_tuple>(nb::make_tuple(
+      kinds[static_cast<int>(event.kind)], event.worker, event.version,
+      nb::bytes(event.message.data(), event.message.size()), lenient_str(event.reason)));
 }
 
 ls::rollout_address address_of(keywords& in) {
@@ -129,7 +129,7 @@ any_tuple publish(keywords& in) {
   });
   nb::list lost;
   for (const ls::rollout_event& each : result.lost) lost.append(fields_of(each));
-  return any_tuple(nb::make_tuple(result.updated, lost, result.bytes));
+  return nb::borrow<any_tuple>(nb::make_tuple(result.updated, lost, result.bytes));
 }
 
 std::optional<any_tuple> receive(const rollout_side& self, const context& call, const char* name,
